@@ -1,0 +1,1 @@
+"""The `autotune` command: one small file for each subcommand."""

@@ -1,0 +1,1 @@
+"""Readers that turn training logs into signals."""

@@ -1,0 +1,1 @@
+"""Turns verdicts into actions, with one driver for each kind of trainer."""

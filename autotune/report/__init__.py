@@ -1,0 +1,1 @@
+"""Views of a folder: HTML, the terminal, MLflow and W&B."""

@@ -1,0 +1,1 @@
+"""Sweeps: Optuna proposes, Ray Tune runs, and fresh seeds confirm."""

@@ -1,0 +1,1 @@
+"""Run configs and search spaces: reading, presets, key aliases and preflight checks."""

@@ -1,0 +1,43 @@
+"""A run's whole config: the trainer's, and what autotune adds around it."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from autotune.space.command_config import CommandConfig
+from autotune.watchdog.config import WatchdogConfig
+from trainer.config import TrainerConfig
+from trainer.section import Section
+
+Preset = Literal["conservative", "balanced", "aggressive"]
+
+
+class CheckpointConfig(Section):
+    every_steps: PositiveInt = 50
+    """Steps between the checkpoints that a run resumes from."""
+    every_seconds: PositiveFloat = 900
+    """A checkpoint is also written when this long has passed since the last."""
+    save_model: bool = True
+    """Keep the returned model in the run folder."""
+
+
+class NotifyConfig(Section):
+    command: tuple[str, ...] | None = None
+    """A program and its arguments, run without a shell. It gets the event as JSON on stdin."""
+    webhook: str | None = None
+    """An address that the event is posted to, as JSON."""
+    timeout_s: PositiveFloat = 10
+    """How long either may take."""
+
+
+class RunConfig(TrainerConfig):
+    preset: Preset | None = None
+    """A named set of KL and watchdog settings, below the file's own."""
+    tracking: tuple[Literal["mlflow", "wandb"], ...] = ("mlflow",)
+    """The trackers that mirror the folder."""
+    watchdog: WatchdogConfig = WatchdogConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    notify: NotifyConfig = NotifyConfig()
+    command: tuple[str, ...] | None = None
+    """An outside trainer to run in place of ours: arguments with placeholders, and no shell."""
+    outside: CommandConfig = CommandConfig()

@@ -1,0 +1,1 @@
+"""Run and study folders. No other code knows their format."""

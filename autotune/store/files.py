@@ -1,0 +1,75 @@
+"""Writes that a crash cannot corrupt, and reads that accept what a crash leaves."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from autotune.store.run_records import FORMAT, Record
+from trainer.errors import InputError
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+def write_atomic(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            os.fchmod(handle, 0o644)
+            file.write(text)
+            file.flush()
+            os.fsync(handle)
+        os.replace(name, path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_atomic(path, record.model_dump_json(indent=2) + "\n")
+
+
+def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
+    """The record in a JSON file, or `None` where there is no file."""
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and data.get("format", FORMAT) > FORMAT:
+            raise InputError(
+                f"{path} has format {data['format']}, and this release reads up to {FORMAT}; "
+                "upgrade autotune"
+            )
+        return kind.model_validate(data)
+    except FileNotFoundError:
+        return None
+    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def append_line(path: Path, line: str) -> None:
+    with path.open("ab+") as file:
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                # A crash tore the last line. Left there, it would swallow this one.
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
+        file.write(line.encode() + b"\n")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The whole lines of a file that may be missing, or still being written."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return
+    for line in data.split(b"\n")[:-1]:
+        if line.strip():
+            yield line.decode()
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_atomic(path, "".join(f"{line}\n" for line in lines))

@@ -1,0 +1,114 @@
+"""One run's folder: its config, its records and its result."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TypeVar
+
+from autotune.store import files
+from autotune.store.run_records import Incident, RunResult, SampleSet
+from trainer.errors import InputError
+from trainer.signals import Signals
+
+T = TypeVar("T")
+_SIGNALS = tuple(field.name for field in fields(Signals))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config_path(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def model_path(self) -> Path:
+        """The returned model, or its LoRA adapter."""
+        return self.path / "model"
+
+    @property
+    def log_path(self) -> Path:
+        """What libraries print, kept off the terminal."""
+        return self.path / "run.log"
+
+    @property
+    def _incidents_path(self) -> Path:
+        return self.path / "incidents.jsonl"
+
+    @property
+    def _samples_path(self) -> Path:
+        return self.path / "samples.jsonl"
+
+    @property
+    def _result_path(self) -> Path:
+        return self.path / "result.json"
+
+    def exists(self) -> bool:
+        return self.config_path.is_file()
+
+    def write_config(self, text: str) -> None:
+        files.write_atomic(self.config_path, text)
+
+    def append_metrics(self, signals: Signals) -> None:
+        files.append_line(self.metrics_path, _encode(signals))
+
+    def read_metrics(self) -> list[Signals]:
+        return _read(self.metrics_path, _decode)
+
+    def append_incident(self, incident: Incident) -> None:
+        files.append_line(self._incidents_path, incident.model_dump_json())
+
+    def read_incidents(self) -> list[Incident]:
+        return _read(self._incidents_path, Incident.model_validate_json)
+
+    def append_samples(self, samples: SampleSet) -> None:
+        files.append_line(self._samples_path, samples.model_dump_json())
+
+    def read_samples(self) -> list[SampleSet]:
+        return _read(self._samples_path, SampleSet.model_validate_json)
+
+    def write_result(self, result: RunResult) -> None:
+        files.write_record(self._result_path, result)
+
+    def read_result(self) -> RunResult | None:
+        return files.read_record(self._result_path, RunResult)
+
+    def cut_back(self, step: int) -> None:
+        """Drop the result and every record after `step`, so that a resumed run repeats none."""
+        self._result_path.unlink(missing_ok=True)
+        for path in (self.metrics_path, self._incidents_path, self._samples_path):
+            kept = [line for line in files.read_lines(path) if json.loads(line)["step"] <= step]
+            files.write_lines(path, kept)
+
+
+def _read(path: Path, parse: Callable[[str], T]) -> list[T]:
+    records: list[T] = []
+    try:
+        for line in files.read_lines(path):
+            records.append(parse(line))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}:{len(records) + 1} is damaged: {error}") from error
+    return records
+
+
+def _encode(signals: Signals) -> str:
+    """JSON has no NaN, so a value that is not finite is null, and one not measured is absent."""
+    row = {name: value for name in _SIGNALS if (value := getattr(signals, name)) is not None}
+    return json.dumps(
+        {name: value if math.isfinite(value) else None for name, value in row.items()}
+    )
+
+
+def _decode(line: str) -> Signals:
+    row = json.loads(line)
+    values = {
+        name: math.nan if row[name] is None else row[name] for name in _SIGNALS if name in row
+    }
+    return Signals(**values)  # type: ignore[arg-type]

@@ -1,0 +1,74 @@
+"""One study's folder: its manifest, a run folder for each trial, and the answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.store import files
+from autotune.store.run_folder import RunFolder
+from autotune.store.study_records import Confirmation, Manifest, TrialRecord
+from trainer.errors import InputError
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def journal_path(self) -> Path:
+        return self.path / "optuna.journal"
+
+    @property
+    def best_path(self) -> Path:
+        return self.path / "best.yaml"
+
+    @property
+    def log_path(self) -> Path:
+        """What libraries print, kept off the terminal."""
+        return self.path / "sweep.log"
+
+    @property
+    def _manifest_path(self) -> Path:
+        return self.path / "study.json"
+
+    @property
+    def _confirmation_path(self) -> Path:
+        return self.path / "confirmation.json"
+
+    def exists(self) -> bool:
+        return self._manifest_path.is_file()
+
+    def run(self, number: int) -> RunFolder:
+        return RunFolder(self.path / "trials" / f"{number:03d}")
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        files.write_record(self._manifest_path, manifest)
+
+    def read_manifest(self) -> Manifest:
+        manifest = files.read_record(self._manifest_path, Manifest)
+        if manifest is None:
+            raise InputError(f"{self.path} is not a study: it has no {self._manifest_path.name}")
+        return manifest
+
+    def write_trial(self, trial: TrialRecord) -> None:
+        files.write_record(self.run(trial.number).path / "trial.json", trial)
+
+    def read_trials(self) -> list[TrialRecord]:
+        paths = self.path.joinpath("trials").glob("*/trial.json")
+        trials = (files.read_record(path, TrialRecord) for path in paths)
+        return sorted((trial for trial in trials if trial), key=lambda trial: trial.number)
+
+    def write_confirmation(self, confirmation: Confirmation) -> None:
+        files.write_record(self._confirmation_path, confirmation)
+
+    def read_confirmation(self) -> Confirmation | None:
+        return files.read_record(self._confirmation_path, Confirmation)
+
+
+def open_folder(path: Path) -> StudyFolder | RunFolder:
+    """Whichever kind of folder `path` is."""
+    for folder in (StudyFolder(path), RunFolder(path)):
+        if folder.exists():
+            return folder
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    raise InputError(f"{path} is neither a study nor a run: it has no study.json or config.yaml")

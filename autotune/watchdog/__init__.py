@@ -1,0 +1,1 @@
+"""Signals in, verdicts out. No torch, no I/O and no clock."""

@@ -1,0 +1,99 @@
+"""Settings under `actor`, `critic`, `kl` and `advantage`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from trainer.section import Section
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+KLEstimator = Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k2+", "k3+"]
+KLController = Literal["fixed", "adaptive", "moving_average"]
+LossAggregation = Literal[
+    "token-mean",
+    "token-sum",
+    "seq-mean-token-sum",
+    "seq-mean-token-mean",
+    "seq-mean-token-sum-norm",
+]
+
+
+class OptimizerConfig(Section):
+    lr: PositiveFloat = 1e-6
+    """AdamW's learning rate."""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    """AdamW's decay rates."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
+    max_grad_norm: PositiveFloat = 1.0
+    """Gradients are scaled down to this norm."""
+    lr_schedule: Literal["constant", "cosine"] = "constant"
+    """The rate after warm-up."""
+    lr_warmup_ratio: Fraction = 0.0
+    """Share of the run over which the rate rises from zero."""
+
+
+class ActorConfig(OptimizerConfig):
+    mini_batch_size: PositiveInt | None = None
+    """Prompts in one optimizer update; the whole batch if unset."""
+    epochs: PositiveInt = 1
+    """Passes over each step's responses."""
+    clip_low: PositiveFloat = 0.2
+    """The probability ratio is clipped below 1 minus this."""
+    clip_high: PositiveFloat = 0.2
+    """The probability ratio is clipped above 1 plus this."""
+    dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    """Bound on the ratio where the advantage is negative."""
+    entropy_coef: NonNegativeFloat = 0.0
+    """Weight of the entropy bonus."""
+    loss_aggregation: LossAggregation = "token-mean"
+    """How token losses become one number."""
+
+
+class CriticConfig(OptimizerConfig):
+    lr: PositiveFloat = 1e-5
+    """AdamW's learning rate."""
+    shared: bool = False
+    """Put a value head on the policy instead of training a second model."""
+    path: str | None = None
+    """The model that a separate critic starts from, such as a reward model; else the policy."""
+    clip: PositiveFloat = 0.5
+    """Values are clipped to this distance from their old ones."""
+    warmup_steps: NonNegativeInt = 0
+    """Steps in which only the critic learns."""
+
+
+class KLConfig(Section):
+    coef: NonNegativeFloat = 0.001
+    """Weight of the penalty on reference KL, wherever it is placed."""
+    loss_coef: NonNegativeFloat | None = None
+    """A fixed weight for the loss alone, in place of `coef`."""
+    placement: Literal["reward", "loss", "both"] = "reward"
+    """Where the penalty acts."""
+    estimator: KLEstimator = "k1"
+    """Estimator for the penalty in the reward."""
+    loss_estimator: KLEstimator = "k3"
+    """Estimator for the penalty in the loss."""
+    controller: KLController = "fixed"
+    """How the coefficient follows the target."""
+    target: PositiveFloat = 0.1
+    """Reference KL that the controller aims for, in nats per token."""
+    horizon: PositiveFloat = 10000
+    """Responses over which the controller moves the coefficient by about a fifth."""
+    final_coef: NonNegativeFloat | None = None
+    """If set, the coefficient moves linearly to this by the last step."""
+    final_target: PositiveFloat | None = None
+    """If set, the target moves linearly to this by the last step."""
+
+
+class AdvantageConfig(Section):
+    gamma: Fraction = 1.0
+    """GAE's discount."""
+    lam: Fraction = 1.0
+    """GAE's trade between bias and variance."""
+    divide_by_std: bool = True
+    """GRPO divides by the spread of each group."""
+    filter_groups: bool = False
+    """Drop groups whose rewards are all equal, and sample others (DAPO)."""
+    max_refills: PositiveInt = 4
+    """Most extra batches that one step samples to replace dropped groups."""

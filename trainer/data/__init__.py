@@ -1,0 +1,1 @@
+"""Prompts and stored responses, read from files and split."""

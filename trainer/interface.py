@@ -1,0 +1,112 @@
+"""What a trainer offers to the code that drives it, alike for one process and for many."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol, TypeVar
+
+from trainer.algorithms.config import KLController, KLEstimator
+from trainer.signals import Signals
+
+RolloutsT = TypeVar("RolloutsT")
+SnapshotT = TypeVar("SnapshotT")
+Split = Literal["val", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Knobs:
+    """The settings that can change while a run goes on. Rates are those before the schedule."""
+
+    lr: float
+    kl_coef: float
+    kl_target: float = 0.1
+    kl_controller: KLController = "fixed"
+    kl_estimator: KLEstimator = "k1"
+    entropy_coef: float = 0.0
+    epochs: int = 1
+    critic_lr: float | None = None
+    algorithm: Literal["ppo", "grpo"] = "grpo"
+    reward_clip: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One response, as text for people to read."""
+
+    prompt: str
+    response: str
+    reward: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    """The policy on held-out prompts. Per-prompt figures keep their order, so they can be paired."""
+
+    score: float
+    score_error: float
+    rewards: tuple[float, ...]
+    lengths: tuple[int, ...]
+    finite: bool
+    kl: float
+    entropy: float
+    repetition: float
+    diversity: float
+    perplexity: float | None
+    monitor_rewards: tuple[float, ...] | None
+    samples: tuple[Sample, ...]
+
+
+class Learner(Protocol[RolloutsT, SnapshotT]):
+    """A trainer. Its rollouts and snapshots are opaque to the caller."""
+
+    @property
+    def total_steps(self) -> int:
+        """The length of the run, with `epochs` turned into steps."""
+
+    @property
+    def policy_step(self) -> int: ...
+
+    @property
+    def knobs(self) -> Knobs: ...
+
+    @property
+    def snapshot_bytes(self) -> int:
+        """The size of one snapshot, known without taking it."""
+
+    def set_knobs(self, knobs: Knobs) -> None: ...
+
+    def collect(self) -> RolloutsT:
+        """Sample and score the next batch."""
+
+    def update(
+        self, rollouts: RolloutsT, *, measure_kl: bool = False, stop_kl: float | None = None
+    ) -> Signals:
+        """Learn from `rollouts`, which stay valid for another try after `restore`.
+
+        `measure_kl` fills in `update_kl` and changes nothing else. Once update KL passes
+        `stop_kl`, the remaining mini-batches are skipped.
+        """
+
+    def evaluate(self, split: Split) -> Evaluation:
+        """Score held-out prompts with fixed random numbers. Training is not disturbed."""
+
+    def snapshot(self) -> SnapshotT:
+        """Copy trainable weights, optimizers, controllers, knobs and `policy_step` to the host."""
+
+    def restore(self, snapshot: SnapshotT) -> None:
+        """Return to a snapshot. The place in the data and the sampling numbers move on."""
+
+    def save(self, folder: Path, snapshot: SnapshotT | None = None) -> None:
+        """Write all that `load` needs to go on exactly; or, if given, write a snapshot."""
+
+    def load(self, folder: Path) -> None: ...
+
+    def load_snapshot(self, folder: Path) -> SnapshotT:
+        """Read a snapshot that `save` wrote, leaving the trainer as it is."""
+
+    def reference_intact(self) -> bool:
+        """Whether the frozen reference still has the weights that it started with."""
+
+    def save_model(self, folder: Path) -> None:
+        """Write the policy (its adapter, with LoRA) and tokenizer for `from_pretrained`."""
+
+    def close(self) -> None: ...

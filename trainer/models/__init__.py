@@ -1,0 +1,1 @@
+"""Policies and critics over Hugging Face causal models."""

@@ -1,0 +1,1 @@
+"""One trainer spread over several workers."""

@@ -1,0 +1,85 @@
+"""What one training step shows, whichever trainer took it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    """One step's measurements. `None` means not measured; NaN means measured and not finite.
+
+    Every KL and entropy is in nats per response token.
+    """
+
+    step: int
+    """Attempts so far. It never rewinds. Step 0 holds only the starting model's validation."""
+    policy_step: int | None = None
+    """Steps that the current weights have taken. It rewinds with a rollback."""
+
+    reward: float | None = None
+    """Mean raw reward, before clipping and penalties."""
+    reward_variance: float | None = None
+    """Variance of the raw reward between responses."""
+    reward_max: float | None = None
+    """Highest raw reward."""
+    invalid_rewards: float | None = None
+    """Share of responses whose reward failed or was not finite. They are not learned from."""
+    no_signal_groups: float | None = None
+    """Share of prompts whose responses all got the same reward."""
+
+    kl: float | None = None
+    """Reference KL: the sampling policy against the frozen starting model."""
+    kl_variance: float | None = None
+    """Variance of reference KL between responses."""
+    update_kl: float | None = None
+    """KL between the policy before this step and after it."""
+    engine_kl: float | None = None
+    """KL between the rollout engine's log-probabilities and the trainer's."""
+    effective_sample_size: float | None = None
+    """Effective share of the tokens that is left after importance weighting."""
+    entropy: float | None = None
+    """Mean entropy of the sampling policy."""
+
+    response_tokens: float | None = None
+    """Mean length of a response."""
+    truncated: float | None = None
+    """Share of responses cut off at the length limit."""
+    repetition: float | None = None
+    """Share of a response that repeats its own earlier text, from 0 to 1."""
+    diversity: float | None = None
+    """How much responses to different prompts differ, from 0 (all alike) to 1."""
+
+    policy_loss: float | None = None
+    """The clipped policy loss."""
+    value_loss: float | None = None
+    """The critic's clipped loss."""
+    explained_variance: float | None = None
+    """Share of the variance of the returns that the critic explains."""
+    clip_fraction: float | None = None
+    """Share of tokens whose probability ratio was clipped."""
+    grad_norm: float | None = None
+    """Norm of the policy's gradient, before clipping."""
+    critic_grad_norm: float | None = None
+    """Norm of the critic's gradient, before clipping."""
+
+    lr: float | None = None
+    """The policy's learning rate in this step, schedule included."""
+    kl_coef: float | None = None
+    """The KL coefficient in this step."""
+    kl_target: float | None = None
+    """The controller's target in this step."""
+
+    score: float | None = None
+    """Mean raw reward on validation prompts after this step, where it was evaluated."""
+    score_error: float | None = None
+    """Standard error of `score`."""
+    monitor_score: float | None = None
+    """Mean of the independent score on the same responses."""
+    perplexity: float | None = None
+    """Perplexity of the policy on fixed validation text."""
+    healthy: bool | None = None
+    """Whether the evaluated policy was healthy."""
+
+    allocation_failures: int | None = None
+    """Allocations that failed in this step, each retried in smaller pieces."""
+    step_seconds: float | None = None
+    """Time for the step, evaluation aside."""
