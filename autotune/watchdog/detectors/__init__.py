@@ -1,0 +1,1 @@
+"""Rules that scale with the run's own noise."""
