@@ -1,0 +1,25 @@
+"""Dividing rows into micro-batches that fit a budget of tokens."""
+
+from collections.abc import Sequence
+
+from trainer.sequences import Sequences
+
+
+def micro_batches(sequences: Sequences, max_tokens: int) -> list[range]:
+    """Consecutive runs of rows, for `Sequences.select`. A row over the budget goes alone."""
+    response_lengths = sequences.mask_BT.sum(1).tolist()
+    pairs = zip(sequences.prompts, response_lengths, strict=True)
+    return split_rows([len(prompt) + length for prompt, length in pairs], max_tokens)
+
+
+def split_rows(lengths: Sequence[int], max_tokens: int) -> list[range]:
+    """Rows are counted at the length of the longest beside them, as attention pads them."""
+    batches, start, longest = [], 0, 0
+    for row, length in enumerate(lengths):
+        longest = max(longest, length)
+        if row > start and (row - start + 1) * longest > max_tokens:
+            batches.append(range(start, row))
+            start, longest = row, length
+    if lengths:
+        batches.append(range(start, len(lengths)))
+    return batches

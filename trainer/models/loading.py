@@ -1,0 +1,112 @@
+"""Loading tokenizers and models, and keeping them for the next trial in this process."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors import SafetensorError
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PretrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import logging as hf_logging
+
+from trainer.errors import InputError
+from trainer.models.placement import CPU, Placement
+
+Kind = Literal["causal", "classifier"]
+_Stamp = tuple[tuple[str, int, int], ...]
+
+# A policy, a critic's starting point, a reward model and a monitor.
+_KEPT_MODELS = 4
+
+
+def load_tokenizer(path: str) -> PreTrainedTokenizerBase:
+    """The tokenizer is shared with every other caller: do not change its settings."""
+    return _load_tokenizer(path, _stamp(path))
+
+
+def load_config(path: str) -> PretrainedConfig:
+    with _loading("config", path):
+        config: PretrainedConfig = AutoConfig.from_pretrained(path)
+    return config
+
+
+def load_frozen(path: str, kind: Kind = "causal", placement: Placement = CPU) -> PreTrainedModel:
+    """A model without gradients, shared with every other caller: never change it."""
+    return _load_model(path, _stamp(path), kind, placement)
+
+
+def load_trainable(path: str, kind: Kind = "causal", placement: Placement = CPU) -> PreTrainedModel:
+    """A float32 copy of the model for the caller alone. Dropout is off."""
+    model = copy.deepcopy(load_frozen(path, kind, CPU))
+    return model.to(placement.device).requires_grad_(True)  # type: ignore[arg-type]
+
+
+def share_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """New modules around the same frozen tensors, so that adapters can be added for free."""
+    same: dict[int, Any] = {
+        id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False)
+        for weight in model.parameters()
+    }
+    return copy.deepcopy(model, same)
+
+
+def forget_models() -> None:
+    """Drop the kept models, so that the next load reads the files again."""
+    _load_model.cache_clear()
+
+
+@lru_cache(maxsize=2 * _KEPT_MODELS)
+def _load_tokenizer(path: str, stamp: _Stamp) -> PreTrainedTokenizerBase:
+    with _loading("tokenizer", path):
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(path)
+    return tokenizer
+
+
+@lru_cache(maxsize=2 * _KEPT_MODELS)
+def _load_model(path: str, stamp: _Stamp, kind: Kind, placement: Placement) -> PreTrainedModel:
+    loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
+    with _loading("model", path):
+        loaded: Any = loader.from_pretrained(path, dtype=placement.dtype, output_loading_info=True)
+    model: PreTrainedModel = loaded[0]
+    if missing := sorted(loaded[1]["missing_keys"]):
+        wanted = "a causal language model" if kind == "causal" else "a sequence classifier"
+        raise InputError(f"{path} is not {wanted}: it has no weights for `{missing[0]}`.")
+    return model.to(placement.device).eval().requires_grad_(False)  # type: ignore[arg-type]
+
+
+def _stamp(path: str) -> _Stamp:
+    """Tells a folder from what was saved under the same name earlier."""
+    folder = Path(path)
+    if not folder.is_dir():
+        return ()
+    files = ((str(file.resolve()), file.stat()) for file in folder.iterdir() if file.is_file())
+    return tuple(sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files))
+
+
+@contextmanager
+def _loading(what: str, path: str) -> Iterator[None]:
+    """Keep transformers' progress bars out of the terminal, and word its errors for the user."""
+    verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    hf_logging.set_verbosity_error()
+    if had_bars:
+        hf_logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load the {what} from `{path}`: {reason}") from error
+    finally:
+        hf_logging.set_verbosity(verbosity)
+        if had_bars:
+            hf_logging.enable_progress_bar()
