@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
-from autotune.store.study_records import Confirmation, Manifest, TrialRecord
+from autotune.store.study_records import Confirmation, Manifest, Spent, TrialRecord
 from trainer.errors import InputError
 
 
@@ -40,6 +40,14 @@ class StudyFolder:
     def run(self, number: int) -> RunFolder:
         return RunFolder(self.path / "trials" / f"{number:03d}")
 
+    def rerun(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "reruns" / name)
+
+    def reruns(self) -> list[RunFolder]:
+        """The confirmation runs that have started. A name begins with its trial's number."""
+        folders = map(RunFolder, sorted(self.path.glob("reruns/*")))
+        return [folder for folder in folders if folder.exists()]
+
     def write_manifest(self, manifest: Manifest) -> None:
         files.write_record(self._manifest_path, manifest)
 
@@ -56,6 +64,21 @@ class StudyFolder:
         paths = self.path.joinpath("trials").glob("*/trial.json")
         trials = (files.read_record(path, TrialRecord) for path in paths)
         return sorted((trial for trial in trials if trial), key=lambda trial: trial.number)
+
+    def write_spent(self, spent: Spent) -> None:
+        files.write_record(self.path / "spent.json", spent)
+
+    def read_spent(self) -> Spent:
+        return files.read_record(self.path / "spent.json", Spent) or Spent()
+
+    def write_best(self, text: str | None) -> None:
+        if text is None:
+            self.best_path.unlink(missing_ok=True)
+        else:
+            files.write_atomic(self.best_path, text)
+
+    def drop_confirmation(self) -> None:
+        self._confirmation_path.unlink(missing_ok=True)
 
     def write_confirmation(self, confirmation: Confirmation) -> None:
         files.write_record(self._confirmation_path, confirmation)

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from autotune.store.run_records import FORMAT, Record, Value
 
 TrialState = Literal["complete", "pruned", "failed", "running"]
@@ -22,13 +24,30 @@ class Manifest(Record):
     format: int = FORMAT
     name: str
     trials: int
-    """Trials asked for, baselines included."""
+    """Trials asked for, baselines included; where a budget decides, those it should allow."""
     parameters: dict[str, Range]
     kl_budget: float | None = None
     pareto: bool = False
+    budget: float | None = None
+    budget_unit: Literal["steps", "hours", "gpu-hours"] | None = None
+    reruns: int = 0
+    """Runs that `--confirm` is expected to add; 0 if it was not asked for."""
     command: list[str] = []
     """The arguments that repeat the sweep, with relative paths."""
     versions: dict[str, str] = {}
+    space: dict[str, JsonValue] = {}
+    """All that must stay the same for the study to go on."""
+
+
+class Spent(Record):
+    """The compute that a study has used, across restarts, confirmation included."""
+
+    steps: int = 0
+    hours: float = 0.0
+    gpu_hours: float = 0.0
+
+    def of(self, unit: str) -> float:
+        return {"steps": self.steps, "hours": self.hours, "gpu-hours": self.gpu_hours}[unit]
 
 
 class TrialRecord(Record):
@@ -51,6 +70,10 @@ class TrialRecord(Record):
     settled: dict[str, Value] = {}
     reason: str | None = None
     """Why it failed, stopped or is not healthy."""
+    generation: int = 0
+    """In population training, the comparisons that it has been through."""
+    changes: list[str] = []
+    """In population training, how `params` changed on the way, as the config's `changes`."""
 
 
 class Rerun(Record):
@@ -61,6 +84,7 @@ class Rerun(Record):
     """Whether it ran with its settled values, in `observe`."""
     seeds: list[int]
     test_scores: list[float | None]
+    """One for each seed; `None` where the run failed, was unhealthy or passed the KL budget."""
     mean: float | None
     interval: tuple[float, float] | None
     """95% interval of the mean."""
@@ -74,3 +98,5 @@ class Confirmation(Record):
     tied_with: list[int] = []
     """Trials that the reruns cannot tell from the winner."""
     steps: int
+    trials: int = 0
+    """Trials that the study had. A later one makes this confirmation out of date."""

@@ -1,0 +1,126 @@
+"""Starts a private Ray on loopback, or joins the user's cluster. Nothing else calls `ray.init`."""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+from autotune.network import switch_off_telemetry
+from autotune.search import leftovers, machine
+from trainer.errors import InputError
+
+_OBJECT_STORE_BYTES = 200 * 2**20
+_JOIN_TIMEOUT_S = 10
+
+
+@contextlib.contextmanager
+def ray_cluster(address: str | None = None, *, cpus: int | None = None) -> Iterator[None]:
+    """Ray for the length of the block: the cluster at `address`, or one of our own.
+
+    A Ray that the caller has already started is used as it is, and left running.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    switch_off_telemetry()
+    with _joined(address) if address else _private(cpus or machine.cores()):
+        yield
+
+
+@contextlib.contextmanager
+def local_only(scratch: Path) -> Iterator[None]:
+    """Inside this block, a Ray node starts on loopback, marked as ours and without its probes."""
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME", "lo"),
+        # Without a token of its own, Ray would write one in the user's home.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        leftovers.MARK: str(scratch),
+        # Workers rename themselves, which would otherwise wipe the mark.
+        "SPT_NOENV": "1",
+    }
+    with mock.patch.dict(os.environ, environment):
+        from ray._private import node, ray_constants, services
+
+        with (
+            # The caller may have imported Ray before the variable was set.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            # The API server asks cloud metadata addresses where it runs, and has no switch.
+            mock.patch.object(node.Node, "start_api_server"),
+            # The autoscaler has nothing to scale, and starting it costs a second.
+            mock.patch.object(node.Node, "start_monitor"),
+            # A signal to our process group must leave the trials alive to save a checkpoint.
+            mock.patch.object(services, "ConsolePopen", partial(subprocess.Popen, process_group=0)),
+        ):
+            yield
+
+
+@contextlib.contextmanager
+def _private(cpus: int) -> Iterator[None]:
+    with leftovers.scratch_folder() as scratch:
+        try:
+            with local_only(scratch):
+                _init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=machine.gpus(),
+                    # Left to detect TPUs, Ray asks a metadata address.
+                    resources={"TPU": 0},
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _temp_dir=str(scratch),
+                )
+            yield
+        finally:
+            _shutdown()
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            f"--address {address}: Ray Client is not supported; run autotune on a node of the "
+            "cluster, with --address auto or HOST:PORT"
+        )
+    try:
+        _check_listening(address)
+        _init(address=address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot join a Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        _shutdown()
+
+
+def _check_listening(address: str) -> None:
+    """Ray itself retries a wrong address for many minutes."""
+    host, _, port = address.rpartition(":")
+    if address != "auto":
+        if not host or not port.isdigit() or int(port) > 65535:
+            raise ValueError("write the address as HOST:PORT, or `auto`")
+        socket.create_connection((host.strip("[]"), int(port)), _JOIN_TIMEOUT_S).close()
+
+
+def _init(**options: object) -> None:
+    import ray
+
+    # Ray would replace the handler that saves a checkpoint with one that exits.
+    with mock.patch("ray._private.utils.set_sigterm_handler"):
+        ray.init(configure_logging=False, logging_level=logging.ERROR, **options)
+
+
+def _shutdown() -> None:
+    if "ray" in sys.modules:
+        from ray import _raylet, shutdown
+
+        shutdown()
+        # The next cluster of this process has another token.
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()

@@ -1,0 +1,90 @@
+"""Ends what a local Ray leaves behind, however its owner died.
+
+Each Ray that we start has a scratch folder. Its processes carry that folder's name in their
+environment, and its owner holds a lock inside it. No process without the mark is ever touched.
+Run as a program, this module waits for the lock and then clears the folder.
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+MARK = "AUTOTUNE_RAY_SCRATCH"
+_PREFIX = "autotune-"
+_LOCK = "ray-owner.lock"
+# Ray's sockets lie 64 bytes below the scratch folder, and a socket's path holds 107.
+_MAX_PARENT_BYTES = 22
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A new scratch folder, cleared on the way out, or by a janitor if this process is killed."""
+    parent = Path(tempfile.gettempdir())
+    if len(bytes(parent)) > _MAX_PARENT_BYTES:
+        parent = Path("/tmp")
+    clear_abandoned(parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    with (folder / "new").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        # Named only once it is held, so that nobody takes a new folder for an abandoned one.
+        (folder / "new").rename(folder / _LOCK)
+        janitor = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(folder)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            yield folder
+        finally:
+            _clear(folder)
+            janitor.kill()
+            janitor.wait()
+
+
+def clear_abandoned(parent: Path) -> None:
+    """Clear the folders whose janitor died with their owner."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.lstat().st_uid == os.getuid():
+                _clear_when_free(folder, wait=False)
+
+
+def marked_processes(folder: Path) -> list[psutil.Process]:
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(MARK) == str(folder)
+    ]
+
+
+def _clear_when_free(folder: Path, *, wait: bool) -> None:
+    with (folder / _LOCK).open("r+") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    # A process may start another just before it is killed, so look again.
+    for _ in range(20):
+        processes = marked_processes(folder)
+        if not processes:
+            break
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=0.1)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _clear_when_free(Path(sys.argv[1]), wait=True)

@@ -1,0 +1,45 @@
+"""What this machine offers, found without importing torch or Ray."""
+
+import contextlib
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = (_CGROUP / "cpu.max").read_text().split()
+        return max(1, min(count or 1, int(quota) // int(period)))
+    return count or 1
+
+
+def memory_bytes() -> int:
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):
+        return min(total, int((_CGROUP / "memory.max").read_text()))
+    return total
+
+
+def gpus() -> int:
+    """The NVIDIA GPUs that this process may use."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return _installed_gpus()
+    names = [name for name in visible.split(",") if name.strip() not in ("", "-1")]
+    return len(names) if names and _installed_gpus() else 0
+
+
+@cache
+def _installed_gpus() -> int:
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return 0
+    return sum(line.startswith("GPU ") for line in listing.stdout.splitlines())

@@ -1,0 +1,90 @@
+"""Which trial is the answer, and what to say about it."""
+
+import math
+from collections.abc import Sequence
+
+from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord
+
+YOURS = "yours"
+_EDGE = 0.05
+
+
+def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that can win, best first. Ties go to the one that needed the least help."""
+    return sorted(
+        (t for t in trials if t.state == "complete" and t.feasible and t.score is not None),
+        key=lambda t: (-(t.score or 0.0), t.interventions, t.baseline != YOURS, t.number),
+    )
+
+
+def best_trial(
+    trials: Sequence[TrialRecord], confirmation: Confirmation | None = None
+) -> TrialRecord | None:
+    """The confirmed winner if there was a confirmation, else the best by validation score."""
+    if confirmation is not None:
+        return next((trial for trial in trials if trial.number == confirmation.winner), None)
+    return next(iter(ranked(trials)), None)
+
+
+def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that no other beats on both score and KL, from the lowest KL up."""
+    front: list[TrialRecord] = []
+    measured = [trial for trial in ranked(trials) if trial.kl is not None]
+    for trial in sorted(measured, key=lambda trial: trial.kl or 0.0):
+        if not front or (trial.score or 0.0) > (front[-1].score or 0.0):
+            front.append(trial)
+    return front
+
+
+def edge_notes(manifest: Manifest, best: TrialRecord) -> list[str]:
+    """A sentence for each range at whose edge the winner sits: better values may lie beyond."""
+    if best.baseline is not None:
+        return []
+    return [
+        f"{key}={value:.3g} is at the {edge} edge of its range; a wider range may do better."
+        for key, bounds in manifest.parameters.items()
+        if isinstance(value := best.params.get(key), int | float) and (edge := _edge(bounds, value))
+    ]
+
+
+def _edge(bounds: Range, value: float) -> str | None:
+    low, high = bounds.low, bounds.high
+    if bounds.choices is not None:
+        numbers = [choice for choice in bounds.choices if isinstance(choice, int | float)]
+        # Of two choices, each is at an edge.
+        if len(numbers) < max(3, len(bounds.choices)):
+            return None
+        return {min(numbers): "lower", max(numbers): "upper"}.get(value)
+    if low is None or high is None or low == high:
+        return None
+    place = (
+        math.log(value / low) / math.log(high / low) if bounds.log else (value - low) / (high - low)
+    )
+    if place <= _EDGE and low != 0:
+        return "lower"
+    return "upper" if place >= 1 - _EDGE else None
+
+
+def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
+    """What went wrong in a study that has no best trial, and what to change."""
+    ended = [trial for trial in trials if trial.state != "running"]
+    if not ended:
+        return "No trial has finished yet."
+    if all(trial.state == "failed" for trial in ended):
+        return f"Every trial failed. Fix the cause, and start a new study. First: {ended[0].reason}"
+    if ranked(trials):
+        return (
+            "No candidate stayed healthy and within the KL budget on fresh seeds. "
+            "Lower actor.lr or raise kl.coef."
+        )
+    over = [t.kl for t in ended if t.healthy and not t.feasible and t.kl is not None]
+    if over and manifest.kl_budget is not None:
+        return (
+            f"No healthy trial stayed within kl_budget={manifest.kl_budget:g}; the lowest KL was "
+            f"{min(over):.3g}. Raise kl_budget or kl.coef, or lower actor.lr or steps."
+        )
+    if any(trial.healthy for trial in ended):
+        return "No healthy trial ran to its end with a score. Allow more trials or more budget."
+    rates = [rate for t in ended if isinstance(rate := t.params.get("actor.lr"), float)]
+    lower = f"Search actor.lr below {min(rates):.2g}" if rates else "Lower actor.lr"
+    return f"No trial ended healthy. {lower}, raise kl.coef, or set watchdog.mode=auto."
