@@ -1,35 +1,86 @@
 """The entry point: finds the subcommand, and turns errors and signals into exit codes."""
 
 import importlib.util
+import os
 import sys
+import traceback
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
+from autotune.network import switch_off_telemetry
+
 # Each module is imported at every start, so it keeps its heavy imports inside its function.
-COMMANDS = ("init", "sweep", "train", "status", "report", "ui", "export", "doctor")
-GROUPS = {
+_COMMANDS = ("init", "sweep", "train", "status", "report", "ui", "export", "doctor")
+_GROUPS = {
     "data": ("prepare", "Prepare data for training."),
     "reward": ("train", "Fit reward models."),
 }
 
 
 def main() -> None:
+    _check_trainer_is_ours()
     from trainer.errors import InputError
 
+    switch_off_telemetry()
+    try:
+        _app()()
+    except InputError as error:
+        _fail(str(error), 2)
+    except Exception as error:
+        if isinstance(error, OSError) or "AUTOTUNE_DEBUG" not in os.environ:
+            hint = "" if isinstance(error, OSError) else "\nAUTOTUNE_DEBUG=1 shows the traceback."
+            _fail(traceback.format_exception_only(error)[-1].strip() + hint, 1)
+        raise
+
+
+def _app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(lambda: None)
-    for name in (*COMMANDS, *GROUPS):
+    app.callback()(_root)
+    for name in (*_COMMANDS, *_GROUPS):
         if importlib.util.find_spec(f"autotune.cli.{name}") is None:
             continue
         command = importlib.import_module(f"autotune.cli.{name}").command
-        if name in GROUPS:
-            group = typer.Typer(no_args_is_help=True, help=GROUPS[name][1])
-            group.command(GROUPS[name][0])(command)
+        if name in _GROUPS:
+            subcommand, summary = _GROUPS[name]
+            group = typer.Typer(no_args_is_help=True, help=summary)
+            group.command(subcommand)(command)
             app.add_typer(group, name=name)
         else:
             app.command(name)(command)
-    try:
-        app()
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("rlhf-autotune"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find PPO and GRPO hyperparameters that learn, and keep a run alive when they are wrong."""
+
+
+def _check_trainer_is_ours() -> None:
+    """Coqui's `trainer` distribution, or a script named trainer.py, has the same import name."""
+    spec = importlib.util.find_spec("trainer")
+    ours = Path(__file__).parents[2] / "trainer" / "__init__.py"
+    origin = Path(spec.origin) if spec and spec.origin else None
+    if origin is None or not origin.samefile(ours) or b"PPO and GRPO" not in origin.read_bytes():
+        _fail(
+            f"another `trainer` module ({origin or 'on the import path'}) hides autotune's own; "
+            "take it off the path, or install autotune in an environment without it",
+            2,
+        )
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)

@@ -41,3 +41,6 @@ class RunConfig(TrainerConfig):
     command: tuple[str, ...] | None = None
     """An outside trainer to run in place of ours: arguments with placeholders, and no shell."""
     outside: CommandConfig = CommandConfig()
+
+    def conflicts(self) -> list[str]:
+        return [] if self.command else super().conflicts()  # another trainer has its own rules

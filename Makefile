@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+# The speed benchmark reads GSM8K from this file if it is there, and from the hub if not.
+GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+
+.PHONY: demo test lint docs test-peers test-vllm test-faults test-long test-readme \
+	.venv .venv-peers bench-speed
+
+demo: .venv
+	$(BIN)/autotune sweep search_spaces/quickstart.yaml
+
+test: .venv
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: .venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv
+	$(BIN)/python -m docs.generate
+
+test-peers: .venv-peers
+	$(PEERS)/python -m pytest -q tests/peers/test_*.py $(ARGS)
+
+test-vllm: .venv
+	bash tests/vllm/install.sh
+	.venv-vllm/bin/python -m pytest -q tests/vllm/test_*.py $(ARGS)
+
+test-faults: .venv
+	$(BIN)/pytest -q tests/long/test_faults.py $(ARGS)
+
+test-readme: .venv
+	$(BIN)/pytest -q tests/long/test_readme.py $(ARGS)
+
+test-long: .venv
+	$(BIN)/pytest -q tests/long/test_*.py $(ARGS)
+
+bench-speed: .venv-peers
+	$(BIN)/python -m benchmarks.speed $(if $(GSM8K),--gsm8k $(GSM8K)) $(ARGS)
+
+bench-%: .venv
+	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+.venv: .venv/installed
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+# The peers get an environment of their own that also sees ours, so both run on one torch.
+.venv-peers: .venv-peers/installed
+.venv-peers/installed: tests/peers/requirements.txt | .venv/installed
+	$(PYTHON) -m venv .venv-peers
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(PEERS)/python $(SITE))/ours.pth"
+	$(PEERS)/pip install -q -r tests/peers/requirements.txt
+	$(PEERS)/pip install -q --no-deps verl==0.9.1
+	touch $@

@@ -1,0 +1,54 @@
+"""`autotune train`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[CONFIG.yaml] [KEY=VALUE]...", help="A run config, then overrides."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; one under studies/ if unset.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="conservative, balanced or aggressive.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the config and print it, resolved.")
+    ] = False,
+) -> None:
+    """Train one model under the watchdog. The same command resumes it."""
+    from autotune import training
+    from autotune.interrupts import Interrupted
+    from autotune.report.summary import print_summary
+    from autotune.space.loading import dump_config, load_run_config
+    from autotune.space.preflight import preflight_run
+
+    overrides = list(arguments or ())
+    is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
+    path = Path(overrides.pop(0)) if is_file else None
+    config = load_run_config(path, overrides, preset)
+    training.check(config)
+    for warning in preflight_run(config):
+        print(f"warning: {warning}", file=sys.stderr)
+    if dry_run:
+        print(dump_config(config, Path()), end="")
+        return
+    folder = training.run_folder(config, out)
+    try:
+        result = training.run_to_end(config, folder, show_progress=True)
+    except Interrupted as interruption:
+        print(
+            f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr
+        )
+        raise typer.Exit(interruption.exit_code) from None
+    print_summary(folder)
+    if result.status == "failed":
+        raise typer.Exit(1)

@@ -1,0 +1,118 @@
+"""One guarded run, from a config to a finished folder."""
+
+import hashlib
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from autotune.interrupts import Interrupted, deferred_signals
+from autotune.pilot.drivers import open_run
+from autotune.report import quiet
+from autotune.report.live import live_view
+from autotune.report.mirrors import mirroring
+from autotune.space.loading import Overrides, differences, dump_config, flatten, load_run_config
+from autotune.space.run_config import RunConfig
+from autotune.store.lock import locked
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from autotune.store.study_folder import StudyFolder
+from trainer.errors import InputError
+
+_FREE_TO_CHANGE = (
+    "tracking",
+    "notify.",
+    "checkpoint.",
+    "workers",
+    "strategy",
+    "parallel.",
+    "model.device",
+    "model.max_tokens",
+    "model.gradient_checkpointing",
+    "model.compile",
+    "rollout.gpu_memory_utilization",
+)
+"""Keys that say where and how a run is computed, not what it learns."""
+
+
+def train(
+    config: str | Path | None = None,
+    overrides: Overrides = (),
+    *,
+    out: str | Path | None = None,
+    preset: str | None = None,
+) -> RunResult:
+    """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
+    resolved = load_run_config(Path(config) if config else None, overrides, preset)
+    check(resolved)
+    return run_to_end(resolved, run_folder(resolved, Path(out) if out else None))
+
+
+def check(config: RunConfig) -> None:
+    """Refuse a missing model, file or program before anything is written."""
+    if config.command:
+        from autotune.pilot.outside import check_command
+
+        check_command(config)
+    else:
+        from trainer.tasks.check import check_inputs
+
+        check_inputs(config)
+
+
+def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
+    """`out`, or a folder named after the config, so that the same command finds it again."""
+    if out is None:
+        digest = hashlib.sha256(dump_config(config, Path()).encode()).hexdigest()[:8]
+        out = Path("studies", f"{config.task or 'run'}-{digest}")
+    if StudyFolder(out).exists():
+        raise InputError(f"{out} holds a sweep; give the run a folder of its own")
+    folder = RunFolder(out)
+    theirs = [path for path in (folder.config_path, folder.model_path) if path.exists()]
+    if theirs and not folder.log_path.exists() and not folder.metrics_path.exists():
+        raise InputError(f"the run would overwrite {theirs[0]}; choose another folder")
+    return folder
+
+
+def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = False) -> RunResult:
+    with locked(folder.path), ExitStack() as stack:
+        begun = bool(folder.read_metrics())
+        if begun:
+            _refuse_changes(config, folder)
+        if show_progress:
+            stack.enter_context(quiet.log_to(folder.log_path))
+        stack.enter_context(mirroring(folder, config.tracking))
+        if (result := folder.read_result()) and result.status != "failed":
+            return result
+        if show_progress:
+            stack.enter_context(live_view(folder))
+        if config.workers > 1 and not config.command:
+            from autotune.search.cluster import ray_cluster
+
+            stack.enter_context(ray_cluster())
+        try:
+            return _drive(config, folder)
+        except InputError:
+            raise
+        except Exception:
+            if (result := folder.read_result()) is None:
+                raise
+            logging.getLogger(__name__).exception("The run failed")
+            return result
+
+
+def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
+    with deferred_signals() as stop, closing(open_run(config, folder)) as run:
+        while not stop.signal:
+            if run.advance() is None:
+                return run.finish()
+        run.checkpoint()
+        raise Interrupted(stop.signal)
+
+
+def _refuse_changes(config: RunConfig, folder: RunFolder) -> None:
+    changed = differences(flatten(load_run_config(folder.config_path)), flatten(config))
+    if changed := [line for line in changed if not line.startswith(_FREE_TO_CHANGE)]:
+        raise InputError(
+            f"{folder.path} holds a run with other settings. Resume it with its own, or choose "
+            "another folder.\n  " + "\n  ".join(changed)
+        )
