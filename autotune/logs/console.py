@@ -1,0 +1,112 @@
+"""Reads a trainer's console output as it arrives."""
+
+import re
+
+from autotune.logs.line_formats import FORMATS
+from autotune.logs.progress import ProgressBar
+from autotune.logs.records import Recorder
+from autotune.logs.rows import Row
+from trainer.signals import Signals
+
+LONGEST_LINE = 1 << 20
+"""Characters. The rest of a longer line is skipped."""
+
+_COLOUR = re.compile(r"(?:\x1b|\^\[|␛|#033)\[[0-9;?]*[A-Za-z]")
+_PREFIX = re.compile(
+    r"(?:\s+|\((?:[^()]{0,80}pid=\d[^()]{0,40}|raylet[^()]{0,40})\)|\[(?:rank|default)\d+\]:"
+    r"|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?|\d{1,4}: )*"
+)
+
+
+class ConsoleParser:
+    """Feed it text in pieces of any size. What is not a record goes to `recorder`."""
+
+    def __init__(self, recorder: Recorder | None = None) -> None:
+        self.recorder = recorder or Recorder()
+        self._bar = ProgressBar()
+        self._formats = FORMATS
+        self._unfinished = ""
+        self._line_number = 1
+        self._bar_values: object = None
+
+    def feed(self, text: str) -> list[Signals]:
+        """The records in the lines that `text` completes."""
+        records = []
+        *lines, rest = (self._unfinished + text).split("\n")
+        for line in lines:
+            records += self._parts(line.split("\r"))
+            self._line_number += 1
+        *parts, rest = rest.split("\r")
+        self._unfinished = rest[:LONGEST_LINE]
+        return records + self._parts(parts)
+
+    def close(self) -> list[Signals]:
+        """Read a last line that lacks its line end. It may be torn, so it loses its last value."""
+        line, self._unfinished = self._unfinished, ""
+        if "step:" in line:
+            line = line.rpartition(" - ")[0]
+        elif self.recorder.format == "text":
+            line = line.rstrip("0123456789.+-e")
+        return self._parts([line])
+
+    def _parts(self, parts: list[str]) -> list[Signals]:
+        return [record for part in parts if part and (record := self._line(part[:LONGEST_LINE]))]
+
+    def _line(self, raw: str) -> Signals | None:
+        line = _COLOUR.sub("", raw) if "[" in raw else raw
+        prefix = _PREFIX.match(line)
+        line = line[prefix.end() if prefix else 0 :].rstrip()
+        is_bar = self._follow_bar(line, blank=raw.isspace() or (not line and raw.endswith("  ")))
+        if not line:
+            return None
+        for index, (name, parse) in enumerate(self._formats):
+            if row := parse(line):
+                record = self._add(name, row)
+                if record is not None and record.reward is not None:
+                    self._formats = self._formats[: index + 1]
+                if record is not None and (record.reward is not None or not self.recorder.format):
+                    self.recorder.format = name
+                return record
+        if is_bar:
+            # A traceback or a scheduler's message may start on the bar's own line.
+            line = line.partition("]")[2].strip()
+        else:
+            self._bar.other_text()
+        self.recorder.ending.feed(line, self._line_number)
+        self.recorder.checkpoints.feed(line)
+        return None
+
+    def _follow_bar(self, line: str, blank: bool) -> bool:
+        before = self._bar.position
+        is_bar = self._bar.feed(line, blank)
+        if self._bar.position > before:
+            done = self._bar.position == self._bar.total
+            (self.recorder.ending.finish if done else self.recorder.ending.advance)()
+        return is_bar
+
+    def _add(self, name: str, row: Row) -> Signals | None:
+        if row.step is None and name == "openrlhf-console":
+            if row.values == self._bar_values:
+                return None
+            self._bar_values = row.values
+        elif name == "trl-console":
+            row = self._place(row)
+        before = self.recorder.step
+        record = self.recorder.add(row)
+        # Buffered metrics can arrive after the traceback of a later step, which they do not undo.
+        if record and record.step != before and record.step > self._bar.position:
+            self.recorder.ending.advance()
+        return record
+
+    def _place(self, row: Row) -> Row:
+        values = row.values
+        if "step" in values or "global_step" in values or "train_runtime" in values:
+            return row
+        if any(key.startswith("eval_") for key in values):
+            return Row(values, self._bar.last_step)
+        if self.recorder.keys.read(values).keys() <= {"epoch"}:
+            return row
+        step = self._bar.next_step()
+        if self._bar.total is None:
+            self.recorder.notice("The log gives no steps, so records are counted in their place.")
+        return Row(values, step)

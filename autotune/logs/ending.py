@@ -1,0 +1,127 @@
+"""How a job ended, from what it printed."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+Ended = Literal["finished", "out_of_memory", "communication", "preempted", "error", "unknown"]
+
+# A cheap first pass: nearly every line of a log fails it.
+_SUSPECT = re.compile(
+    r"rror|ERROR|xception|Traceback|emory|oom|OOM|NCCL|nccl|[kK]illed|SIG|[sS]ignal|CANCELLED"
+    r"|Terminated|reempt|fault|Abort|Interrupt|Final val|Training comp|TERM_|PBS:|Evicted"
+)
+_CAUSES: dict[Ended, re.Pattern[str]] = {
+    "out_of_memory": re.compile(
+        r"OutOfMemoryError|(?:CUDA|HIP|NPU|XPU|MPS backend|[eE]rror:?|failure \d*) '?out of memory"
+        r"|^MemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc|oom[-_]kill"
+        r"|OOMKilled|OUT_OF_MEMORY|Out Of Memory|Out of memory: Kill|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|killed due to (?:the node running low on )?memory|TERM_MEMLIMIT"
+        r"|Error: No available memory for the cache blocks"
+    ),
+    "communication": re.compile(
+        r"Watchdog caught collective operation time|NCCL (?:error|communicator was aborted)"
+        r"|nccl(?:System|Internal|Remote|UnhandledCuda)Error|Dist(?:Backend|Network|Store)Error"
+        r"|NCCL operations have failed or timed out|watchdog got stuck|Error: NCCL"
+        r"|gloo.{0,120}(?:Timed out|Connection (?:closed|reset))|Rendezvous\w+Error"
+    ),
+    "preempted": re.compile(
+        r"CANCELLED AT|DUE TO (?:PREEMPTION|TIME LIMIT)|SIGTERM received|^Terminated$"
+        r"|(?:[rR]eceived|got|[cC]aught) (?:signal:? )?(?:15\b|SIGTERM|Signals.SIGTERM)"
+        r"|(?i:\b(?:job|node|instance|pod|vm)\b.{0,40}\b(?:was|been|being) preempted)"
+        r"|TERM_(?:PREEMPT|RUNLIMIT)|PBS: job killed|Reason: +(?:Evicted|Preempt)"
+    ),
+    "error": re.compile(
+        r"^(?:.{0,200}: line \d+: +\d+ )?(?:Segmentation fault|Killed|Aborted|Bus error)"
+        r"(?:$| \(core|  )|Fatal Python error|^RuntimeError: |^\w+(?:\.\w+)+(?:Error|Exception)[:(]"
+    ),
+}
+_EXCEPTION = re.compile(
+    r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception|Interrupt|Timeout|Expired)\b|Exception\b"
+)
+# Launchers and Ray report that something else has died. They are quoted only if nothing else is.
+_ECHO = re.compile(
+    r"ray\.exceptions\.(?!OutOfMemory)|ChildFailedError|CalledProcessError|EngineDeadError"
+    r"|ProcessRaisedException|ProcessExitedException"
+)
+_HARMLESS = re.compile(r"Exception ignored|Error in atexit")
+_FINISHED = re.compile(r"['\"(]*Final validation metrics|Training completed\.")
+_LOGGER = re.compile(r"(?:ERROR|WARNING|INFO) [\d\- :]+ \[?[\w./]+:\d+\] +")
+_LONGEST_QUOTE = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    kind: Ended
+    quote: str
+    line: int
+    echo: bool = False
+
+
+class Ending:
+    """Keeps the first error since the run last moved on: whatever came earlier, it survived."""
+
+    def __init__(self) -> None:
+        self.failure: Failure | None = None
+        self.survived = 0
+        """How many errors training went on after."""
+        self._finished = False
+        self._routine: Counter[str] = Counter()
+        self._pending: set[str] = set()
+        self._in_traceback = False
+        self._harmless = False
+
+    @property
+    def ended(self) -> Ended:
+        if self.failure:
+            return self.failure.kind
+        return "finished" if self._finished else "unknown"
+
+    def feed(self, line: str, number: int) -> None:
+        if not _SUSPECT.search(line):
+            return
+        line = _LOGGER.sub("", line[: 10 * _LONGEST_QUOTE], count=1)
+        if _FINISHED.match(line):
+            self.finish()
+        elif _HARMLESS.match(line):
+            self._harmless = True
+        elif "Traceback (most recent call last)" in line:
+            self._in_traceback = True
+        elif kind := self._kind(line):
+            if not self._harmless:
+                self._fail(Failure(kind, line[:_LONGEST_QUOTE], number, bool(_ECHO.search(line))))
+            self._harmless = False
+
+    def advance(self) -> None:
+        """Training has taken another step."""
+        if self._pending:
+            self.survived += 1
+            if len(self._routine) < 1000:
+                self._routine.update(self._pending)
+            self._pending.clear()
+        self.failure = None
+        self._finished = self._in_traceback = self._harmless = False
+
+    def finish(self) -> None:
+        if not self._finished:
+            self.advance()
+        self._finished = True
+
+    def _kind(self, line: str) -> Ended | None:
+        if line.startswith(("File ", "raise ", "except ", "'", '"')):
+            return None
+        for kind, pattern in _CAUSES.items():
+            if pattern.search(line):
+                return kind
+        return "error" if self._in_traceback and _EXCEPTION.match(line) else None
+
+    def _fail(self, failure: Failure) -> None:
+        signature = re.sub(r"\d+", "", failure.quote[:40])
+        if len(self._pending) < 100:
+            self._pending.add(signature)
+        # A reward function that prints a traceback at every step does not end the job.
+        if failure.kind == "error" and self._routine[signature] >= 2:
+            return
+        if self.failure is None or (self.failure.echo and not failure.echo):
+            self.failure = failure
