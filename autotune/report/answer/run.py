@@ -1,0 +1,102 @@
+"""The answer for a single run."""
+
+from collections.abc import Mapping
+
+from autotune.report import text
+from autotune.report.answer import parts
+from autotune.report.answer.parts import Answer, Bar, Fact, Tone
+from autotune.report.overview import Overview, read_settings
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult, Value
+
+
+def run_answer(overview: Overview, path: str) -> Answer:
+    run = overview.run(overview.trials[0])
+    result, settings = run.read_result(), read_settings(run)
+    deeds = parts.watchdog_deeds(run.read_incidents())
+    watchdog = Fact("Watchdog", f"It {deeds}." if deeds else parts.idle_watchdog(settings))
+    if result is None:
+        return _unfinished(run, overview.active, watchdog, path)
+    if result.status == "failed":
+        reason = Fact("Reason", text.sentence(result.reason or "None was recorded"))
+        log = Fact("Log", f"{path}/{run.log_path.name}")
+        headline = f"The run failed after {text.count(result.steps, 'step')}."
+        facts = [reason, *([watchdog] if deeds else []), log]
+        return Answer(headline, "failed", "bad", facts, commands=parts.look_commands(path)[:1])
+    commands = parts.look_commands(path)
+    if result.healthy and run.model_path.exists():
+        commands.append(parts.command("the trained model", "export", path, "--to", "model"))
+    return Answer(
+        *_verdict(result),
+        facts=[*_facts(result, settings), watchdog],
+        settings=parts.settings_table({k: settings.get(k) for k in result.settled}, result.settled),
+        bars=_bars(result),
+        commands=commands,
+    )
+
+
+def _verdict(result: RunResult) -> tuple[str, str, Tone]:
+    if not result.healthy:
+        return "Do not use this model: it is not healthy, whatever its score.", "unhealthy", "bad"
+    if result.returned_step == 0:
+        return (
+            "The run learned nothing: only the starting model was returned.",
+            "no gain",
+            "caution",
+        )
+    gain = parts.gain_clause(result.initial_test_score, result.test_score)
+    ending = f": {gain}." if gain else "."
+    if result.status == "stopped":
+        return f"The run stopped early with a healthy model{ending}", "stopped", "caution"
+    return f"The run ended healthy{ending}", "healthy", "good"
+
+
+def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
+    facts = []
+    if result.problems:
+        facts.append(Fact("Not healthy", text.sentence("; ".join(result.problems))))
+    if result.reason:
+        facts.append(Fact("Why it stopped", text.sentence(result.reason)))
+    if not result.healthy or result.returned_step == 0:
+        facts.append(parts.gentler(settings))
+    scores = [
+        f"{split} {text.figure(start)} → {text.figure(end)}"
+        for split, start, end in (
+            ("test", result.initial_test_score, result.test_score),
+            ("validation", result.initial_score, result.score),
+        )
+        if end is not None
+    ]
+    if scores:
+        kl = "" if result.kl is None else f", at KL {text.figure(result.kl)}"
+        said = f"{', '.join(scores).capitalize()}{kl}.{parts.noise_sentence(result)}"
+        facts.append(Fact("Score", said))
+    if result.returned_step != 0:
+        facts += parts.model_facts(result, result.equal_length_gain)
+    spent = f"{text.count(result.steps, 'step')} in {text.duration(result.seconds)}."
+    return [*facts, Fact("Compute", spent)]
+
+
+def _bars(result: RunResult) -> list[Bar]:
+    if result.initial_test_score is None or result.test_score is None:
+        return []
+    return [
+        Bar("Starting model", result.initial_test_score, kind="start"),
+        Bar("Returned model", result.test_score, kind="best" if result.healthy else "unhealthy"),
+    ]
+
+
+def _unfinished(run: RunFolder, active: bool, watchdog: Fact, path: str) -> Answer:
+    metrics = run.read_metrics()
+    step = metrics[-1].step if metrics else 0
+    facts = [watchdog]
+    if scored := [signals for signals in metrics if signals.score is not None]:
+        points = [f"{text.figure(s.score)} at step {s.step}" for s in scored[:1] + scored[1:][-1:]]
+        facts.insert(0, Fact("Score", f"Validation {', '.join(points)}."))
+    commands = parts.look_commands(path)
+    if active:
+        return Answer(f"The run is at step {step}.", "running", "neutral", facts, commands=commands)
+    config = f"{path}/{run.config_path.name}"
+    commands.insert(0, parts.command("resume", "train", config, "--out", path))
+    headline = f"The run was interrupted after step {step}, and can be resumed."
+    return Answer(headline, "interrupted", "caution", facts, commands=commands)

@@ -1,0 +1,230 @@
+"""The answer for a study: what to use, how much better it is, and how sure that is."""
+
+from collections import Counter
+from itertools import chain
+
+from autotune.report import text
+from autotune.report.answer import parts
+from autotune.report.answer.parts import Answer, Bar, Command, Fact, Tone
+from autotune.report.overview import Overview, outcome, read_settings
+from autotune.store import ranking
+from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
+
+_MOST_INCIDENT_FILES = 100
+"""Past this, the watchdog's work is counted from the trials' records, so `status` stays quick."""
+
+
+def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
+    best = overview.best
+    closing = [*_watchdog(overview), _trial_counts(overview)]
+    if best is None:
+        return _without_winner(overview, manifest, path, closing)
+    run = overview.run(best)
+    result, rerun = run.read_result(), _rerun(overview.confirmation, best)
+    standing, tone, certainty = _certainty(overview, best)
+    facts = [*_comparison(overview, best), Fact("How sure", certainty)]
+    if result:
+        facts += parts.model_facts(result, (rerun or result).equal_length_gain)
+    if result and result.returned_step == 0:
+        headline = "Nothing was learned: the best trial returned only the starting model."
+        standing, tone = "no gain", "caution"
+        facts.append(parts.gentler(read_settings(run)))
+    else:
+        headline = _headline(overview, best)
+        if edges := ranking.edge_notes(manifest, best):
+            facts.append(Fact("Edge of range", " ".join(edges)))
+    moved = read_settings(run) if best.settled else {}
+    sampled = best.params | {key: moved.get(key) for key in best.settled if key not in best.params}
+    return Answer(
+        headline,
+        standing,
+        tone,
+        facts=[*facts, *_settled(overview, best), *closing],
+        settings=parts.settings_table(sampled, best.settled),
+        bars=_bars(overview, best),
+        commands=_commands(overview, manifest, path),
+    )
+
+
+def _headline(overview: Overview, best: TrialRecord) -> str:
+    gain = parts.gain_clause(best.initial_test_score, _test_score(overview, best))
+    gain = gain or f"validation score {text.figure(best.score)}"
+    if not overview.finished:
+        return f"Best so far is {overview.label(best)}: {gain}."
+    if best.baseline == ranking.YOURS:
+        return f"Keep yours: nothing beat your own settings ({gain})."
+    if best.baseline:
+        return f"Use the {best.baseline} preset: {gain}."
+    return f"Use trial {best.number}: {gain}."
+
+
+def _without_winner(
+    overview: Overview, manifest: Manifest, path: str, closing: list[Fact]
+) -> Answer:
+    commands = _commands(overview, manifest, path)
+    if not overview.finished or not overview.ended:
+        standing = "running" if overview.active else "interrupted"
+        headline = f"No winner yet: {len(overview.ended)} of {overview.asked} trials have ended."
+        return Answer(headline, standing, "neutral", closing, commands=commands)
+    why, _, advice = ranking.why_no_winner(manifest, overview.trials).partition(". ")
+    facts = [Fact("What to change", text.sentence(advice))] if advice else []
+    unhealthy = [trial for trial in overview.trials if outcome(trial) == "unhealthy"]
+    if unhealthy and (reason := unhealthy[0].reason):
+        facts.insert(
+            0, Fact("For example", f"Trial {unhealthy[0].number}: {text.sentence(reason)}")
+        )
+    headline = f"No winner. {text.sentence(why)}"
+    return Answer(headline, "no winner", "bad", facts + closing, commands=commands)
+
+
+def _rerun(
+    confirmation: Confirmation | None, trial: TrialRecord, settled: bool = False
+) -> Rerun | None:
+    reruns = confirmation.reruns if confirmation else []
+    return next((r for r in reruns if r.number == trial.number and r.settled == settled), None)
+
+
+def _test_score(overview: Overview, trial: TrialRecord) -> float | None:
+    """The mean over fresh seeds where there is one: a trial's own seed may have been lucky."""
+    rerun = _rerun(overview.confirmation, trial)
+    return rerun.mean if rerun else trial.test_score
+
+
+def _baselines(overview: Overview, best: TrialRecord) -> list[TrialRecord]:
+    return [trial for trial in overview.ended if trial.baseline and trial.number != best.number]
+
+
+def _comparison(overview: Overview, best: TrialRecord) -> list[Fact]:
+    ours = _test_score(overview, best)
+    clauses = []
+    for trial in _baselines(overview, best):
+        name = (
+            "your own settings"
+            if trial.baseline == ranking.YOURS
+            else f"the {trial.baseline} preset"
+        )
+        theirs = _test_score(overview, trial)
+        if trial.state == "failed":
+            clauses.append(f"{name} failed")
+        elif ours is not None and theirs is not None:
+            flaw = "" if trial.feasible else f", {outcome(trial)}"
+            clauses.append(f"{text.gain(ours - theirs)} on {name} ({text.figure(theirs)}{flaw})")
+    return [Fact("Against baselines", f"{'; '.join(clauses)}.")] if clauses else []
+
+
+def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
+    confirmation, rerun = overview.confirmation, _rerun(overview.confirmation, best)
+    if confirmation is None or rerun is None:
+        result = overview.run(best).read_result()
+        said = "Unconfirmed: each trial ran on one seed, so the winner may have been lucky."
+        said += parts.noise_sentence(result) if result else ""
+        if overview.finished:
+            return "unconfirmed", "caution", said
+        return "running" if overview.active else "interrupted", "neutral", said
+    evidence = f"On {text.count(len(rerun.seeds), 'fresh seed')} it scored {_measured(rerun)}."
+    tied = [overview.label(t) for t in overview.trials if t.number in confirmation.tied_with]
+    if tied:
+        return "tie", "caution", f"A tie with {text.listed(tied)}. {evidence}"
+    return "confirmed", "good", f"Confirmed. {evidence}"
+
+
+def _measured(rerun: Rerun) -> str:
+    failures = round(rerun.failure_rate * len(rerun.seeds))
+    notes = [f"{failures or 'none'} failed"]
+    if rerun.interval:
+        low, high = map(text.figure, rerun.interval)
+        notes.insert(0, f"95% interval {low} to {high}")
+    return f"{text.figure(rerun.mean)} ({'; '.join(notes)})"
+
+
+def _settled(overview: Overview, best: TrialRecord) -> list[Fact]:
+    if not best.settled:
+        return []
+    said = f"The watchdog moved {text.listed(list(best.settled))} during this trial. "
+    rerun = _rerun(overview.confirmation, best, settled=True)
+    if rerun:
+        said += f"From step 0 and without its help, the settled values scored {_measured(rerun)}."
+    else:
+        said += "best.yaml repeats the sampled values; the settled ones are untested from step 0."
+    return [Fact("Settled values", said)]
+
+
+def _watchdog(overview: Overview) -> list[Fact]:
+    trials = overview.trials
+    if not trials:
+        return []
+    helped = [trial for trial in trials if trial.interventions]
+    if len(trials) > _MOST_INCIDENT_FILES:
+        total = sum(trial.interventions for trial in helped)
+        deeds = f"stepped in {text.count(total, 'time')}" if total else None
+    else:
+        deeds = parts.watchdog_deeds(chain(*(overview.run(t).read_incidents() for t in trials)))
+    if deeds is None:
+        return [Fact("Watchdog", parts.idle_watchdog(read_settings(overview.run(trials[0]))))]
+    said = f"It {deeds}"
+    if helped and len(overview.ended) == len(trials):
+        said += f", in {len(helped):,} of {text.count(len(trials), 'trial')}"
+    if helped and overview.best and not overview.best.interventions:
+        said += ". The best trial needed no help"
+    return [Fact("Watchdog", f"{said}.")]
+
+
+def _trial_counts(overview: Overview) -> Fact:
+    outcomes = Counter(outcome(trial) for trial in overview.trials)
+    if outcomes["running"] and not overview.active:
+        outcomes["interrupted"] = outcomes.pop("running")
+    outcomes["not started"] = overview.asked - len(overview.trials)
+    counts = [f"{times:,} {name}" for name, times in outcomes.most_common() if times > 0]
+    steps = sum(trial.steps for trial in overview.trials)
+    spent = f"; {text.count(steps, 'step')} in all" if steps else ""
+    return Fact("Trials", f"{text.listed(counts)}{spent}.")
+
+
+def _bars(overview: Overview, best: TrialRecord) -> list[Bar]:
+    confirmation = overview.confirmation
+    rerun_numbers = {rerun.number for rerun in confirmation.reruns} if confirmation else set()
+    rivals = [
+        trial
+        for trial in overview.ended
+        if (trial.baseline or trial.number in rerun_numbers) and trial.number != best.number
+    ]
+    bars = []
+    for trial in [*rivals, best]:
+        score, rerun = _test_score(overview, trial), _rerun(confirmation, trial)
+        if score is not None:
+            bar = Bar(trial.baseline or f"trial {trial.number}", score, rerun and rerun.interval)
+            if trial.number == best.number:
+                bar = bar._replace(kind="best")
+            elif not trial.feasible:
+                bar = bar._replace(label=f"{bar.label} ({outcome(trial)})", kind="unhealthy")
+            bars.append(bar)
+    if bars and best.initial_test_score is not None:
+        bars.insert(0, Bar("starting model", best.initial_test_score, kind="start"))
+    return bars
+
+
+def _commands(overview: Overview, manifest: Manifest, path: str) -> list[Command]:
+    commands = parts.look_commands(path)
+    if not overview.finished:
+        if manifest.command and not overview.active:
+            commands.insert(0, parts.command("resume", *sweep_arguments(manifest, path)))
+        return commands
+    if overview.best is None:
+        return commands
+    if manifest.command and overview.confirmation is None:
+        arguments = [word for word in sweep_arguments(manifest, path) if word != "--confirm"]
+        commands.append(parts.command("rerun the best on fresh seeds", *arguments, "--confirm"))
+    return [
+        *commands,
+        parts.command("train with the best settings", "train", f"{path}/best.yaml"),
+        parts.command("or: trl, model", "export", path, "--to", "verl"),
+    ]
+
+
+def sweep_arguments(manifest: Manifest, path: str) -> list[str]:
+    """The recorded command, aimed at wherever the folder is now."""
+    words = list(manifest.command)
+    words = words[words.index("sweep") + 1 :] if "sweep" in words[:2] else words
+    if "--study" in words:
+        del words[words.index("--study") : words.index("--study") + 2]
+    return ["sweep", *(w for w in words if not w.startswith("--study=")), "--study", path]

@@ -1,0 +1,218 @@
+"""The live view: a table that redraws in a terminal, and plain lines anywhere else."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from autotune.report import text
+from autotune.report.overview import Folder, Overview, outcome
+from autotune.report.progress import Progress, RunProgress, Watcher
+from autotune.report.quiet import say, terminal
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident
+from autotune.store.study_records import TrialRecord
+
+_POLL_S = 0.5
+_LINE_EVERY_S = 10
+_CPU_SHARE = 0.02
+"""The view polls less often on a large folder, so that it takes at most this share of a core."""
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def live_view(folder: Folder) -> Iterator[None]:
+    """Show the folder's progress until the block ends. It only reads, and cannot fail the block."""
+    console = terminal()
+    with ExitStack() as stack:
+        live = None
+        if console.is_terminal and not console.is_dumb_terminal:
+            live = Live(
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            live.start()
+            stack.callback(_stop, live)
+        view = _View(folder, live)
+        done = threading.Event()
+        thread = threading.Thread(target=view.follow, args=(done,), name="live-view", daemon=True)
+        thread.start()
+        stack.callback(thread.join, timeout=5)
+        stack.callback(done.set)
+        yield
+
+
+def _stop(live: Live) -> None:
+    with suppress(OSError):
+        live.stop()
+
+
+class _View:
+    def __init__(self, folder: Folder, live: Live | None) -> None:
+        self._folder = folder
+        self._live = live
+        self._watcher = Watcher(folder)
+        self._last_line_s = -_LINE_EVERY_S / 2
+        self._told_incidents: dict[RunFolder, int] = {}
+        self._told_trials: set[int] = set()
+        # What ended before a resume is old news.
+        with suppress(Exception):
+            progress = self._watcher.poll()
+            self._told_trials = {trial.number for trial in progress.overview.ended}
+            self._told_incidents = {run.run: len(run.incidents) for run in progress.running}
+
+    def follow(self, done: threading.Event) -> None:
+        cost_s = 0.0
+        while not done.wait(max(_POLL_S, cost_s / _CPU_SHARE)):
+            started = time.thread_time()
+            self._update()
+            cost_s = time.thread_time() - started
+        self._update()
+
+    def _update(self) -> None:
+        try:
+            if self._folder.exists():
+                self._show(self._watcher.poll())
+        except Exception:
+            _log.debug("the live view skipped an update", exc_info=True)
+
+    def _show(self, progress: Progress) -> None:
+        for line in self._news(progress):
+            say(line)
+        if self._live:
+            _fit(self._live.console)
+            self._live.update(_table(progress), refresh=True)
+        elif progress.running and progress.elapsed_s - self._last_line_s >= _line_gap(progress):
+            self._last_line_s = progress.elapsed_s
+            for run in progress.running:
+                say(_run_line(run, progress.overview))
+            if status := _status(progress):
+                say(status)
+
+    def _news(self, progress: Progress) -> Iterator[str]:
+        """Lines worth keeping in the scrollback: each event is told once."""
+        overview = progress.overview
+        ended = [trial for trial in overview.ended if trial.number not in self._told_trials]
+        self._told_trials.update(trial.number for trial in ended)
+        # Among many trials, the table shows the latest incident and the scrollback stays short.
+        if not (self._live and overview.manifest):
+            for run in progress.running:
+                yield from self._incident_lines(overview, run.run, run.label, run.incidents)
+            for trial in ended:
+                folder = overview.run(trial)
+                label = overview.label(trial)
+                yield from self._incident_lines(overview, folder, label, folder.read_incidents())
+        if overview.manifest:
+            yield from (_trial_line(overview, trial) for trial in ended)
+
+    def _incident_lines(
+        self, overview: Overview, run: RunFolder, label: str, incidents: list[Incident]
+    ) -> Iterator[str]:
+        told = self._told_incidents.get(run, 0)
+        self._told_incidents[run] = len(incidents)
+        for incident in incidents[told:]:
+            if incident.action != "note" or incident.severity != "note":
+                who = f"{label}, " if overview.manifest else ""
+                yield f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
+
+
+def _line_gap(progress: Progress) -> float:
+    # A run of days should not fill its batch job's log.
+    return min(max(_LINE_EVERY_S, progress.elapsed_s / 30), 300)
+
+
+def _fit(console: Console) -> None:
+    # Rich asks the standard streams for their size, but those now lead to the log file.
+    with suppress(OSError, ValueError):
+        columns, lines = os.get_terminal_size(console.file.fileno())
+        if columns and lines:
+            console.size = columns, lines
+
+
+def _table(progress: Progress) -> Group:
+    wide = terminal().width >= 100
+    table = Table(box=None, header_style="dim", pad_edge=False, expand=True)
+    table.add_column("", no_wrap=True)
+    table.add_column("", width=16 if wide else 8)
+    for name in ("step", "reward", "score", "KL"):
+        table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("latest incident", no_wrap=True, overflow="ellipsis", ratio=1)
+    for run in progress.running:
+        latest = ""
+        if run.incidents:
+            incident = run.incidents[-1]
+            latest = f"{incident.step}: {_incident(incident)}: {incident.message}"
+        calm = not run.incidents or run.incidents[-1].action == "note"
+        table.add_row(
+            Text(text.printable(run.label if progress.overview.manifest else "run")),
+            ProgressBar(
+                run.total_steps or 1,
+                (run.step or 0) if run.total_steps else 0,
+                complete_style="cyan",
+                finished_style="cyan",
+            ),
+            _steps(run),
+            *map(text.figure, (run.reward, run.score, run.kl)),
+            Text(text.printable(text.one_line(latest)), "dim" if calm else "yellow"),
+        )
+    status = ", ".join(filter(None, [_status(progress), f"{text.duration(progress.elapsed_s)} in"]))
+    return Group(
+        Text(), *([table] if progress.running else []), Text(text.printable(status), "bold")
+    )
+
+
+def _steps(run: RunProgress) -> str:
+    if run.step is None:
+        return "loading"
+    return f"{run.step}/{run.total_steps}" if run.total_steps else str(run.step)
+
+
+def _incident(incident: Incident) -> str:
+    action = f"would {incident.would}" if incident.would else incident.action
+    return f"{incident.rule} ({action})"
+
+
+def _figures(**figures: float | None) -> list[str]:
+    return [f"{name} {text.figure(value)}" for name, value in figures.items() if value is not None]
+
+
+def _run_line(run: RunProgress, overview: Overview) -> str:
+    step = _steps(run) if run.step is None else f"step {_steps(run)}"
+    line = ", ".join([step, *_figures(reward=run.reward, score=run.score, KL=run.kl)])
+    return f"{run.label}: {line}" if overview.manifest else line
+
+
+def _trial_line(overview: Overview, trial: TrialRecord) -> str:
+    figures = [text.count(trial.steps, "step"), *_figures(score=trial.score, KL=trial.kl)]
+    if trial.interventions:
+        figures.append(text.count(trial.interventions, "intervention"))
+    line = f"{overview.label(trial)} {outcome(trial)}: {', '.join(figures)}"
+    if trial.reason and trial.state != "pruned":
+        line += f" ({text.one_line(trial.reason)})"
+    return line
+
+
+def _status(progress: Progress) -> str:
+    overview, parts = progress.overview, []
+    if overview.manifest:
+        parts.append(f"{len(overview.ended)} of {overview.asked} trials done")
+    if overview.manifest and overview.manifest.reruns and overview.finished:
+        parts.append(f"{progress.reruns_done} of {overview.manifest.reruns} reruns")
+    if overview.manifest and overview.best:
+        best = overview.best
+        parts.append(f"best so far {overview.label(best)} at {text.figure(best.score)}")
+    if progress.left_s:
+        parts.append(f"about {text.duration(progress.left_s)} left")
+    return ", ".join(parts)

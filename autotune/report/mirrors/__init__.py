@@ -1,0 +1,107 @@
+"""Trackers as mirrors of the folder.
+
+A child process reads the folder and writes to the trackers. It is their only writer, and whatever
+happens to it, such as a tracker that hangs, the run goes on and the folder stays complete.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from autotune.report.overview import Folder
+from autotune.report.quiet import say
+
+FINISH = b"finish\n"
+_FINISH_S = 300
+_FINISH_REMOTE_S = 60
+_INTERRUPTED_S = 2
+
+
+def database_path(folder: Folder) -> Path:
+    return folder.path / "mlflow.db"
+
+
+def log_path(folder: Folder) -> Path:
+    return folder.path / "mirror.log"
+
+
+def chosen_tracking_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def sole_writer(folder: Folder, timeout_s: float = -1) -> BaseFileLock:
+    return FileLock(folder.path / ".mirror.lock", timeout=timeout_s)
+
+
+@contextmanager
+def mirroring(folder: Folder, tracking: Sequence[str]) -> Iterator[None]:
+    """Keep the trackers up with the folder during the block, and bring them level at its end."""
+    try:
+        process = _start(folder, tracking) if tracking else None
+    except OSError as error:
+        say(f"note: nothing is sent to {', '.join(tracking)}: {error}")
+        process = None
+    if process is None:
+        yield
+        return
+    try:
+        yield
+    except Exception:
+        _finish(process, _patience_s(tracking))
+        raise
+    except BaseException:
+        # The user, or a scheduler, is waiting. The next start catches up.
+        _finish(process, _INTERRUPTED_S)
+        raise
+    else:
+        if not _finish(process, _patience_s(tracking)):
+            say(
+                f"note: the mirror to {', '.join(tracking)} is behind (see {log_path(folder)}). "
+                "The folder is complete, and running this command again catches up."
+            )
+
+
+def _patience_s(tracking: Sequence[str]) -> float:
+    return _FINISH_REMOTE_S if chosen_tracking_uri() or "wandb" in tracking else _FINISH_S
+
+
+def _start(folder: Folder, tracking: Sequence[str]) -> subprocess.Popen[bytes]:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    kind = type(folder).__name__
+    with log_path(folder).open("ab") as log:
+        return subprocess.Popen(
+            # -P, so that a file in the user's folder cannot stand in for a module.
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                f"{__name__}.worker",
+                kind,
+                folder.path.absolute(),
+                *tracking,
+            ],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            # Ctrl-C is for the run, which then tells the mirror.
+            process_group=0,
+        )
+
+
+def _finish(process: subprocess.Popen[bytes], patience_s: float) -> bool:
+    assert process.stdin is not None
+    try:
+        with suppress(OSError):
+            os.write(process.stdin.fileno(), FINISH)
+        return process.wait(patience_s) == 0
+    except subprocess.TimeoutExpired:
+        return False
+    finally:
+        process.kill()
+        process.wait()
+        process.stdin.close()

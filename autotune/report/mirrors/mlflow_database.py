@@ -1,0 +1,53 @@
+"""The SQLite database in a folder: made whole or not at all, and still right after a move."""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy import URL
+
+from autotune.report.mirrors import database_path
+from autotune.report.overview import Folder
+
+_ARTIFACTS = "mlartifacts"
+
+
+def database_uri(folder: Folder) -> str:
+    return _uri(database_path(folder))
+
+
+def artifacts_uri(folder: Folder) -> str:
+    return (folder.path.resolve() / _ARTIFACTS).as_uri()
+
+
+def prepare_database(folder: Folder) -> None:
+    if not database_path(folder).exists():
+        _create(folder)
+    _point_at(database_path(folder), artifacts_uri(folder))
+
+
+def _uri(path: Path) -> str:
+    return URL.create("sqlite", database=str(path.resolve())).render_as_string()
+
+
+def _create(folder: Folder) -> None:
+    # MLflow builds its tables in dozens of migrations, and cannot open a database left halfway.
+    with tempfile.TemporaryDirectory(prefix="autotune-mlflow-") as scratch:
+        draft = Path(scratch, "mlflow.db")
+        SqlAlchemyStore(_uri(draft), artifacts_uri(folder)).engine.dispose()
+        partial = folder.path / ".mlflow.db"
+        partial.write_bytes(draft.read_bytes())
+    partial.replace(database_path(folder))
+
+
+def _point_at(database: Path, artifacts: str) -> None:
+    """MLflow stores absolute artifact locations, and has no call that changes them."""
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for (old,) in connection.execute(f"SELECT DISTINCT {column} FROM {table}").fetchall():
+                _, ours, rest = old.rpartition(f"/{_ARTIFACTS}")
+                if ours and old != artifacts + rest:
+                    update = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+                    connection.execute(update, (artifacts + rest, old))

@@ -1,0 +1,104 @@
+"""A trial as every tracker is shown it: parameters, curves, final figures and tags."""
+
+import hashlib
+import math
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from autotune.report.overview import Folder, Overview, outcome, read_settings
+from autotune.store import files
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident, RunResult, Value
+from autotune.store.study_records import TrialRecord
+from trainer.signals import Signals
+
+_CURVES = tuple(field.name for field in fields(Signals) if field.name != "step")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    run: RunFolder
+    trial: TrialRecord
+    params: dict[str, Value]
+    metrics: list[Signals]
+    incidents: list[Incident]
+    final: dict[str, float]
+    tags: dict[str, str]
+
+
+def read_source(overview: Overview, trial: TrialRecord) -> Source:
+    run = overview.run(trial)
+    incidents = run.read_incidents()
+    name = overview.name
+    if overview.manifest:
+        name = "-".join(filter(None, ["trial", f"{trial.number:03d}", trial.baseline]))
+    return Source(
+        name,
+        run,
+        trial,
+        params=read_settings(run) | trial.params,
+        metrics=run.read_metrics(),
+        incidents=incidents,
+        final=_final(trial, run.read_result()),
+        tags=_tags(overview, trial, incidents),
+    )
+
+
+def change_marker(overview: Overview, trial: TrialRecord) -> str:
+    """Changes whenever the trial's source may have, and costs no reading of its curves."""
+    path = overview.run(trial).metrics_path
+    size = path.stat().st_size if path.exists() else 0
+    return digest([trial.model_dump_json(), size, trial == overview.best])
+
+
+def curves(signals: Signals) -> dict[str, float]:
+    return {name: float(v) for name in _CURVES if (v := getattr(signals, name)) is not None}
+
+
+def digest(records: Sequence[object]) -> str:
+    return hashlib.sha256(repr(records).encode(errors="replace")).hexdigest()[:16]
+
+
+def identity(folder: Folder) -> str:
+    """Tells this folder's runs from others on a shared tracker, wherever the folder is moved."""
+    path = folder.path / ".mirror-id"
+    if not path.exists():
+        files.write_atomic(path, uuid.uuid4().hex[:12])
+    return path.read_text().strip()
+
+
+def _final(trial: TrialRecord, result: RunResult | None) -> dict[str, float]:
+    if trial.state == "running":
+        return {}
+    start, end = trial.initial_test_score, trial.test_score
+    figures = {
+        "final_score": trial.score,
+        "final_kl": trial.kl,
+        "initial_test_score": start,
+        "test_score": end,
+        "test_gain": None if start is None or end is None else end - start,
+        "equal_length_gain": result and result.equal_length_gain,
+        "interventions": trial.interventions,
+    }
+    return {name: v for name, v in figures.items() if v is not None and math.isfinite(v)}
+
+
+def _tags(overview: Overview, trial: TrialRecord, incidents: list[Incident]) -> dict[str, str]:
+    acted = [incident for incident in incidents if incident.action != "note"]
+    rules = Counter(incident.rule for incident in incidents)
+    actions = Counter(incident.action for incident in acted)
+    tags = {
+        "state": trial.state,
+        "outcome": outcome(trial),
+        "healthy": {True: "true", False: "false", None: "unknown"}[trial.healthy],
+        "incidents": ", ".join(f"{rule} ×{n}" for rule, n in rules.most_common()) or "none",
+        "actions": ", ".join(f"{kind} ×{n}" for kind, n in actions.most_common()) or "none",
+    }
+    if overview.manifest:
+        tags |= {"trial": str(trial.number), "best": str(trial == overview.best).lower()}
+    optional = {"baseline": trial.baseline, "reason": trial.reason}
+    optional |= {f"settled.{key}": str(value) for key, value in trial.settled.items()}
+    return tags | {name: value for name, value in optional.items() if value}

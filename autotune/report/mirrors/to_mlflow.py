@@ -1,0 +1,229 @@
+"""MLflow: a parent run for a study, and a child for each trial.
+
+Each run carries tags that say how much of the folder it holds, so any later process can go on
+from there. MLflow cannot forget a step, so a run whose steps a resume has cut back is replaced.
+"""
+
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from autotune.report import text
+from autotune.report.answer import answer_for
+from autotune.report.html import write_report
+from autotune.report.mirrors import chosen_tracking_uri, mlflow_database
+from autotune.report.mirrors.source import (
+    Source,
+    change_marker,
+    curves,
+    digest,
+    identity,
+    read_source,
+)
+from autotune.report.overview import Folder, Overview, shareable_config
+from autotune.store.run_records import Value
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import Range, TrialRecord
+
+_FOLDER, _KEY, _HOLDS, _MARKER = (f"autotune.{n}" for n in ("folder", "key", "holds", "marker"))
+_POINTS, _BEST = "autotune.points", "autotune.best"
+_PARENT = "study"
+_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "running": "RUNNING"}
+_MOST_METRICS, _MOST_PARAMS, _LONGEST_VALUE = 1000, 100, 5000
+# By default, the client tries an unreachable server for minutes.
+_IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+
+
+@dataclass
+class _Mirrored:
+    id: str
+    start_ms: int
+    tags: dict[str, str]
+
+
+class MlflowMirror:
+    def __init__(self, folder: Folder) -> None:
+        for name, value in _IMPATIENCE.items():
+            os.environ.setdefault(name, value)
+        uri = chosen_tracking_uri()
+        if uri is None:
+            mlflow_database.prepare_database(folder)
+        self._client = MlflowClient(uri or mlflow_database.database_uri(folder))
+        self._artifacts = None if uri else mlflow_database.artifacts_uri(folder)
+        self._identity = identity(folder)
+        self._runs: dict[str, _Mirrored] = {}
+        self.experiment_id = ""
+
+    def sync(self, overview: Overview, *, last: bool) -> None:
+        if not self.experiment_id:
+            self._open(overview)
+        if overview.manifest and _PARENT not in self._runs:
+            self._create(_PARENT, overview.name, {})
+        for trial in overview.trials:
+            self._sync_trial(overview, trial)
+        if overview.manifest:
+            self._sync_parent(overview, last)
+        if last:
+            self._attach_report(overview, self._runs[_PARENT if overview.manifest else "0"])
+
+    def _open(self, overview: Overview) -> None:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or overview.name
+        everywhere = [e.experiment_id for e in self._client.search_experiments()]
+        # The folder's own database is searched whole, as a run's folder may have been renamed.
+        known = list(self._search(everywhere)) if self._artifacts else []
+        if known:
+            self.experiment_id = known[0].info.experiment_id
+        elif experiment := self._client.get_experiment_by_name(name):
+            self.experiment_id = experiment.experiment_id
+            known = list(self._search([self.experiment_id]))
+        else:
+            # Without this tag, MLflow's UI opens on traces rather than on runs.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            self.experiment_id = self._client.create_experiment(name, self._artifacts, kind)
+        for run in known:
+            tags = dict(run.data.tags)
+            self._runs[tags[_KEY]] = _Mirrored(run.info.run_id, run.info.start_time, tags)
+
+    def _search(self, experiments: list[str]) -> Iterator[Run]:
+        ours, token = f"tags.`{_FOLDER}` = '{self._identity}'", None
+        while True:
+            page = self._client.search_runs(experiments, ours, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create(self, key: str, name: str, tags: dict[str, str]) -> _Mirrored:
+        tags = {**tags, _FOLDER: self._identity, _KEY: key}
+        info = self._client.create_run(self.experiment_id, tags=tags, run_name=name).info
+        self._runs[key] = _Mirrored(info.run_id, info.start_time, tags)
+        return self._runs[key]
+
+    def _sync_trial(self, overview: Overview, trial: TrialRecord) -> None:
+        key, marker = str(trial.number), change_marker(overview, trial)
+        run = self._runs.get(key)
+        if run and run.tags.get(_MARKER) == marker:
+            return
+        source = read_source(overview, trial)
+        if trial.state == "running" and not source.run.exists():
+            return
+        held = _held(run.tags.get(_HOLDS, ""), source) if run else None
+        if run is None or held is None:
+            if run:
+                self._client.delete_run(run.id)
+            parent = self._runs.get(_PARENT)
+            run = self._create(
+                key, source.name, {"mlflow.parentRunId": parent.id} if parent else {}
+            )
+            self._log_params(run, source.params)
+            self._client.log_text(run.id, shareable_config(source.run.config_path), "config.yaml")
+        self._extend(run, source, held or 0)
+        self._set_tags(run, {_MARKER: marker})
+
+    def _extend(self, run: _Mirrored, source: Source, held: int) -> None:
+        elapsed_s = [0.0, *accumulate(signals.step_seconds or 0.0 for signals in source.metrics)]
+        end_ms = run.start_ms + round(1000 * max(source.trial.seconds, elapsed_s[-1]))
+        metrics = [
+            Metric(name, value, run.start_ms + round(1000 * seconds), signals.step)
+            for signals, seconds in zip(source.metrics[held:], elapsed_s[held + 1 :], strict=True)
+            for name, value in curves(signals).items()
+        ]
+        steps = source.trial.steps
+        metrics += [Metric(name, value, end_ms, steps) for name, value in source.final.items()]
+        # Should the process die among the batches, the next one finds this and replaces the run.
+        self._set_tags(run, {_HOLDS: "unknown"})
+        for start in range(0, len(metrics), _MOST_METRICS):
+            self._client.log_batch(run.id, metrics=metrics[start : start + _MOST_METRICS])
+        self._set_tags(run, {**source.tags, _HOLDS: _holding(source, len(source.metrics))})
+        if source.trial.state == "running":
+            return
+        if source.incidents:
+            lines = "".join(f"{incident.model_dump_json()}\n" for incident in source.incidents)
+            self._client.log_text(run.id, lines, "incidents.jsonl")
+        self._client.set_terminated(run.id, _STATUS[source.trial.state], end_ms)
+
+    def _sync_parent(self, overview: Overview, last: bool) -> None:
+        assert overview.manifest is not None
+        run, best = self._runs[_PARENT], overview.best
+        marker = digest([len(overview.ended), overview.asked, best, overview.confirmation, last])
+        if run.tags.get(_MARKER) == marker:
+            return
+        answer = answer_for(overview, shared=True)
+        ranges = overview.manifest.parameters.items()
+        self._log_params(run, {f"search.{key}": _range(searched) for key, searched in ranges})
+        figures = {"best_score": best.score, "best_test_score": best.test_score} if best else {}
+        # The best so far, one point for each change of answer, so that no step comes twice.
+        point = int(run.tags.get(_POINTS, 0))
+        if figures and run.tags.get(_BEST) != digest([figures]):
+            self._set_tags(run, {_POINTS: str(point + 1)})
+            now_ms = round(1000 * time.time())
+            points = [Metric(k, v, now_ms, point) for k, v in figures.items() if v is not None]
+            self._client.log_batch(run.id, metrics=points)
+        status = "FINISHED" if overview.finished else "KILLED" if last else "RUNNING"
+        if status == "RUNNING":
+            self._client.update_run(run.id, status)
+        else:
+            self._client.set_terminated(run.id, status)
+        tags = {"answer": answer.headline, "standing": answer.standing, _MARKER: marker}
+        tags[_BEST] = digest([figures])
+        self._set_tags(run, tags | {"best_trial": str(best.number) if best else "none"})
+
+    def _attach_report(self, overview: Overview, run: _Mirrored) -> None:
+        folder = overview.folder
+        if isinstance(folder, StudyFolder) and folder.best_path.exists():
+            self._client.log_text(run.id, shareable_config(folder.best_path), "best.yaml")
+        with tempfile.TemporaryDirectory(prefix="autotune-report-") as scratch:
+            self._client.log_artifact(run.id, write_report(folder, Path(scratch, "report.html")))
+
+    def _log_params(self, run: _Mirrored, values: Mapping[str, Value]) -> None:
+        params = [Param(_name(key), _spelling(value)) for key, value in values.items()]
+        for start in range(0, len(params), _MOST_PARAMS):
+            self._client.log_batch(run.id, params=params[start : start + _MOST_PARAMS])
+
+    def _set_tags(self, run: _Mirrored, tags: Mapping[str, str]) -> None:
+        changed = {key: value for key, value in tags.items() if run.tags.get(key) != value}
+        if changed:
+            batch = [RunTag(_name(key), _spelling(value)) for key, value in changed.items()]
+            self._client.log_batch(run.id, tags=batch)
+            run.tags |= changed
+
+
+def _holding(source: Source, count: int, ended: bool | None = None) -> str:
+    """Describes the first `count` steps, and what else a run cannot take back."""
+    ended = source.trial.state != "running" if ended is None else ended
+    fixed: Sequence[object] = [source.params, source.metrics[:count], ended and source.final]
+    return f"{count}:{digest(fixed)}"
+
+
+def _held(holds: str, source: Source) -> int | None:
+    """How many of the trial's steps the run holds; `None` if it holds any that are gone."""
+    count = holds.partition(":")[0]
+    if count.isdigit() and holds in (
+        _holding(source, int(count)),
+        _holding(source, int(count), False),
+    ):
+        return int(count)
+    return None
+
+
+def _name(key: str) -> str:
+    """MLflow refuses other characters, such as the @ in `mean@1`, and names like paths."""
+    return re.sub(r"[^\w.\- :]|^\.", "_", key)[:250]
+
+
+def _spelling(value: Value) -> str:
+    return text.printable(value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+
+
+def _range(searched: Range) -> str:
+    if searched.choices is not None:
+        return json.dumps(searched.choices)
+    return f"{searched.low:g} to {searched.high:g}" + (", log" if searched.log else "")

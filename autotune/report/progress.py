@@ -1,0 +1,119 @@
+"""How far a folder has come, read again and again while it is being written."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, field
+
+from autotune.report.overview import Folder, Overview, read_overview, read_settings
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import TrialRecord
+
+
+@dataclass(frozen=True)
+class RunProgress:
+    run: RunFolder
+    label: str
+    total_steps: int | None
+    step: int | None = None
+    """`None` while the models load."""
+    reward: float | None = None
+    score: float | None = None
+    kl: float | None = None
+    incidents: list[Incident] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Progress:
+    overview: Overview
+    running: list[RunProgress]
+    reruns_done: int
+    elapsed_s: float
+    left_s: float | None
+
+
+class Watcher:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._started = time.monotonic()
+        self._first_step: tuple[float, int] | None = None
+        self._seen: dict[RunFolder, tuple[int, RunProgress]] = {}
+
+    def poll(self) -> Progress:
+        overview = read_overview(self._folder)
+        running = [
+            self._read(overview.run(trial), overview.label(trial))
+            for trial in overview.trials
+            if trial.state == "running"
+        ]
+        reruns = self._folder.reruns() if isinstance(self._folder, StudyFolder) else []
+        results = {run: run.read_result() for run in reruns}
+        running += [self._read(run, f"rerun {run.path.name}") for run in reruns if not results[run]]
+        self._seen = {run.run: self._seen[run.run] for run in running}
+        rerun_steps = [result.steps for result in results.values() if result]
+        done = sum(t.steps for t in overview.ended) + sum(run.step or 0 for run in running)
+        to_go = _steps_to_go(overview, running, len(reruns))
+        left_s = self._time_left(overview, done + sum(rerun_steps), to_go)
+        elapsed_s = time.monotonic() - self._started
+        return Progress(overview, running, len(rerun_steps), elapsed_s, left_s)
+
+    def _read(self, run: RunFolder, label: str) -> RunProgress:
+        size = run.metrics_path.stat().st_size if run.metrics_path.exists() else -1
+        if run not in self._seen or self._seen[run][0] != size:
+            self._seen[run] = size, _read_progress(run, label)
+        return self._seen[run][1]
+
+    def _time_left(self, overview: Overview, done: int, to_go: float | None) -> float | None:
+        """Steps to go, at the pace since the first step, which includes loading and testing."""
+        now = time.monotonic()
+        if self._first_step is None or done < self._first_step[1]:
+            stepping = any(progress.step for _, progress in self._seen.values())
+            self._first_step = (now, done) if stepping else None
+            return None
+        since, done_then = self._first_step
+        if to_go is None or done - done_then < 2:
+            return None
+        pace_s = (now - since) / (done - done_then)
+        return min(to_go * pace_s, _budget_left_s(overview, pace_s))
+
+
+def _read_progress(run: RunFolder, label: str) -> RunProgress:
+    settings, metrics = read_settings(run), run.read_metrics()
+    steps = None if settings.get("epochs") else settings.get("steps")
+    total = steps if isinstance(steps, int) else None
+    if not metrics:
+        return RunProgress(run, label, total)
+    score = next((s.score for s in reversed(metrics) if s.score is not None), None)
+    last = metrics[-1]
+    return RunProgress(
+        run, label, total, last.step, last.reward, score, last.kl, run.read_incidents()
+    )
+
+
+def _steps_to_go(overview: Overview, running: list[RunProgress], reruns: int) -> float | None:
+    totals = [run.total_steps for run in running if run.total_steps]
+    if not totals or len(totals) < len(running):
+        return None
+    # Pruning shortens trials, so those to come are expected to be as long as those before.
+    typical = statistics.fmean([t.steps for t in overview.ended if _prunable(t)] or totals)
+    waiting = max(overview.asked - len(overview.trials), 0)
+    reruns_waiting = max(overview.manifest.reruns - reruns, 0) if overview.manifest else 0
+    current = sum(max((run.total_steps or 0) - (run.step or 0), 0) for run in running)
+    return current + waiting * typical + reruns_waiting * max(totals)
+
+
+def _budget_left_s(overview: Overview, pace_s: float) -> float:
+    manifest, study = overview.manifest, overview.folder
+    if not (isinstance(study, StudyFolder) and manifest and manifest.budget):
+        return math.inf
+    spent = study.read_spent()
+    if manifest.budget_unit == "steps":
+        return max(manifest.budget - spent.steps, 0) * pace_s
+    used = spent.of(manifest.budget_unit or "hours")
+    return max(manifest.budget - used, 0) / used * spent.hours * 3600 if used else math.inf
+
+
+def _prunable(trial: TrialRecord) -> bool:
+    return trial.baseline is None and trial.state != "failed"

@@ -1,0 +1,100 @@
+"""Send what libraries print to a log file, while our own lines still reach the terminal."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+
+from autotune.report.text import printable
+
+_BAR_SWITCHES = ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS")
+_consoles: list[Console] = []
+
+
+def terminal() -> Console:
+    """The user's terminal, inside `log_to` and outside it."""
+    return _consoles[-1] if _consoles else _console(sys.stdout)
+
+
+def say(text: str) -> None:
+    """Print a line for the user. A closed pipe or a lost terminal does not stop a run."""
+    console = terminal()
+    with suppress(OSError, ValueError):
+        if console.is_terminal:
+            console.print(printable(text), soft_wrap=True)
+        else:
+            print(printable(text), file=console.file, flush=True)
+
+
+@contextmanager
+def log_to(path: Path) -> Iterator[None]:
+    """Append this process's output, and its children's, to `path`.
+
+    The file descriptors are switched, because Ray and torch also print from C++.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        stack.enter_context(_without_progress_bars())
+        if not _consoles:
+            _consoles.append(_console(stack.enter_context(_copy_of(sys.stdout))))
+            stack.callback(_consoles.pop)
+        log = stack.enter_context(path.open("ab"))
+        for descriptor in (1, 2):
+            stack.enter_context(_redirected(descriptor, log.fileno()))
+        yield
+
+
+def _console(file: TextIO) -> Console:
+    # Users' text passes through, so nothing in a string may be read as markup.
+    return Console(file=file, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def _copy_of(stream: TextIO) -> Iterator[TextIO]:
+    if stream is not sys.__stdout__:
+        # A notebook's stream does not go through the descriptors, so it keeps working.
+        yield stream
+        return
+    copy = os.fdopen(os.dup(stream.fileno()), "w", encoding=stream.encoding, errors="replace")
+    try:
+        yield copy
+    finally:
+        with suppress(OSError):
+            copy.close()
+
+
+@contextmanager
+def _redirected(descriptor: int, target: int) -> Iterator[None]:
+    _flush()
+    original = os.dup(descriptor)
+    os.dup2(target, descriptor)
+    try:
+        yield
+    finally:
+        _flush()
+        os.dup2(original, descriptor)
+        os.close(original)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    # transformers reads the hub's switch on import, here and in every child process.
+    unset = [name for name in _BAR_SWITCHES if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "1"))
+    if logging := sys.modules.get("transformers.utils.logging"):
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)

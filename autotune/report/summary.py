@@ -1,0 +1,135 @@
+"""A folder in the terminal: the table of trials, the answer and what to type next."""
+
+import json
+import math
+from contextlib import suppress
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from autotune.report import text
+from autotune.report.answer import answer_for
+from autotune.report.answer.parts import Answer
+from autotune.report.overview import Folder, Overview, outcome, read_overview
+from autotune.report.quiet import terminal
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import FORMAT
+from autotune.store.study_records import TrialRecord
+
+STYLES = {"good": "green", "caution": "yellow", "bad": "red", "neutral": "cyan"}
+_OUTCOME_STYLES = {"unhealthy": "red", "failed": "red", "over budget": "yellow", "pruned": "dim"}
+_MOST_ROWS = 20
+_PIPE_WIDTH = 120
+
+
+def print_summary(folder: Folder) -> None:
+    overview = read_overview(folder)
+    answer = answer_for(overview)
+    console = terminal()
+    width = console.width if console.is_terminal else _PIPE_WIDTH
+    options = console.options.update(width=width)
+    with console.capture() as captured:
+        for line in console.render_lines(_layout(overview, answer, width), options, pad=False):
+            row = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            row.rstrip()
+            console.print(row, soft_wrap=True)
+        if answer.commands:
+            console.print("\nNext", style="bold")
+        # Commands are never wrapped, so that they can be pasted.
+        column = max((len(c.line) for c in answer.commands if len(c.line) < width - 40), default=0)
+        for line_text, purpose in answer.commands:
+            typed = text.printable(line_text).ljust(column)
+            console.print(Text.assemble(f"  {typed}", (f"  # {purpose}", "dim")), soft_wrap=True)
+    encoding = console.encoding
+    with suppress(BrokenPipeError):
+        console.file.write(captured.get().encode(encoding, "replace").decode(encoding))
+        console.file.flush()
+
+
+def status_json(folder: Folder) -> str:
+    overview = read_overview(folder)
+    answer = answer_for(overview)
+    status = {
+        "format": FORMAT,
+        "name": overview.name,
+        "finished": overview.finished,
+        "active": overview.active,
+        "standing": answer.standing,
+        "answer": answer.headline,
+        "trials": [_as_json(trial) for trial in overview.trials],
+        "best": overview.best and _as_json(overview.best),
+        "confirmation": overview.confirmation
+        and json.loads(overview.confirmation.model_dump_json()),
+    }
+    if isinstance(folder, RunFolder):
+        result = folder.read_result()
+        status["result"] = result and json.loads(result.model_dump_json())
+    return json.dumps(status, indent=2)
+
+
+def _as_json(trial: TrialRecord) -> object:
+    # pydantic writes NaN as null, which `json` does not.
+    return json.loads(trial.model_dump_json())
+
+
+def _layout(overview: Overview, answer: Answer, width: int) -> Group:
+    blocks: list[RenderableType] = []
+    if overview.manifest and overview.trials:
+        blocks.append(_trials_table(overview, list(overview.manifest.parameters), width))
+    style = STYLES[answer.tone]
+    headline = text.printable(answer.headline)
+    blocks.append(Text.assemble((headline, "bold"), (f"  [{answer.standing}]", style)))
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for label, said in answer.facts:
+        facts.add_row(label, _plain(said))
+    blocks.append(Padding(facts, (0, 0, 0, 2)))
+    if answer.settings:
+        moved = any(setting.settled for setting in answer.settings)
+        headers = ["setting", "sampled" if overview.manifest else "configured", "settled"]
+        table = Table(*headers[: 2 + moved], box=None, header_style="dim", pad_edge=False)
+        for setting in answer.settings:
+            table.add_row(*map(_plain, setting[: 2 + moved]))
+        blocks.append(Padding(table, (0, 0, 0, 2)))
+    return Group(*(Padding(block, (1, 0, 0, 0), expand=False) for block in blocks))
+
+
+def _trials_table(overview: Overview, keys: list[str], width: int) -> RenderableType:
+    ranked = sorted(overview.trials, key=lambda trial: _rank(trial, overview.best))
+    shown = ranked[:_MOST_ROWS]
+    columns = {
+        "trial": [f"{t.number} {t.baseline or ''}".strip() for t in shown],
+        "outcome": ["best" if t == overview.best else outcome(t) for t in shown],
+        "score": [text.figure(t.score) for t in shown],
+        "test": [text.figure(t.test_score) for t in shown],
+        "KL": [text.figure(t.kl) for t in shown],
+        "steps": [str(t.steps or text.MISSING) for t in shown],
+        "fixes": [str(t.interventions or text.MISSING) for t in shown],
+    }
+    for key in keys:
+        cells = [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
+        wider = columns | {key: cells}
+        # A parameter that does not fit is left out whole; the report has them all.
+        if sum(max(map(len, [name, *column])) + 2 for name, column in wider.items()) <= width:
+            columns = wider
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for index, name in enumerate(columns):
+        table.add_column(_plain(name), justify="left" if index < 2 else "right", no_wrap=True)
+    for row in zip(*columns.values(), strict=True):
+        style = "bold green" if row[1] == "best" else _OUTCOME_STYLES.get(row[1])
+        table.add_row(*map(_plain, row), style=style)
+    if len(ranked) == len(shown):
+        return table
+    return Group(table, Text(f"and {len(ranked) - len(shown):,} more; --json lists all", "dim"))
+
+
+def _rank(trial: TrialRecord, best: TrialRecord | None) -> tuple[bool, bool, bool, float]:
+    score = -math.inf if trial.score is None else trial.score
+    return (trial != best, trial.state != "running", outcome(trial) != "healthy", -score)
+
+
+def _plain(cell: str) -> Text:
+    return Text(text.printable(cell))

@@ -1,0 +1,73 @@
+"""Numbers, values and lists as people read them, alike in the terminal and on the page."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+
+from autotune.store.run_records import Value
+
+MISSING = "–"
+# Escape sequences would let a model's output move the cursor, and lone surrogates cannot be saved.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def figure(number: float | None, sign: str = "") -> str:
+    """A score or a KL: three decimals, unless they would hide it or add nothing."""
+    if number is None:
+        return MISSING
+    if not math.isfinite(number):
+        return "not finite"
+    if number == 0 or 0.001 <= abs(number) < 100:
+        return f"{number:{sign}.3f}"
+    return _short_exponent(f"{number:{sign}.4g}" if abs(number) > 1 else f"{number:{sign}.1e}")
+
+
+def gain(number: float | None) -> str:
+    return figure(number, sign="+")
+
+
+def setting(value: Value) -> str:
+    """A config value as YAML would spell it, rounded to three digits."""
+    if isinstance(value, float):
+        if 0 < abs(value) < 0.001:
+            return _short_exponent(re.sub(r"\.?0*e", "e", f"{value:.2e}"))
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+    if isinstance(value, list):
+        return f"[{', '.join(setting(item) for item in value)}]"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def sentence(clause: str) -> str:
+    """End a recorded reason with a full stop. Its case stays, as it may begin with a key."""
+    line = one_line(clause, 400)
+    return line if line.endswith((".", "…", "?", "!")) else f"{line}."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 99.5:
+        return f"{seconds:.0f} s"
+    if seconds < 99.5 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def _short_exponent(number: str) -> str:
+    return re.sub(r"e\+?(-?)0*(\d)", r"e\1\2", number)
