@@ -1,12 +1,14 @@
 """Everything that decides what a trainer learns. Importing it does not import torch."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from trainer.algorithms.config import ActorConfig, AdvantageConfig, CriticConfig, KLConfig
 from trainer.data.config import DataConfig
 from trainer.models.config import ModelConfig
+from trainer.parallel.config import ParallelConfig
 from trainer.rewards.config import RewardConfig
 from trainer.rollout.config import RolloutConfig
 from trainer.section import Section
@@ -45,3 +47,49 @@ class TrainerConfig(Section):
     kl: KLConfig = KLConfig()
     advantage: AdvantageConfig = AdvantageConfig()
     eval: EvalConfig = EvalConfig()
+    parallel: ParallelConfig = ParallelConfig()
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> Self:
+        if conflicts := self.conflicts():
+            raise ValueError("; ".join(conflicts))
+        return self
+
+    def conflicts(self) -> list[str]:
+        """The settings that cannot go together, each with its fix."""
+        return [*self._batch_conflicts(), *self._learning_conflicts(), *self._worker_conflicts()]
+
+    def _batch_conflicts(self) -> Iterator[str]:
+        mini, batch = self.actor.mini_batch_size, self.data.batch_size
+        if mini is not None and mini > batch:
+            yield (
+                f"`actor.mini_batch_size` ({mini}) is larger than `data.batch_size` ({batch}): "
+                "both count prompts"
+            )
+        # Replay takes however many responses are stored.
+        if self.rollout.n == 1 and self.rollout.engine != "replay":
+            if self.algorithm == "grpo":
+                yield "GRPO compares the responses to one prompt: set `rollout.n` to 2 or more"
+            elif self.advantage.filter_groups:
+                yield "`advantage.filter_groups` needs groups: set `rollout.n` to 2 or more"
+        buffer, limit = self.reward.overlong_buffer_tokens, self.rollout.max_response_tokens
+        if buffer > limit:
+            yield (
+                f"`reward.overlong_buffer_tokens` ({buffer}) is larger than "
+                f"`rollout.max_response_tokens` ({limit})"
+            )
+
+    def _learning_conflicts(self) -> Iterator[str]:
+        if self.algorithm != "ppo":
+            return
+        if self.critic.shared and self.critic.path is not None:
+            yield "`critic.path` names a separate critic: unset it, or set `critic.shared` to false"
+        if self.epochs is None and self.critic.warmup_steps >= self.steps:
+            yield (
+                f"`critic.warmup_steps` ({self.critic.warmup_steps}) leaves none of the "
+                f"{self.steps} `steps` for the policy"
+            )
+
+    def _worker_conflicts(self) -> Iterator[str]:
+        if self.parallel.offload and self.strategy != "fsdp2":
+            yield "`parallel.offload` needs `strategy: fsdp2`"

@@ -39,7 +39,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    """The policy on held-out prompts. Per-prompt figures keep their order, so they can be paired."""
+    """The policy on held-out prompts. Per-prompt figures keep their order, for pairing."""
 
     score: float
     score_error: float
@@ -53,6 +53,14 @@ class Evaluation:
     perplexity: float | None
     monitor_rewards: tuple[float, ...] | None
     samples: tuple[Sample, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that the trainer coped with, and that its user should hear about."""
+
+    rule: Literal["invalid_reward", "out_of_memory", "approximate_weights"]
+    message: str
 
 
 class Learner(Protocol[RolloutsT, SnapshotT]):
@@ -75,7 +83,10 @@ class Learner(Protocol[RolloutsT, SnapshotT]):
     def set_knobs(self, knobs: Knobs) -> None: ...
 
     def collect(self) -> RolloutsT:
-        """Sample and score the next batch."""
+        """Sample and score the next batch. It may be dropped without an update."""
+
+    def inspect(self, rollouts: RolloutsT) -> Signals:
+        """The signals that are known before any update: rewards, KL, entropy and text."""
 
     def update(
         self, rollouts: RolloutsT, *, measure_kl: bool = False, stop_kl: float | None = None
@@ -102,6 +113,9 @@ class Learner(Protocol[RolloutsT, SnapshotT]):
 
     def load_snapshot(self, folder: Path) -> SnapshotT:
         """Read a snapshot that `save` wrote, leaving the trainer as it is."""
+
+    def take_notices(self) -> list[Notice]:
+        """The notices since the last call."""
 
     def reference_intact(self) -> bool:
         """Whether the frozen reference still has the weights that it started with."""

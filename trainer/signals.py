@@ -19,6 +19,8 @@ class Signals:
     """Mean raw reward, before clipping and penalties."""
     reward_variance: float | None = None
     """Variance of the raw reward between responses."""
+    reward_min: float | None = None
+    """Lowest raw reward."""
     reward_max: float | None = None
     """Highest raw reward."""
     invalid_rewards: float | None = None

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from trainer.section import Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
 KLEstimator = Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k2+", "k3+"]
 KLController = Literal["fixed", "adaptive", "moving_average"]
 LossAggregation = Literal[
@@ -21,7 +22,7 @@ LossAggregation = Literal[
 class OptimizerConfig(Section):
     lr: PositiveFloat = 1e-6
     """AdamW's learning rate."""
-    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
     """AdamW's decay rates."""
     weight_decay: NonNegativeFloat = 0.01
     """AdamW's weight decay."""
@@ -31,6 +32,8 @@ class OptimizerConfig(Section):
     """The rate after warm-up."""
     lr_warmup_ratio: Fraction = 0.0
     """Share of the run over which the rate rises from zero."""
+    min_lr_ratio: Fraction = 0.0
+    """Share of the rate that is left at the end of the cosine."""
 
 
 class ActorConfig(OptimizerConfig):
@@ -59,6 +62,8 @@ class CriticConfig(OptimizerConfig):
     """The model that a separate critic starts from, such as a reward model; else the policy."""
     clip: PositiveFloat = 0.5
     """Values are clipped to this distance from their old ones."""
+    loss_weight: PositiveFloat = 0.5
+    """With `shared`, the weight of the value loss beside the policy loss."""
     warmup_steps: NonNegativeInt = 0
     """Steps in which only the critic learns."""
 
@@ -80,6 +85,8 @@ class KLConfig(Section):
     """Reference KL that the controller aims for, in nats per token."""
     horizon: PositiveFloat = 10000
     """Responses over which the controller moves the coefficient by about a fifth."""
+    smoothing: Decay = 0.9
+    """Weight of the past in the KL that the `moving_average` controller follows."""
     final_coef: NonNegativeFloat | None = None
     """If set, the coefficient moves linearly to this by the last step."""
     final_target: PositiveFloat | None = None

@@ -1,0 +1,43 @@
+"""Estimators of KL from the log-probabilities of sampled tokens, as verl defines them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trainer.algorithms.config import KLEstimator
+
+MAX_LOG_RATIO = 20.0
+
+
+def _k2(gap: Tensor) -> Tensor:
+    return 0.5 * gap.square()
+
+
+def _k3(gap: Tensor) -> Tensor:
+    log_ratio = (-gap).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+    return (log_ratio.exp() - log_ratio - 1).clamp(-10, 10)
+
+
+_ESTIMATORS: dict[str, Callable[[Tensor], Tensor]] = {
+    "k1": lambda gap: gap,
+    "abs": torch.abs,
+    "k2": _k2,
+    "k3": _k3,
+}
+
+
+def estimate_kl(logprobs: Tensor, reference_logprobs: Tensor, estimator: KLEstimator) -> Tensor:
+    """One estimate for each token. A `+` form has its base's value and k2's unbiased gradient."""
+    gap = logprobs - reference_logprobs
+    value = _ESTIMATORS[estimator.removesuffix("+")](gap)
+    if not estimator.endswith("+"):
+        return value
+    slope = _k2(gap)
+    return slope - slope.detach() + value.detach()
+
+
+def update_kl(old_logprobs: Tensor, new_logprobs: Tensor) -> Tensor:
+    """k3 for each token, left unclamped so that a step far too large shows its true size."""
+    log_ratio = new_logprobs - old_logprobs
+    return log_ratio.expm1() - log_ratio

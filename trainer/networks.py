@@ -1,0 +1,157 @@
+"""The models of one run, and the passes without gradients that the workers divide."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config import TrainerConfig
+from trainer.memory import Retrier
+from trainer.models.batches import micro_batches
+from trainer.models.critic import Critic, ValueHead
+from trainer.models.policy import Policy
+from trainer.parallel.layout import Layout
+from trainer.rollout.engine import open_engine
+from trainer.rollouts import join_sampled
+from trainer.sequences import Sampled, Sequences, Tokens
+from trainer.tasks.setup import Setup
+
+
+class Networks:
+    """Each pass takes the whole batch and returns the whole result, on the host."""
+
+    def __init__(
+        self, config: TrainerConfig, setup: Setup, layout: Layout, retrier: Retrier
+    ) -> None:
+        self.layout = layout
+        self._retrier = retrier
+        self._temperature = config.rollout.temperature
+        self.policy = Policy(
+            config.model,
+            setup.model_path,
+            seed=config.seed,
+            stop_tokens=setup.stop_tokens,
+            sharded=layout.sharded,
+        )
+        for network in (self.policy.network, self.policy.reference):
+            layout.place(network, network.layers)
+        self.critic: Critic | None = None
+        self.value_head: ValueHead | None = None
+        if config.algorithm == "ppo" and config.critic.shared:
+            self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
+        elif config.algorithm == "ppo":
+            path = config.critic.path or setup.model_path
+            self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
+            layout.place(self.critic, self.critic.network.layers)
+        self._engine = open_engine(config, setup.model_path, self.policy)
+        self._engine_is_stale = True
+
+    def critic_parameters(self) -> dict[str, nn.Parameter]:
+        module = self.critic or self.value_head
+        named = module.named_parameters() if module else ()
+        return {name: parameter for name, parameter in named if parameter.requires_grad}
+
+    def weights_changed(self) -> None:
+        self._engine_is_stale = True
+
+    def sample(
+        self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool = False
+    ) -> Sampled:
+        rows = self.layout.group.share(range(len(prompts)))
+        own = slice(rows[0], rows[-1] + 1) if rows else slice(0)
+        with self.layout.whole(self.policy.network):
+            parts = [self._sample(prompts[own], uniforms_BT[own], greedy)] if rows else []
+        return join_sampled(self.layout.group.gather(parts))
+
+    def _sample(self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool) -> Sampled:
+        sampler = self._engine or self.policy
+        draw = partial(
+            sampler.sample, prompts, uniforms_BT, temperature=self._temperature, greedy=greedy
+        )
+        if self._engine is None:
+            longest = [len(prompt) + uniforms_BT.shape[1] for prompt in prompts]
+            drawn = self._retrier.run("sampling", draw, partial(self.halve_budget, longest))
+            return join_sampled([drawn])
+        self._engine.wake()
+        if self._engine_is_stale:
+            self._engine.weights_changed()
+            self._engine_is_stale = False
+        drawn = draw()
+        self._engine.sleep()
+        return join_sampled([drawn])
+
+    def logprobs(self, sequences: Sequences, reference: bool = False) -> Tensor:
+        def own_logprobs(own: Sequences) -> Tensor:
+            return self.policy.logprobs(own, self._temperature, reference).cpu()[own.mask_BT]
+
+        network = self.policy.reference if reference else self.policy.network
+        return self._divided("scoring tokens", network, sequences, own_logprobs)
+
+    @torch.no_grad()
+    def values(self, sequences: Sequences) -> Tensor:
+        def own_values(own: Sequences) -> Tensor:
+            batches = micro_batches(own, self.policy.max_tokens)
+            return torch.cat([self._values(own.select(rows)) for rows in batches]).cpu()
+
+        network = self.critic or self.policy.network
+        return self._divided("estimating values", network, sequences, own_values)
+
+    def _values(self, sequences: Sequences) -> Tensor:
+        if self.critic is not None:
+            return self.critic.values(sequences)
+        assert self.value_head is not None
+        values_N: Tensor = self.value_head(self.policy.hidden(sequences))
+        return values_N
+
+    def _divided(
+        self,
+        doing: str,
+        network: nn.Module,
+        sequences: Sequences,
+        per_token: Callable[[Sequences], Tensor],
+    ) -> Tensor:
+        group = self.layout.group
+        own = sequences.select(group.share(range(len(sequences)))) if group.size > 1 else sequences
+        parts = []
+        with self.layout.whole(network):
+            if len(own):
+                work = partial(per_token, own)
+                parts = [self._retrier.run(doing, work, lambda: self.halve_budget(lengths(own)))]
+        results_N = torch.cat(group.gather(parts))
+        return torch.zeros(sequences.mask_BT.shape).masked_scatter_(sequences.mask_BT, results_N)
+
+    def halve_budget(self, row_tokens: Sequence[int]) -> str | None:
+        """Halve the micro-batches that rows of these lengths make. `None` once each goes alone."""
+        in_use = min(self.policy.max_tokens, len(row_tokens) * max(row_tokens))
+        if len(row_tokens) == 1 or in_use < 2 * min(row_tokens):
+            return None
+        self.policy.max_tokens = in_use // 2
+        return f"`model.max_tokens` at {self.policy.max_tokens}"
+
+    def enable_gradient_checkpointing(self) -> None:
+        for owner in (self.policy, self.critic):
+            if owner is not None:
+                owner.network.enable_gradient_checkpointing()
+
+    def policy_is_finite(self) -> bool:
+        weights = map(self.layout.local, self.policy.named_parameters().values())
+        finite = bool(torch.stack([weight.sum() for weight in weights]).isfinite().all())
+        return all(self.layout.group.gather([finite]))
+
+    def reference_checksum(self) -> tuple[int, ...]:
+        """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
+        weights = map(self.layout.local, self.policy.reference.parameters())
+        bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in weights]
+        return tuple(self.layout.group.gather([int(b.sum(dtype=b.dtype)) for b in bits]))
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.close()
+            self._engine = None
+
+
+def lengths(sequences: Sequences) -> list[int]:
+    """The tokens in each row, its prompt included."""
+    responses = sequences.mask_BT.sum(1).tolist()
+    return [len(prompt) + n for prompt, n in zip(sequences.prompts, responses, strict=True)]

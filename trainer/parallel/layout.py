@@ -1,0 +1,33 @@
+"""Where the weights live. This base keeps a whole copy on every worker, as DDP does."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from torch import Tensor, nn
+
+from trainer.parallel.group import Group
+
+
+class Layout:
+    sharded = False
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+
+    def place(self, root: nn.Module, layers: Sequence[nn.Module]) -> None:
+        """Divide a model's weights between the workers."""
+
+    def whole(self, root: nn.Module) -> AbstractContextManager[None]:
+        """All workers enter this together; inside, each may run the model as often as it likes."""
+        return nullcontext()
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """The part of a weight or gradient that this worker holds, sharing its memory."""
+        return tensor.detach()
+
+    def is_shard(self, tensor: Tensor) -> bool:
+        return False
+
+    def idle_passes(self, passes: int) -> int:
+        """How many backward passes without a loss this worker must add to keep up with the rest."""
+        return 0

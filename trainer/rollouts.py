@@ -1,0 +1,95 @@
+"""One step's responses, with all that an update needs to know about them. They stay on the host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from trainer.sequences import Sampled, Sequences
+from trainer.signals import Signals
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    sequences: Sequences
+    groups_B: Tensor
+    """The number of each response's prompt. The responses to one prompt are neighbours."""
+    rewards_B: Tensor
+    """Raw; NaN where the reward failed."""
+    ended_B: Tensor
+    old_logprobs_BT: Tensor
+    """Under the policy as it was before this step."""
+    reference_logprobs_BT: Tensor
+    importance_BT: Tensor
+    """1 for a token that the policy drew itself, and 0 on padding."""
+    draw: int
+    """Keys the random order of the mini-batches, so that another try repeats it."""
+    signals: Signals
+    """What is known before the update."""
+
+    def select(self, rows: Sequence[int]) -> "Rollouts":
+        index = torch.tensor(rows, dtype=torch.long)
+        return Rollouts(
+            self.sequences.select(rows),
+            self.groups_B[index],
+            self.rewards_B[index],
+            self.ended_B[index],
+            self.old_logprobs_BT[index],
+            self.reference_logprobs_BT[index],
+            self.importance_BT[index],
+            self.draw,
+            self.signals,
+        )
+
+    def scored(self) -> "Rollouts":
+        """Without the responses whose reward failed, which must never reach the weights."""
+        valid_B = self.rewards_B.isfinite()
+        return self if valid_B.all() else self.select(valid_B.nonzero()[:, 0].tolist())
+
+
+def join_sampled(parts: Sequence[Sampled]) -> Sampled:
+    """One batch on the host, as wide as its longest response."""
+    width = max(int(part.sequences.mask_BT.sum(1).max()) for part in parts)
+
+    def join(tensors_BT: Sequence[Tensor]) -> Tensor:
+        return torch.cat([pad(t.cpu(), (0, width - t.shape[1])) for t in tensors_BT])
+
+    sequences = Sequences(
+        tuple(prompt for part in parts for prompt in part.sequences.prompts),
+        join([part.sequences.responses_BT for part in parts]),
+        join([part.sequences.mask_BT for part in parts]),
+    )
+    entropies = [part.entropy_BT for part in parts if part.entropy_BT is not None]
+    return Sampled(
+        sequences,
+        join([part.logprobs_BT for part in parts]),
+        join(entropies) if entropies else None,
+        torch.cat([part.ended_B.cpu() for part in parts]),
+    )
+
+
+def select_sampled(sampled: Sampled, rows: Sequence[int]) -> Sampled:
+    index = list(rows)
+    entropy_BT = None if sampled.entropy_BT is None else sampled.entropy_BT[index]
+    return Sampled(
+        sampled.sequences.select(rows),
+        sampled.logprobs_BT[index],
+        entropy_BT,
+        sampled.ended_B[index],
+    )
+
+
+def unpadded(sequences: Sequences) -> list[list[int]]:
+    """Each response's tokens."""
+    rows = zip(sequences.responses_BT.tolist(), sequences.mask_BT.sum(1).tolist(), strict=True)
+    return [tokens[:length] for tokens, length in rows]
+
+
+def from_tokens(
+    prompts: Sequence[tuple[int, ...]], responses: Sequence[Sequence[int]]
+) -> Sequences:
+    width = max(map(len, responses))
+    padded_BT = torch.tensor([[*tokens, *[-1] * (width - len(tokens))] for tokens in responses])
+    return Sequences(tuple(prompts), padded_BT.clamp(min=0), padded_BT >= 0)
