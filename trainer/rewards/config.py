@@ -1,20 +1,72 @@
 """Settings under `reward`."""
 
+from typing import Literal
+
+from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
+
 from trainer.section import Section
+
+GraderName = Literal["exact", "gsm8k", "gsm8k_flexible", "math"]
+
+
+class JudgeConfig(Section):
+    url: str | None = None
+    """An OpenAI-compatible endpoint, up to and including `/v1`. Setting it turns the judge on."""
+    model: str | None = None
+    """The model that the endpoint is asked for."""
+    rubric: str = "Rate how correct and helpful the response is."
+    """What the judge is told to look for. It also sees the ground truth, where there is one."""
+    scale: PositiveInt = 10
+    """The judge marks from 0 to this, and the reward is the mark divided by it."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the key. The key is never written down."""
+    timeout_s: PositiveFloat = 60
+    """How long one request may take, and the longest `Retry-After` that is waited out."""
+    retries: NonNegativeInt = 3
+    """Further tries after a time-out, a busy server or an answer without a mark."""
+    concurrency: PositiveInt = 8
+    """Requests in flight at once."""
+
+
+class WeightsConfig(Section):
+    grader: float = 1.0
+    """Weight of `reward.grader` in the sum."""
+    function: float = 1.0
+    """Weight of `reward.function` in the sum."""
+    model: float = 1.0
+    """Weight of `reward.model` in the sum."""
+    judge: float = 1.0
+    """Weight of `reward.judge` in the sum."""
 
 
 class RewardConfig(Section):
+    grader: GraderName | None = None
+    """A built-in comparison with the ground truth. Whichever of `grader`, `function`, `model` and
+    `judge` are set are summed, and replace the task's reward."""
     function: str | None = None
     """`file.py:name`, a function with verl's signature. It replaces the task's reward."""
+    function_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Further keyword arguments for `function`."""
+    timeout_s: PositiveFloat = 30
+    """How long one call of a reward function may take."""
     model: str | None = None
     """A sequence-classification model that scores each response."""
+    model_label: str | None = None
+    """The class whose probability is the reward, for a model with several; `positive`, or else
+    the second of two, if unset. A model with one output gives its logit."""
+    model_max_tokens: PositiveInt | None = None
+    """Most tokens that the reward model reads; its own limit if unset. The prompt is cut first."""
+    judge: JudgeConfig = JudgeConfig()
+    weights: WeightsConfig = WeightsConfig()
+    allow_constant: bool = False
+    """Train even if the probe finds that every response of the starting model scores the same."""
     clip: tuple[float, float] | None = None
     """Rewards are clipped to this range for learning. Logged rewards stay raw."""
     normalize: bool = False
     """Scale rewards by their running mean and spread."""
     missing_eos_penalty: float = 0.0
     """Subtracted from the reward of a response that never ends its text."""
-    overlong_buffer_tokens: int = 0
+    overlong_buffer_tokens: NonNegativeInt = 0
     """DAPO's overlong penalty grows over this many tokens before the response limit."""
     overlong_penalty: float = 1.0
     """The overlong penalty of a response that reaches the limit."""

@@ -1,0 +1,243 @@
+"""Finds the prompt, the ground truth and stored responses in a row, by their usual names."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from trainer.data.config import DataConfig
+from trainer.data.dialogues import BadRow, from_transcript, is_transcript, split_pair, to_messages
+from trainer.data.examples import Example, Message, StoredResponse
+from trainer.data.files import Row
+from trainer.data.tables import column_name, parse_number
+
+PROMPT = (
+    *("prompt", "question", "problem", "instruction", "query", "input"),
+    *("messages", "conversations", "conversation", "prompts", "questions", "text"),
+)
+ANSWER = (
+    *("ground_truth", "answer", "final_answer", "answers", "target", "expected"),
+    *("expected_answer", "reference", "solution", "label"),
+)
+RESPONSE = ("response", "responses", "completion", "completions", "output", "generation")
+SCORE = ("score", "scores", "reward", "rewards", "is_correct")
+LOGPROBS = ("logprobs", "log_probs", "response_logprobs", "rollout_log_probs", "old_log_probs")
+_KNOWN = frozenset((*PROMPT, *ANSWER, *RESPONSE, *SCORE, "chosen", "rejected", "data_source"))
+
+GSM8K = "openai/gsm8k"
+_GSM8K_ANSWER = re.compile(r"\S\s*\n?#### (-?[\d.,]+)\s*$")
+# The words that verl's GSM8K files add, so that raw and prepared data give the same prompts.
+_GSM8K_INSTRUCTION = ' Let\'s think step by step and output the final answer after "####".'
+_name = lru_cache(maxsize=1024)(column_name)
+
+
+def is_known(written: str, config: DataConfig) -> bool:
+    by_hand = (config.prompt_column, config.answer_column, config.response_column)
+    return _name(written) in _KNOWN or _name(written) in [_name(one) for one in by_hand if one]
+
+
+def to_example(row: Row, config: DataConfig) -> Example:
+    """Raises `BadRow`. Columns that mean nothing here go into `extra_info`."""
+    if row.problem:
+        raise BadRow(row.problem)
+    columns = _Columns(row.fields)
+    messages, stored = _dialogue(columns, config)
+    truth = _ground_truth(columns, config)
+    source = str(columns.take(("data_source",)) or "")
+    if isinstance(truth, str) and len(messages) == 1 and (raw := _GSM8K_ANSWER.search(truth)):
+        question = messages[0].content
+        if "####" not in question:
+            messages = (Message("user", question + _GSM8K_INSTRUCTION),)
+        truth, source = raw.group(1).replace(",", ""), source or GSM8K
+    system = columns.take(("system", "system_prompt"))
+    if isinstance(system, str) and messages[0].role != "system":
+        messages = (Message("system", system), *messages)
+    given = _unpacked(columns.take(("extra_info",)))
+    extra = {**columns.left(), **given} if isinstance(given, dict) else columns.left()
+    return Example(
+        messages=messages,
+        origin=row.origin,
+        ground_truth=truth,
+        data_source=source,
+        extra_info=extra,
+        stored=stored,
+    )
+
+
+class _Columns:
+    """A row's cells, each handed out once."""
+
+    def __init__(self, fields: Mapping[str, object]) -> None:
+        self._fields = fields
+        self._written = {_name(name): name for name in fields}
+
+    def has(self, name: str) -> bool:
+        return name in self._written
+
+    def take(self, names: Sequence[str], by_hand: str | None = None) -> object:
+        """The first of `names` that the row has, or `None` if that is blank."""
+        if by_hand and not self.has(_name(by_hand)):
+            raise BadRow(f"no column `{by_hand}`; {self.describe()}")
+        for name in [_name(by_hand)] if by_hand else names:
+            if self.has(name):
+                value = self._fields[self._written.pop(name)]
+                blank = isinstance(value, str) and not value.strip()
+                return None if blank or (isinstance(value, float) and math.isnan(value)) else value
+        return None
+
+    def left(self) -> dict[str, object]:
+        return {name: self._fields[name] for name in self._written.values()}
+
+    def describe(self) -> str:
+        return "the columns are " + (", ".join(f"`{name[:40]}`" for name in self._fields) or "none")
+
+
+def _dialogue(
+    columns: _Columns, config: DataConfig
+) -> tuple[tuple[Message, ...], tuple[StoredResponse, ...]]:
+    named = config.prompt_column is not None or any(map(columns.has, PROMPT))
+    messages = _prompt(columns, config) if named else ()
+    if columns.has("chosen") or columns.has("rejected"):
+        return _pair(columns, messages)
+    if not named:
+        raise BadRow(
+            f"no prompt: {columns.describe()}; name one `prompt`, or set data.prompt_column"
+        )
+    response = _unpacked(columns.take(RESPONSE, config.response_column))
+    if len(messages) > 1 and messages[-1].role == "assistant":
+        messages, response = messages[:-1], response or messages[-1].content
+    if not any(message.content.strip() for message in messages):
+        raise BadRow("the prompt is empty")
+    return messages, _graded(columns) if response is None else _responses(columns, response)
+
+
+def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
+    alpaca = columns.has("instruction") and config.prompt_column is None
+    value = _unpacked(columns.take(PROMPT, config.prompt_column))
+    if isinstance(value, list):
+        return to_messages(value)
+    if value is None:
+        return ()
+    if not isinstance(value, str | int | float):
+        raise BadRow("the prompt must be text, or a list of messages")
+    text = _checked(str(value))
+    if alpaca and not columns.has("instruction") and (more := columns.take(("input",))):
+        text = f"{text}\n\n{more}"
+    return from_transcript(text) if is_transcript(text) else (Message("user", text),)
+
+
+def _ground_truth(columns: _Columns, config: DataConfig) -> object:
+    if config.answer_column is None and columns.has("reward_model"):
+        rule = _unpacked(columns.take(("reward_model",)))
+        if isinstance(rule, dict) and rule.get("ground_truth") is not None:
+            return rule["ground_truth"]
+    return columns.take(("reward_model.ground_truth", *ANSWER), config.answer_column)
+
+
+def _pair(
+    columns: _Columns, messages: tuple[Message, ...]
+) -> tuple[tuple[Message, ...], tuple[StoredResponse, ...]]:
+    if not (columns.has("chosen") and columns.has("rejected")):
+        raise BadRow(f"a pair needs both `chosen` and `rejected`; {columns.describe()}")
+    chosen, rejected = (_unpacked(columns.take((side,))) for side in ("chosen", "rejected"))
+    whole = (isinstance(chosen, str) and is_transcript(chosen)) or (
+        isinstance(chosen, list) and len(chosen) > 1
+    )
+    if whole or not messages:
+        messages, chosen, rejected = split_pair(chosen, rejected)
+    stored = []
+    for side, text, default in (("chosen", chosen, 1.0), ("rejected", rejected, 0.0)):
+        score = _number(columns.take((f"{side}_score", f"score_{side}", f"{side}_reward")), "score")
+        logprobs = _logprobs(columns.take((f"{side}_logprobs", f"{side}_log_probs")))
+        stored.append(StoredResponse(_text(text), default if score is None else score, logprobs))
+    return messages, tuple(stored)
+
+
+def _responses(columns: _Columns, response: object) -> tuple[StoredResponse, ...]:
+    score, logprobs = _unpacked(columns.take(SCORE)), _unpacked(columns.take(LOGPROBS))
+    if not isinstance(response, list) or _is_messages(response):
+        return (StoredResponse(_text(response), _number(score, "score"), _logprobs(logprobs)),)
+    blank = [None] * len(response)
+    scores, rows = blank if score is None else score, logprobs or blank
+    if not (isinstance(scores, list) and isinstance(rows, list)) or not (
+        len(scores) == len(rows) == len(response)
+    ):
+        raise BadRow(
+            f"{len(response)} responses need as many scores and lists of log-probabilities"
+        )
+    return tuple(
+        StoredResponse(_text(text), _number(one, "score"), _logprobs(row))
+        for text, one, row in zip(response, scores, rows, strict=True)
+    )
+
+
+def _graded(columns: _Columns) -> tuple[StoredResponse, ...]:
+    """Responses kept a column each, such as `{"solution": …, "is_correct": …}` for each model."""
+    stored = []
+    for name, value in columns.left().items():
+        if isinstance(value, dict) and name != "extra_info":
+            inner = _Columns(value)
+            text, score = inner.take((*RESPONSE, "solution", "text")), inner.take(SCORE)
+            if isinstance(text, str) and score is not None:
+                stored.append(StoredResponse(text, _number(score, "score")))
+                columns.take((_name(name),))
+    return tuple(stored)
+
+
+def _is_messages(values: list[object]) -> bool:
+    return bool(values) and isinstance(values[0], dict)
+
+
+def _text(response: object) -> str:
+    if isinstance(response, list) and _is_messages(response):
+        return to_messages(response)[-1].content
+    if isinstance(response, list | dict):
+        raise BadRow("a response must be text")
+    return "" if response is None else _checked(str(response))
+
+
+def _checked(text: str) -> str:
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise BadRow("the text holds half of a character (a lone surrogate escape)")
+    return text
+
+
+def _number(value: object, what: str) -> float | None:
+    if value is None:
+        return None
+    try:
+        flag = {"true": 1.0, "false": 0.0}.get(str(value).strip().lower())
+        number = parse_number(str(value)) if flag is None else flag
+    except ValueError:
+        raise BadRow(
+            f"the {what} {str(value)[:40]!r} is not a plain number, such as 1234.5"
+        ) from None
+    if not math.isfinite(number):
+        raise BadRow(f"the {what} is {number}")
+    return number
+
+
+def _logprobs(value: object) -> tuple[float, ...] | None:
+    values = _unpacked(value)
+    if values is None or values == []:
+        return None
+    if not isinstance(values, list) or not all(
+        isinstance(one, int | float) and -math.inf < one <= 1e-6 for one in values
+    ):
+        raise BadRow(
+            "log-probabilities must be a list of numbers, none above 0, one for each token"
+        )
+    return tuple(float(one) for one in values)
+
+
+def _unpacked(value: object) -> object:
+    """A list or object that a table could only hold as text: JSON, or what pandas writes."""
+    if isinstance(value, str) and re.match(r"""\[\s*(\{\s*["']|-?\d[^\]]*\.)|\{\s*["']""", value):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(value)
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return value

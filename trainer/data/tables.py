@@ -1,0 +1,90 @@
+"""Delimited text as spreadsheets save it: any usual delimiter, titles above the header, gaps."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from trainer.errors import InputError
+
+_DELIMITERS = ",;\t|"
+_SNIFFED_LINES = 200
+_MAX_TITLE_ROWS = 30
+_MAX_CELL_CHARS = 2**24
+_COMMA_DECIMAL = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    header: tuple[str, ...]
+    """As written, without the space around each name."""
+    header_line: int
+    delimiter: str
+    rows: Iterator[tuple[int, list[str]]]
+    """Line number and cells, streamed. Blank rows and repeats of the header are left out."""
+
+
+def column_name(written: str) -> str:
+    """One spelling for `Ground Truth`, `ground-truth`, `groundTruth` and `GROUND_TRUTH`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", written.replace("\ufeff", "")).casefold()
+    return "_".join(re.findall(r"[^\s_-]+", words))
+
+
+def read_table(lines: Iterable[str], name: str, is_known: Callable[[str], bool]) -> Table:
+    """Find the delimiter and the header: the early row with the most cells that `is_known` accepts.
+
+    If it accepts none, the header is the first of the widest rows, for the caller to complain about.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
+    rest = iter(lines)
+    head = list(islice(rest, _SNIFFED_LINES))
+    candidates = [
+        (sum(is_known(cell.strip()) for cell in cells), len(cells), -number, delimiter)
+        for number, line in islice(_filled(head), _MAX_TITLE_ROWS)
+        for delimiter in _DELIMITERS
+        for cells in [_cells(line, delimiter)]
+    ]
+    if not candidates:
+        raise InputError(f"{name}: the file is empty")
+    # `max` keeps the first of equals, so a lone column is read with commas.
+    _, _, negated_line, delimiter = max(candidates, key=lambda candidate: candidate[:3])
+    header_line = -negated_line
+    header = tuple(cell.strip() for cell in _cells(head[header_line - 1], delimiter))
+    body = chain(head[header_line:], rest)
+    return Table(header, header_line, delimiter, _rows(body, name, header, header_line, delimiter))
+
+
+def parse_number(cell: str) -> float:
+    """Read `1e-5`, `−0.5` or `0,5`. Raises ValueError otherwise, and for `1,234`: it is ambiguous."""
+    text = cell.strip().replace("−", "-")
+    if _COMMA_DECIMAL.fullmatch(text) and not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        text = text.replace(",", ".")
+    return float(text)
+
+
+def _filled(lines: list[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip(_DELIMITERS + ' "\n') and not line.startswith("sep="):
+            yield number, line
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def _rows(
+    body: Iterable[str], name: str, header: tuple[str, ...], header_line: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    # Strict, or one stray quote would swallow the rest of the file into a single cell.
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header_line + 1
+    try:
+        for cells in reader:
+            stripped = tuple(cell.strip() for cell in cells)
+            if any(stripped) and stripped != header:
+                yield line, cells
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        fix = 'put the whole cell in quotes, and write each quote inside it as ""'
+        raise InputError(f"{name}:{line}: broken quoting ({error}); {fix}") from None

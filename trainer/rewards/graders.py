@@ -1,0 +1,106 @@
+"""Built-in rewards that compare a response with the ground truth: 1 if right, else 0."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from trainer.data.examples import Example
+from trainer.rewards.config import GraderName
+from trainer.rewards.reward import Unscored
+
+_TAIL_CHARS = 300
+_MARKED = re.compile(r"#### (-?[0-9.,]+)")
+# A hyphen after a digit or letter is a subtraction or a dash, not a sign.
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?\$?(?:\d+(?:,\d{3})*(?:\.\d+)?|(?<![\w.])\.\d+)")
+_BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_MATH_TIMEOUT_S = 5
+
+
+def exact(response: str, truth: str) -> bool:
+    return response.strip() == truth.strip()
+
+
+def gsm8k(response: str, truth: str) -> bool:
+    """verl's strict rule: the last `#### N` near the end, compared as text without commas."""
+    marked = _MARKED.findall(response[-_TAIL_CHARS:])
+    return bool(marked) and marked[-1].replace(",", "") == final_answer(truth)
+
+
+def gsm8k_flexible(response: str, truth: str) -> bool:
+    """The last number near the end, compared by value."""
+    numbers = _NUMBER.findall(response[-_TAIL_CHARS:])
+    try:
+        return bool(numbers) and Decimal(_bare(numbers[-1])) == Decimal(final_answer(truth))
+    except InvalidOperation:
+        return False
+
+
+def boxed_math(response: str, truth: str) -> bool:
+    """The last `\\boxed{…}`, compared as mathematics: 1/2 equals 0.5."""
+    answer, expected = _last_boxed(response), _last_boxed(truth) or truth.strip().strip("$")
+    if answer is None or answer == expected:
+        return answer is not None
+    from math_verify import parse, verify
+
+    # Its time-outs are alarms, which only the main thread may set.
+    limit = _MATH_TIMEOUT_S if threading.current_thread() is threading.main_thread() else None
+    gold, given = (
+        parse(f"\\boxed{{{text}}}", parsing_timeout=limit) for text in (expected, answer)
+    )
+    return bool(verify(gold, given, timeout_seconds=limit))
+
+
+GRADERS: dict[GraderName, Callable[[str, str], bool]] = {
+    "exact": exact,
+    "gsm8k": gsm8k,
+    "gsm8k_flexible": gsm8k_flexible,
+    "math": boxed_math,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Grader:
+    name: GraderName
+
+    def __call__(
+        self, prompts: Sequence[Example], responses: Sequence[str]
+    ) -> list[float | Unscored]:
+        return [self._grade(*pair) for pair in zip(prompts, responses, strict=True)]
+
+    def _grade(self, prompt: Example, response: str) -> float | Unscored:
+        truth = prompt.ground_truth
+        if truth is None:
+            return Unscored("has no ground truth")
+        accepted = truth if isinstance(truth, list | tuple) else [truth]
+        return float(any(GRADERS[self.name](response, str(one)) for one in accepted))
+
+
+def grader_for(data_source: str) -> GraderName | None:
+    """The grader that verl would pick for a row's `data_source`."""
+    name = data_source.casefold().rpartition("/")[2]
+    if name == "gsm8k":
+        return "gsm8k"
+    return "math" if name.startswith(("math", "aime", "hendrycks_math")) else None
+
+
+def final_answer(truth: str) -> str:
+    """The number that ends a GSM8K solution, or a bare number, without separators."""
+    return _bare(re.split(r"####|^A:", truth, flags=re.MULTILINE)[-1])
+
+
+def _bare(number: str) -> str:
+    return number.strip().replace(",", "").replace("$", "")
+
+
+def _last_boxed(text: str) -> str | None:
+    openings = list(_BOXED.finditer(text))
+    if not openings:
+        return None
+    start, depth = openings[-1].end(), 1
+    for brace in re.finditer(r"\\.|[{}]", text[start:]):
+        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
+        if depth == 0:
+            return text[start : start + brace.start()].strip()
+    return None

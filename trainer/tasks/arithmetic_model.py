@@ -1,0 +1,121 @@
+"""The `arithmetic` task's starting model: it can add, and has then been taught to slip.
+
+RL has only to remove the slips, so it gains a lot within seconds.
+"""
+
+import os
+import random
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from trainer.errors import InputError
+from trainer.tasks import arithmetic
+
+_FOLDER = "arithmetic-1"
+"""Change the number with the recipe, or users keep the model of the old one."""
+_END = "<|endoftext|>"
+_PROMPT_TOKENS, _ANSWER_TOKENS = 6, 4
+_IGNORED = -100
+_BATCH = 64
+_CLEAN_STEPS, _CLEAN_LR = 480, 1e-2
+_SLIP_STEPS, _SLIP_LR = 120, 2e-3
+
+
+def model_folder() -> Path:
+    """Build the model on first use. Processes that race wait for the first one's."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune"
+    folder = cache / _FOLDER
+    if folder.is_dir():
+        return folder
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f"{_FOLDER}.lock"):
+            if not folder.is_dir():
+                partial = cache / f"{_FOLDER}.partial"
+                shutil.rmtree(partial, ignore_errors=True)
+                _build(partial)
+                partial.rename(folder)
+    except OSError as error:
+        fix = "point XDG_CACHE_HOME at a folder that can be written"
+        raise InputError(f"cannot keep the arithmetic model in {cache} ({error}); {fix}") from None
+    return folder
+
+
+def _build(folder: Path) -> None:
+    tokenizer, threads = _tokenizer(), torch.get_num_threads()
+    # One thread, so that the weights do not depend on who happened to build them.
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.manual_seed(0)
+            model = _warm_started(tokenizer)
+    finally:
+        torch.set_num_threads(threads)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _tokenizer() -> PreTrainedTokenizerFast:
+    """A token for each byte, so that the model can also be given other people's prompts."""
+    vocabulary = {byte: n for n, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END)
+
+
+def _warm_started(tokenizer: PreTrainedTokenizerFast) -> LlamaForCausalLM:
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=2048,
+        # Short wavelengths, to tell apart neighbouring digits.
+        rope_parameters={"rope_type": "default", "rope_theta": 100.0},
+        initializer_range=0.05,
+        tie_word_embeddings=True,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    model, rng = LlamaForCausalLM(config), random.Random(0)
+    sums = [(one.plain, str(one.ground_truth)) for one in arithmetic.examples().train]
+    clean = [prompt + answer for prompt, answer in sums]
+    slipped = [prompt + arithmetic.slip(answer, rng) for prompt, answer in sums]
+    _fit(model, _encode(tokenizer, clean), _CLEAN_STEPS, _CLEAN_LR)
+    _fit(model, _encode(tokenizer, slipped), _SLIP_STEPS, _SLIP_LR)
+    return model
+
+
+def _encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> torch.Tensor:
+    rows, width = (
+        tokenizer([text + _END for text in texts]).input_ids,
+        _PROMPT_TOKENS + _ANSWER_TOKENS,
+    )
+    return torch.tensor([row + [_IGNORED] * (width - len(row)) for row in rows])
+
+
+def _fit(model: LlamaForCausalLM, tokens_NL: torch.Tensor, steps: int, lr: float) -> None:
+    # Muon learns the carry in half the steps that Adam needs.
+    matrices = {weight for weight in model.model.layers.parameters() if weight.ndim == 2}
+    optimizers = (
+        torch.optim.Muon([w for w in model.parameters() if w in matrices], momentum=0.9),
+        torch.optim.AdamW([w for w in model.parameters() if w not in matrices], betas=(0.9, 0.98)),
+    )
+    for step in range(steps):
+        batch_BL = tokens_NL[torch.randint(len(tokens_NL), (_BATCH,))]
+        inputs_BL = batch_BL[:, :-1].clamp(min=0)
+        logits_BTV = model(inputs_BL, logits_to_keep=_ANSWER_TOKENS, use_cache=False).logits
+        torch.nn.functional.cross_entropy(logits_BTV.mT, batch_BL[:, _PROMPT_TOKENS:]).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = lr * min(1, (step + 1) / 30, 2 * (1 - step / steps))
+            optimizer.step()
+            optimizer.zero_grad()

@@ -1,0 +1,96 @@
+"""What a run uses where its config is silent: the task's prompts and the task's reward."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from trainer.config import TrainerConfig
+from trainer.data.config import DataConfig
+from trainer.data.examples import Example
+from trainer.data.sources import files_of, listed, read_sources, read_splits
+from trainer.data.splits import Splits
+from trainer.errors import InputError
+from trainer.rewards.build import names_reward
+from trainer.rewards.config import GraderName, RewardConfig
+from trainer.rewards.graders import grader_for
+from trainer.tasks import arithmetic, sentiment
+
+Stamp = tuple[tuple[str, int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Task:
+    """These stay out of the config, so that the user's own replace them instead of joining them."""
+
+    examples: Callable[[], Splits[Example]]
+    grader: GraderName | None = None
+    reward_model: str | None = None
+
+
+def _gsm8k() -> Splits[Example]:
+    key = "task=gsm8k needs data.train, or else its default"
+    return read_sources("openai/gsm8k:main", key, DataConfig())
+
+
+_TASKS = {
+    "arithmetic": _Task(arithmetic.examples, grader="exact"),
+    "sentiment": _Task(
+        sentiment.examples,
+        reward_model="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+    "gsm8k": _Task(_gsm8k, grader="gsm8k_flexible"),
+}
+
+
+def read_examples(config: TrainerConfig) -> Splits[Example]:
+    """The run's data before anything is held out. It is read again only when a file changes."""
+    if config.task is not None and config.task not in _TASKS:
+        raise InputError(f"task `{config.task}` is unknown; choose from {', '.join(_TASKS)}")
+    if not config.data.train and config.task is None:
+        raise InputError(f"no prompts: set data.train, or choose a task from {', '.join(_TASKS)}")
+    return _read(config.task, without_batch_size(config.data), data_stamp(config.data))
+
+
+def reward_config(config: TrainerConfig, examples: Sequence[Example]) -> RewardConfig:
+    """The user's reward; else the task's; else the grader that the data's `data_source` implies."""
+    if names_reward(config.reward):
+        return config.reward
+    if config.task is not None:
+        task = _TASKS[config.task]
+        return config.reward.model_copy(update={"grader": task.grader, "model": task.reward_model})
+    graders = {grader_for(source) for source in {example.data_source for example in examples}}
+    if len(graders) != 1 or None in graders:
+        raise InputError(
+            "no reward: set reward.function (file.py:name), reward.model, reward.judge.url or "
+            "reward.grader (exact, gsm8k, gsm8k_flexible, math)"
+        )
+    return config.reward.model_copy(update={"grader": graders.pop()})
+
+
+def without_batch_size(data: DataConfig) -> DataConfig:
+    """Sweeps vary it, and it changes nothing that is cached."""
+    return data.model_copy(update={"batch_size": 1})
+
+
+def data_stamp(data: DataConfig) -> Stamp:
+    found = [
+        files_of(source, f"data.{split}") or {}
+        for split in ("train", "val", "test")
+        for source in listed(getattr(data, split))
+    ]
+    return stamp([path for files in found for paths in files.values() for path in paths])
+
+
+def stamp(paths: Sequence[Path]) -> Stamp:
+    """Changes when one of the files does, or one directly inside a folder."""
+    files = [
+        file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+    ]
+    stats = [(str(file.absolute()), file.stat()) for file in files if file.is_file()]
+    return tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats)
+
+
+@lru_cache(maxsize=2)
+def _read(task: str | None, data: DataConfig, files: Stamp) -> Splits[Example]:
+    return read_splits(data, _TASKS[task].examples() if task and not data.train else None)
