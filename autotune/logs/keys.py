@@ -43,6 +43,7 @@ class KeyMap:
         for signal in self._columns:
             if signal not in KEYS:
                 raise InputError(f"`{signal}` is not a signal. Choose from: {', '.join(KEYS)}.")
+        self.named = frozenset(self._columns.values())
         self.seen: set[str] = set()
         self._keys: dict[str, str] = {}
         self._ranks: dict[str, int] = {}

@@ -23,6 +23,7 @@ class ProgressBar:
         self._previous = ""
         self._step = 0
         self._interval = 1
+        self._steady = self._buffered = False
 
     def feed(self, line: str, blank: bool) -> bool:
         """Whether `line` is a bar. `blank` says that it held only spaces."""
@@ -52,6 +53,7 @@ class ProgressBar:
         """The step of the next line of training metrics."""
         self._previous = "text"
         step = self._take_mark() or self._step + self._interval
+        self._steady = step - self._step == self._interval
         self._interval, self._step = step - self._step, step
         return step
 
@@ -63,9 +65,16 @@ class ProgressBar:
         while self._marks:
             position, total = self._marks.popleft()
             if position == 0 and total == self.total:
-                self._step = 0
+                self._step, self._steady = 0, False
             elif position > self._step and self.total in (None, total):
+                self._buffered |= bool(self._marks)
+                if self._buffered and self._steady and position > self._step + self._interval:
+                    # Part of the bar is lost, and the interval between records never changes.
+                    self._marks.appendleft((position, total))
+                    return None
                 return self._adopt(position, total)
+        if self._buffered:
+            return None
         if self._newest and self._newest[0] > self._step and self.total in (None, self._newest[1]):
             # A finished bar with no mark may have counted anything, such as files loaded.
             unproved = self.total is None and self._newest[0] == self._newest[1]

@@ -1,0 +1,97 @@
+"""JSON documents: `trainer_state.json`, a list of logged dicts, or a dict of lists."""
+
+import json
+import re
+from collections.abc import Generator, Iterator
+from itertools import zip_longest
+
+from autotune.logs.line_formats import flatten
+from autotune.logs.records import Recorder
+from autotune.logs.rows import Row
+from trainer.errors import InputError
+
+_LIST_OF_DICTS = re.compile(r'\A\s*\[(?=\s*\{)|"(?!data")\w+"\s*:\s*\[(?=\s*\{)')
+_HISTORY = re.compile(r'"log_history"\s*:\s*\[')
+_SEPARATORS = re.compile(r"[\s,]*")
+_LONGEST_RECORD = 1 << 20
+_LONGEST_COLUMNS = 1 << 25
+
+
+def is_document(head: str) -> bool:
+    """Whether `head` begins one JSON document, as opposed to JSON lines or a console's `[INFO]`."""
+    text = head.lstrip()
+    if re.match(r'\[\s*\{\s*"', text):
+        return True
+    if not re.match(r'\{\s*"', text):
+        return False
+    first, _, rest = text.partition("\n")
+    if first.rstrip().endswith("}") and rest.strip():
+        return False
+    return re.search(r'"\s*:\s*\[', text) is not None and '"data"' not in first[:200]
+
+
+def document_rows(head: str, chunks: Iterator[str], recorder: Recorder) -> Iterator[Row]:
+    start = _HISTORY.search(head) or _LIST_OF_DICTS.search(head)
+    if start is None:
+        recorder.format = "json"
+        yield from _columns(head, chunks)
+        return
+    is_state = "log_history" in start[0]
+    recorder.format = "trl-trainer-state" if is_state else "json"
+    if not is_state and '"epoch"' in head and '"learning_rate"' in head:
+        recorder.format = "trl-log-history"
+    tail = yield from _items(head[start.end() :], chunks)
+    around = head[: start.start()] + tail
+    if is_state:
+        _read_state(around, recorder)
+
+
+def _items(text: str, chunks: Iterator[str]) -> Generator[Row, None, str]:
+    """Stream a list's dicts, and return the text after it. A torn end is no error."""
+    decode, at = json.JSONDecoder().raw_decode, 0
+    while True:
+        gap = _SEPARATORS.match(text, at)
+        at = gap.end() if gap else at
+        if text.startswith("]", at):
+            return text[at:] + next(chunks, "")
+        try:
+            item, at = decode(text, at)
+        except (ValueError, RecursionError) as error:
+            more = next(chunks, None)
+            if more is None and "}" not in text[getattr(error, "pos", at) :]:
+                return ""
+            if more is None or len(text) - at > _LONGEST_RECORD:
+                raise InputError(f"the JSON is damaged near `{text[at : at + 60]}`") from None
+            text, at = text[at:] + more, 0
+        else:
+            if isinstance(item, dict):
+                yield Row(flatten(item))
+
+
+def _read_state(text: str, recorder: Recorder) -> None:
+    def whole(key: str) -> int:
+        found = re.search(rf'"{key}"\s*:\s*(\d{{1,12}})\s*[,}}]', text)
+        return int(found[1]) if found else 0
+
+    if 0 < whole("max_steps") <= min(whole("global_step"), 2 * (recorder.step or 0)):
+        recorder.ending.finish()
+    if whole("save_steps"):
+        recorder.checkpoints.saved_every(whole("save_steps"))
+
+
+def _columns(head: str, chunks: Iterator[str]) -> Iterator[Row]:
+    text = head
+    for chunk in chunks:
+        text += chunk
+        if len(text) > _LONGEST_COLUMNS:
+            raise InputError("a JSON dict of lists is read up to 32 MB; save it as CSV or JSONL")
+    try:
+        document = flatten(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the JSON is damaged ({error})") from None
+    columns = {key: values for key, values in document.items() if isinstance(values, list)}
+    longest = max(map(len, columns.values()), default=0)
+    # A shorter list, such as validation scores, does not say at which steps it was measured.
+    columns = {key: values for key, values in columns.items() if len(values) >= longest - 1}
+    for values in zip_longest(*columns.values()):
+        yield Row(dict(zip(columns, values, strict=True)))

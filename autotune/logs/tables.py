@@ -1,0 +1,152 @@
+"""CSV files: a W&B export, or a home-made loop's, with a column a metric or a row a value."""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, islice
+
+from autotune.logs.key_table import meaning, plain
+from autotune.logs.records import Recorder
+from autotune.logs.rows import Row, number
+from trainer.data.tables import read_table
+from trainer.errors import InputError
+
+_NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?")
+_MOST_REVERSED = 200_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: tuple[str, ...]
+    header_line: int
+    delimiter: str
+
+
+def find_layout(head: str, name: str, named: Collection[str]) -> Layout | None:
+    """The header of the table that `head` begins, if it is one."""
+
+    def is_known(cell: str) -> bool:
+        return cell in named or (len(cell) < 300 and meaning(_metric(cell)) is not None)
+
+    lines = [line[:100_000] + "\n" for line in head.splitlines()[:200]]
+    try:
+        table = read_table(lines, name, is_known)
+        rows = [cells for _, cells in islice(table.rows, 3)]
+    except (InputError, csv.Error):
+        return None
+    named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
+    numeric = [any(number(cell.replace(",", ".")) is not None for cell in row) for row in rows]
+    if any(map(is_known, table.header)) and named_cells and (any(numeric) or not rows):
+        return Layout(table.header, table.header_line, table.delimiter)
+    return None
+
+
+def table_rows(
+    lines: Iterable[str], layout: Layout, recorder: Recorder, run: str | None
+) -> Iterator[Row]:
+    header = _one_run(layout.header, recorder, run)
+    cells = _cells(islice(lines, layout.header_line, None), layout)
+    names = [plain(cell) for cell in header]
+    if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
+        return _long_rows(cells, header)
+    return _oldest_first((Row(dict(zip(header, row, strict=False))) for row in cells), header)
+
+
+def _metric(cell: str) -> str:
+    """W&B's panels export `run name - train/reward`."""
+    return cell.rpartition(" - ")[2]
+
+
+def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> list[str]:
+    """The header, with the columns of other runs and W&B's `__MIN` and `__MAX` left unnamed."""
+    owners = [cell.rpartition(" - ")[0] for cell in header]
+    runs = list(dict.fromkeys(filter(None, owners)))
+    if run is not None and run not in runs:
+        raise InputError(f"there is no run `{run}` in this file. It has: {', '.join(runs) or 'one'}")
+    if run is None and len(runs) > 1:
+        recorder.notice(
+            f"The file holds {len(runs)} runs, and this is `{runs[0]}`. "
+            f"Pick another with --run: {', '.join(runs[1:9])}."
+        )
+    wanted = ("", run or next(iter(runs), ""))
+    names: list[str] = []
+    for cell, owner in zip(header, owners, strict=True):
+        name = cell if cell in recorder.keys.named else _metric(cell)
+        ours = cell in recorder.keys.named or owner in wanted
+        names.append(name if ours and not cell.endswith(("__MIN", "__MAX")) else "")
+    return [name if name not in names[:index] else "" for index, name in enumerate(names)]
+
+
+def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
+    last = ""
+
+    def remembered() -> Iterator[str]:
+        nonlocal last
+        for last in lines:
+            yield last
+
+    reader = csv.reader(remembered(), delimiter=layout.delimiter, skipinitialspace=True)
+    respell = _respelling(layout.delimiter)
+    try:
+        for cells in reader:
+            if not last.endswith("\n") and len(cells) < len(layout.header):
+                return  # Torn: its last number may be cut short.
+            if '"' in last or (layout.delimiter != "," and "," in last) or not last.isascii():
+                cells = [respell(cell) for cell in cells]
+            yield cells
+    except csv.Error as error:
+        line = layout.header_line + reader.line_num
+        raise InputError(f"line {line} is not valid CSV ({error})") from None
+
+
+def _respelling(delimiter: str) -> Callable[[str], str]:
+    """`1,234` is a decimal where semicolons part the cells, or once a cell such as `0,5` shows it."""
+    decimal_commas = delimiter == ";"
+
+    def respell(cell: str) -> str:
+        nonlocal decimal_commas
+        text = cell.strip().replace("−", "-")
+        grouped, decimal = _GROUPED.fullmatch(text), _DECIMAL_COMMA.fullmatch(text)
+        decimal_commas |= bool(decimal and not grouped)
+        if decimal and decimal_commas:
+            return re.sub(r"[.\s]", "", text).replace(",", ".")
+        return re.sub(r"[,'’\s]", "", text) if grouped else cell
+
+    return respell
+
+
+def _step_column(header: list[str]) -> str | None:
+    ranked = [(found[1], key) for key in header if (found := meaning(key)) and found[0] == "step"]
+    return min(ranked)[1] if ranked else None
+
+
+def _long_rows(cells: Iterator[list[str]], header: list[str]) -> Iterator[Row]:
+    """`step,metric,value`. Such files are often sorted by metric, so steps are gathered first."""
+    names = [plain(cell) for cell in header]
+    key = next(names.index(name) for name in _NAME_COLUMNS if name in names)
+    value, step = names.index("value"), _step_column(header)
+    if step is None:
+        raise InputError("a table with a row for each value needs a `step` column")
+    place = header.index(step)
+    kept = [
+        (at, row[key], row[value])
+        for row in cells
+        if len(row) > max(key, value, place) and (at := number(row[place])) is not None
+    ]
+    for at, group in groupby(sorted(kept, key=lambda cell: cell[0]), key=lambda cell: cell[0]):
+        yield Row({"step": at, **{name: text for _, name, text in group}})
+
+
+def _oldest_first(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    step = _step_column(header) or ""
+    head = list(islice(rows, 3))
+    steps = [at for row in head if (at := number(row.values.get(step))) is not None]
+    if len(steps) < 3 or not steps[0] > steps[1] > steps[2]:
+        return chain(head, rows)
+    head += islice(rows, _MOST_REVERSED)
+    if next(rows, None):
+        raise InputError(f"the table has over {_MOST_REVERSED:,} rows; sort it oldest first")
+    return reversed(head)
