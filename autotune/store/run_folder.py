@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from autotune.store import files
+from autotune.store.checkpoints import Checkpoints
 from autotune.store.run_records import Incident, RunResult, SampleSet
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -37,6 +38,10 @@ class RunFolder:
     def log_path(self) -> Path:
         """What libraries print, kept off the terminal."""
         return self.path / "run.log"
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoint")
 
     @property
     def _incidents_path(self) -> Path:

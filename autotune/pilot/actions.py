@@ -1,0 +1,144 @@
+"""What the pilot asks of a driver, and what a driver tells the pilot."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autotune.store import run_records
+from autotune.store.run_records import Incident, Value
+from autotune.watchdog.verdict import Verdict
+from trainer.interface import Knobs
+
+Changes = Mapping[str, Any]
+"""New values for fields of `Knobs`."""
+
+CONFIG_KEYS = {
+    "lr": "actor.lr",
+    "kl_coef": "kl.coef",
+    "kl_target": "kl.target",
+    "kl_controller": "kl.controller",
+    "kl_estimator": "kl.estimator",
+    "entropy_coef": "actor.entropy_coef",
+    "epochs": "actor.epochs",
+    "critic_lr": "critic.lr",
+    "algorithm": "algorithm",
+    "reward_clip": "reward.clip",
+}
+"""The run-config key behind each knob."""
+
+_WORDS = {
+    "lr": "the learning rate",
+    "kl_coef": "the KL coefficient",
+    "kl_target": "the target KL",
+    "kl_controller": "the KL controller",
+    "kl_estimator": "the KL estimator",
+    "entropy_coef": "the entropy coefficient",
+    "epochs": "the epochs a step",
+    "critic_lr": "the critic's learning rate",
+    "algorithm": "the algorithm",
+    "reward_clip": "the reward clip",
+}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a driver can do, besides taking notes and stopping."""
+
+    knobs: frozenset[str] = frozenset()
+    """The fields of `Knobs` that it can set."""
+    rollback: bool = False
+    undo: bool = False
+    """Whether it holds a copy from before each step, and can retry on the same rollouts."""
+    adjust: bool = True
+    """False where knobs can change only together with a rollback, as on a restart."""
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """How the current policy does on held-out prompts."""
+
+    setback: Verdict | None
+    """Set where it is unhealthy, or clearly worse than an earlier policy."""
+    improving: bool
+    """Its text is sound, and it is clearly better than every policy validated before it."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The driver's state at one step."""
+
+    knobs: Knobs
+    restore_points: Sequence[int] = ()
+    examine: Callable[[], Checkup] | None = None
+
+
+@dataclass(frozen=True)
+class Action:
+    incident: Incident
+    changes: Changes = field(default_factory=dict)
+
+    @property
+    def kind(self) -> run_records.Action:
+        return self.incident.action
+
+    @property
+    def restore_to(self) -> int | None:
+        """For a rollback, the restore point to return to before `apply`."""
+        return self.incident.restored_to
+
+    def apply(self, knobs: Knobs) -> Knobs:
+        return replace(knobs, **self.changes)
+
+
+def act(
+    verdict: Verdict,
+    kind: run_records.Action,
+    done: str,
+    knobs: Knobs | None = None,
+    changes: Changes | None = None,
+    restore_to: int | None = None,
+) -> Action:
+    """An action whose incident reads "What was seen; what was done, and each knob's change."."""
+    changes = changes or {}
+    before = {name: getattr(knobs, name) for name in changes}
+    clauses = [done] if done else []
+    clauses += [_change_in_words(name, before[name], changes[name]) for name in changes]
+    text = f"{verdict.seen}; {_listed(clauses)}" if clauses else verdict.seen
+    incident = Incident(
+        step=verdict.step,
+        rule=verdict.rule,
+        action=kind,
+        message=f"{text[0].upper()}{text[1:]}.",
+        severity="alarm" if kind in ("rollback", "stop") else verdict.severity,
+        onset_step=verdict.onset_step,
+        restored_to=restore_to,
+        evidence=dict(verdict.evidence),
+        knobs_before={name: as_value(value) for name, value in before.items()},
+        knobs_after={name: as_value(value) for name, value in changes.items()},
+    )
+    return Action(incident, changes)
+
+
+def note(verdict: Verdict, remark: str = "") -> Action:
+    return act(verdict, "note", remark)
+
+
+def as_value(value: Value | tuple[float, float]) -> Value:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _change_in_words(name: str, old: object, new: object) -> str:
+    verb = "changed"
+    if isinstance(old, int | float) and isinstance(new, int | float):
+        verb = "raised" if new > old else "lowered"
+    return f"{verb} {_WORDS[name]} from {_shown(old)} to {_shown(new)}"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+
+
+def _listed(clauses: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))

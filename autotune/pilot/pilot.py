@@ -1,0 +1,312 @@
+"""The pilot: signals in, actions out. Its driver performs them and records their incidents."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median_low
+from typing import Any
+
+from autotune.pilot import gate, guard, judgement, remedies
+from autotune.pilot.actions import (
+    CONFIG_KEYS,
+    Abilities,
+    Action,
+    Changes,
+    Checkup,
+    Situation,
+    act,
+    as_value,
+    note,
+)
+from autotune.pilot.memory import Memory, Probation
+from autotune.store.run_records import Value
+from autotune.watchdog.config import WatchdogConfig
+from autotune.watchdog.table import table_rules
+from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.watchdog import Watchdog
+from trainer.interface import Knobs
+from trainer.signals import Signals
+
+_NOTE_AGAIN_STEPS = 100
+"""A breach that lasts is noted again after this long, not at every check."""
+
+
+class Pilot:
+    """Every driver calls `observe`. One that controls the step also calls `screen` and `guard`."""
+
+    def __init__(self, config: WatchdogConfig, abilities: Abilities) -> None:
+        self._config = config
+        self._abilities = abilities
+        self._judges = config.mode in ("auto", "observe")
+        self._watchdog = Watchdog(config.detectors if self._judges else None, table_rules(config))
+        self._memory = Memory()
+
+    @property
+    def interventions(self) -> int:
+        return self._memory.interventions
+
+    @property
+    def guards(self) -> bool:
+        """Whether `guard` wants update KL to be measured."""
+        return self._judges and self._config.guard.form != "off"
+
+    @property
+    def distrusts_reward(self) -> bool:
+        return self._config.mode == "auto" and self._memory.suspicion is not None
+
+    @property
+    def holds(self) -> bool:
+        """Whether the batch that was just screened must not be learned from."""
+        held = self._memory.suspicion
+        return self.distrusts_reward and held is not None and held.rule != gate.OUTLIERS
+
+    def screen(self, batch: Signals, knobs: Knobs) -> list[Action]:
+        """Look at a batch's rewards before it is learned from."""
+        if not self.guards or not self._config.gate.max_steps:
+            return []
+        self._meet(knobs)
+        return self._issue(gate.screen(batch, knobs, self._config.gate, self._memory), knobs)
+
+    def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:
+        """Judge a step's size, given the knobs before it. Never `observe` a step taken back."""
+        step, moved, config = signals.step, signals.update_kl, self._config.guard
+        if not self.guards or moved is None:
+            return []
+        self._meet(knobs)
+        limit = config.target_kl * config.rollback_above
+        if self._abilities.undo and not moved <= guard.undo_limit(config):
+            actions = [guard.undo(step, moved, knobs, config, self._memory)]
+        elif not moved <= limit:
+            verdict = guard.step_size(step, moved, limit, "alarm")
+            changes = {"lr": guard.resized(knobs.lr, moved, config)}
+            actions = [self._roll_back(verdict, Situation(knobs, restore_points), changes)]
+        else:
+            actions = guard.trim(step, moved, knobs, config, self._memory)
+        return self._issue(actions, knobs)
+
+    def observe(
+        self,
+        signals: Signals,
+        knobs: Knobs,
+        restore_points: Sequence[int] = (),
+        examine: Callable[[], Checkup] | None = None,
+    ) -> list[Action]:
+        """The actions to perform after a step, in order.
+
+        `restore_points` are the steps after which the driver holds a state. `examine` validates
+        the current policy, for a driver that can do so on demand.
+        """
+        if self._config.mode == "off":
+            return []
+        self._meet(knobs)
+        if self.distrusts_reward:
+            signals = replace(signals, **dict.fromkeys(_FROM_THE_REWARD))
+            examine = None
+        verdicts = self._watchdog.observe(signals)
+        decide = self._with_judgement if self._judges else self._literally
+        return self._issue(decide(verdicts, Situation(knobs, restore_points, examine)), knobs)
+
+    def conclude(self, step: int) -> list[Action]:
+        """Close the probation of a rollback that the end of the run cut short."""
+        return [
+            note(
+                Verdict(
+                    trial.rule, step, "note", f"the rollback at step {trial.step} held to the end"
+                )
+            )
+            for trial in self._memory.probations
+            if trial.restored_to is not None and trial.step < step
+        ]
+
+    def reconfigure(self, changes: Changes) -> None:
+        """Accept knobs that the user's side changed in mid-run as the configured ones."""
+        memory = self._memory
+        if memory.configured is not None:
+            memory.configured = replace(memory.configured, **changes)
+        memory.touched = sorted({*memory.touched, *changes})
+        memory.probations = [t for t in memory.probations if not changes.keys() & set(t.knobs)]
+        if "lr" in changes:
+            memory.lr_ceiling, memory.rates = None, []
+
+    def settled(self, knobs: Knobs) -> dict[str, Value]:
+        """The run-config keys that the pilot moved, and where to."""
+        memory = self._memory
+        if memory.rates:
+            # The guard's last rate is an accident of the last few batches.
+            knobs = replace(knobs, lr=median_low(memory.rates))
+        return {
+            CONFIG_KEYS[name]: as_value(getattr(knobs, name))
+            for name in memory.touched
+            if getattr(knobs, name) != getattr(memory.configured, name, None)
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        memory = self._memory.model_dump(mode="json")
+        return {"memory": memory, "watchdog": self._watchdog.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._memory = Memory.model_validate(state["memory"])
+        self._watchdog.load_state_dict(state["watchdog"])
+
+    def _literally(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
+        table, actions, knobs = self._config.table, [], now.knobs
+        for verdict in verdicts:
+            rule, changes = verdict.rule, {}
+            if rule in remedies.TABLE_ROLLBACKS:
+                if rule == "collapse":
+                    changes["kl_coef"] = knobs.kl_coef * table.collapse_factor
+                return [self._roll_back(verdict, now, changes)]
+            if rule == "kl_runaway" and verdict.evidence["checks"] >= 2 * table.kl_runaway_checks:
+                return [act(verdict, "stop", "stopped early")]
+            mild = rule == "entropy_low" and verdict.evidence["entropy"] >= table.entropy_low
+            if rule in remedies.ADJUSTMENTS and not mild:
+                changes.update(remedies.ADJUSTMENTS[rule].change(knobs, self._config))
+            for action in self._adjust(verdict, knobs, changes):
+                actions.append(action)
+                knobs = action.apply(knobs)
+        return actions
+
+    def _with_judgement(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
+        if alarm := self._confirmed_alarm(verdicts, now):
+            changes = remedies.after_rollback(alarm.rule, now.knobs, self._config)
+            return [self._roll_back(alarm, now, changes)]
+        config, memory, history = self._config, self._memory, self._watchdog.history
+        actions, knobs = [], now.knobs
+        for trial in [t for t in memory.probations if t.due_step <= history.latest.step]:
+            memory.probations.remove(trial)
+            actions.append(judgement.conclude(trial, knobs, history, config, memory))
+            knobs = actions[-1].apply(knobs)
+        for verdict in verdicts:
+            changes = judgement.adjustment(verdict, knobs, history, config, memory)
+            for action in self._adjust(verdict, knobs, changes):
+                actions.append(action)
+                if action.changes and config.mode == "auto":
+                    judgement.begin(action, knobs, history, config, memory)
+                    knobs = action.apply(knobs)
+        if relaxed := judgement.relax(knobs, history, config, memory):
+            actions.append(relaxed)
+        return actions
+
+    def _confirmed_alarm(self, verdicts: list[Verdict], now: Situation) -> Verdict | None:
+        """The alarm to act on. Held-out prompts can raise one, and can dismiss one."""
+        alarms = [verdict for verdict in verdicts if verdict.severity == "alarm"]
+        latest = self._watchdog.history.latest
+        worried = any(verdict.severity != "note" for verdict in verdicts)
+        if now.examine is None or not (worried or latest.score is not None):
+            return min(alarms, key=_onset, default=None)
+        checkup = now.examine()
+        if checkup.improving:
+            return None
+        # The checkup has compared the snapshots themselves, so its onset is the surer one.
+        return checkup.setback or min(alarms, key=_onset, default=None)
+
+    def _adjust(self, verdict: Verdict, knobs: Knobs, changes: Changes) -> list[Action]:
+        if self._abilities.adjust and (changes := self._possible(changes, knobs)):
+            return [act(verdict, "adjust", "", knobs, changes)]
+        if verdict.severity == "note" and not self._is_news(verdict.rule, verdict.step):
+            return []
+        if verdict.severity == "alarm":
+            return [note(verdict, "went on, since held-out prompts still improve")]
+        return [note(verdict, remedies.ADVICE.get(verdict.rule, ""))]
+
+    def _roll_back(self, verdict: Verdict, now: Situation, changes: Changes) -> Action:
+        memory, recovery = self._memory, self._config.recovery
+        points = sorted(point for point in now.restore_points if point < _onset(verdict))
+        if not points or not self._abilities.rollback:
+            return act(verdict, "stop", "stopped, with no earlier state to return to")
+        if memory.rollbacks >= recovery.max_rollbacks:
+            return act(verdict, "stop", f"stopped, with all {memory.rollbacks} rollbacks spent")
+        failed = next((t for t in memory.probations if t.restored_to is not None), None)
+        if failed and failed.restored_to == points[-1] and len(points) > 1:
+            points.pop()  # The trouble came back, so that state may already carry it.
+        done = f"rolled back to step {points[-1]}"
+        if failed:
+            done = f"the remedy at step {failed.step} was not enough, so {done}"
+        if advice := remedies.ADVICE.get(verdict.rule):
+            verdict = replace(verdict, seen=f"{verdict.seen} ({advice})")
+        changes = self._possible(changes, now.knobs)
+        return act(verdict, "rollback", done, now.knobs, changes, restore_to=points[-1])
+
+    def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
+        if self._config.mode == "observe":
+            self._memory.retries = 0
+            return [noted for action in actions if (noted := self._only_noted(action))]
+        issued = []
+        for action in actions:
+            memory = self._memory
+            memory.interventions += action.kind != "note"
+            memory.touched = sorted({*memory.touched, *action.changes})
+            knobs = action.apply(knobs)
+            if action.kind == "rollback":
+                self._rewind(action)
+                # A restore brings back old knobs, and would silently drop every remedy so far.
+                action = replace(action, changes={k: getattr(knobs, k) for k in memory.touched})
+            issued.append(action)
+        return issued
+
+    def _rewind(self, rollback: Action) -> None:
+        memory, incident, point = self._memory, rollback.incident, rollback.restore_to
+        assert point is not None
+        self._watchdog.rewind(point)
+        memory.rollbacks += 1
+        memory.rates, memory.trusted_rewards, memory.probations = [], [], []
+        if not self._judges:
+            return
+        if incident.rule != "step_guard":
+            memory.lr_ceiling = rollback.changes.get("lr", memory.lr_ceiling)
+        # The remedy has worked once the run has come as far again without an alarm.
+        wait = max(self._config.recovery.probation_steps, incident.step - point)
+        memory.probations.append(
+            Probation(
+                rule=incident.rule,
+                step=incident.step,
+                due_step=incident.step + wait,
+                restored_to=point,
+            )
+        )
+
+    def _only_noted(self, action: Action) -> Action | None:
+        incident = action.incident
+        if action.kind == "note":
+            return action
+        # Nothing was cured, so the same action would be called for at every step.
+        if not self._is_news(f"{incident.rule} {action.kind}", incident.step):
+            return None
+        update = {
+            "action": "note",
+            "would": action.kind,
+            "message": f"Not done, since the watchdog only observes: {incident.message}",
+            "restored_to": None,
+            "knobs_after": incident.knobs_before,
+        }
+        return Action(incident.model_copy(update=update))
+
+    def _is_news(self, key: str, step: int) -> bool:
+        last = self._memory.noted.get(key)
+        if last is not None and step - last < _NOTE_AGAIN_STEPS:
+            return False
+        self._memory.noted[key] = step
+        return True
+
+    def _possible(self, changes: Changes, knobs: Knobs) -> Changes:
+        return {
+            name: value
+            for name, value in changes.items()
+            if name in self._abilities.knobs and value != getattr(knobs, name)
+        }
+
+    def _meet(self, knobs: Knobs) -> None:
+        self._memory.configured = self._memory.configured or knobs
+
+
+_FROM_THE_REWARD = (
+    "reward",
+    "reward_variance",
+    "no_signal_groups",
+    "score",
+    "score_error",
+    "monitor_score",
+)
+
+
+def _onset(verdict: Verdict) -> int:
+    return verdict.step if verdict.onset_step is None else verdict.onset_step
