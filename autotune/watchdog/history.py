@@ -2,18 +2,23 @@
 
 import math
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
+from autotune.watchdog.peaks import Peaks
 from trainer.signals import Signals
 
 KEPT = 256
-"""A track always holds at least this many of its newest values."""
+"""A track holds at least this many of its newest values in full, and older ones ever sparser."""
 
 _MEASURES = tuple(f.name for f in fields(Signals) if f.name not in ("step", "policy_step"))
+_measures = attrgetter(*_MEASURES)
 
 
 class Track:
     """One signal's finite values, oldest first."""
+
+    __slots__ = ("steps", "values")
 
     def __init__(self) -> None:
         self.steps: list[int] = []
@@ -40,7 +45,8 @@ class Track:
         self.steps.append(step)
         self.values.append(value)
         if len(self.values) > 2 * KEPT:
-            del self.steps[1:KEPT], self.values[1:KEPT]
+            # The first few stay, since they say where the run started.
+            del self.steps[17:KEPT:2], self.values[17:KEPT:2]
 
     def rewind(self, step: int) -> None:
         while self.steps and self.steps[-1] > step:
@@ -56,6 +62,10 @@ class History:
         """The newest record, NaNs included."""
         self.since_rewind = 0
         """Records since the start or the last rollback."""
+        self.not_finite: dict[str, list[int]] = {}
+        """For each signal whose newest value is not finite: since which step, and how many."""
+        self.peaks = Peaks()
+        """The best levels that the reward has held."""
         self._tracks = {name: Track() for name in _MEASURES}
 
     def __getitem__(self, name: str) -> Track:
@@ -65,21 +75,34 @@ class History:
     def append(self, signals: Signals) -> None:
         self.latest = signals
         self.since_rewind += 1
-        for name, track in self._tracks.items():
-            value = getattr(signals, name)
-            if value is not None and math.isfinite(value):
-                track.append(signals.step, value)
+        for name, value in zip(_MEASURES, _measures(signals), strict=True):
+            if value is None:
+                continue
+            if math.isfinite(value):
+                self._tracks[name].append(signals.step, value)
+                if self.not_finite:
+                    self.not_finite.pop(name, None)
+            else:
+                self.not_finite.setdefault(name, [signals.step, 0])[1] += 1
 
     def rewind(self, step: int) -> None:
         self.since_rewind = 0
+        self.not_finite.clear()
+        self.peaks.rewind(step)
         for track in self._tracks.values():
             track.rewind(step)
 
     def state_dict(self) -> dict[str, Any]:
-        tracks = {name: [t.steps[:], t.values[:]] for name, t in self._tracks.items() if t}
-        return {"since_rewind": self.since_rewind, "tracks": tracks}
+        return {
+            "since_rewind": self.since_rewind,
+            "not_finite": {name: streak[:] for name, streak in self.not_finite.items()},
+            "peaks": self.peaks.state_dict(),
+            "tracks": {name: [t.steps[:], t.values[:]] for name, t in self._tracks.items() if t},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.since_rewind = state["since_rewind"]
+        self.not_finite = {name: streak[:] for name, streak in state["not_finite"].items()}
+        self.peaks.load_state_dict(state["peaks"])
         for name, track in self._tracks.items():
             track.steps, track.values = map(list, state["tracks"].get(name, ((), ())))

@@ -1,0 +1,145 @@
+"""Early signs: a signal that leaves the range in which it has been."""
+
+from typing import NamedTuple
+
+from autotune.watchdog.detectors.scene import Scene
+from autotune.watchdog.history import Track
+from autotune.watchdog.noise import mean, median, noise, quantile, turning_point
+from autotune.watchdog.verdict import Verdict
+
+_BASELINE = 64
+_HELD = 0.6
+"""A warning that stands needs only this share of the margin that raised it, so it does not flicker."""
+_NAMES = {"response_tokens": "response length", "grad_norm": "the gradient norm", "kl": "KL"}
+
+
+class Shift(NamedTuple):
+    name: str
+    before: float
+    after: float
+    past: list[float]
+
+
+def entropy(scene: Scene) -> Verdict | None:
+    factor = scene.config.entropy_factor
+    shift = _shift(scene, "entropy", 3)
+    if shift is None:
+        return None
+    if _beyond(
+        scene,
+        "entropy_rising",
+        shift,
+        min(max(0.25, (factor - 1) * shift.before), max(3.0, shift.before / 2)),
+    ):
+        return _warn(scene, "entropy_rising", shift)
+    # Entropy falls in every run that learns. That is a sign only with nothing to show for it, or
+    # where next to none is left at a stroke.
+    if shift.before > 0.1 and _beyond(
+        scene, "entropy_falling", shift, (1 / factor - 1) * shift.before
+    ):
+        sudden = shift.after < mean(shift.past[-4:]) / factor**2
+        return _warn(scene, "entropy_falling", shift, unless_rewarded=not sudden)
+    return None
+
+
+def length(scene: Scene) -> Verdict | None:
+    factor = scene.config.length_factor
+    shift = _shift(scene, "response_tokens", 3)
+    if shift and _beyond(scene, "length_rising", shift, max(2, (factor - 1) * shift.before)):
+        return _warn(scene, "length_rising", shift, unless_rewarded=True)
+    if shift and _beyond(scene, "length_falling", shift, min(-2, (1 / factor - 1) * shift.before)):
+        return _warn(scene, "length_falling", shift, unless_rewarded=True)
+    shift = _shift(scene, "truncated", 2)
+    if shift and _beyond(scene, "length_rising", shift, 0.5):
+        seen = f"responses cut off at the length limit rose from {shift.before:.0%} to {shift.after:.0%}"
+        return _warn(scene, "length_rising", shift, unless_rewarded=True, seen=seen)
+    return None
+
+
+def kl_jump(scene: Scene) -> Verdict | None:
+    shift = _shift(scene, "kl", 3)
+    if shift is None:
+        return None
+    if not _beyond(scene, "kl_jump", shift, max(0.25, (scene.config.kl_factor - 1) * shift.before)):
+        return None
+    return _warn(scene, "kl_jump", shift, unless_rewarded=shift.after < 2)
+
+
+def kl_negative(scene: Scene) -> Verdict | None:
+    """A true KL is never negative. A sampled one stays so when the samples are not the policy's."""
+    values = scene.history["kl"].values
+    if len(values) < 5 or max(values[-5:]) >= 0:
+        return None
+    now, config = mean(values[-5:]), scene.config
+    margin = max(config.negative_kl, config.sigmas * noise(values[-32:]) / 5**0.5)
+    if -now < (_HELD * config.negative_kl if "kl_negative" in scene.standing else margin):
+        return None
+    track = scene.history["kl"]
+    negative = next((n for n, value in enumerate(reversed(values)) if value >= 0), len(values))
+    seen = f"KL has turned negative, at {now:.3g} over the last 5 records"
+    return scene.verdict("kl_negative", "warning", seen, track.steps[-negative], after=now)
+
+
+def gradient_explosion(scene: Scene) -> Verdict | None:
+    """Single spikes are everyday, and so are zeros, from batches whose rewards were all alike."""
+    values = scene.history["grad_norm"].values
+    past = [value for value in values[-_BASELINE - 5 : -5] if value > 0]
+    if len(past) < 3:
+        return None
+    before, after = quantile(past, 0.6), quantile(values[-5:], 0.25)
+    held = _HELD if "gradient_explosion" in scene.standing else 1
+    if after < held * scene.config.gradient_factor * before:
+        return None
+    return _warn(scene, "gradient_explosion", Shift("grad_norm", before, after, past))
+
+
+def engine_gap(scene: Scene) -> Verdict | None:
+    track = scene.history["engine_kl"]
+    if len(track) < 3:
+        return None
+    now, limit = abs(median(track.last(3))), scene.config.engine_kl
+    if now <= limit * (_HELD if "engine_gap" in scene.standing else 1):
+        return None
+    seen = f"the rollout engine and the trainer disagree by {now:.3g} nats a token, above {limit:g}"
+    return scene.verdict("engine_gap", "warning", seen, track.steps[-2], after=now)
+
+
+def _shift(scene: Scene, name: str, size: int) -> Shift | None:
+    """The recent level against the earlier one. Of the newest values, the least moved counts."""
+    values = scene.history[name].values
+    if len(values) < size + 2:
+        return None
+    past, recent = values[-_BASELINE - size : -size], values[-size:]
+    before = median(past)
+    return Shift(name, before, min(max(before, min(recent)), max(recent)), past)
+
+
+def _beyond(scene: Scene, rule: str, shift: Shift, margin: float) -> bool:
+    """Whether the shift passes `margin`, in the direction of its sign, and the signal's noise."""
+    moved = shift.after - shift.before
+    if rule in scene.standing:
+        return moved / margin >= _HELD
+    # Each of the newest values is that far out, so half as many sigmas are as sure.
+    calm = shift.past[: max(2, len(shift.past) - 2)]
+    return moved / margin >= 1 and abs(moved) > scene.config.sigmas / 2 * noise(calm)
+
+
+def _warn(
+    scene: Scene, rule: str, shift: Shift, *, unless_rewarded: bool = False, seen: str = ""
+) -> Verdict | None:
+    if rule in scene.standing:
+        return scene.standing[rule]
+    onset, last_calm = _turn(scene.history[shift.name])
+    if unless_rewarded and scene.reward_rose(last_calm):
+        return None
+    verb = "rose" if shift.after > shift.before else "fell"
+    seen = seen or (
+        f"{_NAMES.get(shift.name, shift.name)} {verb} from {shift.before:.4g} to {shift.after:.4g}"
+    )
+    return scene.verdict(rule, "warning", seen, onset, before=shift.before, after=shift.after)
+
+
+def _turn(track: Track) -> tuple[int, int]:
+    steps = track.steps[-_BASELINE:]
+    turn = turning_point(track.last(_BASELINE))
+    return steps[turn], steps[turn - 1]

@@ -1,0 +1,152 @@
+"""Reward that falls from the best level that it has held."""
+
+import math
+from bisect import bisect_left
+from itertools import accumulate
+from typing import NamedTuple
+
+from autotune.watchdog.detectors.scene import Scene
+from autotune.watchdog.history import Track
+from autotune.watchdog.noise import mean, noise, turning_point
+from autotune.watchdog.peaks import Level
+from autotune.watchdog.verdict import Verdict
+
+_WINDOWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_NOISE_VALUES = 64
+# A healthy run can dip deeply for a few records, so a short fall must be deeper than a long one.
+_DEPTH = {2: 1.75, 3: 1.3, 4: 1.3, 6: 1.15}
+# With one of these standing, the fall has a cause, and needs this much less proof.
+_SIGNS = ("entropy_rising", "entropy_falling", "length_rising", "length_falling", "kl_negative",
+          "kl_jump", "gradient_explosion", "engine_gap", "degenerate_text")  # fmt: skip
+_EASED = 0.75
+_RECOVERED = 0.65
+
+
+class Fall(NamedTuple):
+    level: float
+    now: float
+    stake: float
+    noise: float
+    window: int
+
+
+def falling_reward(scene: Scene) -> Verdict | None:
+    """`collapse`, or short of that `reward_falling`."""
+    config, standing = scene.config, scene.standing
+    if "collapse" in standing and (old := _lasting(scene, "collapse", config.collapse_share)):
+        return old
+    track = scene.history["reward"]
+    level = scene.history.peaks.level(len(track), noise(track.last(_NOISE_VALUES)))
+    ease = _EASED if any(sign in standing for sign in _SIGNS) else 1.0
+    if level and (fall := _fall(track, level, config.collapse_share * ease, config.sigmas * ease)):
+        return _verdict(scene, "collapse", fall)
+    for rule in ("collapse", "reward_falling"):
+        if rule in standing and (old := _lasting(scene, rule, config.falling_share)):
+            return old if rule == "reward_falling" else _eased(old)
+    if level and (fall := _fall(track, level, config.falling_share, config.sigmas)):
+        return _verdict(scene, "reward_falling", fall)
+    return None
+
+
+def stake(level: float, start: float, spread: float, values: list[float]) -> float:
+    """What there is to lose, of which a fall is a share.
+
+    It is the level itself for scores between 0 and 1. Where zero may mean nothing, as with a reward
+    model, it is the gain so far, held between the noise and the distance from zero.
+    """
+    gain = level - start
+    if min(values) >= 0 and max(values) <= 1:
+        return level
+    return max(gain, min(abs(level), max(3 * gain, 40 * spread)), 2 * spread)
+
+
+def _fall(track: Track, level: Level, share: float, sigmas: float) -> Fall | None:
+    values = track.values
+    if values[-1] >= level.value:
+        return None
+    totals = list(accumulate(reversed(values[-_WINDOWS[-1] :])))
+    start = mean(values[: max(1, min(8, len(values) // 8))])
+    # The least that `stake` can be, which spares most windows the rest of the work.
+    least = share * max(level.value - start, 0)
+    for window in _WINDOWS:
+        if len(values) - window < 3:
+            break
+        now = totals[window - 1] / window
+        lost = level.value - now
+        if (
+            lost <= least * _DEPTH.get(window, 1)
+            or track.steps[-window] <= level.step - level.window // 2
+        ):
+            continue
+        before = values[-window - _NOISE_VALUES : -window]
+        spread = max(noise(before), noise(values[-window:]) if window >= 8 else 0)
+        if lost <= sigmas * spread * math.sqrt(1 / window + 1 / max(level.window, len(before))):
+            continue
+        at_stake = stake(level.value, start, spread, before)
+        deep = lost >= share * _DEPTH.get(window, 1) * at_stake > 0
+        if deep and _unheard_of(values[-window:], before, level.value, sigmas):
+            return Fall(level.value, now, at_stake, spread, window)
+    return None
+
+
+def _unheard_of(recent: list[float], before: list[float], level: float, sigmas: float) -> bool:
+    """With one prompt a step, zeros are everyday, so it takes a long run of them to mean anything."""
+    good = before[next((i for i, value in enumerate(before) if value >= level), 0) :]
+    now = mean(recent)
+    line = now + (level - now) / 4
+    low = sum(value <= line for value in recent)
+    if low < max(2, len(recent) / 3):
+        return False
+    # The values that lead into the window may be part of the same fall.
+    while good and good[-1] < level:
+        good.pop()
+    everyday = sum(value <= line for value in good)
+    return not everyday or len(recent) * math.log(len(good) / everyday) >= 0.7 * sigmas**2
+
+
+def _verdict(scene: Scene, rule: str, fall: Fall) -> Verdict:
+    track = scene.history["reward"]
+    onset = _onset(track, fall)
+    seen = f"reward fell from {fall.level:.3g} to {fall.now:.3g}, starting at step {onset}"
+    return scene.verdict(
+        rule,
+        "alarm" if rule == "collapse" else "warning",
+        seen,
+        onset,
+        before=fall.level,
+        after=fall.now,
+        noise=fall.noise,
+        stake=fall.stake,
+    )
+
+
+def _onset(track: Track, fall: Fall) -> int:
+    """The turning point, which lies after the last stretch that was still at the old level."""
+    values, size = track.values, min(_steady_window(fall.noise, fall.stake), 16)
+    good = fall.level - 0.05 * fall.stake
+    ends = range(len(values) - 1, size - 1, -1)
+    end = next((end for end in ends if mean(values[end - size : end]) >= good), size)
+    # Before that stretch the series is taken to be level, so that an earlier rise or dip is no turn.
+    first = max(0, end - 4 * size)
+    lead = [fall.level] * max(8, len(values) - end)
+    turn = turning_point(lead + values[first:], earliest=len(lead) + max(1, end - size - first))
+    return track.steps[min(first + turn - len(lead), len(values) - 1)]
+
+
+def _lasting(scene: Scene, rule: str, share: float) -> Verdict | None:
+    """The standing verdict, unless the reward has come most of the way back from `share`."""
+    old, track = scene.standing[rule], scene.history["reward"]
+    level, at_stake = old.evidence["before"], old.evidence["stake"]
+    since = len(track) - bisect_left(track.steps, old.onset_step or 0)
+    window = min(_steady_window(old.evidence["noise"], at_stake), max(since, 1))
+    return old if level - mean(track.last(window)) >= _RECOVERED * share * at_stake else None
+
+
+def _eased(old: Verdict) -> Verdict:
+    seen = f"reward is partly back, but still below {old.evidence['before']:.3g}"
+    return Verdict("reward_falling", old.step, "warning", seen, old.evidence, old.onset_step)
+
+
+def _steady_window(spread: float, at_stake: float) -> int:
+    """How many values it takes to know a mean to within 6% of the stake."""
+    return max(2, math.ceil(min(spread / (0.06 * at_stake), 8) ** 2))
