@@ -1,5 +1,6 @@
 """Paths in a config: absolute in memory, and relative to the file that they are written in."""
 
+import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ PATH_KEYS = frozenset(
         "reward.function",
         "reward.model",
         "reward.monitor",
+        "outside.cwd",
         "start_from",
     }
 )
@@ -27,7 +29,7 @@ def absolute(key: str, value: object, folder: Path) -> object:
 
     def find(text: str) -> str:
         places = (os.path.abspath(base / os.path.expanduser(text)) for base in (folder, Path()))
-        return next(filter(os.path.exists, places), text) if text else text
+        return next(filter(_exists, places), text) if text else text
 
     return _each_path(key, value, find)
 
@@ -46,6 +48,10 @@ def last_part(key: str, value: object) -> object:
         return os.path.basename(text) if text.startswith(("/", "../")) else text
 
     return _each_path(key, value, name)
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path) or any(glob.iglob(path))
 
 
 def _each_path(key: str, value: object, change: Callable[[str], str]) -> object:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, field_validator
 
-from autotune.space.command_config import CommandConfig
+from autotune.space.changes import parse_changes
+from autotune.space.command_config import Arguments, CommandConfig
 from autotune.watchdog.config import WatchdogConfig
 from trainer.config import TrainerConfig
 from trainer.section import Section
@@ -22,7 +23,7 @@ class CheckpointConfig(Section):
 
 
 class NotifyConfig(Section):
-    command: tuple[str, ...] | None = None
+    command: Arguments | None = None
     """A program and its arguments, run without a shell. It gets the event as JSON on stdin."""
     webhook: str | None = None
     """An address that the event is posted to, as JSON."""
@@ -35,12 +36,20 @@ class RunConfig(TrainerConfig):
     """A named set of KL and watchdog settings, below the file's own."""
     tracking: tuple[Literal["mlflow", "wandb"], ...] = ("mlflow",)
     """The trackers that mirror the folder."""
+    changes: tuple[str, ...] = ()
+    """Settings that change after a step, as STEP:KEY=VALUE, such as `20:actor.lr=3e-4`."""
     watchdog: WatchdogConfig = WatchdogConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     notify: NotifyConfig = NotifyConfig()
-    command: tuple[str, ...] | None = None
+    command: Arguments | None = None
     """An outside trainer to run in place of ours: arguments with placeholders, and no shell."""
     outside: CommandConfig = CommandConfig()
+
+    @field_validator("changes")
+    @classmethod
+    def _readable_changes(cls, changes: tuple[str, ...]) -> tuple[str, ...]:
+        parse_changes(changes)
+        return changes
 
     def conflicts(self) -> list[str]:
         return [] if self.command else super().conflicts()  # another trainer has its own rules

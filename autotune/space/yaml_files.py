@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from trainer.data.text import sniff_encoding
 from trainer.errors import InputError
 
 MAX_BYTES = 256 * 1024
@@ -57,6 +58,13 @@ for _kind, _pattern in {
         _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)  # type: ignore[no-untyped-call]
 
 _Dumper.add_representer(
+    # Outside double quotes, PyYAML reads some line breaks back as spaces.
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        _TAG + "str", text, None if text.isprintable() else '"'
+    ),
+)
+_Dumper.add_representer(
     list, lambda dumper, items: dumper.represent_sequence(_TAG + "seq", items, flow_style=True)
 )
 
@@ -70,7 +78,7 @@ def read_yaml(path: Path) -> Block:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config")
-    value = parse_yaml(_decode(data), str(path))
+    value = parse_yaml(data.decode(sniff_encoding(data), "replace"), str(path))
     if value is None:
         return Block()
     if not isinstance(value, Block):
@@ -96,15 +104,6 @@ def parse_yaml(text: str, name: str) -> object:
 
 def dump_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-
-
-def _decode(data: bytes) -> str:
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def _too_deep(name: str) -> InputError:
