@@ -32,6 +32,7 @@ def join(parts: Parts) -> Joined:
         _reward_model,
         _overlong,
         _workers,
+        _offload,
         _optimizers,
     ):
         yield from joiner(parts)
@@ -116,6 +117,15 @@ def _workers(parts: Parts) -> Joined:
         yield "workers", given["gpus"] * given.get("nodes", 1), ("workers", "gpus")
     elif given.get("nodes", 1) > 1:
         yield "workers", 8 * given["nodes"], ("workers", "nodes")  # verl's default for a node
+
+
+def _offload(parts: Parts) -> Joined:
+    key = "parallel.offload"
+    if given := parts.of(key):
+        source = (key, next((part for part in given if given[part]), next(iter(given))))
+        yield key, any(given.values()), source
+        if any(given.values()):
+            yield "strategy", "fsdp2", source
 
 
 def _optimizers(parts: Parts) -> Joined:

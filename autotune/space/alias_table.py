@@ -8,6 +8,8 @@ from autotune.space.run_config import RunConfig
 
 R, A, G = "actor_rollout_ref.", "actor_rollout_ref.actor.", "algorithm."
 OVERLONG = "reward.reward_kwargs.overlong_buffer_cfg."
+FUNCTION_KWARGS = "reward.custom_reward_function.reward_kwargs."
+"""What lies below this is `reward.function_kwargs`. Older releases leave `reward.` off."""
 
 
 class Nothing:
@@ -114,17 +116,17 @@ def _function_part(config: RunConfig, index: int) -> object:
 def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
     trl = ours == "actor"
     return (
-        Alias(f"{ours}.lr", f"{theirs}optim.lr", default=1e-6 if trl else 1e-5,
-              trl="learning_rate" if trl else None),
+        Alias(f"{ours}.lr", f"{theirs}optim.lr", trl="learning_rate" if trl else None),
         Alias(f"{ours}.betas", f"{theirs}optim.betas"),
         Alias(f"{ours}.weight_decay", f"{theirs}optim.weight_decay",
               trl="weight_decay" if trl else None),
         Alias(f"{ours}.max_grad_norm", f"{theirs}optim.clip_grad",
               (f"{G}max_grad_norm",) if trl else (), part="new",
               trl="max_grad_norm" if trl else None),
-        Alias(f"{ours}.max_grad_norm", f"{theirs}grad_clip", part="old"),
+        Alias(f"{ours}.max_grad_norm", None, (f"{theirs}grad_clip",), part="old"),
         Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type", part="new"),
         Alias(f"{ours}.lr_schedule", None, (f"{theirs}optim.warmup_style",), part="old"),
+        Alias(f"{ours}.min_lr_ratio", f"{theirs}optim.min_lr_ratio"),
         Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio", part="ratio"),
         Alias(f"{ours}.lr_warmup_ratio", None, (f"{theirs}optim.lr_warmup_steps",), _positive,
               part="steps"),
@@ -159,6 +161,7 @@ ALIASES: Final = (
 
     Alias("data.train", "data.train_files"),
     Alias("data.val", "data.val_files"),
+    Alias("data.prompt_column", "data.prompt_key"),
     Alias("data.batch_size", "data.train_batch_size", default=1024),
     Alias("data.max_prompt_tokens", "data.max_prompt_length", (f"{R}rollout.max_prompt_length",)),
     Alias("data.long_prompts", "data.filter_overlong_prompts", (), _flag,
@@ -246,6 +249,8 @@ ALIASES: Final = (
     Alias("workers", "trainer.n_gpus_per_node", (), _count, lambda c: NOTHING, part="gpus"),
     Alias("workers", "trainer.nnodes", (), _count, lambda c: NOTHING, part="nodes"),
     Alias("strategy", f"{A}strategy", (), _strategy, lambda c: NOTHING, default="fsdp"),
+    Alias("parallel.offload", f"{A}fsdp_config.param_offload", (), _flag, part="weights"),
+    Alias("parallel.offload", f"{A}fsdp_config.optimizer_offload", (), _flag, part="optimizer"),
     Alias("tracking", "trainer.logger", (), _trackers, lambda c: NOTHING),
 )
 # fmt: on
@@ -259,7 +264,6 @@ NEUTRAL: Final[Mapping[str, tuple[object, ...]]] = {
     f"{R}model.lora_adapter_path": (),
     f"{R}model.custom_chat_template": (),
     f"{A}policy_loss.loss_mode": ("vanilla",),
-    f"{A}optim.min_lr_ratio": (0,),
     f"{A}optim.optimizer": ("AdamW", "adamw", "adam"),
     f"{A}loss_scale_factor": (),
     f"{G}use_pf_ppo": (False,),

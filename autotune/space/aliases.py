@@ -2,17 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 
-import yaml
-from pydantic import BaseModel
-
+from autotune.space import keys
 from autotune.space.alias_parts import Parts, join
-from autotune.space.alias_table import ALIASES, NEUTRAL, NOTHING, A, Alias, G, R
-from autotune.space.run_config import RunConfig
+from autotune.space.alias_table import ALIASES, FUNCTION_KWARGS, NEUTRAL, NOTHING, A, Alias, G, R
 from autotune.space.verl_keys import is_verl_key, verl_keys
+from autotune.space.yaml_files import parse_yaml
 from trainer.errors import InputError
 
 _BY_SPELLING = {spelling: alias for alias in ALIASES for spelling in alias.spellings}
@@ -53,6 +50,8 @@ def translate(flat: Mapping[str, object], below: Mapping[str, object] | None = N
         spelling = _spelling(written, value)
         if spelling is None:
             result._set(written, value, written)
+        elif argument := _function_argument(spelling):
+            result._set(argument, value, written)
         elif (alias := _BY_SPELLING.get(spelling)) is None:
             result.ignored.append(written)
             if value is not None and value not in NEUTRAL.get(spelling, (value,)):
@@ -71,7 +70,7 @@ def canonical(key: str) -> str:
     """Our name for `key`; `key` itself if it is ours, unknown, or means nothing here."""
     alias = _BY_SPELLING.get(_spelling(key) or "")
     if alias is None:
-        return key
+        return _function_argument(key) or key
     return "epochs" if alias.part == "epochs" else alias.key
 
 
@@ -82,7 +81,7 @@ def known_keys() -> list[str]:
 
 def _spelling(key: str, value: object = None) -> str | None:
     """The full spelling of an alias or a verl key; `None` for our own keys and unknown ones."""
-    if key in _own_keys() or key.startswith("outside."):
+    if keys.is_key(key):
         return None
     if key == f"{G}kl_ctrl" and isinstance(value, int | float):
         return f"{G}kl_ctrl.kl_coef"
@@ -90,15 +89,11 @@ def _spelling(key: str, value: object = None) -> str | None:
     return next((k for k in (key, R + key) if k in _BY_SPELLING or is_verl_key(k)), None)
 
 
-@cache
-def _own_keys() -> frozenset[str]:
-    def walk(section: type[BaseModel], prefix: str) -> Iterator[str]:
-        for name, info in section.model_fields.items():
-            yield prefix + name
-            if isinstance(info.default, BaseModel):
-                yield from walk(type(info.default), f"{prefix}{name}.")
-
-    return frozenset(walk(RunConfig, ""))
+def _function_argument(key: str) -> str | None:
+    for prefix in (FUNCTION_KWARGS, FUNCTION_KWARGS.removeprefix("reward.")):
+        if key.startswith(prefix):
+            return f"reward.function_kwargs.{key.removeprefix(prefix)}"
+    return None
 
 
 def _read(alias: Alias, written: str, flat: Mapping[str, object]) -> object:
@@ -124,7 +119,7 @@ def _resolve(key: str, flat: Mapping[str, object]) -> object:
         if name in source:
             found = source[name]
         elif default is not None:
-            found = yaml.safe_load(default)
+            found = parse_yaml(default, f"`{key}`")
         else:
             raise ValueError(f"`{name}` is not set")
         value = found if match[0] == value else value.replace(match[0], str(found), 1)

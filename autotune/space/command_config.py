@@ -29,9 +29,9 @@ OutsideValue = bool | int | float | str | list[int] | list[float] | list[str] | 
 class CommandConfig(Section):
     resume_command: Arguments | None = None
     """Restarts the trainer from `{checkpoint}`. Without it, the watchdog can only stop the run."""
-    values: dict[str, OutsideValue] = {}
+    values: dict[str, OutsideValue] = {}  # noqa: RUF012 - pydantic copies defaults
     """Settings of the trainer that we have no key for. Each is a placeholder, and can be swept."""
-    env: dict[str, Annotated[str, BeforeValidator(_text)]] = {}
+    env: dict[str, Annotated[str, BeforeValidator(_text)]] = {}  # noqa: RUF012
     """Variables added to the trainer's environment, with placeholders."""
     cwd: str | None = None
     """The folder that the trainer runs in; the working directory if unset."""

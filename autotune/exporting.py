@@ -1,0 +1,130 @@
+"""Exports a study's winner or a run: as a config, as another trainer's settings, or as weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from autotune.space.export_trl import to_trl
+from autotune.space.export_verl import overrides, to_verl
+from autotune.space.loading import dump_config, flatten, load_run_config, with_values
+from autotune.space.run_config import RunConfig
+from autotune.space.yaml_files import dump_yaml
+from autotune.store import files, ranking
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Value
+from autotune.store.study_folder import StudyFolder, open_folder
+from trainer.errors import InputError
+
+Target = Literal["autotune", "verl", "trl", "model"]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    run: RunFolder
+    settled: dict[str, Value]
+    settled_tested: bool
+    notes: list[str]
+
+
+def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]]:
+    """What belongs on standard output, and the notes for a person to read."""
+    folder = open_folder(path)
+    choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
+    config = load_run_config(choice.run.config_path)
+    if target == "model":
+        written = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
+        return "".join(f"{place}\n" for place in written), choice.notes
+    if target == "autotune":
+        text, notes = dump_config(config, out.parent if out else Path()), []
+    else:
+        text, notes = _for_trainer(config, choice, target)
+    if out is None:
+        return text, [*choice.notes, *notes]
+    _write(out, text)
+    return "", [*choice.notes, *notes, f"Wrote {out}."]
+
+
+def _winner(study: StudyFolder) -> _Choice:
+    trials, confirmation = study.read_trials(), study.read_confirmation()
+    best = ranking.best_trial(trials, confirmation)
+    if best is None:
+        reason = ranking.why_no_winner(study.read_manifest(), trials)
+        raise InputError(f"{study.path} has no winner to export. {reason}")
+    tested = confirmation is not None and any(
+        rerun.number == best.number and rerun.settled and rerun.failure_rate == 0
+        for rerun in confirmation.reruns
+    )
+    standing = "confirmed on fresh seeds" if confirmation else "unconfirmed"
+    note = f"Trial {best.number} is the winner, {standing}."
+    return _Choice(study.run(best.number), best.settled, tested, [note])
+
+
+def _run(run: RunFolder) -> _Choice:
+    result = run.read_result()
+    if result is None:
+        return _Choice(run, {}, False, ["warning: this run has not finished."])
+    cause = "; ".join(result.problems) or result.reason or result.status
+    notes = [] if result.healthy else [f"warning: this run did not end healthy: {cause}"]
+    return _Choice(run, result.settled, False, notes)
+
+
+def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[str, list[str]]:
+    """A trainer without the autopilot starts from where the autopilot ended up."""
+    notes = []
+    if choice.settled:
+        before = flatten(config)
+        moved = ", ".join(
+            f"{key}={_brief(value)} (from {_brief(before.get(key))})"
+            for key, value in choice.settled.items()
+        )
+        standing = (
+            "`--confirm` ran them from step 0 without its help."
+            if choice.settled_tested
+            else "They are untested: no healthy run from step 0 has confirmed them "
+            "(`autotune sweep --confirm` does)."
+        )
+        notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
+        config = with_values(config, choice.settled)
+    if target == "verl":
+        exported = to_verl(config)
+        text = "".join(f"{override}\n" for override in overrides(exported.settings))
+    else:
+        exported = to_trl(config)
+        text = dump_yaml(exported.settings)
+    missing = exported.missing + [
+        f"outside.values.{name}={value}" for name, value in config.outside.values.items()
+    ]
+    if missing:
+        notes.append("\n  ".join(["No counterpart, so not exported:", *missing]))
+    return text, notes + [f"warning: {warning}" for warning in exported.warnings]
+
+
+def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
+    if config.command:
+        kept = run.model_path.resolve() if run.model_path.exists() else None
+        where = f"the one it returned is {kept}" if kept else "this run kept none"
+        raise InputError(f"an outside trainer's checkpoints are in its own format; {where}")
+    if not run.model_path.is_dir():
+        raise InputError(
+            f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
+        )
+    from trainer.export import export_model
+
+    from trainer.tasks.setup import model_folder
+
+    return export_model(run.model_path, model_folder(config), out)
+
+
+def _write(out: Path, text: str) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file in it")
+    if out.name == RunFolder(out.parent).config_path.name and RunFolder(out.parent).read_metrics():
+        raise InputError(f"{out} is the record of a run; name another file")
+    try:
+        files.write_atomic(out, text)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+
+
+def _brief(value: Value) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

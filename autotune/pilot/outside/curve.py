@@ -1,0 +1,111 @@
+"""Scores and judges a policy by its trainer's log alone, since we cannot sample from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, stdev
+from typing import Literal
+
+from autotune.watchdog.config import WatchdogConfig
+from autotune.watchdog.watchdog import Watchdog
+from trainer.signals import Signals
+
+_WINDOW = 10
+"""Most records whose training reward stands in for a validation."""
+_SMALLEST_FALL = 0.1
+"""A share of the starting level. A very smooth curve would make any fall a clear one."""
+_MEDIAN_BEND = 0.6745 * math.sqrt(6)
+"""The median size of the second difference of noise whose spread is 1."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    initial_score: float | None
+    score: float | None
+    score_error: float | None
+    kl: float | None
+    problems: list[str]
+    onset_step: int | None
+    """Where the problems began, if that is known."""
+
+
+class Curve:
+    """The records that led to the current weights: none that a rollback discarded."""
+
+    def __init__(
+        self,
+        config: WatchdogConfig,
+        ranked_by: Literal["auto", "validation", "reward"],
+        records: Sequence[Signals] = (),
+    ) -> None:
+        self.records: list[Signals] = []
+        self._config, self._ranked_by = config, ranked_by
+        # Health is judged in every mode, so it cannot rely on the pilot's own watchdog.
+        self._judge = Watchdog(config.detectors)
+        for signals in records:
+            self.add(signals)
+
+    def add(self, signals: Signals) -> None:
+        self.records.append(signals)
+        self._judge.observe(signals)
+
+    def until(self, step: int) -> "Curve":
+        return Curve(self._config, self._ranked_by, [r for r in self.records if r.step <= step])
+
+    @property
+    def validates(self) -> bool:
+        """Whether the score is the trainer's validation, and not its recent training reward."""
+        if self._ranked_by == "auto":
+            return any(record.score is not None for record in self.records)
+        return self._ranked_by == "validation"
+
+    def standing(self) -> Standing:
+        rewards, scores = self._values("reward"), self._values("score")
+        window = max(1, min(_WINDOW, len(rewards) // 4))
+        if self.validates:
+            starts = [r.score for r in self.records if r.policy_step == 0 and r.score is not None]
+            first, last = starts[:1], scores[-1:] if len(scores) > len(starts) else []
+        else:
+            first, last = rewards[:window], rewards[-window:]
+        alarms = [v for v in self._judge.standing.values() if v.severity == "alarm"]
+        problems = [alarm.seen for alarm in alarms] or self._setbacks(rewards, window, first, last)
+        return Standing(
+            initial_score=_mean(first),
+            # A run that ends before its second validation is still the starting model's equal.
+            score=_mean(last or (first if not rewards else [])),
+            score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
+            kl=_mean(self._values("kl")[-1:]),
+            problems=problems,
+            onset_step=min((alarm.onset_step or alarm.step for alarm in alarms), default=None),
+        )
+
+    def _setbacks(
+        self, rewards: list[float], window: int, first: list[float], last: list[float]
+    ) -> list[str]:
+        """Falls from the very start, which a detector cannot see for lack of a good stretch."""
+        bends = [
+            abs(a - 2 * b + c) for a, b, c in zip(rewards, rewards[1:], rewards[2:], strict=False)
+        ]
+        if not bends:
+            return []
+        noise = median(bends) / _MEDIAN_BEND
+        pairs = {"training reward": (rewards[:window], rewards[-window:])}
+        if self.validates and first and last:
+            pairs = {"validation score": (first, last)}
+        return [
+            f"{name} fell from {fmean(before):.3g} at the start to {fmean(after):.3g}"
+            for name, (before, after) in pairs.items()
+            if fmean(before) - fmean(after)
+            > max(
+                self._config.health.sigmas * noise * math.sqrt(2 / window),
+                _SMALLEST_FALL * abs(fmean(before)),
+            )
+        ]
+
+    def _values(self, name: str) -> list[float]:
+        values = (getattr(record, name) for record in self.records)
+        return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None

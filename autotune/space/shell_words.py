@@ -1,0 +1,214 @@
+"""Splits shell text into words, and expands them, without running anything."""
+
+import ast
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+UNKNOWN = "\0"
+"""Stands in a word for what only running the script could tell, such as `$(date)`."""
+MAX_CHARACTERS = 1_000_000
+"""Of all expansions together, so that a small script cannot stand for a huge one."""
+
+_BREAK = "\1"
+_CLOSERS = {"(": ")", "{": "}", "`": "`", '"': '"', "'": "'"}
+_OPERATOR = re.compile(r"\n|;;&?|&&|\|\||&>>?|\d*(?:>>|>&|<&|<<<|<<-?|[<>])|[;&|()]")
+# A space after the backslash breaks the script in a shell, but what was meant is plain.
+_GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*\n|#.*)*")
+_CONTINUATION = re.compile(r"\\[^\S\n]*\n")
+_NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!]")
+_BRACED = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[(\d+|[@*])\])?(:?[-=+?]|##?|%%?|//?)?(.*)", re.S)
+_ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: lambda base, power: int(base ** min(power, 64)),
+}
+
+
+class ShellError(ValueError):
+    """Text that no shell would accept, or that is past our limits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    text: str
+    """As written, quotes included."""
+    line: int
+    is_operator: bool = False
+
+
+def tokens(text: str) -> Iterator[Token]:
+    position, line = 0, 1
+    documents: list[str] = []
+    previous = ""
+    while (gap := _GAP.match(text, position)) and gap.end() < len(text):
+        line += gap[0].count("\n")
+        found = _OPERATOR.match(text, gap.end())
+        try:
+            position = found.end() if found else _word_end(text, gap.end())
+        except ShellError as error:
+            raise ShellError(f"{error} (from line {line})") from None
+        token = Token(text[gap.end() : position], line, bool(found))
+        yield token
+        if previous in ("<<", "<<-"):
+            documents.append(token.text.strip("'\"\\"))
+        while token.text == "\n" and documents:
+            end = re.compile(rf"^\s*{re.escape(documents.pop(0))}$", re.M).search(text, position)
+            position = end.end() if end else len(text)
+        line += text.count("\n", gap.end(), position)
+        previous = token.text
+
+
+def _word_end(text: str, position: int) -> int:
+    while position < len(text) and not (text[position].isspace() or text[position] in ";&|()<>"):
+        if text.startswith(("\\ ", "\\\t"), position) and _CONTINUATION.match(text, position):
+            break
+        position = _piece_end(text, position, quoted=False)
+    return position
+
+
+def _piece_end(text: str, start: int, quoted: bool) -> int:
+    """The end of the escape, quotation, substitution or single character at `start`."""
+    if text[start] == "\\":
+        return min(start + 2, len(text))
+    if text.startswith(("$(", "${"), start):
+        return _closed(text, start + 1)
+    return _closed(text, start) if text[start] in ("`" if quoted else "`'\"") else start + 1
+
+
+def _closed(text: str, start: int) -> int:
+    opener, position = text[start], start + 1
+    while position < len(text):
+        if text[position] == _CLOSERS[opener]:
+            return position + 1
+        if opener == "'":
+            position += 1
+        elif opener == "(" == text[position]:
+            position = _closed(text, position)
+        else:
+            position = _piece_end(text, position, quoted=opener in '"`')
+    raise ShellError(f"a {opener} is never closed")
+
+
+@dataclass
+class Variables:
+    """What the script has set so far, above our environment. Every value is an array."""
+
+    values: dict[str, list[str]] = field(default_factory=dict)
+    _spent: int = 0
+
+    def words(self, written: str) -> list[str]:
+        """The arguments that one written word becomes."""
+        words = self._expand(written, quoted=False).split(_BREAK)
+        is_empty_string = words == [""] and written[-1:] in "'\"" and "@" not in written
+        return words if is_empty_string else [word for word in words if word]
+
+    def text(self, written: str) -> str:
+        """A word that is not split, such as the right side of an assignment."""
+        return self._expand(written, quoted=False).replace(_BREAK, " ")
+
+    def _expand(self, text: str, quoted: bool) -> str:
+        pieces, position = [], 0
+        while position < len(text):
+            name = _NAME.match(text, position + 1) if text[position] == "$" else None
+            end = name.end() if name else _piece_end(text, position, quoted)
+            pieces.append(self._piece(text[position:end], quoted))
+            position = end
+            self._spent += len(pieces[-1])
+            if self._spent > MAX_CHARACTERS:
+                raise ShellError(f"it expands to over {MAX_CHARACTERS:,} characters, the limit")
+        return "".join(pieces)
+
+    def _piece(self, piece: str, quoted: bool) -> str:
+        if len(piece) == 1:
+            return piece
+        if piece[0] == "\\":
+            return (
+                ""
+                if piece[1] == "\n"
+                else piece
+                if quoted and piece[1] not in '$`"\\'
+                else piece[1]
+            )
+        if piece[0] in "'\"":
+            return piece[1:-1] if piece[0] == "'" else self._expand(piece[1:-1], quoted=True)
+        if piece.startswith("$(("):
+            value = self._arithmetic(self._expand(piece[3:-2], quoted=True))
+        elif piece.startswith(("`", "$(")):
+            value = "." if piece in ("$(pwd)", "`pwd`") else UNKNOWN
+        else:
+            value = self._parameter(piece[2:-1] if piece[1] == "{" else piece[1:], quoted)
+        return value if quoted else re.sub(r"\s+", _BREAK, value)
+
+    def _parameter(self, inside: str, quoted: bool) -> str:
+        if not (match := _BRACED.fullmatch(inside)) or (match[4] and not match[3]):
+            return UNKNOWN
+        name, index, action, operand = match.groups()
+        value = self._lookup(name, index)
+        if action is None:
+            return UNKNOWN if value is None else value
+        if action[0] in "#%/":
+            return _trim(value, action, self._expand(operand, quoted))
+        is_set = value is not None and (value != "" or action[0] != ":")
+        if action[-1] == "+":
+            return self._expand(operand, quoted) if is_set else ""
+        if is_set or action[-1] == "?":
+            return value or UNKNOWN * (not is_set)
+        value = self._expand(operand, quoted)
+        if action[-1] == "=":
+            self.values[name] = [value]
+        return value
+
+    def _lookup(self, name: str, index: str | None = None) -> str | None:
+        if name in self.values:
+            items = self.values[name]
+            if index in ("@", "*"):
+                return (_BREAK if index == "@" else " ").join(items)
+            return "".join(items[int(index or 0) :][:1])
+        if name in "@*" or index in ("@", "*"):
+            return ""  # the script is read as if called with no arguments
+        return {"HOME": "~", "PWD": "."}.get(name, os.environ.get(name))
+
+    def _arithmetic(self, expression: str) -> str:
+        try:
+            return str(self._evaluate(ast.parse(expression.strip(), mode="eval").body))
+        except (SyntaxError, ValueError, KeyError, ZeroDivisionError, MemoryError):
+            return UNKNOWN
+
+    def _evaluate(self, node: ast.expr) -> int:
+        match node:
+            case ast.Constant(value=int(value)):
+                pass
+            case ast.Name(id=name):
+                value = int(self._lookup(name) or "")
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                value = -self._evaluate(operand)
+            case ast.BinOp(left=left, op=action, right=right):
+                value = _ARITHMETIC[type(action)](self._evaluate(left), self._evaluate(right))
+            case _:
+                raise ValueError("not arithmetic")
+        if abs(value) >= 2**63:
+            raise ValueError("larger than a shell's integers")
+        return value
+
+
+def _trim(value: str | None, action: str, pattern: str) -> str:
+    """`${name#pattern}` and its relatives."""
+    if value is None or UNKNOWN in value + pattern or len(value) > 1000:
+        return UNKNOWN
+    if action[0] == "/":
+        old, _, new = pattern.partition("/")
+        literal = old and not set(old) & set("*?[#%")
+        return value.replace(old, new, -1 if action == "//" else 1) if literal else UNKNOWN
+    for size in sorted(range(len(value) + 1), reverse=len(action) == 2):
+        cut = size if action[0] == "#" else len(value) - size
+        gone, kept = (value[:cut], value[cut:])[:: 1 if action[0] == "#" else -1]
+        if fnmatchcase(gone, pattern):
+            return kept
+    return value
