@@ -1,5 +1,6 @@
 """A study or a single run, read into one shape: a single run is a study of one trial."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,12 @@ class Overview:
 
     def run(self, trial: TrialRecord) -> RunFolder:
         return self.folder if isinstance(self.folder, RunFolder) else self.folder.run(trial.number)
+
+    def rank(self, trial: TrialRecord) -> tuple[bool, bool, bool, float]:
+        """Orders a table: the best, the running, the healthy and the rest, each by score."""
+        best = self.best is not None and trial.number == self.best.number
+        score = -math.inf if trial.score is None else trial.score
+        return not best, trial.state != "running", outcome(trial) != "healthy", -score
 
     def label(self, trial: TrialRecord) -> str:
         if self.manifest is None:

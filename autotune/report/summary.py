@@ -1,7 +1,6 @@
 """A folder in the terminal: the table of trials, the answer and what to type next."""
 
 import json
-import math
 from contextlib import suppress
 
 from rich.console import Group, RenderableType
@@ -98,7 +97,7 @@ def _layout(overview: Overview, answer: Answer, width: int) -> Group:
 
 
 def _trials_table(overview: Overview, keys: list[str], width: int) -> RenderableType:
-    ranked = sorted(overview.trials, key=lambda trial: _rank(trial, overview.best))
+    ranked = sorted(overview.trials, key=overview.rank)
     shown = ranked[:_MOST_ROWS]
     columns = {
         "trial": [f"{t.number} {t.baseline or ''}".strip() for t in shown],
@@ -107,7 +106,7 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
         "test": [text.figure(t.test_score) for t in shown],
         "KL": [text.figure(t.kl) for t in shown],
         "steps": [str(t.steps or text.MISSING) for t in shown],
-        "fixes": [str(t.interventions or text.MISSING) for t in shown],
+        "helped": [str(t.interventions or text.MISSING) for t in shown],
     }
     for key in keys:
         cells = [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
@@ -124,11 +123,6 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
     if len(ranked) == len(shown):
         return table
     return Group(table, Text(f"and {len(ranked) - len(shown):,} more; --json lists all", "dim"))
-
-
-def _rank(trial: TrialRecord, best: TrialRecord | None) -> tuple[bool, bool, bool, float]:
-    score = -math.inf if trial.score is None else trial.score
-    return (trial != best, trial.state != "running", outcome(trial) != "healthy", -score)
 
 
 def _plain(cell: str) -> Text:

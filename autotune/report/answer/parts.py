@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from autotune.report import text
 from autotune.store.run_records import Incident, RunResult, Value
+from autotune.store.study_records import TrialRecord
 
 Tone = Literal["good", "caution", "bad", "neutral"]
 
@@ -69,7 +70,10 @@ def look_commands(path: str) -> list[Command]:
     ]
 
 
-def settings_table(sampled: Mapping[str, Value], settled: Mapping[str, Value]) -> list[Setting]:
+def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[Setting]:
+    """The swept keys, and any other key that the watchdog moved."""
+    settled = trial.settled
+    sampled = trial.params | {key: settings.get(key) for key in settled if key not in trial.params}
     return [
         Setting(
             key,

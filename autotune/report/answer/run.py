@@ -29,7 +29,7 @@ def run_answer(overview: Overview, path: str) -> Answer:
     return Answer(
         *_verdict(result),
         facts=[*_facts(result, settings), watchdog],
-        settings=parts.settings_table({k: settings.get(k) for k in result.settled}, result.settled),
+        settings=parts.settings_table(overview.trials[0], settings),
         bars=_bars(result),
         commands=commands,
     )

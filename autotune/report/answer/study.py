@@ -33,14 +33,12 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
         headline = _headline(overview, best)
         if edges := ranking.edge_notes(manifest, best):
             facts.append(Fact("Edge of range", " ".join(edges)))
-    moved = read_settings(run) if best.settled else {}
-    sampled = best.params | {key: moved.get(key) for key in best.settled if key not in best.params}
     return Answer(
         headline,
         standing,
         tone,
         facts=[*facts, *_settled(overview, best), *closing],
-        settings=parts.settings_table(sampled, best.settled),
+        settings=parts.settings_table(best, read_settings(run)),
         bars=_bars(overview, best),
         commands=_commands(overview, manifest, path),
     )
@@ -217,7 +215,7 @@ def _commands(overview: Overview, manifest: Manifest, path: str) -> list[Command
     return [
         *commands,
         parts.command("train with the best settings", "train", f"{path}/best.yaml"),
-        parts.command("or: trl, model", "export", path, "--to", "verl"),
+        parts.command("for verl; also --to trl or --to model", "export", path, "--to", "verl"),
     ]
 
 

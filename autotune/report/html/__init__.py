@@ -1,16 +1,52 @@
 """The HTML report: one file that works offline."""
 
-from html import escape
 from pathlib import Path
 
 from autotune.report.answer import answer_for
-from autotune.report.overview import Folder, read_overview
-from autotune.store import files
+from autotune.report.answer.parts import Answer, Fact
+from autotune.report.html import trials
+from autotune.report.html.page import Page, write_page
+from autotune.report.html.provenance import provenance
+from autotune.report.html.study import study_view
+from autotune.report.overview import Folder, read_overview, read_settings, shareable_config
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident
+from trainer.signals import Signals
 
 
 def write_report(folder: Folder, out: Path) -> Path:
-    answer = answer_for(read_overview(folder), shared=True)
-    facts = "".join(f"<dt>{escape(label)}<dd>{escape(said)}" for label, said in answer.facts)
-    page = f"<!doctype html><meta charset=utf-8><h1>{escape(answer.headline)}</h1><dl>{facts}</dl>"
-    files.write_atomic(out, page)
-    return out
+    """Write the report of a study or a run, as far as it has come."""
+    overview = read_overview(folder)
+    settings = {trial.number: read_settings(overview.run(trial)) for trial in overview.trials}
+    config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
+    page = Page(
+        kind="Study" if overview.manifest else "Run",
+        name=overview.name,
+        answer=answer_for(overview, shared=True),
+        trials=[trials.trial_view(overview, t, settings[t.number]) for t in overview.trials],
+        study=study_view(overview, overview.manifest) if overview.manifest else None,
+        config_name=config.name,
+        config=shareable_config(config) if overview.best or not overview.manifest else "",
+        provenance=provenance(overview, settings),
+    )
+    return write_page(page, out)
+
+
+def write_log_report(
+    out: Path,
+    *,
+    name: str,
+    signals: list[Signals],
+    incidents: list[Incident],
+    headline: str,
+    facts: list[tuple[str, str]],
+    healthy: bool,
+) -> Path:
+    """Write the report of another trainer's log. `facts` are a label and a sentence each."""
+    answer = Answer(
+        headline,
+        standing="healthy" if healthy else "not healthy",
+        tone="good" if healthy else "bad",
+        facts=[Fact(*fact) for fact in facts],
+    )
+    return write_page(Page("Log", name, answer, [trials.log_view(signals, incidents)]), out)

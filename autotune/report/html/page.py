@@ -1,0 +1,80 @@
+"""Put a page together: the template, its data, its scripts and Plotly, in one file."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pydantic_core import to_json
+
+from autotune.report import text
+from autotune.report.answer.parts import Answer, Bar
+from autotune.report.html.curves import PANELS
+from autotune.report.html.provenance import Provenance
+from autotune.report.html.study import StudyView
+from autotune.report.html.trials import TrialView
+from autotune.store import files
+from trainer.errors import InputError
+
+_ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = ("charts.js", "study.js", "trial.js", "page.js")
+
+
+@dataclass(frozen=True)
+class Page:
+    kind: str
+    name: str
+    answer: Answer
+    trials: list[TrialView]
+    study: StudyView | None = None
+    config_name: str = ""
+    config: str = ""
+    provenance: Provenance | None = None
+
+
+def write_page(page: Page, out: Path) -> Path:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name the file, such as {out / 'report.html'}")
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out} exists and is not an HTML file; choose a name that ends in .html")
+    html = _render(page)
+    try:
+        files.write_atomic(out, html)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    return out
+
+
+def _render(page: Page) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": text.figure, "setting": text.setting}
+    data = {"trials": page.trials, "study": page.study, "panels": PANELS}
+    html = environment.get_template("page.html").render(
+        page=page,
+        extent=_extent(page.answer.bars),
+        style=(_ASSETS / "page.css").read_text(encoding="utf-8"),
+        # With no "<" left in it, the data cannot end its own script element.
+        data=to_json(data, inf_nan_mode="null").decode().replace("<", "\\u003c"),
+        plotly=_plotly(),
+        script="\n".join((_ASSETS / name).read_text(encoding="utf-8") for name in _SCRIPTS),
+    )
+    return html.encode(errors="replace").decode()
+
+
+def _extent(bars: list[Bar]) -> tuple[float, float]:
+    """The lowest value among the bars, and the distance to the highest."""
+    values = [value for bar in bars for value in (bar.score, *(bar.interval or ()))] or [0.0]
+    return min(values), max(values) - min(values) or 1.0
+
+
+def _plotly() -> str:
+    # Found without importing the package, of which only this file is needed.
+    spec = importlib.util.find_spec("plotly")
+    assert spec is not None and spec.origin is not None
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

@@ -1,0 +1,58 @@
+"""What it takes to repeat a study or a run: the command, the seeds and the versions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from autotune.report import text
+from autotune.report.answer import folder_argument
+from autotune.report.answer.parts import Fact, command
+from autotune.report.answer.study import sweep_arguments
+from autotune.report.overview import Overview
+from autotune.store.run_records import Value
+
+_DESCRIBED = {"task": "Task", "model.path": "Model", "algorithm": "Algorithm"}
+_MOST_SEEDS = 12
+
+
+@dataclass(frozen=True)
+class Provenance:
+    command: str | None
+    facts: list[Fact]
+
+
+def provenance(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) -> Provenance:
+    manifest = overview.manifest
+    path = folder_argument(overview.folder, shared=True)
+    # A folder of its own, since the same folder would be resumed and found finished.
+    again = f"{overview.folder.path.resolve().name if path == '.' else path}-again"
+    arguments = ["train", f"{path}/config.yaml", "--out", again]
+    if manifest:
+        arguments = sweep_arguments(manifest, again) if manifest.command else []
+    facts = [Fact(label, _values(settings, key)) for key, label in _DESCRIBED.items()]
+    facts += [Fact("Seeds", _seeds(overview, settings)), Fact("Versions", _versions(overview))]
+    line = command("", *arguments).line if arguments else None
+    return Provenance(line, [fact for fact in facts if fact.text])
+
+
+def _values(settings: Mapping[int, Mapping[str, Value]], key: str) -> str:
+    values = [text.setting(each[key]) for each in settings.values() if each.get(key) is not None]
+    return _few(list(dict.fromkeys(values)))
+
+
+def _few(values: list[str]) -> str:
+    return ", ".join(values[:_MOST_SEEDS] + ["…"] * (len(values) > _MOST_SEEDS))
+
+
+def _seeds(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) -> str:
+    reruns = overview.confirmation.reruns if overview.confirmation else []
+    fresh = _few([str(seed) for seed in sorted({s for rerun in reruns for s in rerun.seeds})])
+    seeds = {"training": _values(settings, "seed"), "confirmation": fresh}
+    return "; ".join(f"{use}: {values}" for use, values in seeds.items() if values)
+
+
+def _versions(overview: Overview) -> str:
+    versions = dict(overview.manifest.versions) if overview.manifest else {}
+    for trial in [overview.best] if overview.best else overview.ended[:1]:
+        if result := overview.run(trial).read_result():
+            versions |= result.versions
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

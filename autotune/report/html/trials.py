@@ -1,0 +1,147 @@
+"""One trial as the page shows it.
+
+The page has a fixed allowance of points, incidents and text, which the trials share.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from autotune.report import text
+from autotune.report.answer.parts import Setting, settings_table
+from autotune.report.html.curves import Curve, curves_of
+from autotune.report.overview import Overview, outcome
+from autotune.store.run_records import Incident, SampleSet, Value
+from autotune.store.study_records import TrialRecord
+from trainer.signals import Signals
+
+_POINTS = 380_000
+_INCIDENTS, _FEWEST_INCIDENTS, _MOST_INCIDENTS = 5000, 10, 500
+_SAMPLE_BYTES, _SHORTEST_TEXT, _LONGEST_TEXT = 1_500_000, 160, 4000
+_WEIGHT = {"stop": 0, "rollback": 1, "alarm": 2, "undo": 3, "warning": 4, "adjust": 5, "note": 6}
+
+
+@dataclass(frozen=True)
+class Event:
+    step: int
+    rule: str
+    kind: str
+    """The action, or the severity of an incident that changed nothing."""
+    message: str
+    would: str | None
+
+
+@dataclass(frozen=True)
+class Moment:
+    title: str
+    samples: list[tuple[str, str, str]]
+    """Prompt, response and reward."""
+
+
+@dataclass(frozen=True)
+class TrialView:
+    curves: dict[str, Curve]
+    last_step: int
+    events: list[Event]
+    events_left_out: int
+    discarded: list[tuple[int, int]]
+    """Stretches of steps that an undo or a rollback took back."""
+    record: TrialRecord | None = None
+    outcome: str = ""
+    best: bool = False
+    settings: list[Setting] = field(default_factory=list)
+    moments: list[Moment] = field(default_factory=list)
+    returned_step: int | None = None
+
+
+def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Value]) -> TrialView:
+    run, trials = overview.run(trial), len(overview.trials)
+    metrics, incidents, result = run.read_metrics(), run.read_incidents(), run.read_result()
+    events = _events(incidents, trials)
+    return TrialView(
+        curves=curves_of(metrics, _POINTS // trials),
+        last_step=metrics[-1].step if metrics else 0,
+        events=events,
+        events_left_out=len(incidents) - len(events),
+        discarded=discarded(incidents),
+        record=trial,
+        outcome=outcome(trial),
+        best=trial == overview.best,
+        settings=settings_table(trial, settings),
+        moments=_moments(run.read_samples(), trials),
+        returned_step=result and result.returned_step,
+    )
+
+
+def log_view(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> TrialView:
+    events = _events(incidents, 1)
+    last_step = max((signals.step for signals in metrics), default=0)
+    left_out = len(incidents) - len(events)
+    return TrialView(curves_of(metrics, _POINTS), last_step, events, left_out, discarded(incidents))
+
+
+def discarded(incidents: Sequence[Incident]) -> list[tuple[int, int]]:
+    stretches = sorted(
+        (i.step - 1 if i.restored_to is None else i.restored_to, i.step)
+        for i in incidents
+        if i.action in ("undo", "rollback")
+    )
+    merged: list[tuple[int, int]] = []
+    for start, end in stretches:
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _kind(incident: Incident) -> str:
+    return incident.severity if incident.action == "note" else incident.action
+
+
+def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
+    most = min(max(_INCIDENTS // trials, _FEWEST_INCIDENTS), _MOST_INCIDENTS)
+    gravest = sorted(range(len(incidents)), key=lambda index: _WEIGHT[_kind(incidents[index])])
+    return [
+        Event(i.step, i.rule, _kind(i), _clip(i.message, 80_000 // trials + 100), i.would)
+        for i in (incidents[index] for index in sorted(gravest[:most]))
+    ]
+
+
+def _moments(sets: list[SampleSet], trials: int) -> list[Moment]:
+    rollbacks = [each for each in sets if each.moment == "before_rollback"]
+    shown = [
+        *[each for each in sets if each.moment == "start"][:1],
+        *rollbacks[:1],
+        *rollbacks[1:][-1:],
+        *[each for each in sets if each.moment == "end"][-1:],
+    ]
+    each_has = 6 if trials <= 50 else 3
+    room = _SAMPLE_BYTES // max(trials * len(shown) * each_has * 2, 1)
+    room = min(max(room, _SHORTEST_TEXT), _LONGEST_TEXT)
+    titles = {
+        "start": "At the start",
+        "before_rollback": "Before the rollback",
+        "end": "At the end",
+    }
+    return [
+        Moment(
+            titles[each.moment] + (f" at step {each.step}" if each in rollbacks else ""),
+            [
+                (
+                    _clip(sample.prompt, room),
+                    _clip(sample.response, room),
+                    text.figure(sample.reward),
+                )
+                for sample in each.samples[:each_has]
+            ],
+        )
+        for each in shown
+    ]
+
+
+def _clip(whole: str, most_bytes: int) -> str:
+    """The middle goes, since a prompt's question and a response's answer come last."""
+    data = text.printable(whole).encode()
+    if len(data) > most_bytes:
+        data = data[: most_bytes // 2] + " […] ".encode() + data[-most_bytes // 2 :]
+    return data.decode(errors="ignore")
