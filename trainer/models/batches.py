@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
+from trainer.models.config import ModelConfig
+from trainer.models.placement import Placement
 from trainer.sequences import Sequences
+
+# A CPU gains nothing from more rows than this, and a GPU needs them.
+_DEFAULT_TOKENS = {"cpu": 2048, "cuda": 8192}
+
+
+def token_budget(config: ModelConfig, placement: Placement) -> int:
+    return config.max_tokens or _DEFAULT_TOKENS[placement.device.type]
 
 
 def micro_batches(sequences: Sequences, max_tokens: int) -> list[range]:

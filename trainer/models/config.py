@@ -20,8 +20,9 @@ class ModelConfig(Section):
     """`auto` takes a GPU where there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Precision of the matrix products: `auto` is bfloat16 on a GPU and float32 on a CPU."""
-    max_tokens: PositiveInt = 16384
-    """Token budget of one micro-batch. It bounds memory and does not change the result."""
+    max_tokens: PositiveInt | None = None
+    """Tokens in one micro-batch: 2048 on a CPU and 8192 on a GPU if unset. It bounds memory and
+    does not change the result."""
     gradient_checkpointing: bool = False
     """Recompute activations in the backward pass, to save memory."""
     fast_path: bool = True

@@ -52,8 +52,9 @@ def load_trainable(path: str, kind: Kind = "causal", placement: Placement = CPU)
     return model.to(placement.device).requires_grad_(True)  # type: ignore[arg-type]
 
 
-def share_weights(model: PreTrainedModel) -> PreTrainedModel:
-    """New modules around the same frozen tensors, so that adapters can be added for free."""
+def _load_for_adapters(path: str, kind: Kind, placement: Placement) -> PreTrainedModel:
+    """New modules around the shared frozen tensors, so that adapters can be added for free."""
+    model = load_frozen(path, kind, placement)
     same: dict[int, Any] = {
         id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False)
         for weight in model.parameters()
@@ -61,9 +62,32 @@ def share_weights(model: PreTrainedModel) -> PreTrainedModel:
     return copy.deepcopy(model, same)
 
 
-def forget_models() -> None:
-    """Drop the kept models, so that the next load reads the files again."""
-    _load_model.cache_clear()
+def load_to_shard(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
+    """On the host and not kept, so that nothing whole is left once it has been sharded."""
+    return _read_model(path, kind, dtype)
+
+
+def load_to_train(
+    path: str, kind: Kind, placement: Placement, *, adapters: bool, sharded: bool
+) -> PreTrainedModel:
+    if sharded:
+        return load_to_shard(path, kind)
+    return (_load_for_adapters if adapters else load_trainable)(path, kind, placement)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keep transformers' progress bars and load reports out of the terminal."""
+    verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    hf_logging.set_verbosity_error()
+    if had_bars:
+        hf_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        hf_logging.set_verbosity(verbosity)
+        if had_bars:
+            hf_logging.enable_progress_bar()
 
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
@@ -75,14 +99,19 @@ def _load_tokenizer(path: str, stamp: _Stamp) -> PreTrainedTokenizerBase:
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
 def _load_model(path: str, stamp: _Stamp, kind: Kind, placement: Placement) -> PreTrainedModel:
+    model = _read_model(path, kind, placement.dtype)
+    return model.to(placement.device).requires_grad_(False)  # type: ignore[arg-type]
+
+
+def _read_model(path: str, kind: Kind, dtype: torch.dtype) -> PreTrainedModel:
     loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
     with _loading("model", path):
-        loaded: Any = loader.from_pretrained(path, dtype=placement.dtype, output_loading_info=True)
+        loaded: Any = loader.from_pretrained(path, dtype=dtype, output_loading_info=True)
     model: PreTrainedModel = loaded[0]
     if missing := sorted(loaded[1]["missing_keys"]):
         wanted = "a causal language model" if kind == "causal" else "a sequence classifier"
         raise InputError(f"{path} is not {wanted}: it has no weights for `{missing[0]}`.")
-    return model.to(placement.device).eval().requires_grad_(False)  # type: ignore[arg-type]
+    return model.eval()
 
 
 def _stamp(path: str) -> _Stamp:
@@ -96,17 +125,9 @@ def _stamp(path: str) -> _Stamp:
 
 @contextmanager
 def _loading(what: str, path: str) -> Iterator[None]:
-    """Keep transformers' progress bars out of the terminal, and word its errors for the user."""
-    verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
-    hf_logging.set_verbosity_error()
-    if had_bars:
-        hf_logging.disable_progress_bar()
     try:
-        yield
+        with quiet():
+            yield
     except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot load the {what} from `{path}`: {reason}") from error
-    finally:
-        hf_logging.set_verbosity(verbosity)
-        if had_bars:
-            hf_logging.enable_progress_bar()

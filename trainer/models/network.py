@@ -1,21 +1,48 @@
-"""A Hugging Face model as one module, whose forward pass gives hidden states."""
+"""A causal model's body: from tokens to final hidden states, by the packed or the plain path."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from trainer.models.agreement import trusted
 from trainer.models.config import ModelConfig
+from trainer.models.families import describe
+from trainer.models.heap import keep_freed_memory
+from trainer.models.packing import pack_responses
 from trainer.models.placement import Placement
 from trainer.models.plain import response_hidden
+from trainer.models.trunk import Trunk
 from trainer.sequences import Sequences
+
+_PROBE = Sequences(
+    prompts=((1, 2, 3, 4), (1, 2, 3, 4), (5, 2)),
+    responses_BT=torch.tensor([[5, 1, 2], [3, 2, 0], [4, 4, 1]]),
+    mask_BT=torch.tensor([[True, True, True], [True, True, False], [True, True, True]]),
+)
 
 
 class Network(nn.Module):
-    """Every pass over the weights goes through `forward`, so this is the root that FSDP2 wraps."""
+    """The root that FSDP2 wraps. Only the plain path calls the layers, as FSDP2 needs."""
 
     def __init__(self, model: PreTrainedModel, config: ModelConfig, placement: Placement) -> None:
         super().__init__()
+        keep_freed_memory()
         self.model = model
         self.placement = placement
+        self.trunk = self._checked_trunk() if config.fast_path else None
+        # A frozen model may be shared with others, and neither setting would help it.
+        if any(weight.requires_grad for weight in model.parameters()):
+            if config.gradient_checkpointing:
+                self.enable_gradient_checkpointing()
+            if config.compile:
+                self._compile()
 
     @property
     def decoder(self) -> nn.Module:
@@ -29,5 +56,80 @@ class Network(nn.Module):
         return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
 
     def forward(self, sequences: Sequences) -> Tensor:
+        """The float32 states that predict each response token, in the mask's order."""
+        if self.trunk:
+            return self._packed_hidden(self.trunk, sequences)
+        return self._plain_hidden(sequences)
+
+    def run_decoder(
+        self, tokens_BL: Tensor, mask_BL: Tensor, cache: object = None, *, use_cache: bool = False
+    ) -> tuple[Tensor, object]:
+        """`mask_BL` also covers what `cache` holds. Gives hidden states and the grown cache."""
+        decoder = self.decoder
+        positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)[:, -tokens_BL.shape[1] :]
+        cache_name = _cache_name(type(decoder))
         with self.placement.autocast():
-            return response_hidden(self.decoder, sequences, self.placement.device)
+            output = decoder(
+                input_ids=tokens_BL,
+                attention_mask=mask_BL.long(),
+                position_ids=positions_BL,
+                use_cache=use_cache,
+                **{cache_name: cache},
+            )
+        return output[0].float(), getattr(output, cache_name, None)
+
+    def enable_gradient_checkpointing(self) -> None:
+        if self.trunk:
+            self.trunk = replace(self.trunk, checkpointed=True)
+            return
+        # transformers' own switch acts in training mode only, which would bring dropout back.
+        for layer in self.layers:
+            layer.forward = partial(_checkpointed, partial(type(layer).forward, layer))
+
+    def _compile(self) -> None:
+        if self.trunk:
+            self.trunk = replace(self.trunk, compiled=True)
+            return
+        for layer in self.layers:
+            layer.forward = partial(
+                _compiled, layer.forward, torch.compile(layer.forward, dynamic=True)
+            )
+
+    def _packed_hidden(self, trunk: Trunk, sequences: Sequences) -> Tensor:
+        packed, predictors_N = pack_responses(sequences, trunk.heads, self.placement.device)
+        with self.placement.autocast():
+            wanted = trunk(packed.tokens_M, packed.positions_M, packed.attention, packed.wanted)
+        return wanted.index_select(0, predictors_N)
+
+    def _plain_hidden(self, sequences: Sequences) -> Tensor:
+        device = self.placement.device
+        return response_hidden(lambda *padded: self.run_decoder(*padded)[0], sequences, device)
+
+    @torch.no_grad()
+    def _checked_trunk(self) -> Trunk | None:
+        if (trunk := describe(self.decoder)) is None:
+            return None
+        fast, own = self._packed_hidden(trunk, _PROBE), self._plain_hidden(_PROBE)
+        return trunk if trusted(fast, own, self.placement, self.model.name_or_path) else None
+
+
+@cache
+def _cache_name(decoder: type[nn.Module]) -> str:
+    """transformers renamed the argument within the versions that we support."""
+    arguments = inspect.signature(decoder.forward).parameters
+    return next(
+        (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
+    )
+
+
+def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+
+
+def _compiled(
+    eager: Callable[..., Any], fast: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Decoding stays eager: its growing cache would be compiled again and again."""
+    return (fast if torch.is_grad_enabled() else eager)(*args, **kwargs)

@@ -1,24 +1,28 @@
 """The model being trained, with its frozen reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from trainer.models.batches import micro_batches
+from trainer.errors import InputError
+from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
-from trainer.models.loading import load_frozen, load_trainable, share_weights
+from trainer.models.head import Head, LossFn
+from trainer.models.loading import load_frozen, load_to_shard, load_to_train, quiet
+from trainer.models.lora import add_adapters
 from trainer.models.network import Network
-from trainer.models.placement import place
-from trainer.models.plain import left_padded, run_decoder
+from trainer.models.placement import CPU, Placement, place
+from trainer.rollout.sampler import Sampler
 from trainer.sequences import Sampled, Sequences, Tokens
-
-LossFn = Callable[[slice, Tensor, Tensor | None], Tensor]
 
 
 class Policy:
+    """Change its weights in place only. Results are on `device`; inputs may be anywhere."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -28,52 +32,63 @@ class Policy:
         stop_tokens: Sequence[int] = (),
         sharded: bool = False,
     ) -> None:
+        """`sharded` is for FSDP2: the plain path, over private weights left on the host."""
+        self._config = config.model_copy(update={"fast_path": False}) if sharded else config
+        self._path = path
         placement = place(config)
         self.device = placement.device
-        self.max_tokens = config.max_tokens
-        frozen = load_frozen(path, "causal", placement)
-        self._saved: Any
-        if config.lora_rank:
-            from peft import LoraConfig, get_peft_model
-
-            model = load_trainable(path, "causal", placement) if sharded else share_weights(frozen)
-            targets = config.target_modules
-            lora = LoraConfig(
-                r=config.lora_rank,
-                lora_alpha=config.lora_alpha or 2 * config.lora_rank,
-                target_modules=targets if isinstance(targets, str) else list(targets),
-                task_type="CAUSAL_LM",
-            )
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(seed)
-                self._saved = get_peft_model(model, lora).eval()
+        self.max_tokens = token_budget(config, placement)
+        """The micro-batch. It may be lowered at any time, as after a failed allocation."""
+        model, self._saved = _build(config, path, placement, seed, sharded)
+        self.network = Network(model, self._config, placement)
+        if sharded:
+            frozen = load_to_shard(path, "causal", placement.dtype).requires_grad_(False)
         else:
-            self._saved = model = load_trainable(path, "causal", placement)
-        self.network = Network(model, config, placement)
-        reference = load_trainable(path, "causal", placement) if sharded else frozen
-        self.reference = Network(reference.requires_grad_(False), config, placement)
-        self.hidden_size: int = model.get_output_embeddings().weight.shape[1]
-        stops = model.generation_config.eos_token_id
-        stops = [*stop_tokens, *(stops if isinstance(stops, list) else [stops])]
+            frozen = load_frozen(path, "causal", placement)
+        self.reference = Network(frozen, self._config, placement)
+        """With LoRA this is the policy's own base weights, without the adapters."""
+        self._head = Head(self.network, self._config.fast_path)
+        self._reference_head = Head(self.reference, self._config.fast_path)
+        self.hidden_size: int = self._head.hidden_size
+        own = model.generation_config.eos_token_id
+        stops = [*stop_tokens, *(own if isinstance(own, list) else [own])]
         self.stop_tokens = tuple(sorted({token for token in stops if token is not None}))
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
+        """The weights that learn."""
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
+    def sample(
+        self,
+        prompts: Sequence[Tokens],
+        uniforms_BT: Tensor,
+        *,
+        temperature: float,
+        greedy: bool = False,
+    ) -> Sampled:
+        """Each token is the quantile at its uniform number, so batching cannot change the text."""
+        self._check_length(max(map(len, prompts), default=0), uniforms_BT.shape[1])
+        sampler = Sampler(self.network, self._head, self.stop_tokens, temperature, greedy)
+        return sampler.sample(prompts, uniforms_BT, self.max_tokens)
+
     def hidden(self, sequences: Sequences, reference: bool = False) -> Tensor:
-        return (self.reference if reference else self.network)(sequences)
+        """The states that predict each response token, in the mask's order, in one pass."""
+        hidden_NH: Tensor = (self.reference if reference else self.network)(sequences)
+        return hidden_NH
 
     @torch.no_grad()
     def logprobs(self, sequences: Sequences, temperature: float, reference: bool = False) -> Tensor:
-        head = (self.reference if reference else self.network).model.get_output_embeddings()
-        parts = []
+        """Of each response token, with zeros on padding."""
+        head = self._reference_head if reference else self._head
+        logprobs_BT = torch.zeros(sequences.mask_BT.shape, device=self.device)
         for rows in micro_batches(sequences, self.max_tokens):
             part = sequences.select(rows)
-            logprobs = (head(self.hidden(part, reference)).float() / temperature).log_softmax(-1)
-            parts.append(logprobs.gather(1, part.responses_BT[part.mask_BT][:, None])[:, 0])
-        return torch.zeros(sequences.mask_BT.shape).masked_scatter(
-            sequences.mask_BT, torch.cat(parts)
-        )
+            targets_N = part.responses_BT[part.mask_BT].to(self.device)
+            logprobs_N = head.logprobs(self.hidden(part, reference), targets_N, temperature)
+            logprobs_BT[rows.start : rows.stop].masked_scatter_(
+                part.mask_BT.to(self.device), logprobs_N
+            )
+        return logprobs_BT
 
     def token_loss(
         self,
@@ -83,48 +98,40 @@ class Policy:
         loss_fn: LossFn,
         with_entropy: bool = False,
     ) -> Tensor:
-        head = self.network.model.get_output_embeddings()
-        logprobs = (head(hidden_NH).float() / temperature).log_softmax(-1)
-        entropy = -(logprobs.exp() * logprobs).sum(-1) if with_entropy else None
-        return loss_fn(
-            slice(0, len(targets_N)), logprobs.gather(1, targets_N[:, None])[:, 0], entropy
-        )
+        """The sum of `loss_fn` over chunks of tokens. Gradients flow through its arguments only."""
+        targets_N = targets_N.to(self.device)
+        return self._head.loss(hidden_NH, targets_N, temperature, loss_fn, with_entropy)
 
-    @torch.no_grad()
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        uniforms_BT: Tensor,
-        *,
-        temperature: float,
-        greedy: bool = False,
-    ) -> Sampled:
-        tokens, mask = left_padded(prompts, self.device)
-        head = self.network.model.get_output_embeddings()
-        out = torch.zeros(uniforms_BT.shape, dtype=torch.long)
-        real = torch.zeros(uniforms_BT.shape, dtype=torch.bool)
-        logprobs, entropy = torch.zeros(out.shape), torch.zeros(out.shape)
-        ended, cache = torch.zeros(len(prompts), dtype=torch.bool), None
-        for t in range(out.shape[1]):
-            step = run_decoder(
-                self.network.decoder, tokens, mask, use_cache=True, past_key_values=cache
-            )
-            cache = step.past_key_values
-            lp = (head(step[0][:, -1]).float() / temperature).log_softmax(-1)
-            cdf = lp.exp().cumsum(-1)
-            drawn = (
-                (cdf <= uniforms_BT[:, t, None] * cdf[:, -1:]).sum(-1).clamp(max=lp.shape[1] - 1)
-            )
-            tokens = (lp.argmax(-1) if greedy else drawn)[:, None]
-            real[:, t] = ~ended
-            out[:, t] = tokens[:, 0] * ~ended
-            logprobs[:, t] = lp.gather(1, tokens)[:, 0] * ~ended
-            entropy[:, t] = -(lp.exp() * lp).sum(-1) * ~ended
-            ended |= torch.isin(tokens[:, 0], torch.tensor(self.stop_tokens))
-            mask = torch.cat([mask, torch.ones_like(mask[:, :1])], 1)
-            if ended.all():
-                break
-        return Sampled(Sequences(tuple(prompts), out, real), logprobs, entropy, ended)
+    def save(self, folder: Path, state: Mapping[str, Tensor] | None = None) -> None:
+        """Write the model, or its adapter: as it is, or with `state` for `named_parameters`."""
+        saved = self._saved
+        if state is not None:
+            model, saved = _build(self._config, self._path, CPU, seed=0, sharded=False)
+            with torch.no_grad():
+                for name, weight in model.named_parameters(prefix="model"):
+                    if weight.requires_grad:
+                        weight.copy_(state[name])
+        # Left to itself, peft asks the model hub whether the vocabulary has been resized.
+        options = {"save_embedding_layers": False} if self._config.lora_rank else {}
+        with quiet():
+            saved.save_pretrained(folder, **options)
 
-    def save(self, folder: Path, state: dict[str, Tensor] | None = None) -> None:
-        self._saved.save_pretrained(folder)
+    def _check_length(self, prompt_tokens: int, response_tokens: int) -> None:
+        """Rotary positions go on past the trained length; a table of learned ones does not."""
+        config = self.network.model.config
+        limit = getattr(config, "max_position_embeddings", None)
+        learned = limit and not getattr(config, "rope_parameters", None)
+        if learned and prompt_tokens + response_tokens - 1 > limit:
+            raise InputError(
+                f"{self._path} has {limit} positions, too few for a prompt of {prompt_tokens} "
+                f"tokens and a response of {response_tokens}. Lower rollout.max_response_tokens "
+                "or data.max_prompt_tokens."
+            )
+
+
+def _build(
+    config: ModelConfig, path: str, placement: Placement, seed: int, sharded: bool
+) -> tuple[PreTrainedModel, Any]:
+    """The model to train, and the object that saves it."""
+    model = load_to_train(path, "causal", placement, adapters=config.lora_rank > 0, sharded=sharded)
+    return model, add_adapters(model, config, seed) if config.lora_rank else model

@@ -1,0 +1,192 @@
+"""The sampler draws from the model's own distribution, however the rows are batched."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+from tests.models.tiny import FAST, PLAIN, VOCABULARY, disturb, own_distributions, own_measures
+from trainer.errors import InputError
+from trainer.models import products
+from trainer.models.config import ModelConfig
+from trainer.models.policy import Policy
+from trainer.rollout import sampler
+from trainer.rollout.draw import draw
+
+PROMPTS = [(3, 4, 5)] * 3 + [(9,)] + [(8, 1, 20, 21, 22, 23, 24)] * 4
+# Many, so that rows end at different times.
+STOPS = range(10, 50)
+
+
+def uniforms(rows, steps, seed=0):
+    return torch.rand(rows, steps, generator=torch.Generator().manual_seed(seed))
+
+
+def make(path, **settings):
+    policy = Policy(ModelConfig(**settings), path, stop_tokens=STOPS)
+    disturb(policy.named_parameters().values())
+    return policy
+
+
+@torch.no_grad()
+def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
+    """Each token's stretch of the model's own cumulative distribution holds its number."""
+    sequences, mask = sampled.sequences, sampled.sequences.mask_BT
+    tokens = sequences.responses_BT[mask]
+    logprobs, entropy = own_measures(policy.network.model, sequences, temperature)
+    running = own_distributions(policy.network.model, sequences, temperature).exp().cumsum(1)
+    upper = running.gather(1, tokens[:, None])[:, 0]
+    assert (numbers[mask] <= upper + tolerance).all()
+    assert (numbers[mask] >= upper - logprobs.exp() - tolerance).all()
+    assert_close(sampled.logprobs_BT[mask], logprobs, rtol=0, atol=tolerance)
+    assert_close(sampled.entropy_BT[mask], entropy, rtol=0, atol=tolerance)
+    for table in (sequences.responses_BT, sampled.logprobs_BT, sampled.entropy_BT):
+        assert not table[~mask].any()
+    for response, real, ended in zip(sequences.responses_BT, mask, sampled.ended_B, strict=True):
+        stops = [token in policy.stop_tokens for token in response[real].tolist()]
+        assert not any(stops[:-1])
+        assert stops[-1] == ended
+        assert ended or real.all()
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+@pytest.mark.parametrize("name", FAST | PLAIN)
+def test_tokens_are_the_quantiles_of_the_models_distribution(tiny, name, lora_rank, monkeypatch):
+    monkeypatch.setattr(products, "_MIN_PACKED_WEIGHTS", 1500)
+    policy, numbers = make(tiny(name), lora_rank=lora_rank), uniforms(len(PROMPTS), 12)
+    sampled = policy.sample(PROMPTS, numbers, temperature=0.7)
+    assert len(set(sampled.sequences.mask_BT.sum(1).tolist())) > 2
+    check_sample(policy, sampled, numbers, 0.7)
+
+
+def test_frequencies_match_the_model(tiny):
+    policy, rows = make(tiny("qwen2-tied")), 6000
+    sampled = policy.sample([(3, 4)] * rows, uniforms(rows, 1), temperature=1.5)
+    with torch.no_grad():
+        chances = own_distributions(policy.network.model, sampled.sequences.select([0]), 1.5).exp()
+    counts = sampled.sequences.responses_BT[:, 0].bincount(minlength=VOCABULARY)
+    expected = chances[0].double() / chances.double().sum() * rows
+    assert chisquare(counts, expected).pvalue > 0.01
+
+
+@pytest.mark.parametrize("max_tokens", [1, 3, 8])
+def test_a_rows_text_does_not_depend_on_its_batch(tiny, max_tokens, monkeypatch):
+    policy, numbers = make(tiny("neox")), uniforms(40, 10)
+    prompts = PROMPTS * 5
+    together = policy.sample(prompts, numbers, temperature=1.0).sequences
+    monkeypatch.setitem(sampler._PACES, "cpu", replace(sampler._PACES["cpu"], max_logits=1))
+    order = list(reversed(range(40)))
+    again = policy.sample(prompts[::-1], numbers[order], temperature=1.0).sequences
+    assert again.responses_BT[order].equal(together.responses_BT)
+    policy.max_tokens = max_tokens
+    apart = policy.sample(prompts, numbers, temperature=1.0).sequences
+    assert apart.responses_BT.equal(together.responses_BT)
+
+
+def test_greedy_is_what_generate_writes(tiny):
+    policy = make(tiny("llama"))
+    sequences = policy.sample(PROMPTS, uniforms(8, 9), temperature=0.5, greedy=True).sequences
+    for row in (0, 3, 4):
+        options = {"max_new_tokens": 9, "eos_token_id": list(policy.stop_tokens), "pad_token_id": 0}
+        own = policy.network.model.generate(torch.tensor([PROMPTS[row]]), **options)
+        assert own[0, len(PROMPTS[row]) :].equal(
+            sequences.responses_BT[row, sequences.mask_BT[row]]
+        )
+
+
+def test_sampling_follows_the_weights(tiny, monkeypatch):
+    monkeypatch.setattr(products, "_MIN_PACKED_WEIGHTS", 1)
+    policy, numbers = make(tiny("gpt2-tied"), lora_rank=2), uniforms(8, 5)
+    policy.sample(PROMPTS, numbers, temperature=1.0)
+    disturb(policy.named_parameters().values())
+    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=1.0), numbers, 1.0)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_ruined_weights_give_nan_and_no_crash(tiny, fast_path):
+    policy = make(tiny("neox"), fast_path=fast_path)
+    with torch.no_grad():
+        for weight in policy.named_parameters().values():
+            weight.fill_(torch.nan)
+    sampled = policy.sample(PROMPTS, uniforms(8, 4), temperature=1.0)
+    assert sampled.logprobs_BT[sampled.sequences.mask_BT].isnan().all()
+    assert policy.logprobs(sampled.sequences, 1.0, reference=True).isfinite().all()
+
+
+def test_no_prompts_give_no_responses(tiny):
+    sampled = make(tiny("neox")).sample([], uniforms(0, 4), temperature=1.0)
+    assert sampled.sequences.responses_BT.shape == (0, 4)
+
+
+def test_text_longer_than_the_table_of_positions_is_refused(tiny):
+    policy = make(tiny("gpt2-tied"))
+    policy.sample([(1,) * 126], uniforms(1, 3), temperature=1.0)
+    with pytest.raises(InputError, match=r"128 positions.*max_response_tokens"):
+        policy.sample([(1,) * 126], uniforms(1, 4), temperature=1.0)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(size=st.integers(1, 1100), seed=st.integers(0, 99), spread=st.sampled_from([0.1, 3, 300]))
+def test_draw_never_picks_a_word_without_probability(size, seed, spread):
+    logits = spread * torch.randn(1, size, generator=torch.Generator().manual_seed(seed))
+    numbers = torch.tensor([0.0, 1e-9, 0.5, 1 - 2.0**-24, 1.0])
+    drawn = draw(logits.repeat(len(numbers), 1), numbers, 1.0)
+    assert (logits[0].double().softmax(0)[drawn.tokens] > 1e-46).all()
+    assert drawn.tokens.diff().min() >= 0
+
+
+class Recording(TorchDispatchMode):
+    """What a CUDA graph keeps of a step: its operations and their tensors, but no Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        assert not waits & set(operation.tags), f"{operation} would wait for the device"
+        assert "lift_fresh" not in str(operation), "a tensor would be copied from the host"
+        result = operation(*args, **(kwargs or {}))
+        self.calls.append((operation, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        fresh = {}
+        for operation, args, kwargs, recorded in self.calls:
+            args, kwargs = tree_map(lambda value: fresh.get(id(value), value), (args, kwargs))
+            result = operation(*args, **kwargs)
+            tree_map(lambda old, new: fresh.update({id(old): new}), recorded, result)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tolerance"),
+    [
+        ("neox", {}, 1e-4),
+        ("gpt2-tied", {}, 1e-4),
+        ("qwen2-tied", {"lora_rank": 4}, 1e-4),
+        ("qwen2-tied", {"dtype": "bfloat16"}, 0.15),
+        ("qwen3", {"lora_rank": 4, "dtype": "bfloat16"}, 0.15),
+    ],
+)
+def test_the_gpu_loop_replays_a_recorded_step(tiny, name, settings, tolerance, monkeypatch):
+    recordings = []
+
+    def capture(step):
+        with Recording() as recording:
+            step()
+        recordings.append(recording)
+        return recording.replay
+
+    pace = replace(sampler._PACES["cuda"], check_every=4, capture=capture)
+    monkeypatch.setitem(sampler._PACES, "cpu", pace)
+    policy, numbers = make(tiny(name), **settings), uniforms(16, 30)
+    sampled = policy.sample(PROMPTS * 2, numbers, temperature=0.8)
+    assert len(recordings) > 1, "dropping rows needs a new recording"
+    policy.network.model.float()
+    check_sample(policy, sampled, numbers, 0.8, tolerance)

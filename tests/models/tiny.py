@@ -1,0 +1,128 @@
+"""Tiny random models of each architecture, and the plainest way to compute with them."""
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from trainer.sequences import Sequences
+
+VOCABULARY = 300
+EOS = 7
+_SIZES = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": 128,
+    "eos_token_id": EOS,
+    "bos_token_id": 1,
+    "pad_token_id": None,
+}
+_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
+_LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 4.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+
+FAST = {
+    "neox": ("gpt_neox", {"intermediate_size": 48, "rotary_pct": 0.5}),
+    "neox-sequential-tied": (
+        "gpt_neox",
+        {"intermediate_size": 48, "use_parallel_residual": False, "tie_word_embeddings": True},
+    ),
+    "gpt2-tied": ("gpt2", {}),
+    "gpt2-untied": ("gpt2", {"tie_word_embeddings": False, "activation_function": "relu"}),
+    "llama": ("llama", {**_LLAMA, "head_dim": 16, "rope_parameters": _LLAMA3_ROPE}),
+    "llama-tied": ("llama", {**_LLAMA, "tie_word_embeddings": True, "pad_token_id": 2}),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen2-tied": ("qwen2", {**_LLAMA, "tie_word_embeddings": True}),
+    "qwen3": ("qwen3", {**_LLAMA, "head_dim": 8}),
+    "mistral": ("mistral", {**_LLAMA, "sliding_window": None}),
+}
+PLAIN = {
+    "capped-logits": ("gemma2", {**_LLAMA, "head_dim": 8, "final_logit_softcapping": 2.0}),
+    "scaled-logits": ("granite", {**_LLAMA, "logits_scaling": 3.0}),
+    "sliding-window": ("mistral", {**_LLAMA, "sliding_window": 4}),
+    "yarn": (
+        "llama",
+        {**_LLAMA, "rope_parameters": {"rope_type": "yarn", "rope_theta": 100.0, "factor": 2.0}},
+    ),
+    "layer-scaled": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "pad_token_id": 2}),
+}
+ENCODERS = {
+    "distilbert": ("distilbert", {"hidden_dim": 48, "pad_token_id": 0}),
+    "bert": ("bert", {"intermediate_size": 48, "pad_token_id": 0}),
+}
+
+
+def save_model(folder, name, *, classifier=False, **settings):
+    """Every weight is random, so that a forgotten bias or norm shows."""
+    model_type, own = (FAST | PLAIN | ENCODERS)[name]
+    config = AutoConfig.for_model(model_type, **(_SIZES | own | settings))
+    loader = AutoModelForSequenceClassification if classifier else AutoModelForCausalLM
+    torch.manual_seed(0)
+    model = loader.from_config(config)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(0.15 * torch.randn_like(weight))
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def disturb(weights):
+    """Move a policy off its reference, and its LoRA adapters off zero."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for weight in weights:
+            weight.add_(0.05 * torch.randn(weight.shape, generator=generator))
+
+
+def random_sequences(groups, seed=0):
+    """`groups` lists (prompt length, [response lengths]). Padding holds arbitrary tokens."""
+    generator = torch.Generator().manual_seed(seed)
+    prompts, lengths = [], []
+    for prompt_length, response_lengths in groups:
+        prompt = torch.randint(VOCABULARY, (prompt_length,), generator=generator)
+        prompts += [tuple(prompt.tolist())] * len(response_lengths)
+        lengths += response_lengths
+    responses = torch.randint(VOCABULARY, (len(lengths), max(lengths) + 1), generator=generator)
+    mask = torch.arange(responses.shape[1]) < torch.tensor(lengths)[:, None]
+    return Sequences(tuple(prompts), responses, mask)
+
+
+def rows_of(sequences):
+    for prompt, response, mask in zip(
+        sequences.prompts, sequences.responses_BT, sequences.mask_BT, strict=True
+    ):
+        yield list(prompt), response[mask].tolist()
+
+
+def own_distributions(model, sequences, temperature):
+    """Log-probabilities of every word at each response position: a row at a time, no cache."""
+    logits = [
+        model(torch.tensor([prompt + response[:-1]])).logits[0, len(prompt) - 1 :]
+        for prompt, response in rows_of(sequences)
+    ]
+    return (torch.cat(logits).float() / temperature).log_softmax(1)
+
+
+def own_measures(model, sequences, temperature):
+    """Each response token's log-probability, and the entropy there."""
+    every = own_distributions(model, sequences, temperature)
+    targets = sequences.responses_BT[sequences.mask_BT]
+    return every.gather(1, targets[:, None])[:, 0], -(every.exp() * every).sum(1)
+
+
+def gradients(loss, weights):
+    return torch.autograd.grad(loss, list(weights.values()))
+
+
+def assert_same_gradients(names, ours, theirs, tolerance=1e-4):
+    # Some gradients are zero but for rounding, such as that of the keys' bias.
+    floor = 1e-2 * max(float(grad.norm()) for grad in theirs)
+    for name, one, other in zip(names, ours, theirs, strict=True):
+        assert (one - other).norm() <= tolerance * (other.norm() + floor), name

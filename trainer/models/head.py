@@ -1,0 +1,186 @@
+"""The output layer, a chunk of tokens at a time: tokens × vocabulary logits are never held."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainer.errors import InputError
+from trainer.models.agreement import agrees
+from trainer.models.blocked_head import BlockedHead
+from trainer.models.dense import Dense
+from trainer.models.network import Network
+from trainer.models.products import Project
+
+LossFn = Callable[[slice, Tensor, Tensor | None], Tensor]
+"""From a chunk's place among the tokens, its log-probabilities and its entropy, to its loss."""
+
+# Logits in one chunk. Each chunk reads all the weights, so it needs enough rows to pay for that.
+_CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
+_MIN_CHUNK_TOKENS = 128
+# Matrix kernels work on this many columns at a time.
+_CHUNK_MULTIPLE = 64
+_MIN_BLOCKED_VOCABULARY = 4096
+
+
+class Head:
+    def __init__(self, network: Network, fast: bool) -> None:
+        self._network = network
+        self._placement = network.placement
+        self._layer: Any = network.model.get_output_embeddings()
+        self.vocabulary_size, self.hidden_size = self._layer.weight.shape
+        self._output_type, self._is_linear = self._examine()
+        self._is_matrix = fast and self._is_linear and type(self._layer) is nn.Linear
+
+    def logits(self, hidden_nH: Tensor) -> Tensor:
+        with self._placement.autocast():
+            logits_nV: Tensor = (self._layer if self._is_linear else self._own_logits)(hidden_nH)
+        return logits_nV.float()
+
+    def fixed(self, rows: int) -> Project:
+        """`logits` with the weights as they are now, for decoding `rows` rows."""
+        if not self._is_matrix:
+            return self.logits
+        dtype = self._placement.dtype
+        project = Dense(self._layer).fixed(rows, dtype)
+        return lambda hidden_nH: project(hidden_nH.to(dtype)).float()
+
+    @torch.no_grad()
+    def logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
+        if blocked := self._blocked(temperature):
+            return blocked.logprobs(hidden_NH, targets_N)
+        parts = [
+            self._measure(hidden_NH[chunk], targets_N[chunk], temperature, with_entropy=False)[0]
+            for chunk in self._chunks(len(targets_N))
+        ]
+        return torch.cat(parts)
+
+    def loss(
+        self,
+        hidden_NH: Tensor,
+        targets_N: Tensor,
+        temperature: float,
+        loss_fn: LossFn,
+        with_entropy: bool,
+    ) -> Tensor:
+        """The sum of `loss_fn` over the chunks, each differentiated while its logits exist."""
+        chunks = self._chunks(len(targets_N))
+
+        def chunk_loss(chunk: slice, hidden_nH: Tensor) -> Tensor:
+            measures = self._measure(hidden_nH, targets_N[chunk], temperature, with_entropy)
+            return loss_fn(chunk, *measures)
+
+        if not torch.is_grad_enabled():
+            return torch.stack([chunk_loss(chunk, hidden_NH[chunk]) for chunk in chunks]).sum()
+        blocked = self._blocked(temperature)
+        if len(chunks) == 1 and not blocked:
+            return chunk_loss(chunks[0], hidden_NH)
+        weights = self._trainable_weights()
+        if blocked:
+            loss, grads = blocked.loss(hidden_NH.detach(), targets_N, chunks, loss_fn, with_entropy)
+        else:
+            loss, grads = _differentiate(chunk_loss, chunks, hidden_NH.detach(), weights)
+        attached: Tensor = _KnownGradients.apply(loss, grads, hidden_NH, *weights)
+        return attached
+
+    def _measure(
+        self, hidden_nH: Tensor, targets_n: Tensor, temperature: float, with_entropy: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        logits_nV = self.logits(hidden_nH)
+        all_nV = (logits_nV if temperature == 1 else logits_nV / temperature).log_softmax(1)
+        entropy_n = -(all_nV.exp() * all_nV).sum(1) if with_entropy else None
+        return all_nV.gather(1, targets_n[:, None])[:, 0], entropy_n
+
+    def _chunks(self, tokens: int) -> list[slice]:
+        budget = _CHUNK_LOGITS[self._placement.device.type]
+        size = max(_MIN_CHUNK_TOKENS, budget // self.vocabulary_size)
+        size += -size % _CHUNK_MULTIPLE
+        return [slice(start, min(start + size, tokens)) for start in range(0, tokens, size)]
+
+    def _blocked(self, temperature: float) -> BlockedHead | None:
+        suits = (
+            self._is_matrix
+            and self._layer.bias is None
+            and self._placement.device.type == "cpu"
+            and self._placement.dtype == torch.float32
+            and self.vocabulary_size >= _MIN_BLOCKED_VOCABULARY
+        )
+        return BlockedHead(self._layer.weight, temperature) if suits else None
+
+    def _trainable_weights(self) -> list[Tensor]:
+        """Of the output layer, and of whatever else the model applies after its decoder."""
+        weights = {id(weight): weight for weight in self._layer.parameters()}
+        if not self._is_linear:
+            inside = {id(weight) for weight in self._network.decoder.parameters()}
+            weights |= {id(w): w for w in self._network.model.parameters() if id(w) not in inside}
+        return [weight for weight in weights.values() if weight.requires_grad]
+
+    def _own_logits(self, hidden_nH: Tensor) -> Tensor:
+        """The model's own last steps, such as scaling or capping, with its decoder stood in for."""
+        decoder = self._network.decoder
+        output = self._output_type(last_hidden_state=hidden_nH[None])
+        tokens = hidden_nH.new_zeros(1, len(hidden_nH), dtype=torch.long)
+        decoder.forward = lambda *_, **__: output
+        try:
+            logits_nV: Tensor = self._network.model(input_ids=tokens, use_cache=False).logits[0]
+        finally:
+            del decoder.forward
+        return logits_nV
+
+    @torch.no_grad()
+    def _examine(self) -> tuple[Any, bool]:
+        """The decoder's output type, and whether the logits are just the output layer's."""
+        model, placement = self._network.model, self._placement
+        outputs: list[Any] = []
+        hook = self._network.decoder.register_forward_hook(lambda *call: outputs.append(call[2]))
+        with hook, placement.autocast():
+            tokens = torch.tensor([[1, 2]], device=self._layer.weight.device)
+            logits_nV = model(input_ids=tokens, use_cache=False).logits[0]
+        if outputs:
+            self._output_type, hidden_nH = type(outputs[0]), outputs[0][0][0]
+            # Large enough to reach any cap.
+            loud_nH = 1000 * hidden_nH
+            with placement.autocast():
+                if agrees(self._own_logits(hidden_nH), logits_nV, placement):
+                    return self._output_type, self._own_logits(loud_nH).equal(self._layer(loud_nH))
+        raise InputError(
+            f"{model.name_or_path} ({model.config.model_type}) is not supported: its logits "
+            "cannot be computed from the final hidden states of its decoder."
+        )
+
+
+def _differentiate(
+    chunk_loss: Callable[[slice, Tensor], Tensor],
+    chunks: Sequence[slice],
+    hidden_NH: Tensor,
+    weights: Sequence[Tensor],
+) -> tuple[Tensor, list[Tensor]]:
+    total, grad_NH = hidden_NH.new_zeros(()), torch.empty_like(hidden_NH)
+    sums = [torch.zeros_like(weight) for weight in weights]
+    for chunk in chunks:
+        hidden_nH = hidden_NH[chunk].requires_grad_()
+        loss = chunk_loss(chunk, hidden_nH)
+        grads = torch.autograd.grad(loss, [hidden_nH, *weights], materialize_grads=True)
+        total += loss.detach()
+        grad_NH[chunk] = grads[0]
+        for weight_sum, grad in zip(sums, grads[1:], strict=True):
+            weight_sum += grad
+    return total, [grad_NH, *sums]
+
+
+class _KnownGradients(torch.autograd.Function):
+    """Joins a loss to the graph with gradients that are already worked out."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, grads: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.grads = grads
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        # With no other reference left, autograd keeps these tensors instead of copying them.
+        grads = ctx.__dict__.pop("grads")
+        if not (scale.is_cpu and scale == 1):
+            torch._foreach_mul_(grads, scale)
+        return None, None, *(grads.pop(0) for _ in range(len(grads)))

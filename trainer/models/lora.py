@@ -1,0 +1,40 @@
+"""Adding LoRA adapters to a model, through peft."""
+
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from trainer.errors import InputError
+from trainer.models.config import ModelConfig
+
+
+def add_adapters(model: PreTrainedModel, config: ModelConfig, seed: int) -> Any:
+    """Changes `model` in place, and returns peft's wrapper, which knows how to save them."""
+    # Importing peft takes a second that full fine-tuning need not pay.
+    from peft import LoraConfig, get_peft_model
+
+    targets = config.target_modules
+    lora = LoraConfig(
+        r=config.lora_rank,
+        lora_alpha=config.lora_alpha or 2 * config.lora_rank,
+        target_modules=targets if isinstance(targets, str) else list(targets),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+        task_type="CAUSAL_LM" if model.get_output_embeddings() is not None else None,
+    )
+    # peft draws the adapters on the host, so every worker gets the same ones.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            return get_peft_model(model, lora).eval()
+        except ValueError as error:
+            names = {
+                name.rpartition(".")[2]
+                for name, module in model.named_modules()
+                if isinstance(module, torch.nn.Linear | Conv1D)
+            }
+            raise InputError(
+                f"model.target_modules={targets!r} does not pick linear layers of "
+                f"{model.name_or_path}. Use `all-linear`, or some of: {', '.join(sorted(names))}."
+            ) from error

@@ -1,0 +1,90 @@
+"""Matrix products, each by the library that is fastest for its size.
+
+On x86, oneDNN beats PyTorch's default BLAS on large float32 products, and by more on AMD. It
+costs tens of microseconds a call and generates code for each new shape, so small products
+stay with the default. Where oneDNN is absent, everything does.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Project = Callable[[Tensor], Tensor]
+
+_MIN_MULTIPLICATIONS = 1 << 24
+_MIN_PACKED_WEIGHTS = 1 << 18
+
+
+def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear` for matrices."""
+    if x_MI.shape[0] * weight_OI.numel() < _MIN_MULTIPLICATIONS or not _suits_onednn(weight_OI):
+        return functional.linear(x_MI, weight_OI, bias_O)
+    if not torch.is_grad_enabled():
+        return _onednn(x_MI, weight_OI, bias_O)
+    product_MO: Tensor = _Linear.apply(x_MI, weight_OI, bias_O)
+    return product_MO
+
+
+def fixed_linear(weight_OI: Tensor, bias_O: Tensor | None, rows: int) -> Project:
+    """For many products of about `rows` rows, without gradients, by weights that do not change.
+
+    With few rows the time goes to reading the weights, so they are laid out for that once.
+    """
+    if weight_OI.numel() < _MIN_PACKED_WEIGHTS or not _suits_onednn(weight_OI):
+        return lambda x_MI: functional.linear(x_MI, weight_OI, bias_O)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight_OI.detach().contiguous(), rows)
+    return lambda x_MI: _onednn(x_MI, packed, bias_O)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x_MI if ctx.needs_input_grad[1] else None, weight_OI)
+        return _onednn(x_MI, weight_OI, bias_O)
+
+    @staticmethod
+    def backward(ctx: Any, grad_MO: Tensor) -> tuple[Tensor | None, ...]:
+        x_MI, weight_OI = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        grad_OI = None
+        if for_weight:
+            # oneDNN would copy a transposed left side. The gradient takes its weight's layout.
+            by_rows = weight_OI.is_contiguous()
+            grad_OI = grad_MO.t() @ x_MI if by_rows else (x_MI.t() @ grad_MO).t()
+        grad_MI = _onednn(grad_MO, weight_OI.t(), None) if for_x else None
+        return grad_MI, grad_OI, grad_MO.sum(0) if for_bias else None
+
+
+def _onednn(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
+    product_MO: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+        x_MI, weight_OI, bias_O, "none", [], ""
+    )
+    return product_MO
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and weight.is_cpu
+        and weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and _has_onednn()
+    )
+
+
+@cache
+def _has_onednn() -> bool:
+    """The operators are private to PyTorch, so they are tried before they are trusted."""
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    x, weight = torch.arange(6.0).view(2, 3), torch.arange(12.0).view(4, 3)
+    try:
+        layouts = weight, x.new_empty(3, 4).t().copy_(weight)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
+        return all(_onednn(x, w, None).equal(x @ weight.t()) for w in (*layouts, packed))
+    except (AttributeError, RuntimeError):
+        return False

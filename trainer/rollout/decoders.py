@@ -1,0 +1,147 @@
+"""Feeding a batch one token at a time, with a cache of keys and values."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from trainer.models.attention import PackedAttention, additive
+from trainer.models.batches import split_rows
+from trainer.models.network import Network
+from trainer.models.packing import distinct_prompts, pack_texts
+from trainer.models.placement import Placement
+from trainer.models.plain import left_padded
+from trainer.models.trunk import Trunk
+from trainer.sequences import Tokens
+
+
+class Decoder(Protocol):
+    """Both `start` and `step` return the hidden state that predicts each row's next token."""
+
+    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
+        """Read the prompts, and make room for `steps` more tokens after each."""
+
+    def step(self, tokens_B: Tensor) -> Tensor: ...
+
+    def keep(self, rows: Tensor) -> None:
+        """Drop every other row."""
+
+
+class PlainDecoder:
+    """Through the model's own forward pass and cache."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
+        tokens_BL, self._mask_BL = left_padded(prompts, self._network.placement.device)
+        self._cache: Any = None
+        return self._feed(tokens_BL)
+
+    def step(self, tokens_B: Tensor) -> Tensor:
+        self._mask_BL = torch.nn.functional.pad(self._mask_BL, (0, 1), value=True)
+        return self._feed(tokens_B[:, None])
+
+    def keep(self, rows: Tensor) -> None:
+        self._mask_BL = self._mask_BL[rows]
+        self._cache.reorder_cache(rows)
+
+    def _feed(self, tokens_BL: Tensor) -> Tensor:
+        hidden_BLH: Tensor
+        hidden_BLH, self._cache = self._network.run_decoder(
+            tokens_BL, self._mask_BL, self._cache, use_cache=True
+        )
+        return hidden_BLH[:, -1]
+
+
+class PackedDecoder:
+    """Through the packed trunk, with a cache allocated once.
+
+    Prompts are aligned on the right, so that all rows write to the same slot. When `static`, a
+    step has fixed shapes and keeps all its state in tensors, so that a CUDA graph can replay it.
+    """
+
+    def __init__(
+        self, trunk: Trunk, placement: Placement, rows: int, max_tokens: int, static: bool
+    ) -> None:
+        self._trunk, self._fixed = trunk, trunk.fixed(rows, placement.dtype)
+        self._placement, self._max_tokens, self._static = placement, max_tokens, static
+        self._attention = [partial(self._attend, layer) for layer in range(len(trunk.blocks))]
+
+    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
+        device, dtype, heads = self._placement.device, self._placement.dtype, self._trunk.heads
+        lengths = [len(prompt) for prompt in prompts]
+        self._filled = max(lengths)
+        self._slots = torch.arange(self._filled + steps, device=device)
+        self._slot_1 = torch.tensor([self._filled], device=device)
+        self._positions_B = torch.tensor(lengths, device=device)
+        self._positions_BL = self._positions_B[:, None] + self._slots - self._filled
+        in_use_BL = (self._positions_BL >= 0) & (self._slots < self._filled)
+        self._mask_B11L = additive(in_use_BL[:, None, None], dtype)
+        # Masked slots are still multiplied by zero, so those that are read must be finite.
+        allocate = torch.zeros if self._static else torch.empty
+        shape = len(prompts), heads.keys, len(self._slots), heads.size
+        self._caches = [
+            [allocate(shape, dtype=dtype, device=device) for _ in "kv"] for _ in self._trunk.blocks
+        ]
+        return self._prefill(prompts)
+
+    def step(self, tokens_B: Tensor) -> Tensor:
+        self._mask_B11L.index_fill_(3, self._slot_1, 0.0)
+        self._filled += 1
+        with self._placement.autocast():
+            hidden_BH = self._fixed(tokens_B, self._positions_B, self._attention)
+        self._slot_1 += 1
+        self._positions_B += 1
+        return hidden_BH
+
+    def keep(self, rows: Tensor) -> None:
+        self._positions_B, self._mask_B11L = self._positions_B[rows], self._mask_B11L[rows]
+        for caches in self._caches:
+            caches[:] = [cache.index_select(0, rows) for cache in caches]
+
+    def _prefill(self, prompts: Sequence[Tokens]) -> Tensor:
+        """Each distinct prompt once, with its keys and values copied to all of its rows."""
+        device = self._placement.device
+        texts, groups = distinct_prompts(prompts)
+        states = []
+        for batch in split_rows([len(text) for text in texts], self._max_tokens):
+            packed = pack_texts(texts[batch.start : batch.stop], self._trunk.heads, device)
+            end = groups.starts[batch[-1]] + groups.lengths[batch[-1]]
+            rows = slice(int(groups.starts[batch.start]), int(end))
+            text_b = torch.from_numpy(groups.run[rows] - batch.start).to(device)
+            first_b = packed.wanted[text_b] + 1 - self._positions_B[rows]
+            tokens_bL = first_b[:, None] + self._positions_BL[rows, : self._filled].clamp(min=0)
+            attention = [
+                partial(self._store, [cache[rows] for cache in caches], tokens_bL, packed.attention)
+                for caches in self._caches
+            ]
+            with self._placement.autocast():
+                last = self._trunk(packed.tokens_M, packed.positions_M, attention, packed.wanted)
+            states.append(last[text_b])
+        return torch.cat(states)
+
+    def _store(
+        self, caches: list[Tensor], tokens_bL: Tensor, attention: PackedAttention, qkv_MXD: Tensor
+    ) -> Tensor:
+        for cache_bKLD, new_MKD in zip(caches, attention.heads.split(qkv_MXD, 1)[1:], strict=True):
+            new_bLKD = new_MKD.index_select(0, tokens_bL.flatten()).unflatten(0, tokens_bL.shape)
+            cache_bKLD[:, :, : self._filled] = new_bLKD.transpose(1, 2)
+        return attention(qkv_MXD)
+
+    def _attend(self, layer: int, qkv_BXD: Tensor) -> Tensor:
+        heads, rows = self._trunk.heads, qkv_BXD.shape[0]
+        keys, values = self._caches[layer]
+        q, k, v = heads.split(qkv_BXD.to(keys.dtype).unsqueeze(2), 1)
+        keys.index_copy_(2, self._slot_1, k)
+        values.index_copy_(2, self._slot_1, v)
+        mask = self._mask_B11L
+        if not self._static:
+            used = self._filled
+            keys, values, mask = keys[:, :, :used], values[:, :, :used], mask[..., :used]
+        # The heads that share a key-value head stand in for several queries: no cache is copied.
+        queries = q.reshape(rows, heads.keys, -1, heads.size)
+        return scaled_dot_product_attention(queries, keys, values, mask).reshape(rows, -1)
