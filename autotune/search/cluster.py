@@ -26,12 +26,16 @@ def ray_cluster(address: str | None = None, *, cpus: int | None = None) -> Itera
 
     A Ray that the caller has already started is used as it is, and left running.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if ray_is_running():
         yield
         return
     switch_off_telemetry()
     with _joined(address) if address else _private(cpus or machine.cores()):
         yield
+
+
+def ray_is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextlib.contextmanager
@@ -45,6 +49,8 @@ def local_only(scratch: Path) -> Iterator[None]:
         leftovers.MARK: str(scratch),
         # Workers rename themselves, which would otherwise wipe the mark.
         "SPT_NOENV": "1",
+        # At Ray's own niceness of 15, any other program on the machine would starve the trials.
+        "RAY_worker_niceness": "0",
     }
     with mock.patch.dict(os.environ, environment):
         from ray._private import node, ray_constants, services

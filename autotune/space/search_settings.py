@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic.functional_validators import field_validator
 
 from autotune.space.run_config import Preset
@@ -88,11 +88,9 @@ class SearchSettings(Section):
     budget: str | None = None
     """Most compute for the whole study, across restarts: `2000steps`, `6h` or `48gpu-hours`."""
     sampler: Literal["tpe", "gp", "random", "qmc", "grid"] = "tpe"
-    """What proposes the trials."""
+    """What proposes the trials. The `seed` of the base config seeds it."""
     scheduler: Literal["asha", "median", "none", "pbt", "pb2"] = "asha"
     """What ends weak trials early or, in population training, replaces them."""
-    sampler_seed: NonNegativeInt = 0
-    """Seeds the sampler. The seed of the runs is `seed` in `base`."""
     kl_budget: PositiveFloat | None = None
     """A trial whose reference KL ends above this, in nats per token, cannot win."""
     pareto: bool = False
@@ -101,8 +99,8 @@ class SearchSettings(Section):
     """Presets that run first, unpruned and outside the sampler, for the winner to beat."""
     start_from: str | None = None
     """The folder of an earlier study, whose trials guide the sampler."""
-    max_restarts: NonNegativeInt = 2
-    """Times that a trial resumes from its checkpoint after losing a process or a node."""
+    keep_models: PositiveInt = 5
+    """Trained models are kept for this many of the best trials, and for the baselines."""
     pruning: PruningSettings = PruningSettings()
     population: PopulationSettings = PopulationSettings()
     confirmation: ConfirmationSettings = ConfirmationSettings()

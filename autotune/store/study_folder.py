@@ -1,11 +1,12 @@
 """One study's folder: its manifest, a run folder for each trial, and the answer."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
-from autotune.store.study_records import Confirmation, Manifest, Spent, TrialRecord
+from autotune.store.study_records import Confirmation, Generations, Manifest, Spent, TrialRecord
 from trainer.errors import InputError
 
 
@@ -25,6 +26,16 @@ class StudyFolder:
     def log_path(self) -> Path:
         """What libraries print, kept off the terminal."""
         return self.path / "sweep.log"
+
+    @property
+    def code_path(self) -> Path:
+        """Copies of reward files, for the nodes of a cluster that cannot see the originals."""
+        return self.path / "code"
+
+    @property
+    def scratch_path(self) -> Path:
+        """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
+        return self.path / ".ray"
 
     @property
     def _manifest_path(self) -> Path:
@@ -70,6 +81,19 @@ class StudyFolder:
 
     def read_spent(self) -> Spent:
         return files.read_record(self.path / "spent.json", Spent) or Spent()
+
+    def write_generations(self, generations: Generations) -> None:
+        files.write_record(self.path / "generations.json", generations)
+
+    def read_generations(self) -> Generations:
+        return files.read_record(self.path / "generations.json", Generations) or Generations()
+
+    def clear(self) -> None:
+        """Forget every trial."""
+        for trial in self.read_trials():
+            shutil.rmtree(self.run(trial.number).path)
+        for name in ("optuna.journal", "generations.json", "spent.json", "mlflow.db"):
+            self.path.joinpath(name).unlink(missing_ok=True)
 
     def write_best(self, text: str | None) -> None:
         if text is None:

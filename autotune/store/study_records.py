@@ -45,6 +45,8 @@ class Spent(Record):
     steps: int = 0
     hours: float = 0.0
     gpu_hours: float = 0.0
+    run_hours: float = 0.0
+    """The time of every run added up, so above `hours` where they ran side by side."""
 
     def of(self, unit: str) -> float:
         return {"steps": self.steps, "hours": self.hours, "gpu-hours": self.gpu_hours}[unit]
@@ -76,6 +78,30 @@ class TrialRecord(Record):
     """In population training, how `params` changed on the way, as the config's `changes`."""
 
 
+class Stretch(Record):
+    """What one member of a population did in one generation."""
+
+    generation: int
+    number: int
+    values: dict[str, Value]
+    gain: float | None
+    """Change in validation score; `None` where the policy ended infeasible."""
+    carried: float
+    """The score of the state that it goes on from: its own, or its donor's."""
+
+
+class Handover(Record):
+    trial: TrialRecord
+    donor: int | None
+    """The trial whose checkpoint it takes over."""
+
+
+class Generations(Record):
+    stretches: list[Stretch] = []
+    pending: list[Handover] = []
+    """Decided, and written down before any checkpoint is touched, so that a crash loses none."""
+
+
 class Rerun(Record):
     """One candidate, measured on fresh seeds."""
 
@@ -98,5 +124,3 @@ class Confirmation(Record):
     tied_with: list[int] = []
     """Trials that the reruns cannot tell from the winner."""
     steps: int
-    trials: int = 0
-    """Trials that the study had. A later one makes this confirmation out of date."""

@@ -1,0 +1,79 @@
+"""`autotune sweep`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    space: Annotated[Path, typer.Argument(metavar="SPACE.yaml", help="A search-space file.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the base config or the search."),
+    ] = None,
+    study: Annotated[
+        Path | None, typer.Option(help="The study folder.", show_default="studies/SPACE")
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Trials in all, baselines included. More extends a study.")
+    ] = None,
+    budget: Annotated[
+        str | None, typer.Option(help="Most compute in all: 2000steps, 6h or 48gpu-hours.")
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Rerun the leaders and baselines on fresh seeds.")
+    ] = False,
+    preset: Annotated[
+        str | None, typer.Option(help="conservative, balanced or aggressive.")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(help="Join this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the space and print the plan.")
+    ] = False,
+) -> None:
+    """Search for the settings that learn best. The same command resumes the search."""
+    from autotune.interrupts import Interrupted
+    from autotune.report.quiet import say
+    from autotune.search import sweep
+    from autotune.search.request import Request
+    from autotune.space.loading import dump_config
+
+    request = Request(space, overrides or (), study, trials, budget, confirm, preset, address)
+    plan, folder = request.plan(), request.folder
+    placement = sweep.check(plan, folder, address)
+    say(f"{'Resuming' if folder.exists() else 'Study'} {folder.path}")
+    for line in plan.describe(str(placement or f"on the cluster at {address}")):
+        say(line)
+    for warning in sweep.warnings(plan):
+        print(f"warning: {warning}", file=sys.stderr)
+    if dry_run:
+        print(f"\nThe base config:\n{dump_config(plan.space.base, Path())}", end="")
+        return
+    try:
+        sweep.run_sweep(request, plan, placement, show_progress=True)
+    except Interrupted as interruption:
+        print(
+            f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr
+        )
+        raise typer.Exit(interruption.exit_code) from None
+    _conclude(folder.path)
+
+
+def _conclude(path: Path) -> None:
+    from autotune.report.html import write_report
+    from autotune.report.quiet import say
+    from autotune.report.summary import print_summary
+    from autotune.store.study_folder import StudyFolder
+
+    folder = StudyFolder(path)
+    print_summary(folder)
+    try:
+        say(f"\nReport: {write_report(folder, Path('reports', f'{path.resolve().name}.html'))}")
+    except OSError as error:
+        print(f"warning: the report was not written: {error}", file=sys.stderr)
+    if all(trial.state == "failed" for trial in folder.read_trials()):
+        raise typer.Exit(1)

@@ -1,0 +1,112 @@
+"""Sweeps from Python."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from warnings import warn
+
+from autotune.network import switch_off_telemetry
+from autotune.search import sweep as sweeping
+from autotune.search.request import Request
+from autotune.space.loading import Overrides
+from autotune.store import ranking
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import Confirmation, TrialRecord
+
+if TYPE_CHECKING:
+    import pandas
+
+_COLUMNS = [
+    "state",
+    "baseline",
+    "score",
+    "test_score",
+    "kl",
+    "healthy",
+    "feasible",
+    "steps",
+    "seconds",
+    "interventions",
+    "reason",
+]
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """A study as it was when it was read."""
+
+    path: Path
+    trials: list[TrialRecord]
+    confirmation: Confirmation | None
+
+    @property
+    def best(self) -> TrialRecord | None:
+        """The winner, whose config is `best.yaml`; `None` if no trial ended healthy."""
+        return ranking.best_trial(self.trials, self.confirmation)
+
+    @property
+    def pareto_front(self) -> list[TrialRecord]:
+        """The trials that no other beats on both score and KL, from the lowest KL up."""
+        return ranking.pareto_front(self.trials)
+
+    def frame(self) -> "pandas.DataFrame":
+        """A row for each trial, by number, with `params.KEY` and `settled.KEY` columns."""
+        import pandas
+
+        rows = [
+            {name: getattr(trial, name) for name in _COLUMNS}
+            | _prefixed("params", trial.params)
+            | _prefixed("settled", trial.settled)
+            for trial in self.trials
+        ]
+        index = pandas.Index([trial.number for trial in self.trials], name="number")
+        return pandas.DataFrame(rows, index=index, columns=None if rows else _COLUMNS)
+
+    def metrics(self, number: int) -> "pandas.DataFrame":
+        """A row for each step of one trial."""
+        import pandas
+
+        if number not in (trial.number for trial in self.trials):
+            raise KeyError(f"{self.path} has no trial {number}")
+        frame = pandas.DataFrame(StudyFolder(self.path).run(number).read_metrics())
+        return frame if frame.empty else frame.dropna(axis="columns", how="all").set_index("step")
+
+
+def load_study(path: str | Path) -> StudyResult:
+    """Read a study, finished or not."""
+    folder = StudyFolder(Path(path))
+    folder.read_manifest()
+    return StudyResult(folder.path, folder.read_trials(), folder.read_confirmation())
+
+
+def sweep(
+    space: str | Path,
+    overrides: Overrides = (),
+    *,
+    study: str | Path | None = None,
+    trials: int | None = None,
+    budget: str | int | None = None,
+    confirm: bool = False,
+    preset: str | None = None,
+    address: str | None = None,
+    progress: bool = False,
+) -> StudyResult:
+    """Do what `autotune sweep` does, short of the HTML report. Bad input raises `InputError`.
+
+    A Ray that is already running in this process is used, and left running.
+    """
+    switch_off_telemetry()
+    limit = None if budget is None else str(budget)
+    folder = None if study is None else Path(study)
+    request = Request(Path(space), overrides, folder, trials, limit, confirm, preset, address)
+    plan = request.plan()
+    placement = sweeping.check(plan, request.folder, address)
+    for warning in sweeping.warnings(plan):
+        warn(warning, stacklevel=2)
+    sweeping.run_sweep(request, plan, placement, show_progress=progress)
+    return load_study(request.folder.path)
+
+
+def _prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, object]:
+    return {f"{prefix}.{key}": value for key, value in values.items()}

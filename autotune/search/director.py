@@ -1,0 +1,221 @@
+"""Decides what runs next and what stops. It knows nothing of Ray, and keeps no state of its own
+that the study folder does not hold."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable
+
+from autotune.search import confirmation, population
+from autotune.search.jobs import Job, Order, Progress, final_result
+from autotune.search.ledger import Ledger
+from autotune.search.notices import Notices
+from autotune.search.placement import Placement
+from autotune.search.proposals import Params, Proposer
+from autotune.search.pruning import Check, Pruner
+from autotune.search.study import Study
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from autotune.store.study_records import TrialRecord
+from trainer.errors import InputError
+
+
+class Director:
+    def __init__(
+        self, study: Study, placement: Placement, say: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self.placement = placement
+        self.stopping = False
+        """Whether running jobs are being paused, and no more started."""
+        self._error: Exception | None = None
+        self._study, self._plan, self._say = study, study.plan, say
+        self._ledger = Ledger(study.folder, study.plan, placement, study.trials)
+        self._notices = Notices(study, placement, say)
+        self._proposer = Proposer(study.plan.space, study.plan.earlier)
+        self._proposal: Params | None = None
+        self._pruner = Pruner(study.plan.settings)
+        self._active: dict[RunFolder, Job] = {}
+        self._restarts: Counter[RunFolder] = Counter()
+        self._probed = any(trial.state != "running" for trial in study.trials)
+        self._confirming = False
+        self._stalled = False
+        population.hand_over(study)
+        self._queue = deque(map(self._job, study.running))
+        if study.running or len(study.trials) < self._plan.trials:
+            self._recall_validations()
+
+    @property
+    def idle(self) -> bool:
+        """After `next_job` has given nothing, this means that the sweep is over."""
+        return not self._active
+
+    def next_job(self) -> Job | None:
+        if self._ledger.out_of_time() and not self.stopping:
+            self._run_out_of_time()
+        if self.stopping or self._stalled or len(self._active) >= self.placement.slots:
+            return None
+        if not self._queue and not self._confirming:
+            self._queue.extend(self._new_trial())
+        if not self._queue and self.idle:
+            self._queue.extend(self._next_round())
+        if not self._queue:
+            self._stalled = True  # until a job reports, nothing can change
+            return None
+        job = self._queue.popleft()
+        self._active[job.folder] = job
+        return job
+
+    def report(self, job: Job, progress: Progress) -> Order | None:
+        """Take in what a job has done, and say whether it is to end."""
+        self._stalled = False
+        if progress.end:
+            del self._active[job.folder]
+            self._end(job, progress)
+        self._ledger.count(job, progress)
+        self._notices.observe(job, progress)
+        if self._notices.can_estimate:
+            self._notices.estimate(self._expected_trials())
+            self._study.expect(self._expected_trials())
+        if self._ledger.out_of_time() and not self.stopping:
+            self._run_out_of_time()
+        if progress.end:
+            return None
+        if reason := self._reason_to_prune(job, progress):
+            return Order(prune=reason)
+        return Order() if self.stopping else None
+
+    def stop(self, error: Exception | None = None) -> None:
+        self.stopping = True
+        self._error = self._error or error
+
+    def close(self) -> None:
+        """Raises whatever stopped the sweep."""
+        if self._error is not None:
+            raise self._error
+        self._ledger.save()
+
+    def _job(self, trial: TrialRecord) -> Job:
+        probe, self._probed = not self._probed, True
+        return Job(
+            self._plan.config_of(trial),
+            self._study.folder.run(trial.number),
+            trial.number,
+            population.pause_at(self._study, trial),
+            probe,
+        )
+
+    def _new_trial(self) -> list[Job]:
+        study, plan = self._study, self._plan
+        if len(study.trials) >= plan.trials:
+            return []
+        baseline = next(iter(list(plan.baselines)[len(study.trials) :]), None)
+        if baseline:
+            params: Params | None = plan.baseline_params(baseline)
+        elif self._affords(min(map(self._ledger.steps_left, plan.space.corners))):
+            sampled = self._expected_trials() - len(plan.baselines)
+            params = self._proposal or self._proposer.propose(study.trials, sampled)
+        else:
+            return []
+        if params is None:
+            return []
+        config = plan.baselines[baseline] if baseline else plan.space.config_for(params)
+        if not self._affords(self._ledger.steps_left(config)):
+            # It may fit once another is pruned, and asking again would only favour short runs.
+            self._proposal = params
+            return []
+        self._proposal = None
+        trial = study.begin(params, baseline)
+        study.expect(self._expected_trials())
+        return [self._job(trial)]
+
+    def _owed_steps(self) -> int:
+        """What the trials under way, paused members included, and confirmation may still take."""
+        study = self._study
+        runs = [(self._plan.config_of(t), study.folder.run(t.number)) for t in study.running]
+        return sum(self._ledger.steps_left(*run) for run in runs) + self._ledger.reserve()
+
+    def _affords(self, steps: int) -> bool:
+        if self._plan.budget is None or not self._study.trials:
+            return True
+        if not steps and not self.idle:
+            return False  # the first run has yet to tell how long an epoch is
+        return self._ledger.affords(steps, self._owed_steps())
+
+    def _expected_trials(self) -> int:
+        trials, plan = self._study.trials, self._plan
+        if plan.budget is None:
+            return max(plan.trials, len(trials))
+        lengths = [t.steps for t in trials if t.state != "running" and not t.baseline]
+        # One full run is counted in, so that a few early prunings promise little.
+        typical = (sum(lengths) + self._ledger.steps_left(plan.space.base)) / (len(lengths) + 1)
+        more = (self._ledger.affordable_steps() - self._owed_steps()) / max(typical, 1)
+        more = max(0, int(more)) if math.isfinite(more) else self.placement.slots
+        return max(len(trials), min(plan.trials, len(trials) + more))
+
+    def _next_round(self) -> list[Job]:
+        """What can only start once everything before it has ended."""
+        study = self._study
+        if study.running:
+            population.exchange(study)
+            return list(map(self._job, study.running))
+        study.expect(len(study.trials))
+        if not self._plan.confirm:
+            return []
+        self._confirming = True
+        jobs = confirmation.confirm(study)
+        needed = sum(self._ledger.steps_left(job.config, job.folder) for job in jobs)
+        budget = self._plan.budget
+        if budget and budget.unit == "steps" and needed > self._ledger.affordable_steps():
+            self._say(f"Confirmation needs {needed} steps, and the budget has no room for them.")
+            return []
+        return jobs
+
+    def _reason_to_prune(self, job: Job, progress: Progress) -> str | None:
+        if job.trial is None or not progress.validated or not progress.total_steps:
+            return None
+        check = Check.of(progress.validated, self._plan.settings.kl_budget)
+        reason = check and self._pruner.observe(job.trial, check, progress.total_steps)
+        return None if self._study.trials[job.trial].baseline else reason
+
+    def _recall_validations(self) -> None:
+        """Rebuild the cut-offs from what the trials have recorded."""
+        if self._plan.settings.scheduler not in ("asha", "median"):
+            return
+        for trial in self._study.trials:
+            total_steps = self._ledger.steps_left(self._plan.config_of(trial))
+            for signals in self._study.folder.run(trial.number).read_metrics():
+                if check := Check.of(signals, self._plan.settings.kl_budget):
+                    self._pruner.observe(trial.number, check, total_steps)
+            if trial.state != "running" and not trial.feasible:
+                self._pruner.disqualify(trial.number)
+
+    def _end(self, job: Job, progress: Progress) -> None:
+        if progress.end == "refused":
+            self.stop(InputError(progress.reason))
+        elif progress.end == "no_space":
+            self.stop(OSError(f"{progress.reason}. Free some space; the same command goes on"))
+        elif progress.end == "lost" and final_result(job.folder) is None:
+            self._restart(job, progress)
+        elif progress.end != "paused":
+            self._settle(job)
+
+    def _restart(self, job: Job, progress: Progress) -> None:
+        self._restarts[job.folder] += 1
+        if self.stopping or self._restarts[job.folder] <= job.config.parallel.max_restarts:
+            self._queue.appendleft(job)
+            return
+        steps = max((signals.step for signals in job.folder.read_metrics()), default=0)
+        reason = f"its process was lost {self._restarts[job.folder]} times: {progress.reason}"
+        job.folder.write_result(RunResult(status="failed", reason=reason, steps=steps))
+        self._settle(job)
+
+    def _settle(self, job: Job) -> None:
+        if job.trial is not None and not self._study.settle(job.trial).feasible:
+            self._pruner.disqualify(job.trial)
+
+    def _run_out_of_time(self) -> None:
+        if self._active or self._queue or self._plan.confirm:
+            self._say(
+                f"The budget of {self._plan.budget} is spent. Unfinished runs are saved, and go "
+                "on with a larger --budget."
+            )
+        self.stop()

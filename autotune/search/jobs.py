@@ -1,0 +1,162 @@
+"""One stretch of work on a run: what the sweep asks for, and how a worker carries it out."""
+
+import re
+import time
+import traceback
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from autotune.pilot.run import Run
+from autotune.space.run_config import RunConfig
+from autotune.store.lock import is_locked, locked
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from trainer.errors import InputError
+from trainer.signals import Signals
+
+_REPORT_EVERY_S = 0.5
+_LOCK_WAIT_S = 60
+# By its words, because safetensors and Ray pass it on in exceptions of their own.
+_NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
+
+End = Literal["finished", "paused", "lost", "refused", "no_space"]
+"""`finished` left a result, if only a failed one. After the others, the run can go on."""
+
+
+@dataclass(frozen=True)
+class Job:
+    config: RunConfig = field(repr=False)
+    folder: RunFolder
+    trial: int | None = None
+    """`None` for a confirmation run."""
+    pause_at: float | None = None
+    """Pause at the first validation from this share of the run on."""
+    probe: bool = False
+    """Try the reward on a few responses first, and refuse the whole sweep if it cannot work."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """Ends a job early: for good if there is a reason to prune it, else with a checkpoint."""
+
+    prune: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    total_steps: int | None = None
+    seconds: float = 0.0
+    """Since the job's last report."""
+    validated: Signals | None = None
+    end: End | None = None
+    reason: str | None = None
+    state_bytes: int = 0
+    """The size of the run's weights and optimizers."""
+    lines: tuple[str, ...] = ()
+    """What the probe has to say."""
+    rewards: tuple[float, float] | None = None
+    """The lowest and the highest reward that the probe saw."""
+
+
+class Execution:
+    """Runs a job in short slices, so that an order never waits for more than one step."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._stack = ExitStack()
+        self._run: Run | None = None
+        self._step = 0
+        self._validated = False
+
+    def advance(self, order: Order | None = None) -> Progress:
+        start = time.monotonic()
+        try:
+            progress = self._open() if self._run is None else self._continue(self._run, order)
+        except Exception as error:
+            progress = self._failure(error)
+        total_steps = self._run.total_steps if self._run else None
+        if progress.end:
+            self.close()
+        seconds = time.monotonic() - start
+        return replace(progress, step=self._step, total_steps=total_steps, seconds=seconds)
+
+    def close(self) -> None:
+        self._run = None
+        self._stack.close()
+
+    def _open(self) -> Progress:
+        from autotune.pilot.drivers import open_run
+
+        job = self._job
+        # A worker of a sweep that was killed may take a moment to notice.
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        while is_locked(job.folder.path) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        self._stack.enter_context(locked(job.folder.path))
+        if final_result(job.folder):
+            return Progress(end="finished")
+        progress = _probe(job.config) if job.probe else Progress()
+        if not progress.end:
+            self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
+            progress = replace(progress, state_bytes=getattr(self._run, "state_bytes", 0))
+            for signals in job.folder.read_metrics()[-1:]:
+                self._step, self._validated = signals.step, signals.score is not None
+        return progress
+
+    def _continue(self, run: Run, order: Order | None) -> Progress:
+        deadline = time.monotonic() + _REPORT_EVERY_S
+        if order and order.prune:
+            run.finish(pruned=order.prune)
+            return Progress(end="finished")
+        if order or self._reached_pause(run):
+            run.checkpoint()
+            return Progress(end="paused")
+        while (signals := run.advance()) is not None:
+            self._step, self._validated = signals.step, signals.score is not None
+            if self._validated or time.monotonic() > deadline:
+                return Progress(validated=signals if self._validated else None)
+        run.finish()
+        return Progress(end="finished")
+
+    def _reached_pause(self, run: Run) -> bool:
+        share = self._job.pause_at
+        if share is None or not self._validated:
+            return False
+        return max(1, int(share * run.total_steps)) <= self._step < run.total_steps
+
+    def _failure(self, error: Exception) -> Progress:
+        traceback.print_exception(error)
+        folder = self._job.folder
+        reason = str(error) if isinstance(error, InputError) else describe(error)
+        if _disk_is_full(error):
+            return Progress(end="no_space", reason=reason)
+        try:
+            if final_result(folder) is None:
+                folder.write_result(RunResult(status="failed", reason=reason, steps=self._step))
+        except OSError as unwritten:
+            return Progress(end="no_space", reason=describe(unwritten))
+        return Progress(end="finished", reason=reason)
+
+
+def final_result(folder: RunFolder) -> RunResult | None:
+    """A run's result, unless it only says that the disk was full: such a run can go on."""
+    result = folder.read_result()
+    return None if result and _NO_SPACE.search(result.reason or "") else result
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(": ")
+
+
+def _disk_is_full(error: BaseException | None) -> bool:
+    while error is not None:
+        if _NO_SPACE.search(str(error)):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _probe(config: RunConfig) -> Progress:
+    return Progress()

@@ -1,0 +1,83 @@
+"""What the first steps of a sweep reveal: what the probe saw, and the time and disk ahead."""
+
+import math
+import shutil
+from collections.abc import Callable
+
+from autotune.report.text import count, duration
+from autotune.search.jobs import Job, Progress
+from autotune.search.placement import Placement
+from autotune.search.study import Study
+from autotune.space.preflight import preflight
+from autotune.store.run_folder import RunFolder
+
+_STEPS_TO_JUDGE = 3
+_COPIES_IN_A_CHECKPOINT = 3
+"""The state itself, a snapshot to roll back to, and the next save while it is being written."""
+_STATE_PER_MODEL = 3
+"""AdamW keeps two numbers for each weight."""
+
+
+class Notices:
+    def __init__(self, study: Study, placement: Placement, say: Callable[[str], None]) -> None:
+        self._study, self._placement, self._say = study, placement, say
+        self._at: dict[RunFolder, int] = {}
+        self._steps = self._total_steps = self._state_bytes = 0
+        self._seconds = 0.0
+        self._validated = self._estimated = False
+
+    @property
+    def can_estimate(self) -> bool:
+        """Once, after a few steps. Long runs do not wait for a validation to count its cost."""
+        enough = self._steps >= _STEPS_TO_JUDGE and (self._validated or self._seconds > 60)
+        return enough and not self._estimated
+
+    def observe(self, job: Job, progress: Progress) -> None:
+        for line in progress.lines:
+            self._say(line)
+        if progress.rewards:
+            space = self._study.plan.space
+            known = preflight(space)
+            for warning in preflight(space, progress.rewards):
+                if warning not in known:
+                    self._say(f"warning: {warning}")
+        if progress.end or progress.total_steps is None:
+            return
+        # A job's first report holds only the time to load its models.
+        if job.folder in self._at:
+            self._steps += progress.step - self._at[job.folder]
+            self._seconds += progress.seconds
+        self._at[job.folder] = progress.step
+        self._validated |= progress.validated is not None
+        self._total_steps = progress.total_steps
+        self._state_bytes = max(self._state_bytes, progress.state_bytes)
+
+    def estimate(self, trials: int) -> None:
+        self._estimated = True
+        study, plan, slots = self._study, self._study.plan, self._placement.slots
+        left = trials - len(study.trials) + len(study.running)
+        rerun_steps = plan.settings.confirmation.steps or self._total_steps
+        steps = math.ceil(left / slots) * self._total_steps + plan.reruns * rerun_steps / slots
+        time = duration(steps * self._seconds / self._steps)
+        line = f"Estimate: about {time} for {count(left, 'trial')}"
+        line += " and their confirmation" * plan.confirm
+        line += ", if none is pruned" * (plan.settings.scheduler in ("asha", "median"))
+        needed = self._disk_bytes(trials)
+        self._say(f"{line}; about {_size(needed)} of disk at the peak." if needed else f"{line}.")
+        if needed > (free := shutil.disk_usage(study.folder.path).free):
+            self._say(
+                f"warning: only {_size(free)} is free in {study.folder.path}; lower keep_models "
+                "or resources.concurrent, or use LoRA"
+            )
+
+    def _disk_bytes(self, trials: int) -> float:
+        plan, base = self._study.plan, self._study.plan.space.base
+        open_runs = trials if plan.has_population else min(trials, self._placement.slots)
+        networks = 2 if base.algorithm == "ppo" and not base.critic.shared else 1
+        kept = min(trials, plan.settings.keep_models + len(plan.baselines))
+        models = kept * base.checkpoint.save_model / (_STATE_PER_MODEL * networks)
+        return self._state_bytes * (open_runs * _COPIES_IN_A_CHECKPOINT + models)
+
+
+def _size(number: float) -> str:
+    return f"{number / 1e9:.1f} GB" if number >= 1e9 else f"{math.ceil(number / 1e6)} MB"

@@ -1,0 +1,138 @@
+"""What a sweep is going to do, settled and checked before any compute is spent."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.search.proposals import Params, grid
+from autotune.space.changes import KNOBS
+from autotune.space.loading import flatten, with_values
+from autotune.space.parameters import Choices, Parameter
+from autotune.space.run_config import RunConfig
+from autotune.space.search_settings import MAX_TRIALS, Budget, SearchSettings
+from autotune.space.search_space import SearchSpace
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import TrialRecord
+from trainer.errors import InputError
+
+_DEFAULT_TRIALS = 8
+_DEFAULT_VALIDATIONS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    space: SearchSpace
+    trials: int
+    """The most that will run; a budget may allow fewer."""
+    baselines: dict[str, RunConfig]
+    budget: Budget | None
+    confirm: bool
+    earlier: tuple[TrialRecord, ...]
+
+    @property
+    def settings(self) -> SearchSettings:
+        return self.space.settings
+
+    @property
+    def has_population(self) -> bool:
+        return self.settings.scheduler in ("pbt", "pb2")
+
+    @property
+    def reruns(self) -> int:
+        """The most runs that confirmation takes, the winner's settled values included."""
+        if not self.confirm:
+            return 0
+        confirmation, base = self.settings.confirmation, self.space.base
+        candidates = min(self.trials, confirmation.top + len(self.baselines))
+        return (candidates + (base.watchdog.mode in ("auto", "table"))) * confirmation.seeds
+
+    def baseline_params(self, name: str) -> Params:
+        flat = flatten(self.baselines[name])
+        return {key: flat.get(key) for key in self.space.parameters}
+
+    def config_of(self, trial: TrialRecord) -> RunConfig:
+        config = self.baselines.get(trial.baseline or "") or self.space.config_for(trial.params)
+        values: dict[str, object] = {}
+        if trial.changes:
+            values["changes"] = [*config.changes, *trial.changes]
+        if config.eval.every_steps is None and config.epochs is None and not config.command:
+            # Trials are compared at validations, so there must be one at each comparison.
+            share = self._first_comparison()
+            if share != 1 / _DEFAULT_VALIDATIONS:
+                values["eval.every_steps"] = max(1, round(share * config.steps))
+        return with_values(config, values) if values else config
+
+    def describe(self, where: str) -> list[str]:
+        settings = self.settings
+        count = "As many trials as fit" if self.trials == MAX_TRIALS else f"{self.trials} trials"
+        length = (
+            f"{e} epochs" if (e := self.space.base.epochs) else f"{self.space.base.steps} steps"
+        )
+        lines = [
+            f"{count} of {length}, {where}",
+            f"Sampler {settings.sampler}, scheduler {settings.scheduler}",
+        ]
+        if self.baselines:
+            lines.append(f"First, unpruned: {', '.join(list(self.baselines)[: self.trials])}")
+        if self.budget:
+            lines.append(f"Budget: {self.budget}")
+        if settings.kl_budget:
+            lines.append(f"KL budget: {settings.kl_budget:g}")
+        if self.earlier:
+            lines.append(f"Guided by the {len(self.earlier)} trials of {settings.start_from}")
+        if self.confirm:
+            lines.append(f"Then up to {self.reruns} runs on fresh seeds, to confirm the winner")
+        return lines + [f"  {key}: {_show(p)}" for key, p in self.space.parameters.items()]
+
+    def _first_comparison(self) -> float:
+        if self.has_population:
+            return 1 / self.settings.population.generations
+        pruning = self.settings.scheduler != "none"
+        return self.settings.pruning.first_check if pruning else 1 / _DEFAULT_VALIDATIONS
+
+
+def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
+    settings, baselines = space.settings, space.baselines()
+    budget = Budget.parse(settings.budget) if settings.budget else None
+    trials = settings.trials or (MAX_TRIALS if budget else _DEFAULT_TRIALS)
+    if settings.sampler == "grid":
+        points = len(baselines) + len(grid(space))
+        trials = min(settings.trials or MAX_TRIALS, points)
+    plan = Plan(space, trials, baselines, budget, confirm, _earlier_trials(space))
+    if plan.has_population:
+        _check_population(plan)
+    return plan
+
+
+def _earlier_trials(space: SearchSpace) -> tuple[TrialRecord, ...]:
+    if (source := space.settings.start_from) is None:
+        return ()
+    folder = StudyFolder(Path(source))
+    shared = folder.read_manifest().parameters.keys() & space.parameters.keys()
+    if not shared:
+        raise InputError(f"start_from: {source} swept none of this space's parameters")
+    return tuple(trial for trial in folder.read_trials() if trial.state != "running")
+
+
+def _check_population(plan: Plan) -> None:
+    name, space = f"scheduler {plan.settings.scheduler}", plan.space
+    if space.base.command:
+        raise InputError(f"{name} copies checkpoints between runs, which a `command` cannot do")
+    if not KNOBS.keys() & space.parameters.keys():
+        raise InputError(
+            f"{name} needs a parameter that can change during a run: {', '.join(KNOBS)}"
+        )
+    if clash := {"steps", "epochs", "eval.every_steps"} & space.parameters.keys():
+        raise InputError(f"{name} compares runs step for step, so {min(clash)} cannot be swept")
+    if plan.settings.trials is None and plan.budget:
+        raise InputError(f"{name} needs `trials`, the size of the population and the baselines")
+    if plan.trials - len(plan.baselines) < 2:
+        raise InputError(
+            f"{name} needs two trials beside the {len(plan.baselines)} baselines; raise --trials"
+        )
+
+
+def _show(parameter: Parameter) -> str:
+    if isinstance(parameter, Choices):
+        return " | ".join("null" if value is None else str(value) for value in parameter.values)
+    step = f" in steps of {parameter.step:g}" if parameter.step else ""
+    return f"{parameter.low:g} to {parameter.high:g}{step}{', log' * parameter.log}"

@@ -1,0 +1,58 @@
+"""The arguments of a sweep, from the command line or from Python."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.search.plan import Plan, make_plan
+from autotune.space import paths
+from autotune.space.layers import parse_overrides
+from autotune.space.loading import Overrides
+from autotune.space.search_space import load_search_space
+from autotune.store.study_folder import StudyFolder
+
+
+@dataclass(frozen=True)
+class Request:
+    space: Path
+    overrides: Overrides = ()
+    study: Path | None = None
+    trials: int | None = None
+    budget: str | None = None
+    confirm: bool = False
+    preset: str | None = None
+    address: str | None = None
+
+    @property
+    def folder(self) -> StudyFolder:
+        return StudyFolder(self.study or Path("studies", self.space.stem))
+
+    def plan(self) -> Plan:
+        options = {"trials": self.trials, "budget": self.budget}
+        overrides = self._overrides() | {k: v for k, v in options.items() if v is not None}
+        return make_plan(
+            load_search_space(self.space, overrides, self.preset), confirm=self.confirm
+        )
+
+    def command(self) -> list[str]:
+        """The command that repeats the sweep, without this machine's absolute paths."""
+        words = ["autotune", "sweep", os.path.relpath(self.space)]
+        for key, value in self._overrides().items():
+            value = paths.relative(key, value, Path())
+            words.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+        options = {
+            "--study": self.study and os.path.relpath(self.study),
+            "--trials": self.trials,
+            "--budget": self.budget,
+            "--preset": self.preset,
+            "--address": self.address,
+        }
+        for option, value in options.items():
+            words += [] if value is None else [option, str(value)]
+        return words + ["--confirm"] * self.confirm
+
+    def _overrides(self) -> dict[str, object]:
+        given = self.overrides
+        return dict(given) if isinstance(given, Mapping) else parse_overrides(given)

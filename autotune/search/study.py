@@ -1,0 +1,192 @@
+"""A study that is being written: its trials' records, its journal and its `best.yaml`."""
+
+import importlib.metadata
+import json
+import math
+import shutil
+from collections.abc import Sequence
+
+from autotune.search import axes
+from autotune.search.jobs import final_result
+from autotune.search.journal import Journal
+from autotune.search.plan import Plan
+from autotune.search.proposals import Params
+from autotune.search.pruning import PRUNED
+from autotune.space.loading import differences, dump_config
+from autotune.store.ranking import best_trial, pareto_front, ranked
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import Manifest, TrialRecord, TrialState
+from autotune.training import _FREE_TO_CHANGE as FREE_TO_CHANGE
+from trainer.errors import InputError
+
+_PACKAGES = ("rlhf-autotune", "torch", "transformers", "ray", "optuna")
+_FIXED_SETTINGS = ("kl_budget", "pareto", "baselines")
+
+
+class Study:
+    """A trial's `trial.json` is the truth. The journal follows it, and is mended from it."""
+
+    def __init__(self, folder: StudyFolder, plan: Plan, command: Sequence[str] = ()) -> None:
+        self.folder, self.plan = folder, plan
+        if folder.exists() and changes_to(folder, plan):
+            refuse_changes(folder, plan)
+            folder.clear()
+        self.trials = folder.read_trials()
+        self._manifest = self._new_manifest(command)
+        folder.write_manifest(self._manifest)
+        self._journal = Journal(folder, plan.space, self._manifest.name)
+        self._journal.open(self.trials)
+        for trial in self.running:
+            if final_result(folder.run(trial.number)):
+                self.settle(trial.number)
+        self.write_best()
+
+    @property
+    def running(self) -> list[TrialRecord]:
+        return [trial for trial in self.trials if trial.state == "running"]
+
+    def begin(self, params: Params, baseline: str | None) -> TrialRecord:
+        self.folder.drop_confirmation()
+        trial = TrialRecord(
+            number=len(self.trials), state="running", params=params, baseline=baseline
+        )
+        self.folder.write_trial(trial)
+        self.trials.append(trial)
+        self._journal.record(trial)
+        return trial
+
+    def update(self, trial: TrialRecord) -> None:
+        self.folder.write_trial(trial)
+        self.trials[trial.number] = trial
+
+    def settle(self, number: int) -> TrialRecord:
+        """Turn the result that a trial's run has written into its final record."""
+        result = self.folder.run(number).read_result() or RunResult(
+            status="failed", reason="the run ended without a result"
+        )
+        ending = {
+            "state": _state(result),
+            "score": _finite(result.score),
+            "healthy": None if result.status == "failed" else result.healthy,
+            "kl": _finite(result.kl),
+            "feasible": is_feasible(result, self.plan.settings.kl_budget),
+            "reason": _reason(result, self.plan.settings.kl_budget),
+        }
+        copied = {
+            "initial_test_score",
+            "test_score",
+            "steps",
+            "seconds",
+            "interventions",
+            "settled",
+        }
+        trial = self.trials[number].model_copy(update=ending | result.model_dump(include=copied))
+        self.folder.run(number).checkpoints.remove()
+        self.update(trial)
+        self._journal.record(trial)
+        self.write_best()
+        self._drop_models()
+        return trial
+
+    def write_best(self) -> None:
+        best = best_trial(self.trials, self.folder.read_confirmation())
+        self.folder.write_best(best and dump_config(self.plan.config_of(best), self.folder.path))
+
+    def expect(self, trials: int) -> None:
+        """Record how many trials the study now looks like having."""
+        if trials != self._manifest.trials:
+            self._manifest = self._manifest.model_copy(update={"trials": trials})
+            self.folder.write_manifest(self._manifest)
+
+    def _drop_models(self) -> None:
+        """Keep the best models, and any that a confirmation or the Pareto front could name."""
+        settings = self.plan.settings
+        sampled = [t for t in self.trials if t.state == "complete" and not t.baseline]
+        order = ranked(sampled) + [trial for trial in sampled if not trial.feasible]
+        front = pareto_front(self.trials) if settings.pareto else []
+        for trial in order[max(settings.keep_models, settings.confirmation.top) :]:
+            if trial not in front:
+                shutil.rmtree(self.folder.run(trial.number).model_path, ignore_errors=True)
+
+    def _new_manifest(self, command: Sequence[str]) -> Manifest:
+        plan, folder = self.plan, self.folder
+        return Manifest(
+            name=folder.read_manifest().name if folder.exists() else folder.path.resolve().name,
+            trials=max(plan.trials, len(self.trials)),
+            parameters={key: axes.as_range(p) for key, p in plan.space.parameters.items()},
+            kl_budget=plan.settings.kl_budget,
+            pareto=plan.settings.pareto,
+            budget=plan.budget and plan.budget.amount,
+            budget_unit=plan.budget and plan.budget.unit,
+            reruns=plan.reruns,
+            command=list(command),
+            versions=_versions(),
+            space=json.loads(json.dumps(_identity(plan))),
+        )
+
+
+def is_feasible(result: RunResult, kl_budget: float | None) -> bool:
+    return result.status != "failed" and result.healthy and not _over_budget(result, kl_budget)
+
+
+def changes_to(folder: StudyFolder, plan: Plan) -> list[str]:
+    old, new = folder.read_manifest().space, json.loads(json.dumps(_identity(plan)))
+    # A key that a later release has added is no change of the user's.
+    new = {key: value for key, value in new.items() if key in old or key.startswith("parameters.")}
+    return differences(old, new)
+
+
+def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
+    """Refuse a folder that holds other work. One in which no step was ever taken holds none."""
+    if RunFolder(folder.path).exists():
+        raise InputError(f"{folder.path} holds a single run; give the sweep a folder of its own")
+    if not folder.exists() or not (changed := changes_to(folder, plan)):
+        return
+    runs = (folder.run(trial.number) for trial in folder.read_trials())
+    if any(signals.step for run in runs for signals in run.read_metrics()):
+        raise InputError(
+            f"{folder.path} holds a study of another space. Resume it with its own, or choose "
+            "another --study (`start_from` lets the new one learn from it).\n  "
+            + "\n  ".join(changed)
+        )
+
+
+def _identity(plan: Plan) -> dict[str, object]:
+    settings = plan.settings.model_dump(mode="json")
+    described = plan.space.describe() | {key: settings[key] for key in _FIXED_SETTINGS}
+    described["baselines"] = list(plan.baselines)
+    described["population"] = settings["population"] if plan.has_population else None
+    return {key: value for key, value in described.items() if not key.startswith(FREE_TO_CHANGE)}
+
+
+def _state(result: RunResult) -> TrialState:
+    if result.status == "failed":
+        return "failed"
+    return "pruned" if (result.reason or "").startswith(PRUNED) else "complete"
+
+
+def _reason(result: RunResult, kl_budget: float | None) -> str | None:
+    reasons = [(result.reason or "").removeprefix(PRUNED), *result.problems]
+    if _over_budget(result, kl_budget):
+        reasons.append(f"its KL of {result.kl:.3g} is over the budget of {kl_budget:g}")
+    return "; ".join(filter(None, reasons)) or None
+
+
+def _over_budget(result: RunResult, kl_budget: float | None) -> bool:
+    return kl_budget is not None and result.kl is not None and not result.kl <= kl_budget
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions

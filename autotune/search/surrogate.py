@@ -1,0 +1,129 @@
+"""Optuna's TPE or GP, told about the trials so far."""
+
+import bisect
+import random
+import warnings
+from collections.abc import Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.trial import TrialState
+
+from autotune.search import axes
+from autotune.space.parameters import Parameter
+from autotune.space.search_space import SearchSpace
+from autotune.store.run_records import Value
+from autotune.store.study_records import TrialRecord
+
+_OWN_TRIALS_SUFFICE = 20
+"""With this many of its own, a study stops listening to an earlier one."""
+
+
+class Surrogate:
+    """Scores are told as ranks within their own study.
+
+    A collapsed run then cannot swamp the differences between good ones, a pruned trial has a
+    place below those that finished, and a small model's scores can guide a large one's.
+    """
+
+    def __init__(
+        self, space: SearchSpace, trials: Sequence[TrialRecord], earlier: Sequence[TrialRecord]
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._parameters = space.parameters
+        self._settings = space.settings
+        self._draw = random.Random(f"{space.base.seed}/{len(trials)}")
+        self._distributions = {key: _distribution(p) for key, p in space.parameters.items()}
+        self._study = optuna.create_study(
+            sampler=self._sampler(), directions=["maximize"] * (1 + self._settings.pareto)
+        )
+        if len(trials) < _OWN_TRIALS_SUFFICE:
+            self._tell(earlier)
+        self._tell(trials)
+
+    def ask(self) -> dict[str, Value]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self._asked = self._study.ask(self._distributions)
+        return {
+            key: axes.from_unit(parameter, self._asked.params[key])
+            if axes.is_ordered(parameter)
+            else axes.level(parameter, self._asked.params[key])
+            for key, parameter in self._parameters.items()
+        }
+
+    def reject(self) -> None:
+        """The last proposal cannot run, or has already; the next should lie elsewhere."""
+        for name, violation in constraints(_NEVER_RAN, self._settings.kl_budget).items():
+            self._asked.set_constraint(name, violation)
+        self._study.tell(self._asked, [0.0] * len(self._study.directions))
+
+    def _sampler(self) -> optuna.samplers.BaseSampler:
+        seed = self._draw.getrandbits(32)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if self._settings.sampler == "gp":
+                return optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
+            return optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True)
+
+    def _tell(self, trials: Sequence[TrialRecord]) -> None:
+        ended = [trial for trial in trials if trial.state != "running"]
+        merits = _ranks([_merit(trial) for trial in ended])
+        closeness = _ranks([(trial.state == "complete", -(trial.kl or 0.0)) for trial in ended])
+        for trial, merit, close in zip(ended, merits, closeness, strict=True):
+            self._add(
+                trial,
+                values=[merit, close] if self._settings.pareto else [merit],
+                constraints=constraints(trial, self._settings.kl_budget),
+            )
+        for trial in trials:
+            if trial.state == "running":
+                self._add(trial, state=TrialState.RUNNING)
+
+    def _add(self, trial: TrialRecord, **outcome: object) -> None:
+        params: dict[str, float] = {}
+        for key, parameter in self._parameters.items():
+            # An earlier study may not have swept this key, and then says nothing about it.
+            known = key in trial.params
+            place = axes.to_unit(parameter, trial.params[key]) if known else self._draw.random()
+            if place is None:
+                return
+            ordered = axes.is_ordered(parameter)
+            params[key] = place if ordered else int(place * (axes.levels(parameter) or 1))
+        self._study.add_trial(
+            optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)  # type: ignore[arg-type]
+        )
+
+
+_NEVER_RAN = TrialRecord(number=0, state="failed", params={})
+
+
+def constraints(trial: TrialRecord, kl_budget: float | None) -> dict[str, float]:
+    """In Optuna's terms: a value above zero is a violation."""
+    violations = {"health": -1.0 if trial.healthy else 1.0}
+    if kl_budget is not None:
+        violations["kl_budget"] = min((trial.kl or 0.0) / kl_budget - 1, 1.0)
+    return violations
+
+
+def _distribution(parameter: Parameter) -> BaseDistribution:
+    if axes.is_ordered(parameter):
+        return FloatDistribution(0.0, 1.0)
+    return CategoricalDistribution(range(axes.levels(parameter) or 1))
+
+
+def _merit(trial: TrialRecord) -> tuple[float, ...]:
+    if not trial.feasible or trial.score is None:
+        return (0, bool(trial.healthy))
+    if trial.state == "pruned":
+        return (1, trial.steps, trial.score)
+    return (2, trial.score, -trial.interventions)
+
+
+def _ranks(keys: Sequence[tuple[float, ...]]) -> list[float]:
+    """From 0 to 1, with equal keys sharing a rank."""
+    order = sorted(keys)
+    return [
+        (bisect.bisect_left(order, key) + bisect.bisect_right(order, key)) / (2 * len(keys))
+        for key in keys
+    ]

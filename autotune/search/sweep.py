@@ -1,0 +1,110 @@
+"""One sweep from start to end: check, lock the folder, start Ray, run, and leave nothing behind."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from autotune import training
+from autotune.interrupts import Interrupted, StopRequest, deferred_signals
+from autotune.report import quiet
+from autotune.report.live import live_view
+from autotune.report.mirrors import mirroring
+from autotune.search import nodes
+from autotune.search.cluster import ray_cluster, ray_is_running
+from autotune.search.director import Director
+from autotune.search.ledger import check_budget
+from autotune.search.placement import Node, Placement, place
+from autotune.search.plan import Plan
+from autotune.search.request import Request
+from autotune.search.study import Study, refuse_changes
+from autotune.space.loading import flatten
+from autotune.space.paths import PATH_KEYS
+from autotune.space.preflight import preflight
+from autotune.store.lock import locked
+from autotune.store.study_folder import StudyFolder
+
+
+def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | None:
+    """Refuse all that can be known to be wrong before Ray starts.
+
+    Returns how this machine will be divided, or `None` where a cluster is to be joined.
+    """
+    configs = [*plan.baselines.values(), *plan.space.corners]
+    # Corners are many, and mostly read the same files.
+    for config in {_inputs(flatten(c)): c for c in reversed(configs)}.values():
+        training.check(config)
+    refuse_changes(folder, plan)
+    placement = None if address or ray_is_running() else _place(plan, [Node.local()])
+    check_budget(plan, placement)
+    return placement
+
+
+def warnings(plan: Plan) -> list[str]:
+    found = preflight(plan.space)
+    if plan.baselines and plan.trials <= len(plan.baselines):
+        found.append(
+            f"the baselines take all {plan.trials} trials, so nothing is searched; raise --trials, "
+            "or set `baselines: []`"
+        )
+    if plan.settings.trials and plan.trials < plan.settings.trials:
+        found.append(f"the grid and the baselines make only {plan.trials} trials")
+    return found
+
+
+def run_sweep(
+    request: Request, plan: Plan, placement: Placement | None, *, show_progress: bool = False
+) -> None:
+    """`placement` comes from `check`. Raises `Interrupted` once every run has been saved."""
+    folder = request.folder
+    with locked(folder.path), deferred_signals() as stop, ExitStack() as stack:
+        stack.enter_context(quiet.log_to(folder.log_path))
+        moved: dict[str, str] = {}
+        scratch = None
+        if placement is None:
+            stack.enter_context(ray_cluster(request.address))
+            placement = _place(plan, nodes.cluster_nodes())
+            check_budget(plan, placement)
+            moved = nodes.check_shared(folder, [*plan.baselines.values(), *plan.space.corners])
+            scratch = stack.enter_context(_emptied(folder.scratch_path.absolute()))
+        study = Study(folder, plan, request.command())
+        stack.enter_context(mirroring(folder, plan.space.base.tracking))
+        say: Callable[[str], None] = quiet.say if show_progress else lambda _: None
+        director = Director(study, placement, say)
+        if show_progress:
+            stack.enter_context(live_view(folder))
+        _run(director, stop, scratch, moved)
+        if stop.signal:
+            raise Interrupted(stop.signal)
+
+
+def _run(
+    director: Director, stop: StopRequest, scratch: Path | None, moved: dict[str, str]
+) -> None:
+    first = director.next_job()
+    if first is None:
+        return  # a finished study needs no Ray
+    with ray_cluster():
+        from autotune.search.tune import run_jobs
+
+        if not stop.signal:
+            run_jobs(director, first, stop, scratch, moved)
+    director.close()
+
+
+def _place(plan: Plan, machines: list[Node]) -> Placement:
+    return place(plan.space, machines, max(plan.trials, plan.reruns))
+
+
+def _inputs(flat: dict[str, object]) -> str:
+    outside = ("task", "command", "rollout.engine", "algorithm")
+    return repr([flat[key] for key in flat if key in PATH_KEYS or key in outside])
+
+
+@contextmanager
+def _emptied(path: Path) -> Iterator[Path]:
+    shutil.rmtree(path, ignore_errors=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,64 @@
+"""Settings that change part of the way through a run, written as `STEP:KEY=VALUE`.
+
+Population training finds such a schedule, and this is how a config repeats it.
+"""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autotune.store.run_records import Value
+from trainer.interface import Knobs
+
+KNOBS = {
+    "actor.lr": "lr",
+    "actor.entropy_coef": "entropy_coef",
+    "actor.epochs": "epochs",
+    "critic.lr": "critic_lr",
+    "kl.coef": "kl_coef",
+    "kl.target": "kl_target",
+}
+"""The keys that can change, with their names in `Knobs`."""
+
+_MAY_BE_ZERO = ("actor.entropy_coef", "kl.coef")
+
+
+@dataclass(frozen=True)
+class Change:
+    step: int
+    """The new value holds from the step after this one."""
+    key: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.step}:{self.key}={json.dumps(self.value)}"
+
+
+def parse_changes(texts: Sequence[str]) -> list[Change]:
+    """Raises `ValueError`, for pydantic to report."""
+    return [_parse(text) for text in texts]
+
+
+def changed_knobs(texts: Sequence[str], step: int, knobs: Knobs) -> Knobs:
+    """The knobs for the attempt that follows `step`."""
+    due = {KNOBS[c.key]: c.value for c in parse_changes(texts) if c.step == step}
+    return replace(knobs, **due) if due else knobs  # type: ignore[arg-type]
+
+
+def final_values(params: dict[str, Value], texts: Sequence[str]) -> dict[str, Value]:
+    return params | {change.key: change.value for change in parse_changes(texts)}
+
+
+def _parse(text: str) -> Change:
+    match = re.fullmatch(r"(\d+):([\w.]+)=([-+.\deE]+)", text.replace(" ", ""))
+    if not match:
+        raise ValueError(f"write {text!r} as STEP:KEY=VALUE, such as 20:actor.lr=3e-4")
+    key = match[2]
+    if key not in KNOBS:
+        raise ValueError(f"{key} cannot change during a run; these can: {', '.join(KNOBS)}")
+    value = int(match[3]) if key == "actor.epochs" else float(match[3])
+    if not math.isfinite(value) or value < 0 or (value == 0 and key not in _MAY_BE_ZERO):
+        raise ValueError(f"{key} cannot become {match[3]}")
+    return Change(int(match[1]), key, value)
