@@ -7,7 +7,8 @@ from trainer.data.splits import Splits
 
 _HELD_OUT = 1000
 _STORED_RESPONSES = 4
-_SLIP_RATE = 0.75
+SLIP_RATE = 0.3
+"""The chance that the starting model draws a digit at random."""
 
 
 def examples() -> Splits[Example]:
@@ -21,7 +22,7 @@ def examples() -> Splits[Example]:
     made = []
     for index, (a, b) in enumerate(sums):
         truth, held_out = str(a + b), index < 2 * _HELD_OUT
-        answers = [truth] if held_out else [slip(truth, rng) for _ in range(_STORED_RESPONSES)]
+        answers = [truth] if held_out else [_slip(truth, rng) for _ in range(_STORED_RESPONSES)]
         made.append(
             Example(
                 messages=(Message("user", f"{a}+{b}="),),
@@ -35,9 +36,5 @@ def examples() -> Splits[Example]:
     return Splits(tuple(train), tuple(val), tuple(test))
 
 
-def slip(answer: str, rng: random.Random) -> str:
-    """Usually replace one digit at random."""
-    if rng.random() >= _SLIP_RATE:
-        return answer
-    place = rng.randrange(len(answer))
-    return f"{answer[:place]}{rng.randrange(10)}{answer[place + 1 :]}"
+def _slip(answer: str, rng: random.Random) -> str:
+    return "".join(str(rng.randrange(10)) if rng.random() < SLIP_RATE else d for d in answer)

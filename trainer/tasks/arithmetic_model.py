@@ -4,27 +4,28 @@ RL has only to remove the slips, so it gains a lot within seconds.
 """
 
 import os
-import random
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from filelock import FileLock
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from trainer.errors import InputError
 from trainer.tasks import arithmetic
 
-_FOLDER = "arithmetic-1"
+_FOLDER = "arithmetic-3"
 """Change the number with the recipe, or users keep the model of the old one."""
 _END = "<|endoftext|>"
 _PROMPT_TOKENS, _ANSWER_TOKENS = 6, 4
 _IGNORED = -100
 _BATCH = 64
-_CLEAN_STEPS, _CLEAN_LR = 480, 1e-2
-_SLIP_STEPS, _SLIP_LR = 120, 2e-3
+_GOOD_LOSS, _MOST_EXTRA_ROUNDS = 0.02, 4
+_SCALE = 3.0
 
 
 def model_folder() -> Path:
@@ -85,13 +86,32 @@ def _warm_started(tokenizer: PreTrainedTokenizerFast) -> LlamaForCausalLM:
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
-    model, rng = LlamaForCausalLM(config), random.Random(0)
-    sums = [(one.plain, str(one.ground_truth)) for one in arithmetic.examples().train]
-    clean = [prompt + answer for prompt, answer in sums]
-    slipped = [prompt + arithmetic.slip(answer, rng) for prompt, answer in sums]
-    _fit(model, _encode(tokenizer, clean), _CLEAN_STEPS, _CLEAN_LR)
-    _fit(model, _encode(tokenizer, slipped), _SLIP_STEPS, _SLIP_LR)
+    model = LlamaForCausalLM(config)
+    sums_NL = _encode(
+        tokenizer, [f"{e.plain}{e.ground_truth}" for e in arithmetic.examples().train]
+    )
+    right_VV = torch.eye(len(tokenizer))
+    slipping_VV, digits = right_VV.clone(), torch.tensor(tokenizer.encode("0123456789"))
+    slipping_VV[digits] *= 1 - arithmetic.SLIP_RATE
+    slipping_VV[digits[:, None], digits] += arithmetic.SLIP_RATE / len(digits)
+    loss = _fit(model, sums_NL, right_VV, steps=500, lr=1e-2)
+    # Rounding differs between processors, and so does the step at which the carry is learned.
+    for _ in range(_MOST_EXTRA_ROUNDS):
+        if loss > _GOOD_LOSS:
+            loss = _fit(model, sums_NL, right_VV, steps=150, lr=5e-3)
+    _fit(model, sums_NL, slipping_VV, steps=100, lr=2e-3)
+    _enlarge(model)
     return model
+
+
+@torch.no_grad()
+def _enlarge(model: LlamaForCausalLM) -> None:
+    """Scale the matrices up and the norms down, which changes no output.
+
+    Adam's steps are then smaller beside the weights, and its customary rate of 1e-3 suits them.
+    """
+    for name, weight in model.named_parameters():
+        weight *= 1 / _SCALE if "norm" in name else _SCALE
 
 
 def _encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> torch.Tensor:
@@ -102,20 +122,33 @@ def _encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> torch.T
     return torch.tensor([row + [_IGNORED] * (width - len(row)) for row in rows])
 
 
-def _fit(model: LlamaForCausalLM, tokens_NL: torch.Tensor, steps: int, lr: float) -> None:
+def _fit(
+    model: LlamaForCausalLM,
+    tokens_NL: torch.Tensor,
+    targets_VV: torch.Tensor,
+    steps: int,
+    lr: float,
+) -> float:
+    """Row v of `targets_VV` is the distribution to learn where the right token is v. Returns the final loss."""
     # Muon learns the carry in half the steps that Adam needs.
     matrices = {weight for weight in model.model.layers.parameters() if weight.ndim == 2}
     optimizers = (
         torch.optim.Muon([w for w in model.parameters() if w in matrices], momentum=0.9),
         torch.optim.AdamW([w for w in model.parameters() if w not in matrices], betas=(0.9, 0.98)),
     )
+    losses = []
     for step in range(steps):
         batch_BL = tokens_NL[torch.randint(len(tokens_NL), (_BATCH,))]
         inputs_BL = batch_BL[:, :-1].clamp(min=0)
         logits_BTV = model(inputs_BL, logits_to_keep=_ANSWER_TOKENS, use_cache=False).logits
-        torch.nn.functional.cross_entropy(logits_BTV.mT, batch_BL[:, _PROMPT_TOKENS:]).backward()
+        answers_BT = batch_BL[:, _PROMPT_TOKENS:]
+        real_BT = answers_BT != _IGNORED
+        loss = cross_entropy(logits_BTV[real_BT], targets_VV[answers_BT[real_BT]])
+        loss.backward()
+        losses.append(loss.item())
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = lr * min(1, (step + 1) / 30, 2 * (1 - step / steps))
             optimizer.step()
             optimizer.zero_grad()
+    return fmean(losses[-10:])
