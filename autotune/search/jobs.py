@@ -67,8 +67,7 @@ class Execution:
         self._job = job
         self._stack = ExitStack()
         self._run: Run | None = None
-        self._step = 0
-        self._validated = False
+        self._step = self._validated_step = 0
 
     def advance(self, order: Order | None = None) -> Progress:
         start = time.monotonic()
@@ -101,8 +100,7 @@ class Execution:
         if not progress.end:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
             progress = replace(progress, state_bytes=getattr(self._run, "state_bytes", 0))
-            for signals in job.folder.read_metrics()[-1:]:
-                self._step, self._validated = signals.step, signals.score is not None
+            self._recall()
         return progress
 
     def _continue(self, run: Run, order: Order | None) -> Progress:
@@ -112,19 +110,31 @@ class Execution:
             return Progress(end="finished")
         if order or self._reached_pause(run):
             run.checkpoint()
+            self._recall()  # saving first finishes any step that is being retried
             return Progress(end="paused")
         while (signals := run.advance()) is not None:
-            self._step, self._validated = signals.step, signals.score is not None
-            if self._validated or time.monotonic() > deadline:
-                return Progress(validated=signals if self._validated else None)
+            self._note(signals)
+            if signals.score is not None:
+                return Progress(validated=signals)
+            if time.monotonic() > deadline:
+                return Progress()
         run.finish()
         return Progress(end="finished")
 
+    def _recall(self) -> None:
+        for signals in self._job.folder.read_metrics():
+            self._note(signals)
+
+    def _note(self, signals: Signals) -> None:
+        self._step = signals.step
+        if signals.score is not None:
+            self._validated_step = signals.step
+
     def _reached_pause(self, run: Run) -> bool:
         share = self._job.pause_at
-        if share is None or not self._validated:
+        if share is None or self._step >= run.total_steps:
             return False
-        return max(1, int(share * run.total_steps)) <= self._step < run.total_steps
+        return self._validated_step >= step_at(share, run.total_steps)
 
     def _failure(self, error: Exception) -> Progress:
         traceback.print_exception(error)
@@ -138,6 +148,10 @@ class Execution:
         except OSError as unwritten:
             return Progress(end="no_space", reason=describe(unwritten))
         return Progress(end="finished", reason=reason)
+
+
+def step_at(share: float, total_steps: int) -> int:
+    return max(1, int(share * total_steps + 1e-9))
 
 
 def final_result(folder: RunFolder) -> RunResult | None:

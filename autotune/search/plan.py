@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.search.jobs import step_at
 from autotune.search.proposals import Params, grid
 from autotune.space.changes import KNOBS
 from autotune.space.loading import flatten, with_values
@@ -58,7 +59,7 @@ class Plan:
             # Trials are compared at validations, so there must be one at each comparison.
             share = self._first_comparison()
             if share != 1 / _DEFAULT_VALIDATIONS:
-                values["eval.every_steps"] = max(1, round(share * config.steps))
+                values["eval.every_steps"] = step_at(share, config.steps)
         return with_values(config, values) if values else config
 
     def describe(self, where: str) -> list[str]:

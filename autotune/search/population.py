@@ -24,6 +24,8 @@ _NUDGE = 0.1
 @dataclass(frozen=True)
 class _Member:
     trial: TrialRecord
+    step: int
+    """That of its checkpoint, which a retry may have taken past its last validation."""
     check: Check
     start: float
     """The score with which it began this generation."""
@@ -82,7 +84,8 @@ def _member(study: Study, trial: TrialRecord, history: list[Stretch]) -> _Member
     metrics = study.folder.run(trial.number).read_metrics()
     checks = [c for signals in metrics if (c := Check.of(signals, study.plan.settings.kl_budget))]
     carried = [stretch.carried for stretch in history if stretch.number == trial.number]
-    return _Member(trial, checks[-1], carried[-1] if carried else _number(checks[0].score))
+    start = carried[-1] if carried else _number(checks[0].score)
+    return _Member(trial, metrics[-1].step, checks[-1], start)
 
 
 def _donors(members: list[_Member], share: float, draw: random.Random) -> dict[int, _Member]:
@@ -132,7 +135,7 @@ def mutate(parameter: Parameter, value: Value, draw: random.Random) -> Value:
 
 def _schedule(donor: _Member, values: dict[str, Value]) -> list[str]:
     return donor.trial.changes + [
-        str(Change(donor.check.step, key, value))
+        str(Change(donor.step, key, value))
         for key, value in values.items()
         if isinstance(value, int | float) and value != donor.values[key]
     ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.search.jobs import step_at
 from autotune.space.search_settings import SearchSettings
 from trainer.signals import Signals
 
@@ -50,7 +51,7 @@ class Pruner:
         reached = [
             rung
             for share, rung in self._rungs.items()
-            if max(1, round(share * total_steps)) <= check.step < total_steps
+            if step_at(share, total_steps) <= check.step < total_steps
             and (number not in rung or rung[number].step == check.step)
         ]
         for rung in reached:

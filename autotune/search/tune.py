@@ -102,10 +102,11 @@ class _Bridge:
     def report(self, trial_id: str, progress: Progress) -> Order | None:
         self._listen()
         job = self._jobs[trial_id]
-        self._begun.add(trial_id)
+        if not job.config.command:  # an outside trainer saves when it chooses to
+            self._begun.add(trial_id)
         if progress.end:
             del self._jobs[trial_id]
-            self._begun.remove(trial_id)
+            self._begun.discard(trial_id)
         order = self._guarded(lambda: self._director.report(job, progress))
         return order or (Order() if self._director.stopping else None)
 
