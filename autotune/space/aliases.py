@@ -31,7 +31,7 @@ class Translation:
     def _set(self, key: str, value: object, origin: str) -> None:
         if key in self.values and not _same(self.values[key], value):
             raise InputError(
-                f"`{self.origins[key]}` and `{origin}` both set `{key}`, to "
+                f"`{self.origins[key]}` and `{origin}` both set `{_split(key)[0]}`, to "
                 f"{self.values[key]!r} and {value!r}; keep one of them"
             )
         self.values[key] = value

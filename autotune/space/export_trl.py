@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from autotune.space import keys
 from autotune.space.alias_table import ALIASES, loss_coef
-from autotune.space.exports import Export, left_over, shared_warnings
+from autotune.space.exports import Export, left_over, shared_warnings, token_budget
 from autotune.space.run_config import RunConfig
 
 _LOSS_TYPES = {
@@ -51,8 +51,8 @@ def _batches(config: RunConfig) -> dict[str, object]:
     batch = config.data.batch_size
     mini = config.actor.mini_batch_size or batch
     share = math.ceil(mini * group / config.workers)
-    longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
-    fitting = range(1, min(share, max(1, config.model.max_tokens // longest)) + 1)
+    budget, longest = token_budget(config)
+    fitting = range(1, min(share, budget // longest) + 1)
     micro = max(size for size in fitting if share % size == 0)
     updates = math.ceil(batch / mini)
     length = {"num_train_epochs": config.epochs} if config.epochs else {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from autotune.space import keys
 from autotune.space.alias_table import ALIASES, FUNCTION_KWARGS, NOTHING, OVERLONG, A, Alias, G, R
-from autotune.space.exports import Export, in_effect, left_over, shared_warnings
+from autotune.space.exports import Export, in_effect, left_over, shared_warnings, token_budget
 from autotune.space.run_config import RunConfig
 
 _ADDED = ("reward.reward_kwargs.", FUNCTION_KWARGS)
@@ -60,10 +60,9 @@ def hydra_value(value: object) -> str:
 
 def _switches(config: RunConfig) -> Iterator[tuple[str, object]]:
     """What verl needs before the settings above it take effect."""
-    # With a token budget, verl needs no micro-batch sizes. It must hold the longest sequence.
+    # With a token budget, verl needs no micro-batch sizes.
     yield f"{A}use_dynamic_bsz", True
-    longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
-    yield f"{A}ppo_max_token_len_per_gpu", max(config.model.max_tokens, longest)
+    yield f"{A}ppo_max_token_len_per_gpu", token_budget(config)[0]
     if not config.eval.greedy:
         yield f"{R}rollout.val_kwargs.temperature", config.rollout.temperature
     if config.model.lora_rank:

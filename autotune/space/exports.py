@@ -29,6 +29,7 @@ _OUR_MACHINERY = (
     "reward.monitor",
     "reward.timeout_s",
 )
+_GPU_TOKENS = 16384
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ def in_effect(config: RunConfig, key: str) -> bool:
         ("rollout.gpu_memory_utilization",): config.rollout.engine == "vllm",
     }
     return all(holds for prefixes, holds in conditions.items() if key.startswith(prefixes))
+
+
+def token_budget(config: RunConfig) -> tuple[int, int]:
+    """Tokens in a micro-batch, which is never less than the longest sequence; and that length."""
+    longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
+    return max(config.model.max_tokens or _GPU_TOKENS, longest), longest
 
 
 def left_over(config: RunConfig, carried: Collection[str]) -> list[str]:

@@ -112,6 +112,7 @@ class Script:
     def _command(self, words: list[Token], certain: bool) -> bool | None:
         declared = words[0].text in _DECLARATIONS
         rest = [word for word in words[1:] if word.text[0] != "-"] if declared else words
+        before = dict(self.variables.values)
         while rest and (found := _ASSIGNMENT.fullmatch(rest[0].text)):
             # `NAME=(a b)` arrives as `NAME=`, `(`, the items and `)`.
             is_array = len(rest) > 1 and rest[1].text == "(" and not found[3]
@@ -120,6 +121,7 @@ class Script:
             rest = rest[end + 1 :]
         if declared or not rest:
             return True
+        self.variables.values = before  # in `NAME=x program`, only the program sees it
         command = [Word(text, w.line) for w in rest for text in self.variables.words(w.text)]
         self.commands.append(command)
         return self._test([word.text for word in rest])

@@ -1,12 +1,14 @@
 """Splits shell text into words, and expands them, without running anything."""
 
 import ast
+import math
 import operator
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from fractions import Fraction
 
 UNKNOWN = "\0"
 """Stands in a word for what only running the script could tell, such as `$(date)`."""
@@ -25,8 +27,9 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.Mod: operator.mod,
+    # A shell rounds toward zero.
+    ast.Div: lambda a, b: math.trunc(Fraction(a, b)),
+    ast.Mod: lambda a, b: a - b * math.trunc(Fraction(a, b)),
     ast.Pow: lambda base, power: int(base ** min(power, 64)),
 }
 
@@ -79,7 +82,7 @@ def _piece_end(text: str, start: int, quoted: bool) -> int:
         return min(start + 2, len(text))
     if text.startswith(("$(", "${"), start):
         return _closed(text, start + 1)
-    return _closed(text, start) if text[start] in ("`" if quoted else "`'\"") else start + 1
+    return _closed(text, start) if text[start] in ('`"' if quoted else "`'\"") else start + 1
 
 
 def _closed(text: str, start: int) -> int:

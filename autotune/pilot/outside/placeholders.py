@@ -68,7 +68,8 @@ class Filler:
         }
         if self.checkpoint:
             places["checkpoint"] = self.checkpoint.absolute()
-        return {**keys.flatten(self.config), **places, **self.config.outside.values}
+        settings = {k: value for k, value in keys.flatten(self.config).items() if k != "command"}
+        return {**settings, **places, **self.config.outside.values}
 
     @cached_property
     def _port(self) -> int:

@@ -31,6 +31,8 @@ class _State(LogbookState):
 class CommandRun:
     """It ends when the trainer does, so `total_steps` is only what the config expects."""
 
+    state_bytes = 0
+
     def __init__(self, config: RunConfig, folder: RunFolder) -> None:
         check_command(config)
         self._config, self._saves = config, Saves(folder)
