@@ -66,6 +66,7 @@ class Ending:
         self.failure: Failure | None = None
         self.survived = 0
         """How many errors training went on after."""
+        self.advances = 0
         self._finished = False
         self._routine: Counter[str] = Counter()
         self._pending: set[str] = set()
@@ -95,6 +96,7 @@ class Ending:
 
     def advance(self) -> None:
         """Training has taken another step."""
+        self.advances += 1
         if self._pending:
             self.survived += 1
             if len(self._routine) < 1000:
@@ -107,6 +109,10 @@ class Ending:
         if not self._finished:
             self.advance()
         self._finished = True
+
+    def fail(self, reason: str) -> None:
+        """The trainer has said so itself."""
+        self.failure = Failure(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
 
     def _kind(self, line: str) -> Ended | None:
         if line.startswith(("File ", "raise ", "except ", "'", '"')):

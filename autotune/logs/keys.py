@@ -1,7 +1,7 @@
 """Turns a trainer's own keys into signals, and remembers which keys it used."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
 from autotune.logs.key_table import KEYS, meaning, plain
@@ -67,6 +67,10 @@ class KeyMap:
         for signal in self._scaled.intersection(found):
             self._convert(signal, found)
         return found
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Record keys that are already the signals' own names."""
+        self._keys.update((name, name) for name in names)
 
     def key(self, signal: str) -> str | None:
         return self._keys.get(signal)

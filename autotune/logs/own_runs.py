@@ -1,15 +1,65 @@
-"""The metrics of one of our own runs."""
+"""One of our own runs: its `metrics.jsonl`, and the result beside it."""
 
+import json
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from pathlib import Path
 
 from autotune.logs.records import Recorder
+from autotune.logs.rows import number
+from autotune.store.run_folder import RunFolder
+from trainer.errors import InputError
 from trainer.signals import Signals
 
-
-def is_metrics(head: str, path: Path) -> bool:
-    return False
+_MEASURES = frozenset(field.name for field in fields(Signals)) - {"step", "policy_step"}
 
 
-def run_records(lines: Iterable[str], folder: Path, recorder: Recorder) -> Iterator[Signals]:
-    yield from ()
+def is_metrics(head: str) -> bool:
+    first = head.lstrip().partition("\n")[0]
+    return first.startswith("{") and '"policy_step"' in first and '"data"' not in first
+
+
+def run_records(lines: Iterable[str], path: Path, recorder: Recorder) -> Iterator[Signals]:
+    recorder.format = "autotune"
+    for count, line in enumerate(lines, 1):
+        try:
+            signals = _decode(line, recorder) if line.strip() else None
+        except (ValueError, TypeError, KeyError, OverflowError):
+            if line.endswith("\n"):
+                raise InputError(f"line {count} is damaged") from None
+            break
+        if signals:
+            recorder.records += signals.step > 0 and signals.step != recorder.step
+            recorder.step = signals.step
+            yield signals
+    folder = RunFolder(path.parent)
+    if folder.metrics_path == path:
+        _read_result(folder, recorder)
+
+
+def _decode(line: str, recorder: Recorder) -> Signals:
+    row = json.loads(line)
+    values = {
+        name: math.nan if (value := number(row[name])) is None else value
+        for name in _MEASURES.intersection(row)
+    }
+    recorder.keys.adopt(values)
+    position = row.get("policy_step")
+    return Signals(int(row["step"]), None if position is None else int(position), **values)  # type: ignore[arg-type]
+
+
+def _read_result(folder: RunFolder, recorder: Recorder) -> None:
+    result = folder.read_result()
+    if result is None:
+        return
+    if result.status == "failed":
+        recorder.ending.fail(result.reason or "the run failed")
+        return
+    recorder.ending.finish()
+    recorder.problems += result.problems
+    if result.status == "stopped":
+        recorder.notice(f"The run was stopped early: {(result.reason or '').rstrip('.')}.")
+    if result.returned_step is not None and result.returned_step < result.steps:
+        state = "healthy" if result.healthy else "not healthy"
+        recorder.notice(f"It returned the model of step {result.returned_step}, which is {state}.")

@@ -23,6 +23,8 @@ class Recorder:
         self.format: str | None = None
         self.notices: list[str] = []
         """What the reader had to assume."""
+        self.problems: list[str] = []
+        """What the trainer itself found wrong with its model."""
         self.records = 0
         """Rows that held training metrics."""
         self.step: int | None = None

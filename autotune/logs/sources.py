@@ -34,18 +34,25 @@ class Source:
     run: str | None = None
     """Which run to read, where a file or folder holds several."""
     wait: Callable[[], bool] | None = None
-    """Called at the end of a growing file. It returns whether to look for more."""
+    """Called at the end of a growing file, to say whether to look for more. Formats that are
+    rewritten, or that need other files, are read once all the same."""
 
     def __iter__(self) -> Iterator[Signals]:
         try:
-            path = self._choose_file() if self.path.is_dir() else self.path
-            if path.is_dir():
-                return self._events(list(path.glob(event_files.PATTERN)))
-            if path.match(event_files.PATTERN) and path.is_file():
-                return self._events([path])
+            files = self.files()
+            if files[0].match(event_files.PATTERN):
+                yield from self._events(files)
+            else:
+                yield from self._text(files[0])
         except OSError as error:
             raise InputError(f"{self.path}: cannot be read ({error.strerror})") from None
-        return self._text(path)
+
+    def files(self) -> list[Path]:
+        """The log, then whatever else says how its job stands."""
+        path = self._choose_file() if self.path.is_dir() else self.path
+        if path.is_dir():
+            return list(path.glob(event_files.PATTERN))
+        return [path, *path.parent.glob("result.json")] if path.name == "metrics.jsonl" else [path]
 
     def _choose_file(self) -> Path:
         """The log in a folder; or, for TensorBoard, the folder of one run's event files."""
@@ -86,7 +93,7 @@ class Source:
                 stream.reconfigure(newline="")  # Progress bars redraw themselves with `\r`.
             chunks = self._chunks(stream.read)
             head = next(chunks, "")
-            while head.count("\n") < 2 and len(head) < _CHUNK and (more := next(chunks, "")):
+            while _too_short(head) and (more := next(chunks, "")):
                 head += more
             try:
                 yield from self._read(path, head, chunks)
@@ -95,9 +102,11 @@ class Source:
 
     def _read(self, path: Path, head: str, chunks: Iterator[str]) -> Iterator[Signals]:
         recorder = self.recorder
-        if own_runs.is_metrics(head, path):
-            return own_runs.run_records(_lines(chain([head], chunks)), path.parent, recorder)
+        if own_runs.is_metrics(head):
+            self.wait = None
+            return own_runs.run_records(_lines(chain([head], chunks)), path, recorder)
         if json_logs.is_document(head):
+            self.wait = None
             self._find_checkpoints(path.parent)
             return self._records(json_logs.document_rows(head, chunks, recorder))
         layout = tables.find_layout(head, path.name, recorder.keys.named)
@@ -121,6 +130,11 @@ class Source:
 
     def _records(self, rows: Iterable[Row]) -> Iterator[Signals]:
         return filter(None, map(self.recorder.add, rows))
+
+
+def _too_short(head: str) -> bool:
+    """Whether a file that is still being written has yet to show its format."""
+    return len(head) < 1000 and head.count("\n") < 2 and not head.rstrip().endswith(("}", "]"))
 
 
 def _console(parser: ConsoleParser, chunks: Iterable[str]) -> Iterator[Signals]:

@@ -14,7 +14,9 @@ from trainer.errors import InputError
 
 _NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?")
+_DECIMAL_COMMA = re.compile(
+    r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?"
+)
 _MOST_REVERSED = 200_000
 
 
@@ -65,7 +67,9 @@ def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> li
     owners = [cell.rpartition(" - ")[0] for cell in header]
     runs = list(dict.fromkeys(filter(None, owners)))
     if run is not None and run not in runs:
-        raise InputError(f"there is no run `{run}` in this file. It has: {', '.join(runs) or 'one'}")
+        raise InputError(
+            f"there is no run `{run}` in this file. It has: {', '.join(runs) or 'one'}"
+        )
     if run is None and len(runs) > 1:
         recorder.notice(
             f"The file holds {len(runs)} runs, and this is `{runs[0]}`. "
@@ -85,8 +89,9 @@ def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
 
     def remembered() -> Iterator[str]:
         nonlocal last
-        for last in lines:
-            yield last
+        for line in lines:
+            last = line
+            yield line
 
     reader = csv.reader(remembered(), delimiter=layout.delimiter, skipinitialspace=True)
     respell = _respelling(layout.delimiter)
@@ -103,7 +108,7 @@ def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
 
 
 def _respelling(delimiter: str) -> Callable[[str], str]:
-    """`1,234` is a decimal where semicolons part the cells, or once a cell such as `0,5` shows it."""
+    """`1,234` is a decimal between semicolons, or once a cell such as `0,5` has shown it."""
     decimal_commas = delimiter == ";"
 
     def respell(cell: str) -> str:

@@ -61,7 +61,7 @@ class Watchdog:
         self._last_seen = dict(state["last_seen"])
 
     def _due(self, signals: Signals) -> bool:
-        """A long run is looked at every few records, and is never late by a 2,000th of its length."""
+        """A long run is looked at only every few records: at most a 2,000th of its length."""
         count = self.history.since_rewind
         if count % min(1 + count // _STRIDE_RECORDS, _LONGEST_STRIDE) == 0:
             return True

@@ -51,7 +51,7 @@ def _no_signal(scene: Scene, rewards: list[float]) -> str | None:
     if low == high and not any(history["reward_variance"].last(count)):
         return f"reward has been {low:.3g} for {count} records, so no response beats another"
     if low == 0 and rewards.count(0) >= 0.7 * held * count and mean(rewards) * held <= 0.01:
-        return f"reward was 0 in {rewards.count(0)} of {count} records, which is too little to learn from"
+        return f"reward was 0 in {rewards.count(0)} of {count} records: too little to learn from"
     groups, norms = history["no_signal_groups"].last(count), history["grad_norm"].last(count)
     if len(groups) == count and 1 - mean(groups) <= 0.02 / held:
         return f"for {mean(groups):.0%} of prompts, every response got the same reward"

@@ -9,7 +9,7 @@ from autotune.watchdog.verdict import Verdict
 
 _BASELINE = 64
 _HELD = 0.6
-"""A warning that stands needs only this share of the margin that raised it, so it does not flicker."""
+"""A standing warning needs only this share of its margin, so that it does not flicker."""
 _NAMES = {"response_tokens": "response length", "grad_norm": "the gradient norm", "kl": "KL"}
 
 
@@ -51,7 +51,8 @@ def length(scene: Scene) -> Verdict | None:
         return _warn(scene, "length_falling", shift, unless_rewarded=True)
     shift = _shift(scene, "truncated", 2)
     if shift and _beyond(scene, "length_rising", shift, 0.5):
-        seen = f"responses cut off at the length limit rose from {shift.before:.0%} to {shift.after:.0%}"
+        shares = f"{shift.before:.0%} to {shift.after:.0%}"
+        seen = f"responses cut off at the length limit rose from {shares}"
         return _warn(scene, "length_rising", shift, unless_rewarded=True, seen=seen)
     return None
 
@@ -121,7 +122,9 @@ def _beyond(scene: Scene, rule: str, shift: Shift, margin: float) -> bool:
         return moved / margin >= _HELD
     # Each of the newest values is that far out, so half as many sigmas are as sure.
     calm = shift.past[: max(2, len(shift.past) - 2)]
-    return moved / margin >= 1 and abs(moved) > scene.config.sigmas / 2 * noise(calm)
+    if moved / margin < 1 or abs(moved) <= scene.config.sigmas / 2 * noise(calm):
+        return False
+    return (shift.after - quantile(calm, 0.9 if margin > 0 else 0.1)) / margin > 0
 
 
 def _warn(

@@ -27,18 +27,21 @@ class Fall(NamedTuple):
     now: float
     stake: float
     noise: float
-    window: int
+    from_start: bool = False
 
 
 def falling_reward(scene: Scene) -> Verdict | None:
     """`collapse`, or short of that `reward_falling`."""
-    config, standing = scene.config, scene.standing
+    config, standing, track = scene.config, scene.standing, scene.history["reward"]
+    if _rests_on_first_values(scene):
+        fall = _fall_at_start(track, config.collapse_share, config.sigmas)
+        return _verdict(scene, "collapse", fall) if fall else None
     if "collapse" in standing and (old := _lasting(scene, "collapse", config.collapse_share)):
         return old
-    track = scene.history["reward"]
     level = scene.history.peaks.level(len(track), noise(track.last(_NOISE_VALUES)))
     ease = _EASED if any(sign in standing for sign in _SIGNS) else 1.0
-    if level and (fall := _fall(track, level, config.collapse_share * ease, config.sigmas * ease)):
+    fall = level and _fall(track, level, config.collapse_share * ease, config.sigmas * ease)
+    if fall := fall or _fall_at_start(track, config.collapse_share, config.sigmas):
         return _verdict(scene, "collapse", fall)
     for rule in ("collapse", "reward_falling"):
         if rule in standing and (old := _lasting(scene, rule, config.falling_share)):
@@ -51,13 +54,15 @@ def falling_reward(scene: Scene) -> Verdict | None:
 def stake(level: float, start: float, spread: float, values: list[float]) -> float:
     """What there is to lose, of which a fall is a share.
 
-    It is the level itself for scores between 0 and 1. Where zero may mean nothing, as with a reward
-    model, it is the gain so far, held between the noise and the distance from zero.
+    It is the level itself for scores between 0 and 1. Elsewhere zero may mean nothing, as with a
+    reward model, so the gain so far and the noise set the scale.
     """
-    gain = level - start
-    if min(values) >= 0 and max(values) <= 1:
+    gain, lowest = level - start, min(values)
+    if lowest >= 0 and max(values) <= 1:
         return level
-    return max(gain, min(abs(level), max(3 * gain, 40 * spread)), 2 * spread)
+    if level > 0 and lowest >= -level / 4:
+        return max(gain, min(level, max(3 * gain, 20 * spread)))
+    return max(1.5 * gain, 5 * spread, min(abs(level), 12 * spread))
 
 
 def _fall(track: Track, level: Level, share: float, sigmas: float) -> Fall | None:
@@ -83,14 +88,39 @@ def _fall(track: Track, level: Level, share: float, sigmas: float) -> Fall | Non
         if lost <= sigmas * spread * math.sqrt(1 / window + 1 / max(level.window, len(before))):
             continue
         at_stake = stake(level.value, start, spread, before)
+        if window >= 8 and max(values[-window:]) == min(before):
+            at_stake = lost  # Pinned to its floor, a run has lost all that it had.
         deep = lost >= share * _DEPTH.get(window, 1) * at_stake > 0
         if deep and _unheard_of(values[-window:], before, level.value, sigmas):
-            return Fall(level.value, now, at_stake, spread, window)
+            return Fall(level.value, now, at_stake, spread)
     return None
 
 
+def _fall_at_start(track: Track, share: float, sigmas: float) -> Fall | None:
+    """A run can be ruined by its first update, before it has held any level."""
+    values = track.values
+    if not 7 <= len(values) <= _NOISE_VALUES or max(values[3:]) >= values[0]:
+        return None
+    for count in (2, 1):
+        level, rest = min(values[:count]), values[count + 1 :]
+        lost, spread = level - mean(rest), noise(rest)
+        # A first value of zero, above negative ones, may be no more than a placeholder.
+        at_stake = stake(level, level, spread, values) if count == 2 or level > 0 else math.inf
+        clear = lost > 1.5 * sigmas * spread and max(rest) < level - lost / 2
+        if clear and lost >= share * _DEPTH[2] * max(at_stake, abs(level)):
+            return Fall(level, mean(rest), max(at_stake, lost), spread, from_start=True)
+    return None
+
+
+def _rests_on_first_values(scene: Scene) -> bool:
+    """One or two values may have been luck, so such an alarm is proved again at each record."""
+    old = scene.standing.get("collapse")
+    young = len(scene.history["reward"]) <= _NOISE_VALUES
+    return old is not None and young and bool(old.evidence.get("from_start"))
+
+
 def _unheard_of(recent: list[float], before: list[float], level: float, sigmas: float) -> bool:
-    """With one prompt a step, zeros are everyday, so it takes a long run of them to mean anything."""
+    """With one prompt a step, zeros are everyday, and only a long run of them means anything."""
     good = before[next((i for i, value in enumerate(before) if value >= level), 0) :]
     now = mean(recent)
     line = now + (level - now) / 4
@@ -106,8 +136,9 @@ def _unheard_of(recent: list[float], before: list[float], level: float, sigmas: 
 
 def _verdict(scene: Scene, rule: str, fall: Fall) -> Verdict:
     track = scene.history["reward"]
-    onset = _onset(track, fall)
-    seen = f"reward fell from {fall.level:.3g} to {fall.now:.3g}, starting at step {onset}"
+    turn = _turn(track.values, fall)
+    onset, shown = track.steps[turn], max(fall.level, mean(track.values[max(0, turn - 8) : turn]))
+    seen = f"reward fell from {shown:.3g} to {fall.now:.3g}, starting at step {onset}"
     return scene.verdict(
         rule,
         "alarm" if rule == "collapse" else "warning",
@@ -117,20 +148,23 @@ def _verdict(scene: Scene, rule: str, fall: Fall) -> Verdict:
         after=fall.now,
         noise=fall.noise,
         stake=fall.stake,
+        **({"from_start": 1.0} if fall.from_start else {}),
     )
 
 
-def _onset(track: Track, fall: Fall) -> int:
+def _turn(values: list[float], fall: Fall) -> int:
     """The turning point, which lies after the last stretch that was still at the old level."""
-    values, size = track.values, min(_steady_window(fall.noise, fall.stake), 16)
+    if fall.from_start:
+        return 1 + (values[1] >= fall.level)
+    size = min(_steady_window(fall.noise, fall.stake), 16)
     good = fall.level - 0.05 * fall.stake
     ends = range(len(values) - 1, size - 1, -1)
     end = next((end for end in ends if mean(values[end - size : end]) >= good), size)
-    # Before that stretch the series is taken to be level, so that an earlier rise or dip is no turn.
+    # Before that stretch the series is taken as level, so that an old rise or dip is no turn.
     first = max(0, end - 4 * size)
     lead = [fall.level] * max(8, len(values) - end)
     turn = turning_point(lead + values[first:], earliest=len(lead) + max(1, end - size - first))
-    return track.steps[min(first + turn - len(lead), len(values) - 1)]
+    return min(first + turn - len(lead), len(values) - 1)
 
 
 def _lasting(scene: Scene, rule: str, share: float) -> Verdict | None:

@@ -1,0 +1,81 @@
+"""`autotune doctor`: what a training log shows, and what to do about it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+NOT_HEALTHY = 3
+
+
+def command(
+    log: Annotated[
+        Path, typer.Argument(metavar="LOG", help="A log, a TensorBoard folder or a run.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON only.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Watch until the job ends.")] = False,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="FILE.html", help="Write an HTML report.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIGNAL=KEY", help="Name a key by hand, as in reward=my_score."),
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which run, where LOG holds several.")
+    ] = None,
+    silence: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0.1, help="With --follow: the longest pause between steps."
+        ),
+    ] = None,
+    notify_command: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="With --follow: gets each alarm as JSON on stdin."),
+    ] = None,
+    notify_webhook: Annotated[
+        str | None, typer.Option(metavar="URL", help="With --follow: each alarm is posted here.")
+    ] = None,
+) -> None:
+    """Diagnose a verl, TRL or OpenRLHF log. Exits 3 if the run is not healthy, or crashed."""
+    import json
+
+    from autotune.cli import doctor_output as output
+    from autotune.logs.advice import advise
+    from autotune.logs.doctor import diagnose
+    from autotune.logs.presentation import as_json as to_json
+    from trainer.errors import InputError
+
+    columns, code = _columns(column or []), None
+    if not follow and (silence or notify_command or notify_webhook):
+        raise InputError("--silence, --notify-command and --notify-webhook need --follow")
+    if out is not None and out.exists() and log.exists() and out.samefile(log):
+        raise InputError(f"-o would overwrite the log itself, {log}")
+    curve = output.Curve()
+    if follow:
+        from autotune.cli.doctor_follow import watch
+
+        hook = (notify_command, notify_webhook)
+        diagnosis, code = watch(log, columns, run, silence, hook, to_stderr=as_json)
+    if out is not None or not follow:
+        read = diagnose(log, columns=columns, run=run, on_record=curve.add if out else None)
+        diagnosis = diagnosis if follow else read
+    advice = advise(diagnosis)
+    if as_json:
+        print(json.dumps(to_json(diagnosis, advice), indent=2))
+    else:
+        output.print_diagnosis(log, diagnosis, advice)
+    if out is not None:
+        written = output.write_report(out, log, diagnosis, advice, curve)
+        typer.echo(f"Wrote {written}", err=True)
+    raise typer.Exit(code or (0 if diagnosis.sound else NOT_HEALTHY))
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    from trainer.errors import InputError
+
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--column takes SIGNAL=KEY, such as reward={pair}")
+    return {signal.strip(): key.strip() for signal, _, key in (p.partition("=") for p in pairs)}

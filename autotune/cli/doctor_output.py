@@ -1,0 +1,116 @@
+"""Shows a diagnosis in the terminal and as a page."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+import typer
+
+from autotune.logs.advice import Advice
+from autotune.logs.diagnosis import Diagnosis
+from autotune.logs.presentation import facts, finding_line, finite_evidence, headline
+from autotune.report.text import count, printable
+from autotune.watchdog.verdict import Verdict
+from trainer.signals import Signals
+
+_INDENT = 16
+_COLOURS = {"alarm": "red", "warning": "yellow", "note": None}
+_TO_PASTE = ("Change", "Resume", "Checkpoint", "Ended")
+_MOST_FINDINGS, _MOST_RECORDS = 30, 20_000
+
+
+class Curve:
+    """The records to draw. A long run's are thinned as they come, so that memory stays bounded."""
+
+    def __init__(self) -> None:
+        self.records: list[Signals] = []
+        self._stride, self._count = 1, 0
+
+    def add(self, signals: Signals) -> None:
+        self._count += 1
+        if self._count % self._stride == 0 or signals.score is not None:
+            self.records.append(signals)
+        if len(self.records) > _MOST_RECORDS:
+            self.records, self._stride = self.records[::2], 2 * self._stride
+
+
+def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> None:
+    typer.echo(printable(f"{log}: {_extent(diagnosis)}"))
+    width = max((len(use.key) for use in diagnosis.keys), default=0)
+    for use in diagnosis.keys:
+        typer.echo(printable(f"  {use.signal:<21} {use.key:<{width}}  {use.unit}".rstrip()))
+    typer.echo()
+    typer.secho(printable(headline(diagnosis)), bold=True, fg="green" if diagnosis.sound else "red")
+    columns = max(40, min(shutil.get_terminal_size().columns, 120) - _INDENT)
+    for label, text in facts(diagnosis, advice):
+        lines = printable(text).split("\n")
+        if label not in _TO_PASTE:
+            lines = [
+                part
+                for line in lines
+                for part in textwrap.wrap(
+                    line, columns, break_long_words=False, break_on_hyphens=False
+                )
+            ]
+        typer.echo(f"{label:<{_INDENT}}" + f"\n{'':<{_INDENT}}".join(lines))
+    if diagnosis.findings:
+        typer.echo()
+    gravest = sorted(diagnosis.findings, key=lambda f: list(_COLOURS).index(f.severity))
+    shown = {id(finding) for finding in gravest[:_MOST_FINDINGS]}
+    for finding in diagnosis.findings:
+        if id(finding) in shown:
+            print_finding(finding)
+    if len(gravest) > len(shown):
+        typer.echo(f"… and {len(gravest) - len(shown):,} more, which --json lists.")
+
+
+def print_finding(finding: Verdict, *, to_stderr: bool = False) -> None:
+    line, colour = printable(finding_line(finding)), _COLOURS[finding.severity]
+    typer.secho(line, fg=colour, dim=colour is None, err=to_stderr)
+
+
+def write_report(
+    out: Path, log: Path, diagnosis: Diagnosis, advice: Advice | None, curve: Curve
+) -> Path:
+    from autotune.report.html import write_log_report
+    from autotune.store.run_records import Incident
+
+    incidents = [
+        Incident(
+            step=finding.step,
+            rule=finding.rule,
+            action="note",
+            severity=finding.severity,
+            message=finding.seen,
+            onset_step=finding.onset_step,
+            evidence=finite_evidence(finding),
+        )
+        for finding in diagnosis.findings
+    ]
+    keys = ", ".join(f"{u.key} ({u.unit})" if u.unit else u.key for u in diagnosis.keys)
+    return write_log_report(
+        out,
+        name=log.resolve().name,
+        signals=_lineage(curve.records),
+        incidents=incidents,
+        headline=headline(diagnosis),
+        facts=[*facts(diagnosis, advice), ("Read", f"{_extent(diagnosis)}\n{keys}")],
+        healthy=diagnosis.sound,
+    )
+
+
+def _lineage(records: list[Signals]) -> list[Signals]:
+    """Without the steps that a resumed job did again, which would fold the curve back on itself."""
+    kept: list[Signals] = []
+    for record in records:
+        while kept and kept[-1].step > record.step:
+            kept.pop()
+        kept.append(record)
+    return kept
+
+
+def _extent(diagnosis: Diagnosis) -> str:
+    if not diagnosis.records:
+        return "no records"
+    records = count(diagnosis.records, "record")
+    return f"{diagnosis.format}, {records}, steps {diagnosis.first_step} to {diagnosis.last_step}"

@@ -1,0 +1,1 @@
+"""How well and how early the doctor calls real and synthetic runs."""
