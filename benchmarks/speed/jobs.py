@@ -1,0 +1,34 @@
+"""What one trainer is asked to do, and what it reports after each step."""
+
+from dataclasses import dataclass, field
+
+LEARNING_RATE = 1e-6
+KL_COEF = 0.04
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every step samples `n` responses to each of the same prompts, and makes one update."""
+
+    model: str
+    prompts: tuple[str, ...]
+    """Final text: any chat template has been applied."""
+    n: int
+    response_tokens: int
+    threads: int
+    device: str
+    trainer: str = "ours"
+    algorithm: str = "grpo"
+    reward_model: str | None = None
+    """For PPO, which also starts its critic from it."""
+    lora_rank: int = 0
+    workers: int = 1
+    strategy: str = "ddp"
+
+
+@dataclass(frozen=True)
+class Step:
+    seconds: float
+    response_tokens: int
+    peak_bytes: int
+    phase_seconds: dict[str, float] = field(default_factory=dict)

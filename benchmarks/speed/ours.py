@@ -1,0 +1,72 @@
+"""Runs a job on this project's trainer, as `autotune train watchdog.mode=off` steps it."""
+
+import json
+import tempfile
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from autotune.search.cluster import ray_cluster
+from autotune.space.loading import load_run_config
+from benchmarks.speed import reward
+from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
+from benchmarks.speed.meter import Meter
+from trainer.build import build_learner
+from trainer.config import TrainerConfig
+from trainer.gradients import Gradients
+from trainer.networks import Networks
+from trainer.optimizer import Optimizer
+from trainer.scoring import Scoring
+
+
+def configure(job: Job, folder: Path) -> TrainerConfig:
+    splits = {"train": job.prompts, "val": ["Held out, and never"], "test": ["evaluated"]}
+    for split, prompts in splits.items():
+        lines = [json.dumps({"prompt": prompt}) + "\n" for prompt in prompts]
+        (folder / f"{split}.jsonl").write_text("".join(lines))
+    settings = {f"data.{split}": str(folder / f"{split}.jsonl") for split in splits} | {
+        "algorithm": job.algorithm,
+        "workers": job.workers,
+        "strategy": job.strategy,
+        "model.path": job.model,
+        "model.device": job.device,
+        "model.lora_rank": job.lora_rank,
+        "data.batch_size": len(job.prompts),
+        "data.chat_template": False,
+        "rollout.n": job.n,
+        "rollout.max_response_tokens": job.response_tokens,
+        "actor.lr": LEARNING_RATE,
+        "kl.coef": KL_COEF,
+    }
+    if job.algorithm == "ppo":
+        settings |= {"reward.model": job.reward_model, "critic.path": job.reward_model}
+        settings |= {"critic.lr": LEARNING_RATE, "kl.placement": "reward"}
+    else:
+        settings |= {"reward.function": f"{reward.__file__}:variety", "kl.placement": "loss"}
+    return load_run_config(None, settings)
+
+
+def main() -> None:
+    meter = Meter()
+    job = meter.job
+    meter.time(Networks, "sample", "sampling")
+    meter.time(Networks, "logprobs", "reference")
+    meter.time(Networks, "values", "scoring")
+    meter.time(Scoring, "__call__", "scoring")
+    meter.time(Gradients, "accumulate", "gradients")
+    meter.time(Optimizer, "step", "optimizer")
+    cluster = ray_cluster(cpus=job.workers * job.threads) if job.workers > 1 else nullcontext()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        cluster,
+        closing(build_learner(configure(job, Path(folder)))) as learner,
+    ):
+        while meter.start_step():
+            signals = learner.update(learner.collect())
+            if not signals.grad_norm or not signals.response_tokens:
+                raise RuntimeError(f"The step made no update, so its time means nothing: {signals}")
+            meter.response_tokens = round(signals.response_tokens * len(job.prompts) * job.n)
+            meter.end_step()
+
+
+if __name__ == "__main__":
+    main()
