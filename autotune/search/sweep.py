@@ -42,6 +42,14 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
 
 def warnings(plan: Plan) -> list[str]:
     found = preflight(plan.space)
+    if (base := plan.space.base).command:
+        from autotune.pilot.outside import reaches
+
+        found += [
+            f"`{key}` is swept but cannot matter: `command` has no placeholder for it"
+            for key in plan.space.parameters
+            if not key.startswith("watchdog.") and not reaches(base, base.command, key)
+        ]
     if plan.baselines and plan.trials <= len(plan.baselines):
         found.append(
             f"the baselines take all {plan.trials} trials, so nothing is searched; raise --trials, "

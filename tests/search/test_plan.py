@@ -1,0 +1,92 @@
+import pytest
+
+from autotune.search.ledger import check_budget
+from autotune.search.placement import Node, Placement, place
+from autotune.space.changes import parse_changes
+from autotune.space.search_settings import Budget
+from tests.search.support import plan_of, space_of
+from trainer.errors import InputError
+
+GB = 2**30
+LAPTOP = [Node(8, 0, 32 * GB)]
+SERVER = [Node(32, 4, 256 * GB)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "base", "resources", "runs", "expected"),
+    [
+        (LAPTOP, {}, {}, 20, Placement(1, 0, 8)),
+        (LAPTOP, {}, {}, 2, Placement(4, 0, 2)),
+        (LAPTOP, {}, {"cpus": 3}, 20, Placement(3, 0, 2)),
+        (LAPTOP, {"workers": 2}, {"concurrent": 2}, 20, Placement(2, 0, 2)),
+        ([Node(8, 0, 5 * GB)], {}, {}, 20, Placement(4, 0, 2)),
+        (SERVER, {}, {}, 20, Placement(8, 1, 4)),
+        (SERVER, {}, {"gpus": 0.3}, 20, Placement(2, 0.3, 12)),
+        (SERVER, {"model.device": "cpu"}, {}, 4, Placement(8, 0, 4)),
+        (SERVER * 2, {"workers": 8}, {}, 20, Placement(8, 1, 1)),
+        (SERVER * 2, {"command": ["train", "{actor.lr}"]}, {"gpus": 3}, 9, Placement(32, 3, 2)),
+    ],
+)
+def test_the_machine_is_divided(tmp_path, nodes, base, resources, runs, expected):
+    assert place(space_of(tmp_path, base=base, resources=resources), nodes, runs) == expected
+
+
+@pytest.mark.parametrize(
+    ("nodes", "base", "resources", "message"),
+    [
+        (LAPTOP, {"model.device": "cuda"}, {}, "cannot fit this machine"),
+        (LAPTOP * 2, {}, {"cpus": 9}, "cannot fit the cluster's 2 nodes"),
+        (SERVER, {"workers": 8}, {}, "needs 8 worker"),
+        (SERVER, {}, {"gpus": 2}, "set workers=2"),
+        (SERVER, {"workers": 2}, {"gpus": 0.5}, "cannot share a GPU"),
+    ],
+)
+def test_a_trial_that_could_never_start_is_refused(tmp_path, nodes, base, resources, message):
+    with pytest.raises(InputError, match=message):
+        place(space_of(tmp_path, base=base, resources=resources), nodes, 8)
+
+
+@pytest.mark.parametrize(
+    ("text", "budget"),
+    [
+        ("500", Budget(500, "steps")),
+        ("2e3 steps", Budget(2000, "steps")),
+        ("90min", Budget(1.5, "hours")),
+        ("6H", Budget(6, "hours")),
+        ("48 GPU-hours", Budget(48, "gpu-hours")),
+    ],
+)
+def test_budgets_are_read(text, budget):
+    assert Budget.parse(text) == budget
+
+
+@pytest.mark.parametrize("text", ["", "0", "-3h", "1e999", "3 days", "h"])
+def test_what_is_no_budget_is_refused(text):
+    with pytest.raises(InputError, match="is not a budget"):
+        Budget.parse(text)
+
+
+def test_a_budget_must_leave_room_for_a_trial_and_its_confirmation(tmp_path):
+    check_budget(plan_of(tmp_path, budget=20), None)
+    with pytest.raises(InputError, match="one trial takes 8, and --confirm keeps 72 more"):
+        check_budget(plan_of(tmp_path, budget=20, confirm=True), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parameters": {"rollout.n": [2, 4]}}, "needs a parameter that can change"),
+        ({"parameters": {"steps": [8, 16], "kl.coef": [0, 1]}}, "steps cannot be swept"),
+        ({"base": {"command": ["train", "{actor.lr}"]}}, "which a `command` cannot do"),
+        ({"trials": 1}, "needs two trials"),
+    ],
+)
+def test_population_training_refuses_what_it_cannot_do(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(tmp_path, scheduler="pbt", **options)
+
+
+@pytest.mark.parametrize("text", ["actor.lr=1", "3:steps=9", "3:actor.lr=0", "3:actor.epochs=1.5"])
+def test_a_bad_change_is_refused(text):
+    with pytest.raises(ValueError):
+        parse_changes([text])

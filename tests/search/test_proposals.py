@@ -1,0 +1,120 @@
+import math
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.search import axes
+from autotune.search.population import mutate
+from autotune.search.proposals import Proposer
+from autotune.space.parameters import Choices, Interval
+from tests.search.support import space_of, trial
+from trainer.errors import InputError
+
+WIDE = {
+    "actor.lr": {"low": 1e-6, "high": 1e-1, "log": True},
+    "kl.coef": {"low": 1e-4, "high": 1, "log": True},
+}
+PARAMETERS = st.sampled_from(
+    [
+        Interval(3e-6, 1e-3, log=True),
+        Interval(-1.0, 1.0),
+        Interval(0.99991, 0.99999),
+        Interval(0.1, 0.75, step=0.1),
+        Interval(1, 4, integer=True),
+        Interval(8, 30, integer=True, step=8),
+        Interval(1, 1000, log=True, integer=True),
+        Choices((32, 8, 16)),
+        Choices(([-1, 1], None, "k3")),
+    ]
+)
+
+
+def closeness(params, best_rate=1e-4):
+    return -abs(math.log10(params["actor.lr"] / best_rate))
+
+
+def search(space, count, outcome, earlier=()):
+    trials = []
+    for number in range(count):
+        # A new one each time, as after a restart.
+        params = Proposer(space, earlier).propose(trials, count)
+        trials.append(trial(number, params=params, **outcome(params)))
+    return trials
+
+
+@given(PARAMETERS, st.floats(-0.5, 1.5), st.randoms(use_true_random=False))
+def test_values_and_their_mutations_stay_inside_the_range(parameter, place, draw):
+    value = axes.from_unit(parameter, place)
+    assert axes.from_unit(parameter, axes.to_unit(parameter, value)) == value
+    assert axes.to_unit(parameter, mutate(parameter, value, draw)) is not None
+    if isinstance(parameter, Interval):
+        assert isinstance(value, int) == parameter.integer
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
+def test_proposals_follow_the_seed_and_do_not_repeat_after_a_restart(tmp_path, sampler):
+    def rates(seed):
+        space = space_of(tmp_path, WIDE, {"seed": seed}, sampler=sampler)
+        return [t.params["actor.lr"] for t in search(space, 8, lambda p: {"score": closeness(p)})]
+
+    assert len(set(rates(0))) == 8
+    assert rates(0) == rates(0) != rates(1)
+
+
+@pytest.mark.parametrize(("sampler", "seeds"), [("tpe", 8), ("gp", 2)])
+def test_model_based_samplers_learn_within_eight_trials(tmp_path, sampler, seeds):
+    late = []
+    for seed in range(seeds):
+        space = space_of(tmp_path, WIDE, {"seed": seed}, sampler=sampler)
+        late += [t.score for t in search(space, 8, lambda p: {"score": closeness(p)})[5:]]
+    # Blind draws miss the best rate by 1.3 decades on average.
+    assert statistics.fmean(late) > -0.9
+
+
+@pytest.mark.parametrize("broken", [{"healthy": False}, {"kl": 2.0}])
+def test_high_scores_that_break_a_constraint_do_not_attract_the_sampler(tmp_path, broken):
+    def outcome(params):
+        score = math.log10(params["actor.lr"])
+        return {"score": score} | ({"feasible": False} | broken if score > -4 else {"kl": 0.1})
+
+    trials = search(space_of(tmp_path, WIDE, kl_budget=0.5), 30, outcome)
+    assert sum(t.feasible for t in trials[15:]) >= 10  # blind draws would give 6
+
+
+def test_combinations_that_cannot_run_are_never_proposed(tmp_path):
+    sizes = {"data.batch_size": [2, 4, 32], "actor.mini_batch_size": [4, 16, 32]}
+    trials = search(space_of(tmp_path, WIDE | sizes), 15, lambda p: {"score": closeness(p)})
+    assert all(t.params["actor.mini_batch_size"] <= t.params["data.batch_size"] for t in trials)
+
+
+def test_a_small_space_is_covered_before_anything_repeats(tmp_path):
+    space = space_of(tmp_path, {"actor.lr": [1e-5, 1e-4, 1e-3], "actor.epochs": [1, 2]})
+    trials = search(space, 7, lambda p: {"score": closeness(p)})
+    assert len({str(t.params) for t in trials[:6]}) == 6
+
+
+def test_a_grid_gives_each_point_that_can_run_once(tmp_path):
+    sizes = {"data.batch_size": [4, 8], "actor.mini_batch_size": {"low": 4, "high": 8, "step": 4}}
+    space = space_of(tmp_path, sizes, sampler="grid")
+    trials = search(space, 3, lambda p: {})
+    assert sorted(tuple(t.params.values()) for t in trials) == [(4, 4), (8, 4), (8, 8)]
+    assert Proposer(space).propose(trials, 4) is None
+    with pytest.raises(InputError, match=r"needs a `step` or a list of values for actor\.lr"):
+        Proposer(space_of(tmp_path, WIDE, sampler="grid")).propose([], 4)
+
+
+def test_an_earlier_study_guides_a_new_one_whose_scores_have_another_scale(tmp_path):
+    small = space_of(tmp_path, {"actor.lr": WIDE["actor.lr"]}, sampler="qmc")
+    earlier = search(small, 16, lambda p: {"score": 100 + closeness(p)})
+    trials = search(space_of(tmp_path, WIDE), 5, lambda p: {"score": closeness(p)}, earlier)
+    assert trials[0].params["actor.lr"] == max(earlier, key=lambda t: t.score).params["actor.lr"]
+    assert statistics.fmean(t.score for t in trials[1:]) > -0.7
+
+
+def test_baselines_are_kept_from_the_sampler(tmp_path):
+    space = space_of(tmp_path, WIDE)
+    trials = search(space, 5, lambda p: {"score": closeness(p)})
+    preset = trial(9, 99.0, params={"actor.lr": 0.05, "kl.coef": 0.5}, baseline="aggressive")
+    assert Proposer(space).propose([preset, *trials], 8) == Proposer(space).propose(trials, 8)
