@@ -75,8 +75,8 @@ class Encoder:
             for response in prompt.stored:
                 if response.logprobs and len(response.logprobs) != len(response.tokens):
                     raise InputError(
-                        f"{prompt.origin}: {len(response.logprobs)} log-probabilities for a response "
-                        f"that this model reads as {len(response.tokens)} tokens, end-of-text "
+                        f"{prompt.origin}: {len(response.logprobs)} log-probabilities for a "
+                        f"response of {len(response.tokens)} tokens, end-of-text "
                         "included; if another tokenizer made them, remove the column"
                     )
         notices = []

@@ -32,9 +32,9 @@ def column_name(written: str) -> str:
 
 
 def read_table(lines: Iterable[str], name: str, is_known: Callable[[str], bool]) -> Table:
-    """Find the delimiter and the header: the early row with the most cells that `is_known` accepts.
+    """Find the delimiter, and the header: the early row with most cells that `is_known` accepts.
 
-    If it accepts none, the header is the first of the widest rows, for the caller to complain about.
+    If it accepts none, the header is the first of the widest rows, for the caller to refuse.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     rest = iter(lines)
@@ -56,7 +56,7 @@ def read_table(lines: Iterable[str], name: str, is_known: Callable[[str], bool])
 
 
 def parse_number(cell: str) -> float:
-    """Read `1e-5`, `−0.5` or `0,5`. Raises ValueError otherwise, and for `1,234`: it is ambiguous."""
+    """Read `1e-5`, `−0.5` or `0,5`. Raises ValueError otherwise, and for the ambiguous `1,234`."""
     text = cell.strip().replace("−", "-")
     if _COMMA_DECIMAL.fullmatch(text) and not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         text = text.replace(",", ".")

@@ -32,7 +32,7 @@ _OTHER_FORMATS = (
 
 
 def sniff_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with `head`. What is not UTF-8 is taken as Windows-1252."""
+    """The encoding of a file that starts with `head`; Windows-1252 if it is no Unicode."""
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding

@@ -9,6 +9,7 @@ from trainer.models.classifier import Classifier
 from trainer.models.config import ModelConfig
 from trainer.models.loading import load_tokenizer
 from trainer.rewards.classifier_input import ClassifierInput, token_limit
+from trainer.rewards.reward import quoted
 
 
 class ClassifierScorer:
@@ -18,20 +19,23 @@ class ClassifierScorer:
         path = str(locate_model(name, key))
         self._classifier = Classifier(model, path)
         config, tokenizer = self._classifier.model.config, load_tokenizer(path)
-        self.input = ClassifierInput(tokenizer, token_limit(tokenizer, config, max_tokens))
+        self._input = ClassifierInput(tokenizer, token_limit(tokenizer, config, max_tokens))
         self._label = _label_index(config.id2label or {}, label, name)
 
     def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[float]:
         if not responses:
             return []
-        rows = self.input.rows(
-            [self.input.text(*one) for one in zip(prompts, responses, strict=True)]
+        rows = self._input.rows(
+            [self._input.text(*one) for one in zip(prompts, responses, strict=True)]
         )
-        distinct = list(dict.fromkeys(rows))
-        logits = self._classifier.logits(distinct)
-        scores = logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
-        by_row = dict(zip(distinct, scores.tolist(), strict=True))
-        return [by_row[row] for row in rows]
+        logits = self._classifier.logits(rows)
+        return (
+            logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
+        ).tolist()
+
+    def shown(self, prompt: Example, response: str) -> str:
+        (row,) = self._input.rows([self._input.text(prompt, response)])
+        return quoted(self._input.tokenizer.decode(list(row), clean_up_tokenization_spaces=False))
 
 
 def _label_index(

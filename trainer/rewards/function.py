@@ -14,7 +14,7 @@ from pathlib import Path
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards import function_process
-from trainer.rewards.reward import Unscored
+from trainer.rewards.reward import Unscored, quoted
 
 _ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _IMPORT_TIMEOUT_S = 300
@@ -74,6 +74,10 @@ class FunctionScorer:
         skipped = Unscored(f"was not called, after {_MOST_LOST_IN_A_ROW} lost calls in a row")
         return [outcomes.get(row, skipped) for row in range(len(responses))]
 
+    def shown(self, prompt: Example, response: str) -> str:
+        arguments = self._arguments(prompt, response)
+        return ", ".join(f"{name}={quoted(arguments[name])}" for name in _ARGUMENTS)
+
     def _arguments(self, prompt: Example, response: str) -> dict[str, object]:
         extra = {"prompt": prompt.plain, **prompt.extra_info}
         values = (prompt.data_source, response, prompt.ground_truth, extra)
@@ -82,7 +86,7 @@ class FunctionScorer:
     def _run(
         self, calls: function_process.Calls, outcomes: dict[int, float | Unscored]
     ) -> int | None:
-        """Record answers until all are in, or a call hangs or kills the process: return that row."""
+        """Record answers until all are in. Returns the row of a call that hung or crashed."""
         if not self._stop.alive or self._process.poll() is not None:
             self._stop()
             self._start()

@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 
 from trainer.data.examples import Example
 from trainer.rewards.config import GraderName
-from trainer.rewards.reward import Unscored
+from trainer.rewards.reward import Unscored, quoted
 
 _TAIL_CHARS = 300
 _MARKED = re.compile(r"#### (-?[0-9.,]+)")
@@ -69,12 +69,17 @@ class Grader:
     ) -> list[float | Unscored]:
         return [self._grade(*pair) for pair in zip(prompts, responses, strict=True)]
 
+    def shown(self, prompt: Example, response: str) -> str:
+        return f"{quoted(response)} against {quoted(prompt.ground_truth)}"
+
     def _grade(self, prompt: Example, response: str) -> float | Unscored:
         truth = prompt.ground_truth
         if truth is None:
             return Unscored("has no ground truth")
         accepted = truth if isinstance(truth, list | tuple) else [truth]
-        return float(any(GRADERS[self.name](response, str(one)) for one in accepted))
+        # A table with one fraction in a column turns its 72 into 72.0.
+        texts = [str(one).removesuffix(".0" if isinstance(one, float) else "") for one in accepted]
+        return float(any(GRADERS[self.name](response, text) for text in texts))
 
 
 def grader_for(data_source: str) -> GraderName | None:

@@ -14,7 +14,7 @@ import httpx
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards.config import JudgeConfig
-from trainer.rewards.reward import Unscored, shorten
+from trainer.rewards.reward import Unscored, quoted, shorten
 
 _FIRST_WAIT_S = 0.5
 _MARK = r"(-?\d+(?:\.\d+)?)"
@@ -53,7 +53,7 @@ class JudgeScorer:
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
     ) -> list[float | Unscored]:
-        questions = [self.question(*pair) for pair in zip(prompts, responses, strict=True)]
+        questions = [self._question(*pair) for pair in zip(prompts, responses, strict=True)]
         distinct = list(dict.fromkeys(questions))
         # In a thread, because the caller's may already run an event loop, as a notebook's does.
         pool = ThreadPoolExecutor(1)
@@ -64,7 +64,10 @@ class JudgeScorer:
         by_question = dict(zip(distinct, marks, strict=True))
         return [by_question[question] for question in questions]
 
-    def question(self, prompt: Example, response: str) -> str:
+    def shown(self, prompt: Example, response: str) -> str:
+        return quoted(self._question(prompt, response))
+
+    def _question(self, prompt: Example, response: str) -> str:
         truth = prompt.ground_truth
         return "\n\n".join(
             [
@@ -146,7 +149,7 @@ class JudgeScorer:
         return float(marks[-1])
 
     def _quoted(self, text: str) -> str:
-        """Servers echo the key in their errors, and these messages are written to the run's files."""
+        """Servers echo the key in their errors, and these messages end up in files."""
         return shorten(" ".join((text.replace(self._key, "<key>") if self._key else text).split()))
 
 

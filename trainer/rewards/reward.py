@@ -7,7 +7,7 @@ from typing import Protocol
 
 from trainer.data.examples import Example
 
-_SHOWN_CHARS = 120
+_SHOWN_CHARS, _QUOTED_CHARS = 120, 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,9 @@ class Scorer(Protocol):
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
     ) -> Sequence[float | Unscored]: ...
+
+    def shown(self, prompt: Example, response: str) -> str:
+        """What it reads for this response, as one line for the user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,11 @@ class Reward:
                 failures.setdefault(row, failure)
                 values[row] = math.nan
         return Scores(tuple(values), tuple(failures.values()))
+
+
+def quoted(value: object) -> str:
+    """For `Scorer.shown`."""
+    return shorten(repr(value), _QUOTED_CHARS)
 
 
 def shorten(text: str, limit: int = _SHOWN_CHARS) -> str:

@@ -16,6 +16,7 @@ from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from trainer.errors import InputError
+from trainer.models.loading import quiet
 from trainer.tasks import arithmetic
 
 _FOLDER = "arithmetic-3"
@@ -58,7 +59,8 @@ def _build(folder: Path) -> None:
             model = _warm_started(tokenizer)
     finally:
         torch.set_num_threads(threads)
-    model.save_pretrained(folder)
+    with quiet():
+        model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -129,7 +131,7 @@ def _fit(
     steps: int,
     lr: float,
 ) -> float:
-    """Row v of `targets_VV` is the distribution to learn where the right token is v. Returns the final loss."""
+    """Learn row v of `targets_VV` where the right token is v. Returns the final loss."""
     # Muon learns the carry in half the steps that Adam needs.
     matrices = {weight for weight in model.model.layers.parameters() if weight.ndim == 2}
     optimizers = (

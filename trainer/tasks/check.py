@@ -34,7 +34,7 @@ def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:
     if reward.grader and (blank := [one for one in examples if one.ground_truth is None]):
         raise InputError(
             f"{blank[0].origin}: no ground truth, which the {reward.grader} grader needs "
-            f"({len(blank)} of {len(examples)} prompts lack one); fill in a column called `answer`, "
+            f"({len(blank)} of {len(examples)} prompts lack one); fill in a column `answer`, "
             "name another with data.answer_column, or set reward.function"
         )
     if reward.function:

@@ -19,7 +19,6 @@ _GSM8K_ON_GPU = {
 }
 _GSM8K_ON_CPU = {
     "model.path": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "model.max_tokens": 2048,
     "data.batch_size": 4,
     "rollout.max_response_tokens": 192,
     "eval.prompts": 32,
@@ -31,11 +30,10 @@ TASKS: dict[str, dict[str, object]] = {
         "model.path": "EleutherAI/pythia-14m",
         "steps": 24,
         "data.batch_size": 16,
-        "rollout.n": 2,
         "rollout.max_response_tokens": 12,
         "actor.lr": 2e-5,
         "critic.lr": 1e-4,
-        "kl.coef": 0.02,
+        "kl.coef": 0.005,
         "eval.prompts": 64,
     },
     "arithmetic": {

@@ -61,6 +61,9 @@ class Setup:
 
     def decode(self, responses: Sequence[Sequence[int]]) -> list[str]:
         rows = [list(response) for response in responses]
+        # transformers' own `batch_decode` is a loop in Python, and a tenth of a small model's step.
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
+            return list(backend.decode_batch(rows, skip_special_tokens=True))
         if not rows:
             return []
         return self.tokenizer.batch_decode(

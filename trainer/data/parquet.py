@@ -1,0 +1,90 @@
+"""Writes examples in verl's Parquet schema, with further columns for stored responses."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+
+from trainer.data.examples import Example
+from trainer.data.folders import new_folder
+from trainer.data.splits import Splits
+
+Columns = dict[str, list[object]]
+
+
+def write_splits(splits: Splits[Example], out: Path) -> list[str]:
+    """Write train.parquet, val.parquet and test.parquet. Returns notices of what had to change."""
+    parts = {"train": splits.train, "val": splits.val, "test": splits.test}
+    # One table, cut in three, so that the files agree on every column's type.
+    examples = [example for part in parts.values() for example in part]
+    places = [(name, index) for name, part in parts.items() for index in range(len(part))]
+    notices: list[str] = []
+    table = pyarrow.table({**_verl_columns(examples, places, notices), **_stored_columns(examples)})
+    with new_folder(out) as folder:
+        start = 0
+        for name, part in parts.items():
+            pyarrow.parquet.write_table(table.slice(start, len(part)), folder / f"{name}.parquet")
+            start += len(part)
+    return notices
+
+
+def _verl_columns(
+    examples: Sequence[Example], places: Sequence[tuple[str, int]], notices: list[str]
+) -> Columns:
+    names = dict.fromkeys(name for example in examples for name in example.extra_info)
+    extra = {name: [example.extra_info.get(name) for example in examples] for name in names}
+    extra["split"] = [name for name, _ in places]
+    extra.setdefault("index", [index for _, index in places])
+    extra = {name: _of_one_type(values, name, notices) for name, values in extra.items()}
+    given = [example.ground_truth for example in examples]
+    truths = [str(truth) if isinstance(truth, int | float) else truth for truth in given]
+    return {
+        "data_source": [example.data_source or "custom" for example in examples],
+        "prompt": [[{"role": m.role, "content": m.content} for m in e.messages] for e in examples],
+        "ability": extra.pop("ability", [""] * len(examples)),
+        "reward_model": [
+            {"style": "model" if truth is None else "rule", "ground_truth": truth}
+            for truth in _of_one_type(truths, "ground_truth", notices)
+        ],
+        "extra_info": [
+            dict(zip(extra, row, strict=True)) for row in zip(*extra.values(), strict=True)
+        ],
+    }
+
+
+def _stored_columns(examples: Sequence[Example]) -> Columns:
+    stored = [example.stored for example in examples]
+    columns: Columns = {}
+    if all(map(_is_pair, examples)):
+        plain = all([one.score for one in pair] == [1, 0] for pair in stored)
+        for index, side in enumerate(("chosen", "rejected")):
+            columns[side] = [pair[index].text for pair in stored]
+            if not plain:
+                columns[f"{side}_score"] = [pair[index].score for pair in stored]
+            if any(pair[index].logprobs for pair in stored):
+                columns[f"{side}_logprobs"] = [pair[index].logprobs for pair in stored]
+    elif any(stored):
+        columns["responses"] = [[one.text for one in row] for row in stored]
+        if any(one.score is not None for row in stored for one in row):
+            columns["scores"] = [[one.score for one in row] for row in stored]
+        if any(one.logprobs for row in stored for one in row):
+            columns["logprobs"] = [[one.logprobs for one in row] for row in stored]
+    return columns
+
+
+def _is_pair(example: Example) -> bool:
+    scores = [one.score for one in example.stored if one.score is not None]
+    return len(scores) == len(example.stored) == 2 and scores[0] >= scores[1]
+
+
+def _of_one_type(values: list[object], name: str, notices: list[str]) -> list[object]:
+    try:
+        pyarrow.parquet.write_table(pyarrow.table({name: values}), pyarrow.BufferOutputStream())
+    except (pyarrow.ArrowException, OverflowError):
+        notices.append(f"Wrote `{name}` as JSON text, since its values fit no one Parquet type.")
+        return [
+            v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values
+        ]
+    return values
