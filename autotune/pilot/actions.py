@@ -7,6 +7,7 @@ from typing import Any
 from autotune.store import run_records
 from autotune.store.run_records import Incident, Value
 from autotune.watchdog.verdict import Verdict
+from trainer.config import TrainerConfig
 from trainer.interface import Knobs
 
 Changes = Mapping[str, Any]
@@ -88,6 +89,15 @@ class Action:
 
     def apply(self, knobs: Knobs) -> Knobs:
         return replace(knobs, **self.changes)
+
+
+def config_key(config: TrainerConfig, key: str) -> str:
+    """A value of `CONFIG_KEYS`, or the key that takes its place with KL only in the loss."""
+    if config.kl.placement != "loss":
+        return key
+    if key == "kl.coef" and config.kl.loss_coef is not None:
+        return "kl.loss_coef"
+    return "kl.loss_estimator" if key == "kl.estimator" else key
 
 
 def act(

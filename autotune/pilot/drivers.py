@@ -34,6 +34,7 @@ def fork_run(source: RunFolder, target: RunFolder) -> bool:
 @dataclass(frozen=True)
 class _Finished:
     result: RunResult
+    state_bytes: int = 0
 
     @property
     def total_steps(self) -> int:

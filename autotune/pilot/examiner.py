@@ -29,6 +29,13 @@ class Examiner:
             self._current = Validated(step=step, evaluation=self._learner.evaluate("val"))
         return self._current.evaluation
 
+    def rescore(self) -> tuple[float, ...]:
+        """What the starting model's worst and best samples score now."""
+        samples = self.start.samples
+        order = sorted((s.reward, row) for row, s in enumerate(samples) if s.reward is not None)
+        ends = order[:1] + order[-1:]
+        return self._learner.rescore({row: samples[row].response for _, row in ends})
+
     def problems(self, step: int) -> list[str]:
         return [seen for _, seen in health.problems(self.current(step), self.start, self._config)]
 
@@ -45,7 +52,7 @@ class Examiner:
         policy, sigmas = self.current(step), self._config.health.sigmas
         faults = self._faults(policy, self.best, sigmas)
         if faults and self._config.mode == "auto":
-            self._review(step)
+            self._review(step, faults)
             faults = self._faults(policy, self.best, sigmas)
         if not faults:
             return Checkup(None, health.lead(policy.rewards, self.best.evaluation.rewards) > sigmas)
@@ -69,8 +76,8 @@ class Examiner:
     def choose(self, step: int) -> tuple[int, str | None]:
         """Leave the policy to return in the learner. Give its step, and why it is not the last."""
         policy, sigmas = self.current(step), self._config.health.return_sigmas
-        if self._faults(policy, self.best, sigmas):
-            self._review(step)
+        if faults := self._faults(policy, self.best, sigmas):
+            self._review(step, faults)
         faults = self._faults(policy, self.best, sigmas)
         if not faults:
             return step, None
@@ -83,13 +90,15 @@ class Examiner:
             policy, rival.evaluation, f"at step {rival.step}", sigmas
         )
 
-    def _review(self, step: int) -> None:
+    def _review(self, step: int, faults: list[health.Problem]) -> None:
         """Validate every snapshot afresh, and find the best.
 
         This places an onset between two scheduled validations, and discards a score that a
         broken reward once gave.
         """
         learner, best = self._learner, None
+        # A reward that is being hacked cannot say which snapshot is best.
+        merit = _by_monitor if faults[0][0] == "reward_hacking" else _surely
         now = learner.snapshot()
         try:
             for at in (at for at in self._ladder.steps if at < step):
@@ -97,7 +106,7 @@ class Examiner:
                 policy = learner.evaluate("val")
                 if best is None or (
                     not self._faults(policy, best, self._config.health.return_sigmas)
-                    and _surely(policy) >= _surely(best.evaluation)
+                    and merit(policy) >= merit(best.evaluation)
                 ):
                     best = Validated(step=at, evaluation=policy)
         finally:
@@ -112,3 +121,7 @@ class Examiner:
 def _surely(policy: Evaluation) -> float:
     """A score that one wild reward cannot raise, since it raises the error as much."""
     return policy.score - policy.score_error
+
+
+def _by_monitor(policy: Evaluation) -> float:
+    return health.monitor_score(policy) or 0.0

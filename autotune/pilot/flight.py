@@ -9,10 +9,10 @@ from typing import Any, Literal
 from autotune.pilot import health
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
 from autotune.pilot.examiner import Examiner
-from autotune.pilot.guard import undo_limit
 from autotune.pilot.ladder import GB, Ladder
 from autotune.pilot.notify import Event, notify
 from autotune.pilot.pilot import Pilot
+from autotune.space.changes import changed_knobs
 from autotune.space.run_config import RunConfig
 from autotune.store.checkpoints import Checkpoint
 from autotune.store.run_folder import RunFolder
@@ -163,10 +163,6 @@ class Flight:
         self.examiner.best = checkpoint.best
 
     def _follow_schedule(self) -> None:
-        if not self.config.changes:
-            return
-        from autotune.space.changes import changed_knobs
-
         knobs = self.learner.knobs
         wanted = changed_knobs(self.config.changes, self.step, knobs)
         if wanted is not knobs:
@@ -188,14 +184,12 @@ class Flight:
         rollouts, self._retry = self._retry, None
         if rollouts is None:
             rollouts = learner.collect()
-            if pilot.guards:
-                batch = replace(learner.inspect(rollouts), step=step)
-                self.perform(pilot.screen(batch, learner.knobs))
-                if pilot.holds:
-                    return batch, False
-        knobs = learner.knobs
-        stops_early = self.acts and pilot.guards and not self._can_undo
-        stop_kl = undo_limit(self.config.watchdog.guard) if stops_early else None
+            batch = replace(learner.inspect(rollouts), step=step)
+            rescore = self.examiner.rescore if self.acts and hasattr(learner, "rescore") else None
+            self.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
+            if pilot.holds:
+                return batch, self.stop_reason is None
+        knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
         signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
         signals = replace(signals, step=step)
         actions = pilot.guard(signals, knobs, self._ladder.steps)
@@ -213,10 +207,14 @@ class Flight:
         # Pruning compares the policies that runs go on with, not ones that they have discarded.
         return self._validated(signals)
 
-    def _validated(self, signals: Signals) -> Signals:
+    @property
+    def _validation_due(self) -> bool:
         total = self.learner.total_steps
         every = self.config.eval.every_steps or max(total // _VALIDATIONS, 1)
-        if self.step % every and self.step != total:
+        return self.step % every == 0 or self.step == total
+
+    def _validated(self, signals: Signals) -> Signals:
+        if not self._validation_due:
             return signals
         policy = self.examiner.current(self.step)
         return replace(
@@ -230,4 +228,4 @@ class Flight:
 
     def _record_notices(self) -> None:
         for notice in self.learner.take_notices():
-            self.record(notice.rule, notice.message.rstrip("."))
+            self.perform(self.pilot.relay(notice, self.step))

@@ -1,6 +1,7 @@
 """The step guard: it bounds how far one step moves the policy."""
 
 import math
+from dataclasses import dataclass
 
 from autotune.pilot.actions import Action, act, note
 from autotune.pilot.memory import Memory
@@ -11,63 +12,80 @@ from trainer.interface import Knobs
 _RATES_KEPT = 256
 
 
-def undo_limit(config: GuardConfig) -> float:
-    return config.target_kl * config.undo_above
+def target_kl(policy_step: int, config: GuardConfig, memory: Memory) -> float:
+    """The update KL to aim for in the step that brings the policy to `policy_step`.
+
+    Adam's momentum averages the noise out of the gradient, but only once it has several to
+    average. Judged by its first step, a good rate would look four times too large.
+    """
+    updates = max(policy_step - (memory.first_update or policy_step), 0) + 1
+    left = config.momentum**updates
+    return config.target_kl * (1 + left) / (1 - left)
 
 
-def resized(lr: float, update_kl: float, config: GuardConfig) -> float:
-    """The rate that would have hit the target. KL grows as the square of the step."""
-    scale = math.sqrt(config.target_kl / update_kl) if math.isfinite(update_kl) else 0.0
-    return lr * max(scale, config.deepest_cut)
+@dataclass(frozen=True)
+class Stride:
+    """One step's size, beside the size that it should have had."""
+
+    step: int
+    update_kl: float
+    target_kl: float
+
+    def exceeds(self, times: float) -> bool:
+        return not self.update_kl <= self.target_kl * times
+
+    def verdict(self, times: float, severity: Severity) -> Verdict:
+        limit = self.target_kl * times
+        seen = f"update KL was {self.update_kl:.3g}, over the limit of {limit:.3g}"
+        if not math.isfinite(self.update_kl):
+            seen = "the step left the policy not finite"
+        evidence = {"update_kl": self.update_kl, "limit": limit}
+        return Verdict("step_guard", self.step, severity, seen, evidence)
+
+    def resized(self, lr: float, config: GuardConfig) -> float:
+        """The rate that would have hit the target.
+
+        KL grows as the square of a small step. Past about one nat it grows only linearly.
+        """
+        if not math.isfinite(self.update_kl):
+            return lr * config.deepest_cut
+        scale = math.sqrt(self.target_kl / self.update_kl / max(self.update_kl, 1))
+        return lr * max(scale, config.deepest_cut)
 
 
-def step_size(step: int, update_kl: float, limit: float, severity: Severity) -> Verdict:
-    seen = f"the step moved the policy by a KL of {update_kl:.3g}, over the limit of {limit:g}"
-    if not math.isfinite(update_kl):
-        seen = "the step left the policy not finite"
-    return Verdict("step_guard", step, severity, seen, {"update_kl": update_kl, "limit": limit})
-
-
-def undo(step: int, update_kl: float, knobs: Knobs, config: GuardConfig, memory: Memory) -> Action:
-    verdict = step_size(step, update_kl, undo_limit(config), "warning")
+def undo(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> Action:
+    verdict, before = stride.verdict(config.undo_above, "warning"), stride.step - 1
     memory.retries += 1
     if memory.retries > config.max_retries:
         done = f"stopped, since {config.max_retries} tries at ever smaller rates did no better"
-        return act(verdict, "stop", done, restore_to=step - 1)
-    changes = {"lr": resized(knobs.lr, update_kl, config)}
-    return act(verdict, "undo", "undid it", knobs, changes, restore_to=step - 1)
+        return act(verdict, "stop", done, restore_to=before)
+    changes = {"lr": stride.resized(knobs.lr, config)}
+    return act(verdict, "undo", "undid the step", knobs, changes, restore_to=before)
 
 
-def trim(
-    step: int, update_kl: float, knobs: Knobs, config: GuardConfig, memory: Memory
-) -> list[Action]:
+def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> list[Action]:
     """After a step that stands: report a retry, then cut the rate or let it climb."""
-    actions = []
-    evidence = {"update_kl": update_kl}
+    actions, moved = [], stride.update_kl
     if memory.retries:
-        seen = f"the retry on the same rollouts worked, with an update KL of {update_kl:.3g}"
-        actions.append(note(Verdict("step_guard", step, "note", seen, evidence)))
+        seen = f"the retry on the same rollouts worked, with an update KL of {moved:.3g}"
+        actions.append(note(Verdict("step_guard", stride.step, "note", seen, {"update_kl": moved})))
     memory.retries = 0
     memory.rates = [*memory.rates[-_RATES_KEPT:], knobs.lr]
-    memory.last_update_kl = update_kl
+    memory.last_update_kl = moved
 
-    ceiling = _ceiling(config, memory)
-    if update_kl > undo_limit(config):
-        verdict = step_size(step, update_kl, undo_limit(config), "warning")
-        changes = {"lr": resized(knobs.lr, update_kl, config)}
+    assert memory.configured is not None
+    ceiling = memory.lr_ceiling or memory.configured.lr * config.max_lr_factor
+    if stride.exceeds(config.undo_above):
+        verdict = stride.verdict(config.undo_above, "warning")
+        changes = {"lr": stride.resized(knobs.lr, config)}
         actions.append(act(verdict, "adjust", "skipped any remaining mini-batches", knobs, changes))
-    elif update_kl > (limit := config.target_kl * config.cut_above):
-        verdict = step_size(step, update_kl, limit, "note")
+    elif stride.exceeds(config.cut_above):
+        verdict = stride.verdict(config.cut_above, "note")
         actions.append(act(verdict, "adjust", "", knobs, {"lr": knobs.lr / config.cut_by}))
     # A step of exactly zero taught nothing, and so says nothing about the rate.
-    elif 0 < update_kl < config.target_kl * config.climb_below and knobs.lr < ceiling:
-        seen = f"the step moved the policy by a KL of only {update_kl:.2g}"
-        verdict = Verdict("step_room", step, "note", seen, evidence)
+    elif moved > 0 and not stride.exceeds(config.climb_below) and knobs.lr < ceiling:
+        seen = f"update KL was only {moved:.2g}, for a target of {stride.target_kl:.2g}"
+        verdict = Verdict("step_room", stride.step, "note", seen, {"update_kl": moved})
         changes = {"lr": min(knobs.lr * config.climb_by, ceiling)}
         actions.append(act(verdict, "adjust", "", knobs, changes))
     return actions
-
-
-def _ceiling(config: GuardConfig, memory: Memory) -> float:
-    assert memory.configured is not None
-    return memory.lr_ceiling or memory.configured.lr * config.max_lr_factor

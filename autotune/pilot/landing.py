@@ -5,7 +5,9 @@ import platform
 from importlib import metadata
 
 from autotune.pilot import health
+from autotune.pilot.actions import config_key
 from autotune.pilot.flight import Flight
+from autotune.space.run_config import RunConfig
 from autotune.store.checkpoints import write_folder
 from autotune.store.run_records import RunResult
 
@@ -38,7 +40,7 @@ def land(flight: Flight, pruned: str | None) -> RunResult:
         steps=flight.step,
         returned_step=returned,
         interventions=flight.pilot.interventions,
-        settled=settled,
+        settled={config_key(flight.config, key): value for key, value in settled.items()},
         versions=versions(),
     )
     if pruned is None:
@@ -75,7 +77,6 @@ def _choose(flight: Flight) -> int:
 
 def _test_and_keep(flight: Flight, result: RunResult) -> RunResult:
     config, test = flight.config, flight.learner.evaluate("test")
-    learned = config.reward.model is not None or config.reward.judge.url is not None
     if config.checkpoint.save_model:
         write_folder(flight.folder.model_path, flight.learner.save_model)
     state = "healthy" if result.healthy else "not healthy"
@@ -86,10 +87,19 @@ def _test_and_keep(flight: Flight, result: RunResult) -> RunResult:
         "test_score": _finite(test.score),
         "test_score_error": _finite(test.score_error),
         "equal_length_gain": (
-            health.equal_length_gain(flight.initial_test, test) if learned else None
+            health.equal_length_gain(flight.initial_test, test)
+            if _reward_is_learned(config)
+            else None
         ),
     }
     return result.model_copy(update=update)
+
+
+def _reward_is_learned(config: RunConfig) -> bool:
+    from trainer.tasks.inputs import reward_config
+
+    reward = reward_config(config, ()) if config.task else config.reward
+    return reward.model is not None or reward.judge.url is not None
 
 
 def _finite(value: float) -> float | None:

@@ -44,6 +44,8 @@ class Memory(BaseModel):
 
     lr_ceiling: float | None = None
     """Set by a remedy, so that the step guard does not climb back over it."""
+    first_update: int | None = None
+    """The `policy_step` of the policy's first update, which a critic's warm-up delays."""
     retries: int = 0
     rates: list[float] = []
     """The learning rates of the newest steps that the guard kept."""
@@ -51,5 +53,7 @@ class Memory(BaseModel):
 
     reward_range: tuple[float, float] | None = None
     suspicion: Suspicion | None = None
-    trusted_rewards: list[float] = []
-    """The mean rewards of the newest trusted steps."""
+    trusted_rewards: list[tuple[int, float]] = []
+    """The newest trusted steps, each with its mean reward."""
+    known_rewards: list[list[float]] = []
+    """What the known responses scored, the newest times that the reward was trusted."""

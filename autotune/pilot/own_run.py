@@ -35,6 +35,10 @@ class OwnRun:
             raise
         self._saved_step = self._reached
 
+    @property
+    def state_bytes(self) -> int:
+        return self._do(lambda flight: flight.learner.snapshot_bytes)
+
     def advance(self) -> Signals | None:
         return self._do(self._advance)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median_low
 from typing import Any
 
-from autotune.pilot import gate, guard, judgement, remedies
+from autotune.pilot import gate, guard, judgement, recovery, remedies
 from autotune.pilot.actions import (
     CONFIG_KEYS,
     Abilities,
@@ -17,17 +17,18 @@ from autotune.pilot.actions import (
     as_value,
     note,
 )
-from autotune.pilot.memory import Memory, Probation
+from autotune.pilot.memory import Memory
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.table import table_rules
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
-from trainer.interface import Knobs
+from trainer.interface import Knobs, Notice
 from trainer.signals import Signals
 
 _NOTE_AGAIN_STEPS = 100
 """A breach that lasts is noted again after this long, not at every check."""
+_NOTICE_AGAIN_STEPS = 10
 
 
 class Pilot:
@@ -51,36 +52,53 @@ class Pilot:
 
     @property
     def distrusts_reward(self) -> bool:
-        return self._config.mode == "auto" and self._memory.suspicion is not None
+        """Whether validation scores are as little to be trusted as the training reward."""
+        return self._suspected not in (None, gate.JUMP)
 
     @property
     def holds(self) -> bool:
         """Whether the batch that was just screened must not be learned from."""
-        held = self._memory.suspicion
-        return self.distrusts_reward and held is not None and held.rule != gate.OUTLIERS
+        return self._suspected not in (None, gate.OUTLIERS)
 
-    def screen(self, batch: Signals, knobs: Knobs) -> list[Action]:
+    def screen(
+        self,
+        batch: Signals,
+        knobs: Knobs,
+        rescore: gate.Rescore | None = None,
+        validating: bool = False,
+    ) -> list[Action]:
         """Look at a batch's rewards before it is learned from."""
-        if not self.guards or not self._config.gate.max_steps:
+        if not self._judges or not self._config.gate.max_steps:
             return []
         self._meet(knobs)
-        return self._issue(gate.screen(batch, knobs, self._config.gate, self._memory), knobs)
+        screened = gate.Gate(self._config.gate, self._memory).screen
+        return self._issue(screened(batch, knobs, rescore, validating), knobs)
+
+    def stop_kl(self, policy_step: int) -> float | None:
+        """The update KL at which the step after `policy_step` should skip its mini-batches."""
+        if not self.guards or self._abilities.undo or self._config.mode == "observe":
+            return None
+        config = self._config.guard
+        return config.undo_above * guard.target_kl(policy_step + 1, config, self._memory)
 
     def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:
         """Judge a step's size, given the knobs before it. Never `observe` a step taken back."""
-        step, moved, config = signals.step, signals.update_kl, self._config.guard
-        if not self.guards or moved is None:
+        config, memory = self._config.guard, self._memory
+        if not self.guards or signals.update_kl is None:
             return []
         self._meet(knobs)
-        limit = config.target_kl * config.rollback_above
-        if self._abilities.undo and not moved <= guard.undo_limit(config):
-            actions = [guard.undo(step, moved, knobs, config, self._memory)]
-        elif not moved <= limit:
-            verdict = guard.step_size(step, moved, limit, "alarm")
-            changes = {"lr": guard.resized(knobs.lr, moved, config)}
+        policy_step = signals.policy_step or signals.step
+        memory.first_update = memory.first_update or policy_step
+        target = guard.target_kl(policy_step, config, memory)
+        stride = guard.Stride(signals.step, signals.update_kl, target)
+        if self._abilities.undo and stride.exceeds(config.undo_above):
+            actions = [guard.undo(stride, knobs, config, memory)]
+        elif stride.exceeds(config.rollback_above):
+            verdict = stride.verdict(config.rollback_above, "alarm")
+            changes = {"lr": stride.resized(knobs.lr, config)}
             actions = [self._roll_back(verdict, Situation(knobs, restore_points), changes)]
         else:
-            actions = guard.trim(step, moved, knobs, config, self._memory)
+            actions = guard.trim(stride, knobs, config, memory)
         return self._issue(actions, knobs)
 
     def observe(
@@ -98,24 +116,30 @@ class Pilot:
         if self._config.mode == "off":
             return []
         self._meet(knobs)
+        if self._suspected:
+            signals = replace(signals, reward=None, reward_variance=None, no_signal_groups=None)
         if self.distrusts_reward:
-            signals = replace(signals, **dict.fromkeys(_FROM_THE_REWARD))
+            signals = replace(signals, score=None, score_error=None, monitor_score=None)
             examine = None
         verdicts = self._watchdog.observe(signals)
         decide = self._with_judgement if self._judges else self._literally
         return self._issue(decide(verdicts, Situation(knobs, restore_points, examine)), knobs)
 
+    def relay(self, notice: Notice, step: int) -> list[Action]:
+        """Note what the trainer coped with. A reward that keeps failing is noted now and then."""
+        if notice.rule == gate.INVALID and not self._is_news("notice", step, _NOTICE_AGAIN_STEPS):
+            return []
+        return [note(Verdict(notice.rule, step, "note", notice.message.rstrip(".")))]
+
     def conclude(self, step: int) -> list[Action]:
-        """Close the probation of a rollback that the end of the run cut short."""
-        return [
-            note(
-                Verdict(
-                    trial.rule, step, "note", f"the rollback at step {trial.step} held to the end"
-                )
-            )
-            for trial in self._memory.probations
-            if trial.restored_to is not None and trial.step < step
-        ]
+        return recovery.end_probations(step, self._memory)
+
+    def forget_after(self, step: int) -> None:
+        """Take in that the run has gone back to its state after `step`."""
+        memory = self._memory
+        self._watchdog.rewind(step)
+        memory.trusted_rewards = [seen for seen in memory.trusted_rewards if seen[0] <= step]
+        memory.rates = []
 
     def reconfigure(self, changes: Changes) -> None:
         """Accept knobs that the user's side changed in mid-run as the configured ones."""
@@ -190,14 +214,16 @@ class Pilot:
         """The alarm to act on. Held-out prompts can raise one, and can dismiss one."""
         alarms = [verdict for verdict in verdicts if verdict.severity == "alarm"]
         latest = self._watchdog.history.latest
-        worried = any(verdict.severity != "note" for verdict in verdicts)
+        held = self._memory.suspicion
+        dropped = held is not None and held.step == latest.step
+        worried = dropped or any(verdict.severity != "note" for verdict in verdicts)
         if now.examine is None or not (worried or latest.score is not None):
-            return min(alarms, key=_onset, default=None)
+            return min(alarms, key=recovery.onset, default=None)
         checkup = now.examine()
         if checkup.improving:
             return None
         # The checkup has compared the snapshots themselves, so its onset is the surer one.
-        return checkup.setback or min(alarms, key=_onset, default=None)
+        return checkup.setback or min(alarms, key=recovery.onset, default=None)
 
     def _adjust(self, verdict: Verdict, knobs: Knobs, changes: Changes) -> list[Action]:
         if self._abilities.adjust and (changes := self._possible(changes, knobs)):
@@ -209,22 +235,10 @@ class Pilot:
         return [note(verdict, remedies.ADVICE.get(verdict.rule, ""))]
 
     def _roll_back(self, verdict: Verdict, now: Situation, changes: Changes) -> Action:
-        memory, recovery = self._memory, self._config.recovery
-        points = sorted(point for point in now.restore_points if point < _onset(verdict))
-        if not points or not self._abilities.rollback:
-            return act(verdict, "stop", "stopped, with no earlier state to return to")
-        if memory.rollbacks >= recovery.max_rollbacks:
-            return act(verdict, "stop", f"stopped, with all {memory.rollbacks} rollbacks spent")
-        failed = next((t for t in memory.probations if t.restored_to is not None), None)
-        if failed and failed.restored_to == points[-1] and len(points) > 1:
-            points.pop()  # The trouble came back, so that state may already carry it.
-        done = f"rolled back to step {points[-1]}"
-        if failed:
-            done = f"the remedy at step {failed.step} was not enough, so {done}"
-        if advice := remedies.ADVICE.get(verdict.rule):
-            verdict = replace(verdict, seen=f"{verdict.seen} ({advice})")
+        points = now.restore_points if self._abilities.rollback else ()
         changes = self._possible(changes, now.knobs)
-        return act(verdict, "rollback", done, now.knobs, changes, restore_to=points[-1])
+        config = self._config.recovery
+        return recovery.roll_back(verdict, points, now.knobs, changes, config, self._memory)
 
     def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
         if self._config.mode == "observe":
@@ -244,25 +258,12 @@ class Pilot:
         return issued
 
     def _rewind(self, rollback: Action) -> None:
-        memory, incident, point = self._memory, rollback.incident, rollback.restore_to
-        assert point is not None
-        self._watchdog.rewind(point)
-        memory.rollbacks += 1
-        memory.rates, memory.trusted_rewards, memory.probations = [], [], []
-        if not self._judges:
-            return
-        if incident.rule != "step_guard":
-            memory.lr_ceiling = rollback.changes.get("lr", memory.lr_ceiling)
-        # The remedy has worked once the run has come as far again without an alarm.
-        wait = max(self._config.recovery.probation_steps, incident.step - point)
-        memory.probations.append(
-            Probation(
-                rule=incident.rule,
-                step=incident.step,
-                due_step=incident.step + wait,
-                restored_to=point,
-            )
-        )
+        assert rollback.restore_to is not None
+        self.forget_after(rollback.restore_to)
+        self._memory.rollbacks += 1
+        self._memory.probations = []
+        if self._judges:
+            recovery.begin_probation(rollback, self._config.recovery, self._memory)
 
     def _only_noted(self, action: Action) -> Action | None:
         incident = action.incident
@@ -280,9 +281,9 @@ class Pilot:
         }
         return Action(incident.model_copy(update=update))
 
-    def _is_news(self, key: str, step: int) -> bool:
+    def _is_news(self, key: str, step: int, again: int = _NOTE_AGAIN_STEPS) -> bool:
         last = self._memory.noted.get(key)
-        if last is not None and step - last < _NOTE_AGAIN_STEPS:
+        if last is not None and step - last < again:
             return False
         self._memory.noted[key] = step
         return True
@@ -297,16 +298,7 @@ class Pilot:
     def _meet(self, knobs: Knobs) -> None:
         self._memory.configured = self._memory.configured or knobs
 
-
-_FROM_THE_REWARD = (
-    "reward",
-    "reward_variance",
-    "no_signal_groups",
-    "score",
-    "score_error",
-    "monitor_score",
-)
-
-
-def _onset(verdict: Verdict) -> int:
-    return verdict.step if verdict.onset_step is None else verdict.onset_step
+    @property
+    def _suspected(self) -> str | None:
+        held = self._memory.suspicion
+        return held.rule if held and self._config.mode == "auto" else None

@@ -12,6 +12,10 @@ class Run(Protocol):
     @property
     def total_steps(self) -> int: ...
 
+    @property
+    def state_bytes(self) -> int:
+        """The size of one copy of the trainable state; 0 where it is not ours to save."""
+
     def advance(self) -> Signals | None:
         """Take one guarded step and record it. `None` once there is no step left to take."""
 

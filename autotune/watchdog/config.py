@@ -15,21 +15,24 @@ class GuardConfig(Section):
     mini-batches. `auto` takes `undo` where a copy is at most `max_copy_gb`."""
     max_copy_gb: PositiveFloat = 8.0
     """The largest trainable state, optimizers included, that `auto` copies before each step."""
-    target_kl: PositiveFloat = 0.01
+    target_kl: PositiveFloat = 0.005
     """The update KL that the guard aims for when it resizes a step, in nats per token."""
-    cut_above: Raise = 2.0
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """Adam's first steps are its largest, so the target starts higher, by as much as this first
+    decay rate implies. 0 gives no such allowance."""
+    cut_above: Raise = 3.0
     """A step this many times the target is kept, and the learning rate is divided by `cut_by`."""
     cut_by: Raise = 1.5
     """What the learning rate is divided by after such a step."""
-    undo_above: Raise = 4.0
+    undo_above: Raise = 6.0
     """A step this many times the target is undone, or stopped early."""
-    rollback_above: Raise = 20.0
+    rollback_above: Raise = 15.0
     """Without a copy to undo to, a step this many times the target rolls back."""
     deepest_cut: Cut = 0.1
     """One step never multiplies the learning rate by less than this."""
-    climb_below: Cut = 0.2
+    climb_below: Cut = 0.4
     """After a step under this share of the target, the learning rate climbs."""
-    climb_by: Raise = 1.1
+    climb_by: Raise = 1.15
     """What the learning rate is multiplied by when it climbs."""
     max_lr_factor: Raise = 1.0
     """The learning rate climbs no higher than this many times the configured one."""
@@ -48,9 +51,11 @@ class GateConfig(Section):
     """Steps for which a reward that jumped is distrusted before its new level is accepted;
     0 turns the gate off."""
     sigmas: PositiveFloat = 4.0
-    """A jump of the mean reward must exceed this many times its step-to-step noise."""
+    """A change in the reward must exceed this many times its step-to-step noise."""
     min_jump: PositiveFloat = 0.3
     """It must also exceed this share of the range of the rewards seen so far."""
+    rescore_steps: PositiveInt = 4
+    """Two known responses are scored again this often, and whenever the mean reward lurches."""
     outlier_ranges: PositiveFloat = 10.0
     """A reward this many ranges outside that range is an outlier, and is clipped."""
     max_invalid: Cut = 0.5
