@@ -36,6 +36,13 @@ def gain(number: float | None) -> str:
     return figure(number, sign="+")
 
 
+def margin(difference: float) -> str:
+    """How one score stands to another, as the words between them: "0.120 above"."""
+    if difference == 0:
+        return "level with"
+    return f"{figure(abs(difference))} {'above' if difference > 0 else 'below'}"
+
+
 def setting(value: Value) -> str:
     """A config value as YAML would spell it, rounded to three digits."""
     if isinstance(value, float):

@@ -87,7 +87,7 @@ def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[Se
 def gain_clause(start: float | None, end: float | None) -> str | None:
     if start is None or end is None:
         return None
-    return f"test score {text.figure(end)}, {text.gain(end - start)} on the starting model"
+    return f"test score {text.figure(end)}, {text.margin(end - start)} the starting model"
 
 
 def model_facts(result: RunResult, equal_length_gain: float | None) -> list[Fact]:
@@ -129,7 +129,7 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
             continue
         rules[incident.rule] += 1
     deeds = [
-        f"{past if done else participle} {text.count(times, noun)}"
+        f"{past if done else participle} {text.count(times, noun)}".replace(" 1 time", " once")
         for action, (past, participle, noun) in _DEEDS.items()
         if (times := (done or withheld)[action])
     ]

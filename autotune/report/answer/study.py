@@ -103,11 +103,11 @@ def _comparison(overview: Overview, best: TrialRecord) -> list[Fact]:
         )
         theirs = _test_score(overview, trial)
         if trial.state == "failed":
-            clauses.append(f"{name} failed")
+            clauses.append(f"ahead of {name}, which failed")
         elif ours is not None and theirs is not None:
             flaw = "" if trial.feasible else f", {outcome(trial)}"
-            clauses.append(f"{text.gain(ours - theirs)} on {name} ({text.figure(theirs)}{flaw})")
-    return [Fact("Against baselines", f"{'; '.join(clauses)}.")] if clauses else []
+            clauses.append(f"{text.margin(ours - theirs)} {name} ({text.figure(theirs)}{flaw})")
+    return [Fact("Against baselines", f"It is {text.listed(clauses)}.")] if clauses else []
 
 
 def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:

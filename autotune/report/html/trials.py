@@ -101,9 +101,10 @@ def _kind(incident: Incident) -> str:
 def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
     most = min(max(_INCIDENTS // trials, _FEWEST_INCIDENTS), _MOST_INCIDENTS)
     gravest = sorted(range(len(incidents)), key=lambda index: _WEIGHT[_kind(incidents[index])])
+    kept = sorted(gravest[:most], key=lambda index: (incidents[index].step, index))
     return [
         Event(i.step, i.rule, _kind(i), _clip(i.message, 80_000 // trials + 100), i.would)
-        for i in (incidents[index] for index in sorted(gravest[:most]))
+        for i in (incidents[index] for index in kept)
     ]
 
 

@@ -37,7 +37,6 @@ from autotune.store.study_records import Range, TrialRecord
 _FOLDER, _KEY, _HOLDS, _MARKER = (f"autotune.{n}" for n in ("folder", "key", "holds", "marker"))
 _POINTS, _BEST = "autotune.points", "autotune.best"
 _PARENT = "study"
-_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "running": "RUNNING"}
 _MOST_METRICS, _MOST_PARAMS, _LONGEST_VALUE = 1000, 100, 5000
 # By default, the client tries an unreachable server for minutes.
 _IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
@@ -76,6 +75,9 @@ class MlflowMirror:
             self._attach_report(overview, self._runs[_PARENT if overview.manifest else "0"])
 
     def _open(self, overview: Overview) -> None:
+        # MLflow refuses a changed parameter, so a folder reused for other ranges starts afresh.
+        ranges = overview.manifest.parameters if overview.manifest else {}
+        self._identity += f"-{digest([{key: _range(each) for key, each in ranges.items()}])[:6]}"
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or overview.name
         everywhere = [e.experiment_id for e in self._client.search_experiments()]
         # The folder's own database is searched whole, as a run's folder may have been renamed.
@@ -148,7 +150,8 @@ class MlflowMirror:
         if source.incidents:
             lines = "".join(f"{incident.model_dump_json()}\n" for incident in source.incidents)
             self._client.log_text(run.id, lines, "incidents.jsonl")
-        self._client.set_terminated(run.id, _STATUS[source.trial.state], end_ms)
+        status = "FAILED" if source.trial.state == "failed" else "FINISHED"
+        self._client.set_terminated(run.id, status, end_ms)
 
     def _sync_parent(self, overview: Overview, last: bool) -> None:
         assert overview.manifest is not None

@@ -44,7 +44,7 @@ const short = (number) => (number === null ? "–" : String(Number(number.toPrec
 
 function axis(title, extra = {}) {
   return {
-    title: title ? { text: title, standoff: 6 } : undefined,
+    title: title ? { text: title, standoff: 8, font: { size: 12 } } : undefined,
     gridcolor: colour("line", 0.7),
     zeroline: false,
     automargin: true,

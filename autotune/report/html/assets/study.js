@@ -75,7 +75,7 @@ function drawScoreAgainstKl(trials) {
   const shapes = startLine(trials);
   const traces = [frontier, ...trialMarkers(trials, (trial) => trial.record.kl)];
   if (budget !== null) {
-    const label = { text: `KL budget ${short(budget)}`, textposition: "end", yanchor: "top", font: { size: 11, color: colour("caution") } };
+    const label = { text: `KL budget ${short(budget)}`, textposition: "middle", textangle: -90, xanchor: "right", yanchor: "middle", font: { size: 11, color: colour("caution") } };
     const dashes = { color: colour("caution"), width: 1, dash: "dash" };
     shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: budget, x1: budget, line: dashes, label });
     // An unseen point keeps the budget inside the axis.
@@ -155,6 +155,7 @@ function drawImportance() {
 
 function drawSlices(trials) {
   const parent = emptied(byId("slices"));
+  parent.classList.toggle("fours", [4, 7, 8].includes(data.study.axes.length));
   const charts = data.study.axes.map(({ key }) => chartCard(parent, key));
   data.study.axes.forEach(({ ticks, places }, at) => {
     const labels = { tickvals: ticks.map(([place]) => place), ticktext: ticks.map(([, label]) => literal(label)) };

@@ -1,0 +1,135 @@
+import shlex
+
+import pytest
+
+from autotune.report.answer import answer_for
+from autotune.report.overview import read_overview
+from autotune.store.lock import locked
+from autotune.store.run_records import Incident
+from tests.report.folders import confirm, make_run, make_study
+
+PRESETS = [{"baseline": "conservative", "score": 0.5}, {"baseline": "aggressive", "score": 0.6}]
+HACKED = {"score": 0.99, "healthy": False, "problems": ["its text is repetitive"]}
+
+
+def answer(folder, **options):
+    return answer_for(read_overview(folder), **options)
+
+
+def facts(folder):
+    return dict(answer(folder).facts)
+
+
+def commands(folder, **options):
+    return [shlex.split(command.line) for command in answer(folder, **options).commands]
+
+
+def test_the_winner_is_compared_in_test_score_and_called_unconfirmed(tmp_path):
+    study = make_study(tmp_path, [*PRESETS, HACKED, {"score": 0.8}])
+    said = answer(study)
+    assert said.headline == "Use trial 3: test score 0.790, 0.390 above the starting model."
+    assert said.standing == "unconfirmed"
+    assert facts(study)["Against baselines"] == (
+        "It is 0.300 above the conservative preset (0.490) "
+        "and 0.200 above the aggressive preset (0.590)."
+    )
+    assert facts(study)["Trials"] == "3 healthy and 1 unhealthy; 48 steps in all."
+    assert any("--confirm" in command for command in commands(study))
+
+
+def test_a_confirmed_winner_is_reported_by_its_fresh_seeds(tmp_path):
+    study = make_study(tmp_path, [*PRESETS, {"score": 0.9}, {"score": 0.8}])
+    confirm(study, {0: 0.5, 1: 0.55, 2: 0.6, 3: 0.7}, winner=3)
+    said = answer(study)
+    assert (said.standing, said.headline[:29]) == ("confirmed", "Use trial 3: test score 0.700")
+    assert "95% interval 0.675 to 0.725" in facts(study)["How sure"]
+    assert "0.150 above the aggressive preset (0.550)" in facts(study)["Against baselines"]
+    assert not any("--confirm" in command for command in commands(study))
+
+
+def test_a_tie_is_called_a_tie(tmp_path):
+    study = make_study(tmp_path, [*PRESETS, {"score": 0.62}])
+    confirm(study, {1: 0.6, 2: 0.61}, winner=2, tied_with=[1])
+    assert answer(study).standing == "tie"
+    assert "tie with trial 1 (aggressive)" in facts(study)["How sure"]
+
+
+def test_keep_yours(tmp_path):
+    study = make_study(tmp_path, [{"baseline": "yours", "score": 0.8}, {"score": 0.7}])
+    assert answer(study).headline.startswith("Keep yours")
+
+
+def test_a_gain_inside_the_noise_is_flagged(tmp_path):
+    assert "may be noise" in facts(make_study(tmp_path / "a", [{"score": 0.43}]))["How sure"]
+    assert "may be noise" not in facts(make_study(tmp_path / "b", [{"score": 0.6}]))["How sure"]
+
+
+@pytest.mark.parametrize(
+    ("trial", "manifest", "expected"),
+    [
+        (HACKED, {}, "actor.lr"),
+        ({"state": "failed"}, {}, "out of memory"),
+        ({"within": False}, {"kl_budget": 0.01}, "kl_budget"),
+    ],
+)
+def test_without_a_winner_it_says_what_to_change(tmp_path, trial, manifest, expected):
+    study = make_study(tmp_path, [trial, trial], **manifest)
+    assert answer(study).standing == "no winner"
+    assert expected in facts(study)["What to change"]
+    assert not any("export" in command for command in commands(study))
+
+
+def test_settled_values_stand_beside_sampled_ones(tmp_path):
+    study = make_study(tmp_path, [{"rollback": True}])
+    assert answer(study).settings[0] == ("actor.lr", "3e-5", "1e-5")
+    assert "untested" in facts(study)["Settled values"]
+    assert facts(study)["Watchdog"].startswith("It rolled back once (collapse)")
+
+
+def test_a_winner_at_the_edge_of_a_range(tmp_path):
+    study = make_study(tmp_path, [{"params": {"actor.lr": 9.9e-4}}])
+    assert "actor.lr" in facts(study)["Edge of range"]
+    assert "kl.coef" not in facts(study)["Edge of range"]
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+def test_the_starting_model_is_no_success(tmp_path, kind):
+    start = {"returned_step": 0, "score": 0.4, "test_score": 0.4}
+    folder = make_run(tmp_path, **start) if kind == "run" else make_study(tmp_path, [start])
+    assert "only the starting model" in answer(folder).headline
+    assert answer(folder).tone != "good"
+    assert "actor.lr" in facts(folder)["What to change"]
+
+
+def test_an_unhealthy_run_is_refused_whatever_its_score(tmp_path):
+    run = make_run(tmp_path, config={"watchdog": {"mode": "off"}}, **HACKED)
+    assert answer(run).headline.startswith("Do not use")
+    assert facts(run)["Watchdog"] == "It was off."
+    assert "watchdog.mode=auto" in facts(run)["What to change"]
+
+
+def test_an_observing_watchdog_takes_no_credit(tmp_path):
+    run = make_run(tmp_path)
+    run.append_incident(Incident(step=3, rule="guard", action="note", would="undo", message="."))
+    assert facts(run)["Watchdog"] == "It only observed; it would have undone 1 step (guard)."
+
+
+def test_running_and_interrupted_are_told_apart(tmp_path):
+    study = make_study(tmp_path, [{}, {"state": "running"}], asked=4)
+    with locked(tmp_path):
+        assert answer(study).standing == "running"
+        assert answer(study).headline.startswith("Best so far")
+    assert answer(study).standing == "interrupted"
+    assert commands(study)[0] == ["autotune", "sweep", "space.yaml", "--study", str(tmp_path)]
+
+
+@pytest.mark.parametrize("name", ["two words", "it's; $(here)", "-dash"])
+def test_commands_can_be_pasted(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    [_, _, path] = commands(make_study(tmp_path / name, [{}]))[0]
+    assert (tmp_path / path).samefile(tmp_path / name)
+    assert not path.startswith("-")
+
+
+def test_shared_commands_hold_no_path_of_this_machine(tmp_path):
+    assert commands(make_study(tmp_path / "s", [{}]), shared=True)[0][-1] == "s"

@@ -1,0 +1,97 @@
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.report.html import write_report
+from autotune.report.html.axes import Axis
+from autotune.report.html.curves import curves_of, thin
+from autotune.report.html.trials import discarded
+from autotune.store.run_records import Incident
+from autotune.store.study_records import Range
+from tests.report.folders import make_run, make_study, signals, varied_trials
+from trainer.errors import InputError
+
+
+def page_data(path):
+    return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text(), re.S)[1])
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=300), st.integers(4, 60))
+def test_thinning_keeps_the_ends_and_the_extremes(values, most):
+    values = np.array(values)
+    kept = thin(values, most)
+    assert len(kept) <= most
+    assert (kept[0], kept[-1]) == (0, len(values) - 1)
+    assert (np.diff(kept) > 0).all()
+    assert (values[kept].min(), values[kept].max()) == (values.min(), values.max())
+
+
+def test_spikes_and_non_finite_steps_survive_thinning():
+    odd = {137: 5.0, 480: -3.0, 700: math.nan, 911: 4.0}
+    metrics = [signals(n, 1000, **({"kl": odd[n]} if n in odd else {})) for n in range(1, 1001)]
+    curve = curves_of(metrics, points=600)["kl"]
+    assert len(curve.steps) < 100
+    assert {(137, 5.0), (480, -3.0), (911, 4.0)} <= set(zip(curve.steps, curve.values, strict=True))
+    assert curve.broken == [700]
+
+
+def test_stretches_that_were_taken_back_are_merged():
+    def incident(step, action, restored_to=None):
+        return Incident(step=step, rule="r", action=action, message="", restored_to=restored_to)
+
+    incidents = [incident(2, "undo"), incident(5, "adjust"), incident(9, "undo")]
+    assert discarded([*incidents, incident(12, "rollback", 7)]) == [(1, 2), (7, 12)]
+
+
+def test_axes_place_every_kind_of_range():
+    assert Axis("", Range(low=1e-6, high=1e-2, log=True)).place(1e-5) == pytest.approx(0.25)
+    assert Axis("", Range(low=1, high=3)).place(4) is None
+    assert Axis("", Range(choices=[64, 16])).place(16) == 0.25
+    assert Axis("", Range(choices=[[-1.0, 1.0], None])).place(None) == 0.75
+
+
+def test_the_report_finds_the_parameter_that_matters(tmp_path):
+    study = make_study(tmp_path / "s", varied_trials(30, steps=4))
+    view = page_data(write_report(study, tmp_path / "r.html"))["study"]
+    assert view["importance"][0][0] == "actor.lr"
+    assert re.search(r"actor.lr at \S+e-4 or more, (\d+) of \1 did", view["stability"]["finding"])
+
+
+def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
+    run = make_run(tmp_path / "run", config={"notify": {"webhook": "http://127.0.0.1/s3cret"}})
+    page = write_report(run, tmp_path / "r.html").read_text()
+    assert "seed: 3" in page
+    assert "s3cret" not in page
+    assert str(tmp_path) not in page
+
+
+def test_long_text_and_many_incidents_are_cut_but_the_rollback_stays(tmp_path):
+    run = make_run(tmp_path / "run", rollback=True, said="word " * 100_000 + "end")
+    for _ in range(700):
+        run.append_incident(Incident(step=1, rule="kl_low", action="note", message="low"))
+    [trial] = page_data(write_report(run, tmp_path / "r.html"))["trials"]
+    assert (trial["events"][-1]["kind"], trial["events_left_out"]) == ("rollback", 201)
+    response = trial["moments"][0]["samples"][0][1]
+    assert len(response) < 5000
+    assert response.endswith("end (start)")
+
+
+def test_a_torn_last_line_is_read_past(tmp_path):
+    run = make_run(tmp_path / "run", ended=False)
+    with run.metrics_path.open("a") as file:
+        file.write('{"step": 13, "rew')
+    assert page_data(write_report(run, tmp_path / "r.html"))["trials"][0]["last_step"] == 12
+
+
+@pytest.mark.parametrize("out", ["", "config.yaml", "config.yaml/r.html"])
+def test_a_bad_output_path_is_refused_and_nothing_is_lost(tmp_path, out):
+    run = make_run(tmp_path)
+    config = run.config_path.read_text()
+    with pytest.raises(InputError, match=re.escape(str(tmp_path / out))):
+        write_report(run, tmp_path / out)
+    assert run.config_path.read_text() == config

@@ -1,0 +1,126 @@
+import json
+import math
+import os
+import pty
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from autotune.report import progress
+from autotune.report.live import live_view
+from autotune.report.summary import print_summary, status_json
+from autotune.store.run_folder import RunFolder
+from tests.report.folders import add_trial, make_run, make_study, signals, varied_trials
+
+
+def test_status_json_keeps_the_contract(tmp_path):
+    trials = [{}, {"state": "pruned"}, {"state": "failed"}, {"state": "running"}, {"kl": math.nan}]
+    status = json.loads(status_json(make_study(tmp_path, trials)), parse_constant=pytest.fail)
+    states = [trial["state"] for trial in status["trials"]]
+    assert states == ["complete", "pruned", "failed", "running", "complete"]
+    assert status["best"] == status["trials"][0]
+    assert {"number", "state", "params", "score", "healthy"} <= status["best"].keys()
+
+
+def test_status_json_of_a_run(tmp_path):
+    good = json.loads(status_json(make_run(tmp_path / "good")))
+    assert good["trials"] == [good["best"]]
+    assert good["result"]["status"] == "completed"
+    assert json.loads(status_json(make_run(tmp_path / "bad", healthy=False)))["best"] is None
+
+
+def test_status_imports_nothing_heavy(tmp_path):
+    make_study(tmp_path, [{}])
+    code = "from autotune.cli.main import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", code, "status", tmp_path, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["best"]["number"] == 0
+    imported = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "pydantic" in imported
+    assert not imported & {"torch", "ray", "optuna", "mlflow", "pandas", "numpy", "plotly"}
+
+
+def test_markup_and_escapes_stay_text(tmp_path, capsys):
+    reason = "[/bold] [red]:smile: \x1b[2J"
+    print_summary(make_run(tmp_path, status="failed", reason=reason))
+    out = capsys.readouterr().out
+    assert "[/bold] [red]:smile:" in out
+    assert "\x1b" not in out
+
+
+def test_a_long_table_is_cut_but_keeps_the_best(tmp_path, capsys):
+    print_summary(make_study(tmp_path, varied_trials(25, steps=2)))
+    out = capsys.readouterr().out
+    assert " best " in out.splitlines()[2]
+    assert "and 5 more" in out
+
+
+def test_plain_lines_tell_each_event_once_and_skip_old_news(tmp_path, capsys):
+    study = make_study(tmp_path, [{"rollback": True}], asked=3)
+    with live_view(study):
+        add_trial(study, 1, rollback=True)
+        add_trial(study, 2, state="failed")
+    assert capsys.readouterr().out.splitlines() == [
+        "trial 1, step 6: collapse (rollback): Reward fell from 0.61 to 0.08; "
+        "rolled back (a fine film).",
+        "trial 1 healthy: 12 steps, score 0.800, KL 0.200, 1 intervention",
+        "trial 2 failed: 1 step (out of memory)",
+    ]
+
+
+def test_a_damaged_folder_cannot_fail_the_run(tmp_path, capsys):
+    run = make_run(tmp_path, ended=False)
+    run.metrics_path.write_text("not json\n")
+    with live_view(run), live_view(RunFolder(tmp_path / "not yet")):
+        pass
+    assert capsys.readouterr() == ("", "")
+
+
+def test_time_left_follows_the_pace(tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    running = {"state": "running", "steps": 2, "config": {"steps": 10}}
+    study = make_study(tmp_path, [{"steps": 10}, running], asked=4)
+    watcher = progress.Watcher(study)
+    assert watcher.poll().left_s is None
+    for step in (3, 4, 5):
+        study.run(1).append_metrics(signals(step, 10))
+    clock[0] = 6.0
+    assert watcher.poll().left_s == (5 + 2 * 10) * 2.0
+
+
+NOISY_RUN = textwrap.dedent("""
+    import os, subprocess, sys
+    from pathlib import Path
+    from autotune.report import live, quiet
+    from autotune.store.study_folder import StudyFolder
+
+    study = StudyFolder(Path(sys.argv[1]))
+    with quiet.log_to(study.log_path), live.live_view(study):
+        print("noise from Python")
+        os.write(2, b"noise from C")
+        subprocess.run(["sh", "-c", "echo noise from a child $HF_HUB_DISABLE_PROGRESS_BARS"])
+        quiet.say("for [the] user")
+    print("afterwards")
+""")
+
+
+def test_the_view_reaches_the_terminal_while_noise_goes_to_the_log(tmp_path):
+    study = make_study(tmp_path, [{}, {"state": "running", "rollback": True}], asked=3)
+    ours, theirs = pty.openpty()
+    environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "120", "LANG": "C.UTF-8"}
+    command = [sys.executable, "-c", NOISY_RUN, tmp_path]
+    subprocess.run(command, stdout=theirs, stderr=theirs, env=environment, check=True)
+    os.close(theirs)
+    screen = b""
+    while b"afterwards" not in screen:
+        screen += os.read(ours, 65536)
+    os.close(ours)
+    shown = ["12/12", "0.800", "collapse (rollback)", "best so far trial 0", "for [the] user"]
+    assert [text for text in shown if text not in screen.decode()] == []
+    assert b"noise" not in screen
+    log = study.log_path.read_text()
+    assert all(f"noise from {source}" in log for source in ("Python", "C", "a child 1"))
