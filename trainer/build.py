@@ -7,7 +7,11 @@ from trainer.interface import Learner
 
 
 def build_learner(config: TrainerConfig) -> Learner[Any, Any]:
-    """One worker trains in this process, and does not import Ray."""
+    """One worker trains in this process, without Ray. Several need Ray to have been started."""
+    if config.workers > 1:
+        from trainer.parallel.coordinator import Coordinator
+
+        return Coordinator(config)
     from trainer.learner import LocalLearner
     from trainer.tasks.setup import prepare
 

@@ -57,6 +57,8 @@ def write_checkpoint(
         own[name] = held.cpu().contiguous()
     save_file(own, _shard_path(folder, group.rank, group.size))
     group.gather([])  # The manifest vouches for every shard, so it waits for them all.
+    if not all(_shard_path(folder, rank, group.size).exists() for rank in range(group.size)):
+        raise InputError(f"The workers' machines do not share {folder}: use a folder that they do.")
     if group.rank == 0:
         steps = dict(state.optimizer_steps)
         manifest = _Manifest(1, group.size, position, state.progress, steps)

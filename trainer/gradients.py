@@ -12,7 +12,7 @@ from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
 from trainer.config import TrainerConfig
 from trainer.models.batches import micro_batches
 from trainer.networks import Networks, lengths
-from trainer.rollouts import Rollouts
+from trainer.rollouts import Rollouts, distinct_rows
 from trainer.sequences import Sequences
 from trainer.settings import StepSettings
 from trainer.targets import Targets
@@ -21,6 +21,8 @@ from trainer.targets import Targets
 class _Inputs(NamedTuple):
     """What the losses know about each token."""
 
+    copies: Tensor
+    """How many identical responses this one stands for. `weight` counts them already."""
     weight: Tensor
     importance: Tensor
     old_logprobs: Tensor
@@ -60,28 +62,32 @@ class Gradients:
         self._offloading = False
 
     def mini_batch(self, batch: Rollouts, targets: Targets, rows: list[int]) -> MiniBatch:
-        index = torch.tensor(rows)
-        mask_BT = batch.sequences.mask_BT[index]
+        part = batch.select(rows)
+        mask_BT = part.sequences.mask_BT
         limit = self._config.rollout.max_response_tokens
-        inputs = _Inputs(
-            loss_weights(mask_BT, self._config.actor.loss_aggregation, limit),
-            batch.importance_BT[index],
-            batch.old_logprobs_BT[index],
-            batch.reference_logprobs_BT[index],
-            targets.advantages_BT[index],
-            targets.values_BT[index],
-            targets.returns_BT[index],
-        )
-        own = self._networks.layout.group.share(range(len(rows)))
-        inputs_KBT = torch.stack(inputs)
+        weights_BT = loss_weights(mask_BT, self._config.actor.loss_aggregation, limit)
+        alike = part.groups_B, part.rewards_B, part.ended_B, part.importance_BT.sum(1)
+        firsts, kinds_B = distinct_rows(part.sequences, *(column.tolist() for column in alike))
+        copies_B = torch.bincount(kinds_B)[kinds_B]
+        own = list(self._networks.layout.group.share(firsts))
         if not own:
             # A row of no weight keeps this worker in step with the others.
-            own, inputs_KBT = range(1), torch.zeros_like(inputs_KBT)
+            own, copies_B = [0], torch.zeros_like(copies_B)
+        inputs = _Inputs(
+            mask_BT * copies_B[:, None].float(),
+            weights_BT * copies_B[:, None],
+            part.importance_BT,
+            part.old_logprobs_BT,
+            part.reference_logprobs_BT,
+            targets.advantages_BT[rows],
+            targets.values_BT[rows],
+            targets.returns_BT[rows],
+        )
         return MiniBatch(
-            batch.sequences.select([rows[row] for row in own]),
-            inputs_KBT[:, own[0] : own[-1] + 1],
+            part.sequences.select(own),
+            torch.stack(inputs)[:, own],
             int(mask_BT.sum()),
-            float(inputs.importance.sum()),
+            float(part.importance_BT.sum()),
         )
 
     def accumulate(self, mini: MiniBatch, settings: StepSettings) -> Tensor:
@@ -142,8 +148,9 @@ class Gradients:
                 logprobs_n, inputs.old_logprobs, inputs.advantages, self._config.actor
             )
             loss = losses_n @ (inputs.weight * inputs.importance)
-            moved = update_kl(inputs.old_logprobs, logprobs_n.detach()) @ inputs.importance
-            totals.add_(torch.stack([loss.detach(), loss.new_zeros(()), clipped_n.sum(), moved]))
+            moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach()) * inputs.importance
+            totals[0] += loss.detach()
+            totals[2:] += torch.stack([clipped_n, moved_n]) @ inputs.copies
             if settings.loss_kl_coef:
                 kl_n = estimate_kl(logprobs_n, inputs.reference_logprobs, settings.loss_estimator)
                 loss = loss + settings.loss_kl_coef * (kl_n @ inputs.weight)

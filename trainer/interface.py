@@ -1,5 +1,6 @@
 """What a trainer offers to the code that drives it, alike for one process and for many."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
@@ -99,6 +100,9 @@ class Learner(Protocol[RolloutsT, SnapshotT]):
 
     def evaluate(self, split: Split) -> Evaluation:
         """Score held-out prompts with fixed random numbers. Training is not disturbed."""
+
+    def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
+        """Today's reward of these responses to the validation prompts with those numbers."""
 
     def snapshot(self) -> SnapshotT:
         """Copy trainable weights, optimizers, controllers, knobs and `policy_step` to the host."""

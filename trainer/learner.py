@@ -1,6 +1,7 @@
 """The trainer: the whole of a run in one process, or one worker's part of it."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -150,9 +151,14 @@ class LocalLearner:
         )
 
     def evaluate(self, split: Split) -> Evaluation:
-        if self._updater.optimizers["policy"].steps == 0:
+        if self._updater.optimizers["policy"].steps == 0 and self.networks.policy_is_finite():
             return self._evaluator.evaluate_start(split, self._reference_checksum)
         return self._evaluator.evaluate(split)
+
+    def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
+        prompts = [self._setup.val[number] for number in responses]
+        unreported = Scoring(self._layout.group, [])
+        return tuple(unreported(self._setup.reward, prompts, list(responses.values())))
 
     def snapshot(self) -> Snapshot:
         return self._snapshots.take(self._live())
@@ -202,13 +208,15 @@ class LocalLearner:
         return notices
 
     def reference_intact(self) -> bool:
-        return self.networks.reference_checksum() == self._reference_checksum
+        intact = self.networks.reference_checksum() == self._reference_checksum
+        return all(self._layout.group.gather([intact]))
 
     def save_model(self, folder: Path) -> None:
         policy = self.networks.policy
         with self._layout.whole(policy.network):
             if self._layout.group.rank == 0:
-                policy.save(folder)
+                # Asking a sharded model for its `state_dict` would shard it again.
+                policy.save(folder, policy.named_parameters() if self._layout.sharded else None)
                 self._setup.tokenizer.save_pretrained(folder)
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from trainer.models.critic import Critic, ValueHead
 from trainer.models.policy import Policy
 from trainer.parallel.layout import Layout
 from trainer.rollout.engine import open_engine
-from trainer.rollouts import join_sampled
+from trainer.rollouts import distinct_rows, join_sampled
 from trainer.sequences import Sampled, Sequences, Tokens
 from trainer.tasks.setup import Setup
 
@@ -112,14 +112,15 @@ class Networks:
         per_token: Callable[[Sequences], Tensor],
     ) -> Tensor:
         group = self.layout.group
-        own = sequences.select(group.share(range(len(sequences)))) if group.size > 1 else sequences
+        firsts, kinds_B = distinct_rows(sequences)
+        own = sequences.select(group.share(firsts))
         parts = []
         with self.layout.whole(network):
             if len(own):
                 work = partial(per_token, own)
                 parts = [self._retrier.run(doing, work, lambda: self.halve_budget(lengths(own)))]
-        results_N = torch.cat(group.gather(parts))
-        return torch.zeros(sequences.mask_BT.shape).masked_scatter_(sequences.mask_BT, results_N)
+        results_N, mask_BT = torch.cat(group.gather(parts)), sequences.mask_BT[firsts]
+        return torch.zeros(mask_BT.shape).masked_scatter_(mask_BT, results_N)[kinds_B]
 
     def halve_budget(self, row_tokens: Sequence[int]) -> str | None:
         """Halve the micro-batches that rows of these lengths make. `None` once each goes alone."""
@@ -143,7 +144,8 @@ class Networks:
         """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
         weights = map(self.layout.local, self.policy.reference.parameters())
         bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in weights]
-        return tuple(self.layout.group.gather([int(b.sum(dtype=b.dtype)) for b in bits]))
+        sums = [int(own.sum(dtype=own.dtype)) for own in bits]
+        return tuple(self.layout.group.gather(sums) if self.layout.sharded else sums)
 
     def close(self) -> None:
         if self._engine is not None:

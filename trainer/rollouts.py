@@ -1,6 +1,6 @@
 """One step's responses, with all that an update needs to know about them. They stay on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -85,6 +85,21 @@ def unpadded(sequences: Sequences) -> list[list[int]]:
     """Each response's tokens."""
     rows = zip(sequences.responses_BT.tolist(), sequences.mask_BT.sum(1).tolist(), strict=True)
     return [tokens[:length] for tokens, length in rows]
+
+
+def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list[int], Tensor]:
+    """The first row of each kind, and each row's kind. `more` are columns that must match too.
+
+    Short answers often come out alike within a group, and then need only one pass over a model.
+    """
+    keys = zip(sequences.prompts, map(tuple, unpadded(sequences)), *more, strict=True)
+    kinds: dict[Hashable, int] = {}
+    firsts, kind_of_row = [], []
+    for row, key in enumerate(keys):
+        kind_of_row.append(kinds.setdefault(key, len(kinds)))
+        if len(kinds) > len(firsts):
+            firsts.append(row)
+    return firsts, torch.tensor(kind_of_row)
 
 
 def from_tokens(

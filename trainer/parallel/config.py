@@ -12,5 +12,7 @@ class ParallelConfig(Section):
     """Workers count as hung when their start, or one sampling, update or save, takes longer."""
     heartbeat_s: PositiveFloat = 60
     """A worker counts as hung when its process does not answer for this long."""
+    placement_timeout_s: PositiveFloat = 300
+    """How long to wait for the cluster to find room for the workers."""
     max_restarts: NonNegativeInt = 3
     """Times that a run restarts from its last checkpoint after losing a worker."""

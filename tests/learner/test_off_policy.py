@@ -1,0 +1,102 @@
+"""Responses that the policy did not draw itself: stored ones, and another engine's."""
+
+import copy
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.learner.support import make_config, make_learner, train
+from trainer.learner import LocalLearner
+from trainer.tasks.setup import prepare
+
+REPLAY = {"rollout.engine": "replay", "algorithm": "grpo", "rollout.n": 1}
+
+
+def replaying(change):
+    config = make_config(REPLAY)
+    setup = prepare(config)
+    prompts = [replace(p, stored=tuple(map(change, p.stored))) for p in setup.train[:6]]
+    return LocalLearner(config, replace(setup, train=tuple(prompts)))
+
+
+def test_without_stored_logprobs_the_reference_stands_in_and_says_so():
+    learner = replaying(lambda response: replace(response, logprobs=None))
+    first, *_, last = train(learner, 4)
+    assert first.effective_sample_size == pytest.approx(1, abs=1e-4)
+    assert last.effective_sample_size < 0.99
+    assert last.kl > 0
+    assert [notice.rule for notice in learner.take_notices()] == ["approximate_weights"]
+
+
+def test_stored_logprobs_give_truncated_weights():
+    learner = replaying(lambda r: replace(r, logprobs=(math.log(0.25),) * len(r.tokens)))
+    rollouts = learner.collect()
+    expected = (4 * rollouts.old_logprobs_BT.exp()).clamp(max=2) * rollouts.sequences.mask_BT
+    torch.testing.assert_close(rollouts.importance_BT, expected)
+    assert not learner.take_notices()
+
+
+def test_stored_scores_are_used_and_missing_ones_are_computed():
+    stored = replaying(lambda response: response).collect().rewards_B
+    mixed = replaying(lambda r: replace(r, score=None if r.score else -5.0)).collect().rewards_B
+    assert 0 < stored.mean() < 1
+    assert mixed.tolist() == [1 if score else -5 for score in stored]
+
+
+class CopyEngine:
+    """Samples from its own copy of the policy, so that a missed synchronisation shows."""
+
+    def __init__(self, config, path, policy):
+        self.policy, self.copy, self.events = policy, None, []
+
+    def weights_changed(self):
+        self.events.append("weights")
+        self.copy = copy.deepcopy(self.policy)
+
+    def sample(self, *arguments, **options):
+        self.events.append("sample")
+        return replace(self.copy.sample(*arguments, **options), entropy_BT=None)
+
+    def wake(self):
+        self.events.append("wake")
+
+    def sleep(self):
+        self.events.append("sleep")
+
+    def close(self):
+        self.events.append("close")
+
+
+@pytest.fixture
+def with_engine(monkeypatch):
+    engines = []
+
+    def open_engine(*arguments):
+        engines.append(CopyEngine(*arguments))
+        return engines[0]
+
+    monkeypatch.setattr("trainer.networks.open_engine", open_engine)
+    return make_learner({"rollout.engine": "vllm", "actor.lr": 3e-3}), engines[0]
+
+
+def test_an_engine_gets_the_weights_after_each_update_and_each_rollback(with_engine):
+    learner, engine = with_engine
+    start = learner.snapshot()
+    steps = train(learner, 2)
+    learner.restore(start)
+    steps += [learner.collect().signals, learner.collect().signals]
+    learner.close()
+    assert max(signals.engine_kl for signals in steps) < 1e-6
+    fresh, unchanged = ["wake", "weights", "sample", "sleep"], ["wake", "sample", "sleep"]
+    assert engine.events == [*fresh * 3, *unchanged, "close"]
+
+
+def test_a_stale_engine_shows_in_the_signals(with_engine):
+    learner, engine = with_engine
+    train(learner, 1)
+    engine.weights_changed = lambda: None
+    signals = train(learner, 2)[-1]
+    assert signals.engine_kl > 1e-3
+    assert signals.effective_sample_size < 1

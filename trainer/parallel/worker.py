@@ -1,0 +1,114 @@
+"""What runs inside each Ray actor. Importing it does not import torch."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+
+from trainer.config import TrainerConfig
+from trainer.errors import InputError
+from trainer.interface import Knobs
+from trainer.parallel.shipping import Shipment, unpack
+
+
+@dataclass(frozen=True)
+class Key:
+    """Stands for rollouts or a snapshot, which stay in the workers."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    arguments: Sequence[object]
+    options: Mapping[str, object]
+    keep_as: Key | None
+    """If set, the result stays in the worker under this key."""
+    forget: Sequence[Key]
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the coordinator mirrors, so that reading it costs no round trip."""
+
+    knobs: Knobs
+    policy_step: int
+    total_steps: int
+    snapshot_bytes: int
+
+
+@dataclass(frozen=True)
+class Job:
+    config: TrainerConfig
+    shipment: Shipment
+    threads: int
+    gpu: bool
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._kept: dict[Key, object] = {}
+
+    @ray.method(concurrency_group="health")  # type: ignore[untyped-decorator]
+    def host(self) -> str:
+        """Runs on a thread of its own, so it also serves as the heartbeat."""
+        address: str = ray.util.get_node_ip_address()
+        return address
+
+    def host_rendezvous(self, one_machine: bool) -> Path | tuple[str, int]:
+        if one_machine:
+            return _scratch() / "rendezvous"
+        from trainer.parallel.collective import serve_store
+
+        self._store = serve_store(self.host())
+        return self.host(), self._store.port
+
+    def start(self, job: Job, rank: int, meeting: Path | tuple[str, int]) -> Status:
+        import torch
+
+        from trainer.learner import LocalLearner
+        from trainer.parallel.collective import DistributedGroup
+        from trainer.parallel.layout import Layout
+        from trainer.tasks.setup import prepare
+
+        torch.set_num_threads(job.threads)
+        reward = unpack(job.shipment, job.config.reward, _scratch())
+        config = job.config.model_copy(update={"reward": reward})
+        timeout_s = config.parallel.timeout_s
+        group = DistributedGroup(rank, config.workers, meeting, self.host(), job.gpu, timeout_s)
+        layout = Layout(group)
+        if config.strategy == "fsdp2":
+            from trainer.parallel.sharded import ShardedLayout
+
+            layout = ShardedLayout(group, job.gpu, config.parallel.offload)
+        setup = prepare(config)
+        self._learner = LocalLearner(config, setup, layout)
+        prompts = hash(tuple(p.tokens for p in (*setup.train, *setup.val, *setup.test)))
+        weights = () if layout.sharded else self._learner.networks.reference_checksum()
+        if len(set(group.gather([(prompts, weights)]))) > 1:
+            raise InputError(
+                "The workers' machines hold different copies of the model or of the data. "
+                "Point `model.path` and `data.*` at a folder that they share."
+            )
+        return self._status()
+
+    def call(self, call: Call) -> tuple[object, Status]:
+        for key in call.forget:
+            self._kept.pop(key, None)
+        arguments = [self._kept[one] if isinstance(one, Key) else one for one in call.arguments]
+        result = getattr(self._learner, call.method)(*arguments, **call.options)
+        if call.keep_as is not None:
+            self._kept[call.keep_as], result = result, None
+        return result, self._status()
+
+    def _status(self) -> Status:
+        own = self._learner
+        return Status(own.knobs, own.policy_step, own.total_steps, own.snapshot_bytes)
+
+
+def _scratch() -> Path:
+    """A new folder inside Ray's own, so that it goes with the cluster if this process is killed."""
+    return Path(tempfile.mkdtemp(prefix="autotune-", dir=ray.get_runtime_context().get_temp_dir()))
