@@ -57,14 +57,16 @@ def exact(completions, answer, **_):
     return [float(text.strip() == right) for text, right in zip(completions, answer, strict=True)]
 
 
-def build_trainer(config):
+def build_trainer(config, peft_config=None):
     splits = arithmetic.examples()
     train, val = (
         Dataset.from_list([{"prompt": one.plain, "answer": one.ground_truth} for one in examples])
         for examples in (splits.train, splits.val[:256])
     )
     model = str(arithmetic_model.model_folder())
-    return GRPOTrainer(model, exact, config, train, val, callbacks=[KeepNewRate()])
+    return GRPOTrainer(
+        model, exact, config, train, val, callbacks=[KeepNewRate()], peft_config=peft_config
+    )
 
 
 def main():

@@ -18,7 +18,7 @@ parser.add_argument("--kl", type=float)
 parser.add_argument("--resume", type=Path)
 parser.add_argument("--trouble", default="")
 parser.add_argument("--format", default="verl")
-parser.add_argument("--validates", type=int, default=1)
+parser.add_argument("--validates", type=int, default=1, help="0 never, 2 only at the start")
 args = parser.parse_args()
 
 first = int((args.resume / "weights").read_text()) if args.resume else 0
@@ -66,5 +66,5 @@ for step in range(first + 1, args.steps + 1):
     if step % 5 == 0:
         (args.dir / f"global_step_{step}").mkdir()
         (args.dir / f"global_step_{step}" / "weights").write_text(str(step))
-    validated = args.validates and (step % 10 == 0 or step == args.steps)
+    validated = args.validates == 1 and (step % 10 == 0 or step == args.steps)
     log(step, level(step) + noise.gauss(0, 0.02), level(step) if validated else None)

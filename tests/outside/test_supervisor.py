@@ -37,8 +37,8 @@ def launch(folder, number):
     return json.loads((folder.path / "trainer" / str(number) / "launch.json").read_text())
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -74,6 +74,11 @@ def test_without_validation_recent_reward_is_the_score(tmp_path):
     assert "training reward" in folder.read_incidents()[-1].message
 
 
+def test_a_validation_at_the_start_alone_does_not_leave_the_run_unscored(tmp_path):
+    _, result = run_through(config_of("--validates=2"), tmp_path)
+    assert result.score == pytest.approx(0.9, abs=0.03)
+
+
 @pytest.mark.parametrize("style", ["verl", "trl"])
 def test_a_collapse_restarts_from_before_its_onset_with_the_remedy(tmp_path, style):
     config = config_of("--format", style, **RESUMES, **{"actor.lr": 1.6e-3})
@@ -86,6 +91,7 @@ def test_a_collapse_restarts_from_before_its_onset_with_the_remedy(tmp_path, sty
     assert remedy["actor.lr"] < config.actor.lr and remedy["kl.coef"] > config.kl.coef
     metrics = folder.read_metrics()
     assert [record.step for record in metrics] == list(range(61))
+    assert min(record.score for record in metrics if record.score) == 0.2
     assert metrics[rollback.step + 1].policy_step == rollback.restored_to + 1
     assert (result.status, result.healthy, result.score) == ("completed", True, 0.9)
     assert result.settled == remedy

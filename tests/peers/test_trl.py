@@ -7,21 +7,26 @@ from pathlib import Path
 
 import pytest
 import torch
+from peft import LoraConfig
 from trl import GRPOConfig
 
 from autotune import AutopilotCallback
+from autotune.pilot.outside.placeholders import Filler
 from autotune.report.html import write_report
+from autotune.space.run_config import RunConfig
 from autotune.store.run_folder import RunFolder
 from examples import trl_grpo
+from tests.outside.test_supervisor import eventually
 from trainer.errors import InputError
 
 EXAMPLES = Path(trl_grpo.__file__).parent
 TOO_HIGH = 3e-2
+PROGRAM = [sys.executable, "-c", "from autotune.cli.main import main; main()"]
 
 
-def trainer_for(path, **changes):
+def trainer_for(path, adapters=None, **changes):
     quiet = {"output_dir": str(path), "disable_tqdm": True, "save_strategy": "no"}
-    return trl_grpo.build_trainer(GRPOConfig(**trl_grpo.DEFAULTS | quiet | changes))
+    return trl_grpo.build_trainer(GRPOConfig(**trl_grpo.DEFAULTS | quiet | changes), adapters)
 
 
 def fly(trainer, settings=None, **options):
@@ -113,9 +118,31 @@ def test_other_trainers_and_other_settings_are_refused(tmp_path):
         AutopilotCallback(trainer_for(tmp_path), {"actor.lr": 1e-3})
 
 
+def test_adapters_and_reused_rollouts_are_guarded_too(tmp_path):
+    changes = {"learning_rate": 0.3, "max_steps": 8, "num_iterations": 2}
+    changes |= {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 2}
+    adapters = LoraConfig(r=4, target_modules="all-linear")
+    result, folder = fly(trainer_for(tmp_path, adapters, **changes))
+    assert "undo" in actions(folder)
+    assert result.healthy and result.score > result.initial_score / 2
+
+
+def test_two_processes_take_the_same_decisions(tmp_path):
+    """If one undid a step that the other kept, their next collective would hang."""
+    port = Filler(RunConfig()).text("{port}")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", trl_grpo.__file__]
+    arguments = [f"--output_dir={tmp_path}", f"--learning_rate={TOO_HIGH}", "--max_steps=6"]
+    subprocess.run(
+        [*launcher, *arguments, "--ddp_backend=gloo", "--autopilot"], check=True, timeout=600
+    )
+    folder = RunFolder(tmp_path / "autotune")
+    assert "undo" in actions(folder)
+    assert folder.read_result().healthy
+
+
 def autotune(*arguments):
-    program = [sys.executable, "-c", "from autotune.cli.main import main; main()"]
-    done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -128,6 +155,19 @@ def test_a_command_that_collapses_is_restarted_at_a_lower_rate(tmp_path):
     assert "rollback" in actions(folder)
     assert folder.read_metrics()[-1].lr < 2e-3
     assert result.healthy and result.score > result.initial_score + 0.1
+
+
+def test_an_interrupted_command_resumes_from_trls_checkpoint(tmp_path):
+    arguments = ["train", EXAMPLES / "trl_run.yaml", "steps=30", "tracking=[]", "--out", tmp_path]
+    folder = RunFolder(tmp_path)
+    with subprocess.Popen([*PROGRAM, *arguments]) as first:
+        eventually(lambda: len(folder.read_metrics()) > 12 or first.poll() is not None, 600)
+        first.terminate()
+    assert first.returncode == 143
+    autotune(*arguments)
+    assert [(r.step, r.policy_step) for r in folder.read_metrics()] == [(n, n) for n in range(31)]
+    assert not (tmp_path / "trainer" / "2" / "checkpoint-10").exists()
+    assert folder.read_result().healthy
 
 
 def test_a_command_sweep_finishes(tmp_path):

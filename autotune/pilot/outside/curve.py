@@ -71,7 +71,7 @@ class Curve:
         problems = [alarm.seen for alarm in alarms] or self._setbacks(rewards, window, first, last)
         return Standing(
             initial_score=_mean(first),
-            # A run that ends before its second validation is still the starting model's equal.
+            # With no training on record, the policy is the starting model.
             score=_mean(last or (first if not rewards else [])),
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
             kl=_mean(self._values("kl")[-1:]),

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from autotune.pilot.actions import Abilities, Action, note
+from autotune.pilot.actions import Abilities, Action, config_key, note
 from autotune.pilot.landing import versions
 from autotune.pilot.notify import Event, notify
 from autotune.pilot.outside.curve import Curve
@@ -102,6 +102,9 @@ class Logbook:
             self._folder.append_incident(incident)
             if incident.action == "rollback":
                 self.curve = self.curve.until(action.restore_to or 0)
+                if self._held and self._held.score is not None:
+                    # Pruning compares the policies that runs go on with, not discarded ones.
+                    self._held = replace(self._held, score=self.curve.standing().score)
                 self._tell("rollback", incident.message)
             elif incident.action == "stop":
                 self.stop_reason = incident.message
@@ -146,8 +149,12 @@ class Logbook:
         self, returned_step: int | None, *, pruned: str | None = None, failure: str | None = None
     ) -> RunResult:
         self.flush()
-        standing = self.curve.standing()
         reason = failure or pruned or self.stop_reason
+        standing = self.curve.standing()
+        if not reason and standing.score is None and self._config.outside.score == "auto":
+            # By default verl validates before it trains, and never again.
+            self.curve = Curve(self._config.watchdog, "reward", self.curve.records)
+            standing = self.curve.standing()
         # `table` stops on thresholds of its own, which no detector need agree with.
         stopped = [self.stop_reason] if self.stop_reason and returned_step is None else []
         problems = standing.problems or stopped
@@ -166,7 +173,7 @@ class Logbook:
             returned_step=self.step if returned_step is None else returned_step,
             interventions=self.pilot.interventions,
             settled={
-                knob_key(self._config, key): value
+                config_key(self._config, key): value
                 for key, value in self.pilot.settled(self.knobs).items()
             },
             seconds=time.monotonic() - self._began,
@@ -183,12 +190,6 @@ class Logbook:
         news = Event(event, str(self._folder.path), self.step, text)
         for failure in notify(self._config.notify, news):
             self.note("notify", failure)
-
-
-def knob_key(config: RunConfig, key: str) -> str:
-    """`key`, except that the KL knob is `kl.loss_coef` where that is the only penalty."""
-    only_in_loss = config.kl.placement == "loss" and config.kl.loss_coef is not None
-    return "kl.loss_coef" if key == "kl.coef" and only_in_loss else key
 
 
 def _measured(signals: Signals) -> dict[str, bool | int | float]:

@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 
 from autotune.interrupts import Interrupted, deferred_signals
-from autotune.pilot.actions import CONFIG_KEYS, Abilities
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, config_key
 from autotune.pilot.outside.launch import Launch
-from autotune.pilot.outside.logbook import Logbook, LogbookState, knob_key
+from autotune.pilot.outside.logbook import Logbook, LogbookState
 from autotune.pilot.outside.placeholders import check_command, reaches
 from autotune.pilot.outside.saves import Point, Saves, checkpoints_in, is_marked_whole
 from autotune.space.loading import with_values
@@ -41,7 +41,7 @@ class CommandRun:
         self._keys = {
             knob: key
             for knob in _RESTART_KNOBS
-            if resume and reaches(config, resume, key := knob_key(config, CONFIG_KEYS[knob]))
+            if resume and reaches(config, resume, key := config_key(config, CONFIG_KEYS[knob]))
         }
         state = files.read_record(self._saves.state_path, _State)
         if state and not (resume and self._saves.exists(state.points[-1])):
