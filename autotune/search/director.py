@@ -5,6 +5,9 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable
 
+from dataclasses import replace
+
+from autotune.report.text import count
 from autotune.search import confirmation, population
 from autotune.search.jobs import Job, Order, Progress, final_result
 from autotune.search.ledger import Ledger
@@ -35,7 +38,8 @@ class Director:
         self._pruner = Pruner(study.plan.settings)
         self._active: dict[RunFolder, Job] = {}
         self._restarts: Counter[RunFolder] = Counter()
-        self._probed = any(trial.state != "running" for trial in study.trials)
+        self._needs_probe = not self._ledger.spent.steps and not self._plan.space.base.command
+        self._probing: RunFolder | None = None
         self._confirming = False
         self._stalled = False
         population.hand_over(study)
@@ -61,12 +65,18 @@ class Director:
             self._stalled = True  # until a job reports, nothing can change
             return None
         job = self._queue.popleft()
+        if self._needs_probe and self._probing is None:
+            job, self._probing = replace(job, probe=True), job.folder
         self._active[job.folder] = job
         return job
 
     def report(self, job: Job, progress: Progress) -> Order | None:
         """Take in what a job has done, and say whether it is to end."""
         self._stalled = False
+        if job.folder == self._probing:
+            self._probing = None
+        if progress.rewards or progress.step:
+            self._needs_probe = False
         if progress.end:
             del self._active[job.folder]
             self._end(job, progress)
@@ -80,8 +90,11 @@ class Director:
         if progress.end:
             return None
         if reason := self._reason_to_prune(job, progress):
-            return Order(prune=reason)
-        return Order() if self.stopping else None
+            return Order("prune", reason)
+        if self.stopping:
+            return Order("pause")
+        # Until the probe has answered, a job may load its models but takes no step.
+        return Order("wait") if self._probing and not progress.step else None
 
     def stop(self, error: Exception | None = None) -> None:
         self.stopping = True
@@ -94,13 +107,11 @@ class Director:
         self._ledger.save()
 
     def _job(self, trial: TrialRecord) -> Job:
-        probe, self._probed = not self._probed, True
         return Job(
             self._plan.config_of(trial),
             self._study.folder.run(trial.number),
             trial.number,
             population.pause_at(self._study, trial),
-            probe,
         )
 
     def _new_trial(self) -> list[Job]:
@@ -189,7 +200,9 @@ class Director:
                 self._pruner.disqualify(trial.number)
 
     def _end(self, job: Job, progress: Progress) -> None:
-        if progress.end == "refused":
+        if progress.end == "refused" and self._plan.sweeps_inputs:
+            self._fail(job, progress.reason)
+        elif progress.end == "refused":
             self.stop(InputError(progress.reason))
         elif progress.end == "no_space":
             self.stop(OSError(f"{progress.reason}. Free some space; the same command goes on"))
@@ -201,10 +214,13 @@ class Director:
     def _restart(self, job: Job, progress: Progress) -> None:
         self._restarts[job.folder] += 1
         if self.stopping or self._restarts[job.folder] <= job.config.parallel.max_restarts:
-            self._queue.appendleft(job)
-            return
+            self._queue.appendleft(replace(job, probe=False))
+        else:
+            times = count(self._restarts[job.folder], "time")
+            self._fail(job, f"its process was lost {times}: {progress.reason}")
+
+    def _fail(self, job: Job, reason: str | None) -> None:
         steps = max((signals.step for signals in job.folder.read_metrics()), default=0)
-        reason = f"its process was lost {self._restarts[job.folder]} times: {progress.reason}"
         job.folder.write_result(RunResult(status="failed", reason=reason, steps=steps))
         self._settle(job)
 

@@ -3,6 +3,7 @@
 import re
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -16,6 +17,7 @@ from trainer.errors import InputError
 from trainer.signals import Signals
 
 _REPORT_EVERY_S = 0.5
+_WAIT_S = 0.1
 _LOCK_WAIT_S = 60
 # By its words, because safetensors and Ray pass it on in exceptions of their own.
 _NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
@@ -38,9 +40,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Order:
-    """Ends a job early: for good if there is a reason to prune it, else with a checkpoint."""
+    """What a job is to do in place of its next steps."""
 
-    prune: str | None = None
+    kind: Literal["wait", "pause", "prune"]
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,21 @@ class Progress:
     """The lowest and the highest reward that the probe saw."""
 
 
+def probe(config: RunConfig) -> Progress:
+    from trainer import probe as probing
+
+    try:
+        seen = probing.probe(config)
+    except InputError as error:
+        return Progress(end="refused", reason=str(error))
+    return Progress(lines=seen.lines, rewards=seen.rewards)
+
+
 class Execution:
     """Runs a job in short slices, so that an order never waits for more than one step."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, probe: Callable[[RunConfig], Progress] = probe) -> None:
+        self._job, self._probe = job, probe
         self._stack = ExitStack()
         self._run: Run | None = None
         self._step = self._validated_step = 0
@@ -96,17 +109,20 @@ class Execution:
         self._stack.enter_context(locked(job.folder.path))
         if final_result(job.folder):
             return Progress(end="finished")
-        progress = _probe(job.config) if job.probe else Progress()
+        progress = self._probe(job.config) if job.probe else Progress()
         if not progress.end:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
-            progress = replace(progress, state_bytes=getattr(self._run, "state_bytes", 0))
+            progress = replace(progress, state_bytes=self._run.state_bytes)
             self._recall()
         return progress
 
     def _continue(self, run: Run, order: Order | None) -> Progress:
         deadline = time.monotonic() + _REPORT_EVERY_S
-        if order and order.prune:
-            run.finish(pruned=order.prune)
+        if order and order.kind == "wait":
+            time.sleep(_WAIT_S)
+            return Progress()
+        if order and order.kind == "prune":
+            run.finish(pruned=order.reason)
             return Progress(end="finished")
         if order or self._reached_pause(run):
             run.checkpoint()
@@ -170,7 +186,3 @@ def _disk_is_full(error: BaseException | None) -> bool:
             return True
         error = error.__cause__ or error.__context__
     return False
-
-
-def _probe(config: RunConfig) -> Progress:
-    return Progress()

@@ -47,13 +47,13 @@ class Journal:
         self._folder, self._space, self._name = folder, space, name
 
     def open(self, trials: Sequence[TrialRecord]) -> None:
-        """Catch up with the folder, or start again where a crash left the journal unusable."""
+        """Catch up with the folder, or start again where the journal is damaged or out of date."""
         try:
             self._catch_up(trials)
         except OSError:
             raise
-        except Exception:
-            logging.getLogger(__name__).warning("Rebuilding the Optuna journal", exc_info=True)
+        except Exception as error:
+            logging.getLogger(__name__).warning("Rebuilding the Optuna journal: %s", error)
             self._folder.journal_path.unlink()
             self._catch_up(trials)
 
@@ -77,16 +77,19 @@ class Journal:
             directions=["maximize", "minimize"] if pareto else ["maximize"],
             load_if_exists=True,
         )
-        known = [trial.state for trial in self._study.get_trials(deepcopy=False)]
+        known = self._study.get_trials(deepcopy=False)
         self._count = len(known)
-        wanted = [_STATES[trial.state] for trial in trials]
-        if len(known) > len(wanted) or any(
-            old not in (new, TrialState.RUNNING) for old, new in zip(known, wanted, strict=False)
-        ):
+        if len(known) > len(trials) or not all(map(self._agrees, known, trials)):
             raise ValueError("it disagrees with the folder")
-        for trial, state in zip(trials, wanted, strict=True):
-            if known[trial.number : trial.number + 1] != [state]:
+        for trial in trials:
+            if trial.number >= len(known) or known[trial.number].state == TrialState.RUNNING:
                 self.record(trial)
+
+    def _agrees(self, theirs: optuna.trial.FrozenTrial, trial: TrialRecord) -> bool:
+        if theirs.state != TrialState.RUNNING:
+            return theirs.state == _STATES[trial.state]
+        # A member of a population takes over its donor's values, and Optuna's cannot change.
+        return theirs.params == self._started(trial).params
 
     def _started(self, trial: TrialRecord) -> optuna.trial.FrozenTrial:
         # A baseline's value may lie outside the range, and then only its attributes show it.

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.search.jobs import step_at
-from autotune.search.proposals import Params, grid
+from autotune.search.proposals import Params, grid, sampler_for
 from autotune.space.changes import KNOBS
 from autotune.space.loading import flatten, with_values
 from autotune.space.parameters import Choices, Parameter
+from autotune.space.paths import PATH_KEYS
 from autotune.space.run_config import RunConfig
 from autotune.space.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.space.search_space import SearchSpace
@@ -17,6 +18,15 @@ from trainer.errors import InputError
 
 _DEFAULT_TRIALS = 8
 _DEFAULT_VALIDATIONS = 4
+_INPUTS = (
+    *PATH_KEYS,
+    "task",
+    "model.",
+    "reward.grader",
+    "reward.judge",
+    "rollout.temperature",
+    "rollout.max_response_tokens",
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,11 @@ class Plan:
     @property
     def has_population(self) -> bool:
         return self.settings.scheduler in ("pbt", "pb2")
+
+    @property
+    def sweeps_inputs(self) -> bool:
+        """Whether one trial's model or reward can be broken while another's is sound."""
+        return any(key.startswith(_INPUTS) for key in self.space.parameters)
 
     @property
     def reruns(self) -> int:
@@ -68,9 +83,11 @@ class Plan:
         length = (
             f"{e} epochs" if (e := self.space.base.epochs) else f"{self.space.base.steps} steps"
         )
+        sampled = self.trials - len(self.baselines)
+        sampler = settings.sampler if self.budget else sampler_for(settings, sampled)
         lines = [
             f"{count} of {length}, {where}",
-            f"Sampler {settings.sampler}, scheduler {settings.scheduler}",
+            f"Sampler {sampler}, scheduler {settings.scheduler}",
         ]
         if self.baselines:
             lines.append(f"First, unpruned: {', '.join(list(self.baselines)[: self.trials])}")

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from autotune.search import axes
 from autotune.search.surrogate import Surrogate
+from autotune.space.search_settings import SearchSettings
 from autotune.space.search_space import SearchSpace
 from autotune.store.ranking import ranked
 from autotune.store.run_records import Value
@@ -20,6 +21,7 @@ from trainer.errors import InputError
 Params = dict[str, Value]
 
 MAX_GRID = 100_000
+_MOST_FOR_GP = 50
 _MODEL_TRIES = 5
 _SPREAD_TRIES = 2000
 
@@ -61,12 +63,13 @@ class Proposer:
         # Optuna's own ten random trials would be all of a small study.
         startup = min(10, max(3, planned // 3))
         informed = len(self._earlier) >= 3 or (len(sampled) >= startup and ended >= 2)
-        if settings.sampler in ("tpe", "gp") and informed:
-            surrogate = Surrogate(self._space, sampled, self._earlier)
+        sampler = sampler_for(settings, planned)
+        if sampler in ("tpe", "gp") and informed:
+            surrogate = Surrogate(sampler, self._space, sampled, self._earlier)
             for _ in range(_MODEL_TRIES):
                 yield surrogate.ask()
                 surrogate.reject()
-        points = self._random(len(sampled)) if settings.sampler == "random" else self._sobol()
+        points = self._random(len(sampled)) if sampler == "random" else self._sobol()
         for point in itertools.islice(points, len(sampled) + _SPREAD_TRIES):
             pairs = zip(self._space.parameters.items(), point, strict=True)
             yield {key: axes.from_unit(parameter, place) for (key, parameter), place in pairs}
@@ -98,6 +101,13 @@ class Proposer:
         except InputError:
             return False
         return True
+
+
+def sampler_for(settings: SearchSettings, planned: int) -> str:
+    """A Gaussian process learns from a handful of trials, but its cost grows with their cube."""
+    if settings.sampler != "auto":
+        return settings.sampler
+    return "gp" if planned <= _MOST_FOR_GP else "tpe"
 
 
 def grid(space: SearchSpace) -> list[Params]:

@@ -59,7 +59,9 @@ class Study:
 
     def update(self, trial: TrialRecord) -> None:
         self.folder.write_trial(trial)
-        self.trials[trial.number] = trial
+        old, self.trials[trial.number] = self.trials[trial.number], trial
+        if trial.params != old.params:
+            self._journal.open(self.trials)
 
     def settle(self, number: int) -> TrialRecord:
         """Turn the result that a trial's run has written into its final record."""

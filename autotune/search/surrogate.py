@@ -27,7 +27,11 @@ class Surrogate:
     """
 
     def __init__(
-        self, space: SearchSpace, trials: Sequence[TrialRecord], earlier: Sequence[TrialRecord]
+        self,
+        kind: str,
+        space: SearchSpace,
+        trials: Sequence[TrialRecord],
+        earlier: Sequence[TrialRecord],
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._parameters = space.parameters
@@ -35,7 +39,7 @@ class Surrogate:
         self._draw = random.Random(f"{space.base.seed}/{len(trials)}")
         self._distributions = {key: _distribution(p) for key, p in space.parameters.items()}
         self._study = optuna.create_study(
-            sampler=self._sampler(), directions=["maximize"] * (1 + self._settings.pareto)
+            sampler=self._sampler(kind), directions=["maximize"] * (1 + self._settings.pareto)
         )
         if len(trials) < _OWN_TRIALS_SUFFICE:
             self._tell(earlier)
@@ -58,11 +62,11 @@ class Surrogate:
             self._asked.set_constraint(name, violation)
         self._study.tell(self._asked, [0.0] * len(self._study.directions))
 
-    def _sampler(self) -> optuna.samplers.BaseSampler:
+    def _sampler(self, kind: str) -> optuna.samplers.BaseSampler:
         seed = self._draw.getrandbits(32)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if self._settings.sampler == "gp":
+            if kind == "gp":
                 return optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
             return optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from unittest import mock
 
 import ray
@@ -18,10 +18,13 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from autotune.space.run_config import RunConfig
 from autotune.interrupts import StopRequest
 from autotune.network import switch_off_telemetry
 from autotune.search.director import Director
-from autotune.search.jobs import Execution, Job, Order, Progress
+from autotune.search.jobs import Execution, Job, Order, Progress, probe
 from autotune.search.nodes import relocated
 from autotune.store.run_folder import RunFolder
 
@@ -58,8 +61,18 @@ class _Worker(tune.Trainable):  # type: ignore[misc]
         os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
         with suppress(OSError):  # another node may lack it, and only a `command` cares
             os.chdir(assignment.cwd)
-        self._execution = Execution(assignment.job)
+        self._execution = Execution(assignment.job, self._probe)
+        self._bundles = assignment.bundles
         self._order: Order | None = None
+
+    def _probe(self, config: RunConfig) -> Progress:
+        """A coordinator has no GPU, so it borrows the first worker's, in a process that ends."""
+        gpus = self._bundles[-1]["GPU"]
+        if len(self._bundles) == 1 or not gpus:
+            return probe(config)
+        where = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), 0)
+        task = ray.remote(num_gpus=gpus, max_calls=1, scheduling_strategy=where)(probe)
+        return cast(Progress, ray.get(task.remote(config)))
 
     def reset_config(self, config: dict[str, _Assignment]) -> bool:
         self.cleanup()
@@ -70,7 +83,8 @@ class _Worker(tune.Trainable):  # type: ignore[misc]
         self._order = order
 
     def step(self) -> dict[str, object]:
-        progress = self._execution.advance(self._order)
+        order, self._order = self._order, None
+        progress = self._execution.advance(order)
         return {"progress": progress, "done": progress.end is not None}
 
     def cleanup(self) -> None:
@@ -108,7 +122,7 @@ class _Bridge:
             del self._jobs[trial_id]
             self._begun.discard(trial_id)
         order = self._guarded(lambda: self._director.report(job, progress))
-        return order or (Order() if self._director.stopping else None)
+        return order or (Order("pause") if self._director.stopping else None)
 
     def nothing_to_save(self) -> bool:
         """A job that has not begun may be waiting for a node that never comes."""

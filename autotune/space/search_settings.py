@@ -87,8 +87,8 @@ class SearchSettings(Section):
     """Trials to run, baselines included. If unset: 8, or all that `budget` or the grid allows."""
     budget: str | None = None
     """Most compute for the whole study, across restarts: `2000steps`, `6h` or `48gpu-hours`."""
-    sampler: Literal["tpe", "gp", "random", "qmc", "grid"] = "tpe"
-    """What proposes the trials. The `seed` of the base config seeds it."""
+    sampler: Literal["auto", "tpe", "gp", "random", "qmc", "grid"] = "auto"
+    """What proposes the trials, seeded by `seed`. `auto` is `gp` up to 50 trials, else `tpe`."""
     scheduler: Literal["asha", "median", "none", "pbt", "pb2"] = "asha"
     """What ends weak trials early or, in population training, replaces them."""
     kl_budget: PositiveFloat | None = None

@@ -46,7 +46,9 @@ def sweep_with_crashes(plan, folder, every):
             while not director.idle:
                 progress = execution.advance(order)
                 reports += bool(progress.validated)
-                order = director.report(job, progress) or (Order() if reports >= every else None)
+                order = director.report(job, progress) or (
+                    Order("pause") if reports >= every else None
+                )
         if reports < every:
             return study
 
@@ -150,12 +152,12 @@ def test_a_time_budget_stops_new_trials_and_then_saves_the_running_ones(tmp_path
     plan, two = plan_of(tmp_path, budget=f"10{unit}"), Placement(cpus=1, gpus=1, slots=2)
     director = Director(Study(folder, plan), two)
     job = director.next_job()
-    assert director.report(job, Progress(step=2, total_steps=8, seconds=2 * 3600)) is None
-    assert director.next_job() is None  # at an hour a step, a second trial does not fit
+    assert director.report(job, Progress(step=2, total_steps=8, seconds=3 * 3600)) is None
+    assert director.next_job() is None  # at 1.5 hours a step, a second trial does not fit
     folder.write_spent(folder.read_spent().model_copy(update={"hours": 10, "gpu_hours": 10}))
     assert Director(Study(folder, plan), two).next_job() is None
     if unit == "gpu-hours":
-        assert director.report(job, Progress(3, 8, seconds=9 * 3600)) == Order()
+        assert director.report(job, Progress(3, 8, seconds=9 * 3600)) == Order("pause")
 
 
 def test_confirmation_fits_the_budget_and_runs_the_settled_values_unaided(tmp_path, folder):
@@ -214,6 +216,30 @@ def test_a_full_disk_stops_the_sweep_without_failing_a_trial(plain, tmp_path, fo
         patch.setattr(files, "append_line", append)
         sweep(plan_of(tmp_path, trials=2), folder)
     assert story(sweep(plan_of(tmp_path, trials=2), folder).trials) == story(plain.trials[:2])
+
+
+def test_a_constant_reward_is_refused_before_any_trial_takes_a_step(tmp_path, folder):
+    (tmp_path / "flat.py").write_text("def score(solution_str, **_):\n    return 1.0\n")
+    plan = plan_of(tmp_path, base={"reward.function": "flat.py:score"})
+    director = Director(Study(folder, plan), Placement(cpus=1, gpus=0, slots=2))
+    first, second = director.next_job(), director.next_job()
+    assert director.report(second, Progress(total_steps=8)) == Order("wait")
+    director.report(first, Execution(first).advance())
+    assert director.report(second, Progress(total_steps=8)) == Order("pause")
+    with pytest.raises(InputError, match="The reward is constant"):
+        director.close()
+
+
+def test_a_swept_reward_that_cannot_work_fails_only_its_own_trial(tmp_path, folder):
+    (tmp_path / "r.py").write_text(
+        "def flat(solution_str, **_):\n    return 1.0\n"
+        "def seven(solution_str, **_):\n    return float('7' in solution_str)\n"
+    )
+    plan = plan_of(
+        tmp_path, {"reward.function": ["r.py:flat", "r.py:seven"]}, {"steps": 2}, trials=2
+    )
+    Study(folder, plan).begin({"reward.function": f"{tmp_path}/r.py:flat"}, None)
+    assert [trial.state for trial in sweep(plan, folder).trials] == ["failed", "complete"]
 
 
 def test_a_trial_that_keeps_losing_its_process_fails_in_the_end(tmp_path, folder):

@@ -63,29 +63,34 @@ def test_proposals_follow_the_seed_and_do_not_repeat_after_a_restart(tmp_path, s
     assert rates(0) == rates(0) != rates(1)
 
 
-@pytest.mark.parametrize(("sampler", "seeds"), [("tpe", 8), ("gp", 2)])
-def test_model_based_samplers_learn_within_eight_trials(tmp_path, sampler, seeds):
+@pytest.mark.parametrize(("sampler", "count"), [("auto", 8), ("tpe", 30)])
+def test_the_default_sampler_learns_within_eight_trials_and_tpe_with_more(tmp_path, sampler, count):
     late = []
-    for seed in range(seeds):
+    for seed in range(2):
         space = space_of(tmp_path, WIDE, {"seed": seed}, sampler=sampler)
-        late += [t.score for t in search(space, 8, lambda p: {"score": closeness(p)})[5:]]
+        trials = search(space, count, lambda p: {"score": closeness(p)})
+        late += [t.score for t in trials[count * 2 // 3 :]]
     # Blind draws miss the best rate by 1.3 decades on average.
     assert statistics.fmean(late) > -0.9
 
 
+@pytest.mark.parametrize(("sampler", "count"), [("gp", 10), ("tpe", 40)])
 @pytest.mark.parametrize("broken", [{"healthy": False}, {"kl": 2.0}])
-def test_high_scores_that_break_a_constraint_do_not_attract_the_sampler(tmp_path, broken):
+def test_high_scores_that_break_a_constraint_do_not_attract(tmp_path, broken, sampler, count):
     def outcome(params):
         score = math.log10(params["actor.lr"])
         return {"score": score} | ({"feasible": False} | broken if score > -4 else {"kl": 0.1})
 
-    trials = search(space_of(tmp_path, WIDE, kl_budget=0.5), 30, outcome)
-    assert sum(t.feasible for t in trials[15:]) >= 10  # blind draws would give 6
+    trials = search(space_of(tmp_path, WIDE, kl_budget=0.5, sampler=sampler), count, outcome)
+    # They settle at the boundary of -4, not at the top score of -1.
+    assert statistics.median(t.score for t in trials[count // 2 :]) == pytest.approx(-4, abs=0.5)
 
 
 def test_combinations_that_cannot_run_are_never_proposed(tmp_path):
     sizes = {"data.batch_size": [2, 4, 32], "actor.mini_batch_size": [4, 16, 32]}
-    trials = search(space_of(tmp_path, WIDE | sizes), 15, lambda p: {"score": closeness(p)})
+    trials = search(
+        space_of(tmp_path, WIDE | sizes, sampler="tpe"), 15, lambda p: {"score": closeness(p)}
+    )
     assert all(t.params["actor.mini_batch_size"] <= t.params["data.batch_size"] for t in trials)
 
 
