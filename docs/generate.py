@@ -50,7 +50,8 @@ def _config_tables() -> Iterator[str]:
     for section, names in sections.items():
         yield f"\n### {f'`{section}`' if section else 'Top level'}\n"
         yield from _key_table(RunConfig, names)
-    yield "\n## Search settings\n\nThese stand at the top level of a [search space](search-spaces.md).\n"
+    yield "\n## Search settings\n"
+    yield "These stand at the top level of a [search space](search-spaces.md).\n"
     yield from _key_table(SearchSettings, list(keys.fields(SearchSettings)))
 
 

@@ -6,9 +6,10 @@ base:
   kl.horizon: 128
 
 trials: 8 # the two presets run first
+sampler: tpe
 
 parameters:
-  kl_coef: {low: 1e-3, high: 0.3, log: true}
+  kl_coef: {low: 1e-3, high: 0.1, log: true}
   target_kl: {low: 0.03, high: 0.15}
   data.batch_size: [16, 32]
   actor.mini_batch_size: [8, 16]

@@ -21,7 +21,7 @@ from trainer.rollout.draw import draw
 
 PROMPTS = [(3, 4, 5)] * 3 + [(9,)] + [(8, 1, 20, 21, 22, 23, 24)] * 4
 # Many, so that rows end at different times.
-STOPS = range(10, 50)
+STOPS = range(10, 90)
 
 
 def uniforms(rows, steps, seed=0):

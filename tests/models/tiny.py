@@ -5,7 +5,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 
 from trainer.sequences import Sequences
 
-VOCABULARY = 300
+VOCABULARY = 600
 EOS = 7
 _SIZES = {
     "hidden_size": 32,

@@ -22,7 +22,8 @@ def test_shipped_spaces_load_without_a_warning(name):
 
 def test_ranges_take_their_type_from_the_key(load):
     space = load(
-        "kl_coef: {low: 0, high: 1}, actor: {epochs: {low: 1, high: 4}}, reward.clip: [[-1, 1], null]"
+        "kl_coef: {low: 0, high: 1}, actor: {epochs: {low: 1, high: 4}}, "
+        "reward.clip: [[-1, 1], null]"
     )
     assert space.parameters == {
         "kl.coef": Interval(0.0, 1.0),
@@ -58,7 +59,7 @@ def test_the_users_values_run_first_and_presets_differ_from_them(load):
 
 
 def test_a_base_that_only_runs_with_sampled_values_is_accepted(load):
-    space = load("rollout.n: [2, 4]", "{task: sentiment, algorithm: grpo}")
+    space = load("rollout.n: [2, 4]", "{task: sentiment, algorithm: grpo, rollout.n: 1}")
     assert {config.rollout.n for config in space.baselines().values()} <= {2, 4}
 
 
@@ -101,6 +102,7 @@ def test_bad_search_settings_are_refused(load, more, message):
         ("kl.controller: adaptive, kl.horizon: 1e5", "target_kl: [0.1]", "can move only"),
         ("kl.controller: adaptive, kl.horizon: 16", "target_kl: [0.1]", "run away"),
         ("algorithm: grpo, rollout.n: 2", "critic.lr: [1e-5]", "no critic"),
+        ("algorithm: grpo, kl.placement: reward", "kl.coef: [0.1]", "unit size"),
         ("seed: 1", "reward.clip: [[-2, 2], null]", "would clip none"),
         ("seed: 1", "reward.clip: [[0, 0.8], null]", None),
     ],

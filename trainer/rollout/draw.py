@@ -42,7 +42,7 @@ def draw(logits_BV: Tensor, uniforms_B: Tensor | None, temperature: float) -> Dr
 def _quantile(weights_BV: Tensor, uniforms_B1: Tensor) -> tuple[Tensor, Tensor]:
     """A running sum cannot be vectorised, so find a block by its sum, then a word within it."""
     size = weights_BV.shape[1]
-    if size <= _BLOCK_WORDS:
+    if size <= 2 * _BLOCK_WORDS:
         running_BV = weights_BV.cumsum(1)
         total_B1 = running_BV[:, -1:]
         return _first_above(running_BV, uniforms_B1 * total_B1), total_B1
