@@ -18,7 +18,7 @@ from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord, TrialState
-from autotune.training import _FREE_TO_CHANGE as FREE_TO_CHANGE
+from autotune.training import FREE_TO_CHANGE
 from trainer.errors import InputError
 
 _PACKAGES = ("rlhf-autotune", "torch", "transformers", "ray", "optuna")
