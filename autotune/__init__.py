@@ -1,1 +1,41 @@
-"""Finds PPO and GRPO hyperparameters that learn, and keeps a run alive when they are wrong."""
+"""Finds PPO and GRPO hyperparameters that learn, and keeps a run alive when they are wrong.
+
+The names in `__all__` are the whole Python API. Every module beneath is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from autotune.pilot.trl_callback import AutopilotCallback
+    from autotune.search.api import StudyResult, load_study, sweep
+    from autotune.store.run_records import RunResult
+    from autotune.training import train
+    from trainer.errors import InputError
+
+__all__ = [
+    "AutopilotCallback",
+    "InputError",
+    "RunResult",
+    "StudyResult",
+    "load_study",
+    "sweep",
+    "train",
+]
+
+_HOMES = {
+    "AutopilotCallback": "autotune.pilot.trl_callback",
+    "InputError": "trainer.errors",
+    "RunResult": "autotune.store.run_records",
+    "StudyResult": "autotune.search.api",
+    "load_study": "autotune.search.api",
+    "sweep": "autotune.search.api",
+    "train": "autotune.training",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `autotune --help` loads neither torch nor Ray."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

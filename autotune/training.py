@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from autotune.interrupts import Interrupted, deferred_signals
+from autotune.network import switch_off_telemetry
 from autotune.pilot.drivers import open_run
 from autotune.report import quiet
 from autotune.report.live import live_view
@@ -18,7 +19,9 @@ from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from trainer.errors import InputError
 
-_FREE_TO_CHANGE = (
+logger = logging.getLogger(__name__)
+
+FREE_TO_CHANGE = (
     "tracking",
     "notify.",
     "checkpoint.",
@@ -42,6 +45,7 @@ def train(
     preset: str | None = None,
 ) -> RunResult:
     """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
+    switch_off_telemetry()
     resolved = load_run_config(Path(config) if config else None, overrides, preset)
     check(resolved)
     return run_to_end(resolved, run_folder(resolved, Path(out) if out else None))
@@ -80,11 +84,13 @@ def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = Fa
             _refuse_changes(config, folder)
         if show_progress:
             stack.enter_context(quiet.log_to(folder.log_path))
+        if not begun and not config.command:
+            _probe(config, show_progress)
         stack.enter_context(mirroring(folder, config.tracking))
-        if (result := folder.read_result()) and result.status != "failed":
-            return result
         if show_progress:
             stack.enter_context(live_view(folder))
+        if (result := folder.read_result()) and result.status != "failed":
+            return result
         if config.workers > 1 and not config.command:
             from autotune.search.cluster import ray_cluster
 
@@ -96,8 +102,15 @@ def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = Fa
         except Exception:
             if (result := folder.read_result()) is None:
                 raise
-            logging.getLogger(__name__).exception("The run failed")
+            logger.exception("The run failed")
             return result
+
+
+def _probe(config: RunConfig, show: bool) -> None:
+    from trainer.probe import probe
+
+    for line in probe(config).lines:
+        (quiet.say if show else logger.info)(line)
 
 
 def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
@@ -111,7 +124,7 @@ def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
 
 def _refuse_changes(config: RunConfig, folder: RunFolder) -> None:
     changed = differences(flatten(load_run_config(folder.config_path)), flatten(config))
-    if changed := [line for line in changed if not line.startswith(_FREE_TO_CHANGE)]:
+    if changed := [line for line in changed if not line.startswith(FREE_TO_CHANGE)]:
         raise InputError(
             f"{folder.path} holds a run with other settings. Resume it with its own, or choose "
             "another folder.\n  " + "\n  ".join(changed)

@@ -39,8 +39,6 @@ def _app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     for name in (*_COMMANDS, *_GROUPS):
-        if importlib.util.find_spec(f"autotune.cli.{name}") is None:
-            continue
         command = importlib.import_module(f"autotune.cli.{name}").command
         if name in _GROUPS:
             subcommand, summary = _GROUPS[name]

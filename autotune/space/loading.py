@@ -19,6 +19,10 @@ __all__ = ["differences", "dump_config", "flatten", "load_run_config", "with_val
 Overrides = Sequence[str] | Mapping[str, object]
 """`KEY=VALUE` arguments, or the same as a mapping."""
 
+# In the reward, GRPO's division by the spread would blow a tiny KL term up to unit size wherever a
+# group's scores are equal, whatever the coefficient.
+_GRPO_DEFAULTS = {"kl.placement": "loss", "rollout.n": 8}
+
 _WORDING = {
     "Input should": "it should",
     "valid tuple": "list",
@@ -79,7 +83,9 @@ def resolve(layer: Layer) -> RunConfig:
     """Put the task and the preset that `layer` names beneath it."""
     task = _named(layer.get("task"), TASKS)
     preset = _named(layer.get("preset"), PRESETS)
-    return _validate(stack(task, preset, layer))
+    stacked = stack(task, preset, layer)
+    is_grpo = "algorithm" in stacked and stacked["algorithm"].value == "grpo"
+    return _validate(stack(_own_layer(_GRPO_DEFAULTS if is_grpo else {}), stacked))
 
 
 def _named(setting: Setting | None, table: Mapping[str, Mapping[str, object]]) -> Layer:

@@ -78,14 +78,14 @@ def preflight(space: SearchSpace, rewards: tuple[float, float] | None = None) ->
         warnings.append(
             "`seed` is swept, which only finds a lucky run; --confirm tries fresh seeds"
         )
-    warnings += _horizon(space.corners)
+    warnings += [*_horizon(space.corners), *_magnified_kl(space.corners)]
     if rewards and "reward.clip" in space.parameters:
         warnings += _wide_clips(space.corners, *rewards)
     return warnings
 
 
 def preflight_run(config: RunConfig) -> list[str]:
-    return [] if config.command else list(_horizon([config]))
+    return [] if config.command else [*_horizon([config]), *_magnified_kl([config])]
 
 
 def _inert_parameters(space: SearchSpace) -> Iterator[str]:
@@ -125,6 +125,20 @@ def _step_reach(config: RunConfig) -> float:
 
 def _log_reach(config: RunConfig) -> float:
     return config.steps * math.log1p(_step_reach(config))
+
+
+def _magnified_kl(configs: Sequence[RunConfig]) -> Iterator[str]:
+    if all(
+        c.algorithm == "grpo"
+        and c.kl.placement != "loss"
+        and c.advantage.divide_by_std
+        and c.kl.coef
+        for c in configs
+    ):
+        yield (
+            "with the KL penalty in the reward, GRPO scales it to unit size in every group whose "
+            "scores are equal, whatever `kl.coef` is; set kl.placement to loss"
+        )
 
 
 def _wide_clips(configs: Sequence[RunConfig], low: float, high: float) -> Iterator[str]:

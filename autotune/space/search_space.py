@@ -76,7 +76,7 @@ class SearchSpace:
                 config = resolve(layer)
             except ConflictError:
                 flat = keys.flatten(self.base)
-                config = resolve(self._layer({key: flat[key] for key in self.parameters}) | layer)
+                config = resolve(layer | self._layer({key: flat[key] for key in self.parameters}))
             if config not in configs.values():
                 configs[name] = config
         return configs

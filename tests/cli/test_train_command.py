@@ -1,0 +1,92 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import autotune
+
+AUTOTUNE = str(Path(sys.executable).with_name("autotune"))
+RUN = ["train", "task=arithmetic", "algorithm=grpo", "steps=30", "tracking=[]"]
+
+
+def run(*arguments, cwd, env=None):
+    environment = os.environ | (env or {})
+    return subprocess.run(
+        [AUTOTUNE, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+
+
+def imported(done):
+    return {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
+
+
+def rewards(folder):
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    return [(row["step"], row.get("reward")) for row in map(json.loads, lines)]
+
+
+def test_help_names_every_command_and_imports_nothing_heavy(tmp_path):
+    done = run("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    commands = "init sweep train status report ui export doctor data reward"
+    assert all(command in done.stdout for command in commands.split())
+    assert "typer" in imported(done)
+    assert not imported(done) & {"torch", "ray", "optuna", "mlflow", "pydantic", "numpy"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["task=arithmetic", "actor.lrr=1"], "did you mean `actor.lr`"),
+        (["missing.yaml"], "cannot read missing.yaml"),
+        (["task=arithmetic", "steps", "3"], "KEY=VALUE"),
+        (["task=arithmetic", "--preset", "bold"], "choose one of"),
+        (["task=arithmetic", "data.train=missing.jsonl"], "missing.jsonl"),
+        (["task=arithmetic", "model.path=./missing"], "missing"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(tmp_path, arguments, message):
+    done = run("train", *arguments, cwd=tmp_path)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_never_overwrites_the_users_config(tmp_path):
+    (tmp_path / "config.yaml").write_text("task: arithmetic  # mine")
+    done = run("train", "config.yaml", "--out", ".", cwd=tmp_path)
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
+    assert (tmp_path / "config.yaml").read_text().endswith("# mine")
+
+
+def test_another_trainer_package_is_named(tmp_path):
+    (tmp_path / "trainer.py").touch()
+    done = run("--help", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, "trainer.py" in done.stderr) == (2, True)
+
+
+def test_a_terminated_run_resumes_after_a_move_and_its_config_repeats_it(tmp_path):
+    with subprocess.Popen([AUTOTUNE, *RUN, "--out", "a"], cwd=tmp_path) as process:
+        metrics = tmp_path / "a" / "metrics.jsonl"
+        while process.poll() is None and not (metrics.exists() and metrics.stat().st_size > 2000):
+            time.sleep(0.005)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 143
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert 1 < len(rewards(moved)) < 31
+
+    refused = run(*RUN, "actor.lr=0.5", "--out", "b", cwd=tmp_path)
+    assert (refused.returncode, "actor.lr: 0.001 -> 0.5" in refused.stderr) == (2, True)
+    resumed = run(*RUN, "--out", "b", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert resumed.returncode == 0
+    assert not imported(resumed) & {"ray", "optuna", "mlflow"}
+
+    repeated = autotune.train(moved / "config.yaml", out=tmp_path / "c")
+    assert rewards(tmp_path / "c") == rewards(moved)
+    assert repeated.test_score == json.loads((moved / "result.json").read_text())["test_score"]
+    assert repeated.test_score > repeated.initial_test_score + 0.3
