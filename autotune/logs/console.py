@@ -27,6 +27,7 @@ class ConsoleParser:
         self._formats = FORMATS
         self._unfinished = ""
         self._line_number = 1
+        self._fewest_values = 0
         self._bar_values: object = None
 
     def feed(self, text: str) -> list[Signals]:
@@ -41,13 +42,12 @@ class ConsoleParser:
         return records + self._parts(parts)
 
     def close(self) -> list[Signals]:
-        """Read a last line that lacks its line end. It may be torn, so it loses its last value."""
+        """Read a last line that lacks its line end, unless it is torn."""
         line, self._unfinished = self._unfinished, ""
-        if "step:" in line:
-            line = line.rpartition(" - ")[0]
-        elif self.recorder.format == "text":
-            line = line.rstrip("0123456789.+-e")
-        return self._parts([line])
+        row = self._formats[-1][1](_COLOUR.sub("", line))
+        closed = line.rstrip().endswith("}")
+        torn = row is not None and not closed and len(row.values) < self._fewest_values
+        return [] if torn else self._parts([line])
 
     def _parts(self, parts: list[str]) -> list[Signals]:
         return [record for part in parts if part and (record := self._line(part[:LONGEST_LINE]))]
@@ -56,7 +56,7 @@ class ConsoleParser:
         line = _COLOUR.sub("", raw) if "[" in raw else raw
         prefix = _PREFIX.match(line)
         line = line[prefix.end() if prefix else 0 :].rstrip()
-        is_bar = self._follow_bar(line, blank=raw.isspace() or (not line and raw.endswith("  ")))
+        is_bar = self._follow_bar(line, blank=not line and raw.endswith("  "))
         if not line:
             return None
         for index, (name, parse) in enumerate(self._formats):
@@ -64,6 +64,7 @@ class ConsoleParser:
                 record = self._add(name, row)
                 if record is not None and record.reward is not None:
                     self._formats = self._formats[: index + 1]
+                    self._fewest_values = min(self._fewest_values or 1 << 30, len(row.values))
                 if record is not None and (record.reward is not None or not self.recorder.format):
                     self.recorder.format = name
                 return record
@@ -102,10 +103,11 @@ class ConsoleParser:
         values = row.values
         if "step" in values or "global_step" in values or "train_runtime" in values:
             return row
-        if any(key.startswith("eval_") for key in values):
-            return Row(values, self._bar.last_step)
-        if self.recorder.keys.read(values).keys() <= {"epoch"}:
-            return row
+        if "loss" not in values:
+            if any(key.startswith("eval_") for key in values):
+                return Row(values, self._bar.last_step)
+            if self.recorder.keys.read(values).keys() <= {"epoch"}:
+                return row
         step = self._bar.next_step()
         if self._bar.total is None:
             self.recorder.notice("The log gives no steps, so records are counted in their place.")

@@ -26,6 +26,7 @@ _NAMESAKES = ("collapse", "reward_hacking")
 _COMPARED = ("entropy", "response_tokens", "truncated", "kl", "grad_norm", "engine_kl")
 _CONTEXT_RECORDS = 8
 _FEW_RECORDS = 8
+_ALL_CHECKS = 1000
 
 
 @dataclass
@@ -79,7 +80,11 @@ class Examination:
 
     def observe(self, signals: Signals) -> list[Verdict]:
         """The new findings. Nothing that comes later changes them."""
-        found, position = self._restart(signals.step), signals.policy_step
+        found, position = [], signals.policy_step
+        if self._last is None:
+            self._first = signals.step
+        elif signals.step < self._last:
+            found = self._restart(signals.step)
         attempt, self._last = signals.step != self._last, signals.step
         held = self._lineage[-1][0] if self._lineage else -1
         if position == held and attempt:
@@ -87,8 +92,10 @@ class Examination:
         self._count += 1
         fallen = self._watchdog.standing.get("collapse") or self._fallen
         verdicts = self._watchdog.observe(signals)
-        self._remember(verdicts)
-        found += verdicts + self._recovery(fallen, signals.step) + self._notes()
+        if fallen or self._watchdog.standing:
+            self._remember(verdicts)
+            found += verdicts + self._recovery(fallen, signals.step)
+        found += self._notes()
         if position is not None and position < held:
             found.append(self._roll_back(signals.step, position))
         elif position is not None and attempt:
@@ -137,10 +144,6 @@ class Examination:
         return bool(self._watchdog.history["reward"]) or self._health()[0] != "healthy"
 
     def _restart(self, step: int) -> list[Verdict]:
-        if self._first is None:
-            self._first = step
-        if self._last is None or step >= self._last:
-            return []
         self._forget(step - 1)
         seen = f"the job went back from step {self._last}, and what it undid no longer counts"
         note = [Verdict("resumed", step, "note", seen)]
@@ -181,8 +184,8 @@ class Examination:
     def _notes(self) -> list[Verdict]:
         """Each row of the fixed table is noted at its first breach only."""
         history, notes = self._watchdog.history, []
-        # The rows look only at whole checks, so a long run can skip the records between them.
-        if self._count > 2000 and len(history["reward"]) % self._check:
+        # The rows look only at whole checks, and a long run needs only some of those.
+        if self._count > _ALL_CHECKS and len(history["reward"].steps) % (16 * self._check):
             return []
         for rule in self._table[:]:
             if verdict := rule(history):

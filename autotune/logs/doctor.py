@@ -58,7 +58,7 @@ def conclude(source: Source, examination: Examination) -> Diagnosis:
         return replace(
             diagnosis, verdict="stalled", notices=[notice], summary="no reward was logged"
         )
-    found = "no training metrics"
+    found = "no training metrics. If it is a table, name its reward with --column reward=KEY"
     if len(seen) > 1 and (recorder.format or recorder.records):
         found = f"no reward among its keys: {listed}. Name it with --column reward=KEY"
     raise InputError(f"{source.path}: found {found}. The doctor reads {FORMATS}.")

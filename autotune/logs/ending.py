@@ -38,8 +38,9 @@ _CAUSES: dict[Ended, re.Pattern[str]] = {
     ),
 }
 _EXCEPTION = re.compile(
-    r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception|Interrupt|Timeout|Expired)\b|Exception\b"
+    r"(?:(?:\w+\.)*(?:[A-Z]+[a-z]+){2,}|(?:\w+\.)*\w*(?:Error|Exception)|(?:\w+\.)+[A-Z]\w+)(?:\(\w+\))?(?::|$)"
 )
+_TRACEBACK = "Traceback (most recent call last)"
 # Launchers and Ray report that something else has died. They are quoted only if nothing else is.
 _ECHO = re.compile(
     r"ray\.exceptions\.(?!OutOfMemory)|ChildFailedError|CalledProcessError|EngineDeadError"
@@ -80,19 +81,23 @@ class Ending:
         return "finished" if self._finished else "unknown"
 
     def feed(self, line: str, number: int) -> None:
-        if not _SUSPECT.search(line):
+        if not self._in_traceback and not _SUSPECT.search(line):
             return
         line = _LOGGER.sub("", line[: 10 * _LONGEST_QUOTE], count=1)
         if _FINISHED.match(line):
             self.finish()
         elif _HARMLESS.match(line):
             self._harmless = True
-        elif "Traceback (most recent call last)" in line:
+        elif _TRACEBACK in line:
             self._in_traceback = True
+            if self.failure is None and not self._harmless:
+                self.failure = Failure("error", _TRACEBACK, number, echo=True)
         elif kind := self._kind(line):
+            echo = bool(_ECHO.search(line))
             if not self._harmless:
-                self._fail(Failure(kind, line[:_LONGEST_QUOTE], number, bool(_ECHO.search(line))))
+                self._fail(Failure(kind, line[:_LONGEST_QUOTE], number, echo))
             self._harmless = False
+            self._in_traceback &= echo  # Ray puts the worker's own frames below its message.
 
     def advance(self) -> None:
         """Training has taken another step."""
@@ -126,6 +131,8 @@ class Ending:
         signature = re.sub(r"\d+", "", failure.quote[:40])
         if len(self._pending) < 100:
             self._pending.add(signature)
+        if self.failure and self.failure.quote == _TRACEBACK:
+            self.failure = None
         # A reward function that prints a traceback at every step does not end the job.
         if failure.kind == "error" and self._routine[signature] >= 2:
             return

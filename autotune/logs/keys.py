@@ -1,6 +1,7 @@
 """Turns a trainer's own keys into signals, and remembers which keys it used."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
@@ -62,8 +63,14 @@ class KeyMap:
             self._learn(values)
         found = {}
         for signal, key in self._keys.items():
-            if key in values and (value := number(values[key])) is not None:
-                found[signal] = value
+            if text := values.get(key, ""):
+                try:
+                    found[signal] = float(text)  # type: ignore[arg-type]
+                except (ValueError, TypeError, OverflowError):
+                    if (value := number(text)) is not None:
+                        found[signal] = value
+            elif text == 0:
+                found[signal] = 0.0
         for signal in self._scaled.intersection(found):
             self._convert(signal, found)
         return found
@@ -111,7 +118,7 @@ class KeyMap:
             for signal, rank in claims:
                 if rank < self._ranks.get(signal, math.inf):
                     self._keys[signal], self._ranks[signal] = key, rank
-                    if signal in ("kl", "lr", "reward_variance"):
+                    if re.search(rf"lr_1e_4|std|{_SUMMED_KL}", plain(key)):
                         self._scaled.add(signal)
 
     def _claims(self, key: str) -> list[tuple[str, int]]:

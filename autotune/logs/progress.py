@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-_BAR = re.compile(r"(?:Training Progress: *)?\d{1,3}%\|[^|]*\| *(\d{1,12})/(\d{1,12}) \[")
+_BAR = re.compile(r"(?:Train(?:ing)?(?: Progress)?: *)?\d{1,3}%\|[^|]*\| *(\d{1,12})/(\d{1,12}) \[")
 _MOST_PENDING = 100_000
 
 
@@ -34,7 +34,7 @@ class ProgressBar:
         if bar is None:
             return False
         position, total = self._newest = int(bar[1]), int(bar[2])
-        if line.startswith("Training"):
+        if line.startswith("Train"):
             self.total = total
         if total == self.total:
             self.position = position

@@ -41,6 +41,10 @@ def find_layout(head: str, name: str, named: Collection[str]) -> Layout | None:
         return None
     named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
     numeric = [any(number(cell.replace(",", ".")) is not None for cell in row) for row in rows]
+    if table.header_line > 1 and (len(table.header) == 1 or not rows):
+        return None
+    if table.header[0].startswith("{"):
+        return None
     if any(map(is_known, table.header)) and named_cells and (any(numeric) or not rows):
         return Layout(table.header, table.header_line, table.delimiter)
     return None

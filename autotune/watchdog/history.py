@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import fields
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, is_not
 from typing import Any
 
 from autotune.watchdog.peaks import Peaks
@@ -12,6 +13,7 @@ KEPT = 256
 """A track holds at least this many of its newest values in full, and older ones ever sparser."""
 
 _MEASURES = tuple(f.name for f in fields(Signals) if f.name not in ("step", "policy_step"))
+_ABSENT = (None,) * len(_MEASURES)
 _measures = attrgetter(*_MEASURES)
 
 
@@ -75,9 +77,9 @@ class History:
     def append(self, signals: Signals) -> None:
         self.latest = signals
         self.since_rewind += 1
-        for name, value in zip(_MEASURES, _measures(signals), strict=True):
-            if value is None:
-                continue
+        values = _measures(signals)
+        # This runs on every record of a long log, where most signals are absent.
+        for name, value in compress(zip(_MEASURES, values), map(is_not, values, _ABSENT)):  # noqa: B905
             if math.isfinite(value):
                 self._tracks[name].append(signals.step, value)
                 if self.not_finite:

@@ -13,9 +13,10 @@ from trainer.signals import Signals
 
 Rule = Callable[[History], Verdict | None]
 
+_NEEDED = frozenset(name for _, needs in DETECTORS for name in needs)
 _QUIET_RECORDS = 30
 """A warning that passes and comes back within this many records is the same trouble."""
-_STRIDE_RECORDS, _LONGEST_STRIDE = 2048, 16
+_STRIDE_RECORDS, _LONGEST_STRIDE, _LOW_RECORDS = 512, 16, 48
 
 
 class Watchdog:
@@ -35,7 +36,7 @@ class Watchdog:
 
     def observe(self, signals: Signals) -> list[Verdict]:
         self.history.append(signals)
-        verdicts = [verdict for rule in self._rules if (verdict := rule(self.history))]
+        verdicts = [v for rule in self._rules if (v := rule(self.history))] if self._rules else []
         if self._config is not None and self._due(signals):
             verdicts += self._detect(Scene(self.history, self._config, self.standing))
         return verdicts
@@ -61,9 +62,12 @@ class Watchdog:
         self._last_seen = dict(state["last_seen"])
 
     def _due(self, signals: Signals) -> bool:
-        """A long run is looked at only every few records: at most a 2,000th of its length."""
+        """A long run is looked at only every few records, and whenever its reward sets a low."""
         count = self.history.since_rewind
         if count % min(1 + count // _STRIDE_RECORDS, _LONGEST_STRIDE) == 0:
+            return True
+        rewards = self.history["reward"].values
+        if rewards and rewards[-1] < min(rewards[-_LOW_RECORDS:-1], default=0):
             return True
         rare = signals.score is not None or signals.monitor_score is not None
         return rare or bool(self.history.not_finite)
@@ -73,8 +77,9 @@ class Watchdog:
         rewards = history["reward"]
         if rewards and rewards.steps[-1] == history.latest.step:
             history.peaks.update(history.latest.step, rewards.values)
+        measured = {name for name in _NEEDED if getattr(history.latest, name) is not None}
         for index, (detect, needs) in enumerate(DETECTORS):
-            if all(getattr(history.latest, name) is None for name in needs):
+            if measured.isdisjoint(needs):
                 continue
             verdict, rule = detect(scene), self._speaking[index]
             old = self.standing.pop(rule) if rule else None

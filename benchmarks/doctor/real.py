@@ -73,7 +73,7 @@ def replay(records: list[Signals]) -> Diagnosis:
 
 
 def cuts_that_change_findings(case: Case, cuts: int) -> int:
-    """Cut the file at random bytes, and compare the findings before the last record that is left."""
+    """Cut the file at random bytes, and compare the findings before its last record."""
     data, rng, changed = case.path.read_bytes(), random.Random(case.path.name), 0
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(cuts):

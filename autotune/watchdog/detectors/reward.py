@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from autotune.watchdog.detectors.scene import Scene
-from autotune.watchdog.history import Track
+from autotune.watchdog.history import KEPT, Track
 from autotune.watchdog.noise import mean, noise, turning_point
 from autotune.watchdog.peaks import Level
 from autotune.watchdog.verdict import Verdict
@@ -38,7 +38,8 @@ def falling_reward(scene: Scene) -> Verdict | None:
         return _verdict(scene, "collapse", fall) if fall else None
     if "collapse" in standing and (old := _lasting(scene, "collapse", config.collapse_share)):
         return old
-    level = scene.history.peaks.level(len(track), noise(track.last(_NOISE_VALUES)))
+    # The newest values may be the fall itself, which is no noise.
+    level = scene.history.peaks.level(len(track), noise(track.values[-_NOISE_VALUES:-2]))
     ease = _EASED if any(sign in standing for sign in _SIGNS) else 1.0
     fall = level and _fall(track, level, config.collapse_share * ease, config.sigmas * ease)
     if fall := fall or _fall_at_start(track, config.collapse_share, config.sigmas):
@@ -91,7 +92,9 @@ def _fall(track: Track, level: Level, share: float, sigmas: float) -> Fall | Non
         if window >= 8 and max(values[-window:]) == min(before):
             at_stake = lost  # Pinned to its floor, a run has lost all that it had.
         deep = lost >= share * _DEPTH.get(window, 1) * at_stake > 0
-        if deep and _unheard_of(values[-window:], before, level.value, sigmas):
+        if deep and _unheard_of(
+            values[-window:], values[-window - KEPT : -window], level.value, sigmas
+        ):
             return Fall(level.value, now, at_stake, spread)
     return None
 
@@ -131,7 +134,14 @@ def _unheard_of(recent: list[float], before: list[float], level: float, sigmas: 
     while good and good[-1] < level:
         good.pop()
     everyday = sum(value <= line for value in good)
-    return not everyday or len(recent) * math.log(len(good) / everyday) >= 0.7 * sigmas**2
+    if not everyday:
+        return True
+    # Chernoff's bound on the chance of so many low values.
+    usual, share = everyday / (len(good) + 1), low / len(recent)
+    surprise = share * math.log(share / usual)
+    if share < 1:
+        surprise += (1 - share) * math.log((1 - share) / (1 - usual))
+    return share > usual and len(recent) * surprise >= 0.6 * sigmas**2
 
 
 def _verdict(scene: Scene, rule: str, fall: Fall) -> Verdict:
