@@ -185,7 +185,7 @@ class Flight:
         if rollouts is None:
             rollouts = learner.collect()
             batch = replace(learner.inspect(rollouts), step=step)
-            rescore = self.examiner.rescore if self.acts and hasattr(learner, "rescore") else None
+            rescore = self.examiner.rescore if self.acts else None
             self.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
             if pilot.holds:
                 return batch, self.stop_reason is None

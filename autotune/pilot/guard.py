@@ -72,6 +72,9 @@ def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> l
     memory.retries = 0
     memory.rates = [*memory.rates[-_RATES_KEPT:], knobs.lr]
     memory.last_update_kl = moved
+    # Update KL is a noisy estimate, so one long stride is no reason to slow a good run.
+    long = stride.exceeds(config.cut_above)
+    again, memory.long_stride = long and memory.long_stride, long
 
     assert memory.configured is not None
     ceiling = memory.lr_ceiling or memory.configured.lr * config.max_lr_factor
@@ -79,7 +82,7 @@ def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> l
         verdict = stride.verdict(config.undo_above, "warning")
         changes = {"lr": stride.resized(knobs.lr, config)}
         actions.append(act(verdict, "adjust", "skipped any remaining mini-batches", knobs, changes))
-    elif stride.exceeds(config.cut_above):
+    elif again:
         verdict = stride.verdict(config.cut_above, "note")
         actions.append(act(verdict, "adjust", "", knobs, {"lr": knobs.lr / config.cut_by}))
     # A step of exactly zero taught nothing, and so says nothing about the rate.

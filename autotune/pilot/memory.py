@@ -50,6 +50,8 @@ class Memory(BaseModel):
     rates: list[float] = []
     """The learning rates of the newest steps that the guard kept."""
     last_update_kl: float = 0.0
+    long_stride: bool = False
+    """Whether that was over the limit for a cut."""
 
     reward_range: tuple[float, float] | None = None
     suspicion: Suspicion | None = None

@@ -2,10 +2,12 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TypeVar
+
+from pydantic_core import from_json
 
 from autotune.store import files
 from autotune.store.checkpoints import Checkpoints
@@ -67,6 +69,16 @@ class RunFolder:
     def read_metrics(self) -> list[Signals]:
         return _read(self.metrics_path, _decode)
 
+    def read_curves(self, names: Iterable[str]) -> dict[str, tuple[list[int], list[float]]]:
+        """Each signal's steps and values, where it was measured. Quicker than `read_metrics`."""
+        rows = _read(self.metrics_path, from_json)
+        curves = {}
+        for name in names:
+            if having := [row for row in rows if name in row]:
+                values = [math.nan if row[name] is None else row[name] for row in having]
+                curves[name] = [row["step"] for row in having], values
+        return curves
+
     def append_incident(self, incident: Incident) -> None:
         files.append_line(self._incidents_path, incident.model_dump_json())
 
@@ -89,7 +101,7 @@ class RunFolder:
         """Drop the result and every record after `step`, so that a resumed run repeats none."""
         self._result_path.unlink(missing_ok=True)
         for path in (self.metrics_path, self._incidents_path, self._samples_path):
-            kept = [line for line in files.read_lines(path) if json.loads(line)["step"] <= step]
+            kept = [line for line in files.read_lines(path) if from_json(line)["step"] <= step]
             files.write_lines(path, kept)
 
 
@@ -112,7 +124,7 @@ def _encode(signals: Signals) -> str:
 
 
 def _decode(line: str) -> Signals:
-    row = json.loads(line)
+    row = from_json(line)
     values = {
         name: math.nan if row[name] is None else row[name] for name in _SIGNALS if name in row
     }

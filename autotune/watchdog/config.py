@@ -21,9 +21,9 @@ class GuardConfig(Section):
     """Adam's first steps are its largest, so the target starts higher, by as much as this first
     decay rate implies. 0 gives no such allowance."""
     cut_above: Raise = 3.0
-    """A step this many times the target is kept, and the learning rate is divided by `cut_by`."""
+    """Two steps in a row at this many times the target are kept, and the learning rate is cut."""
     cut_by: Raise = 1.5
-    """What the learning rate is divided by after such a step."""
+    """What the learning rate is divided by when it is cut."""
     undo_above: Raise = 6.0
     """A step this many times the target is undone, or stopped early."""
     rollback_above: Raise = 15.0
