@@ -75,6 +75,11 @@ def load_to_train(
     return (_load_for_adapters if adapters else load_trainable)(path, kind, placement)
 
 
+def forget_models() -> None:
+    """Free the kept models, in a process that will not train them."""
+    _load_model.cache_clear()
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Keep transformers' progress bars and load reports out of the terminal."""
