@@ -1,13 +1,12 @@
 """The live view: a table that redraws in a terminal, and plain lines anywhere else."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -65,6 +64,7 @@ class _View:
         self._live = live
         self._watcher = Watcher(folder)
         self._last_line_s = -_LINE_EVERY_S / 2
+        self._last_runs: list[str] = []
         self._told_incidents: dict[RunFolder, int] = {}
         self._told_trials: set[int] = set()
         # What ended before a resume is old news.
@@ -92,14 +92,12 @@ class _View:
         for line in self._news(progress):
             say(line)
         if self._live:
-            _fit(self._live.console)
             self._live.update(_table(progress), refresh=True)
-        elif progress.running and progress.elapsed_s - self._last_line_s >= _line_gap(progress):
-            self._last_line_s = progress.elapsed_s
-            for run in progress.running:
-                say(_run_line(run, progress.overview))
-            if status := _status(progress):
-                say(status)
+        elif progress.elapsed_s - self._last_line_s >= _line_gap(progress):
+            runs = [_run_line(run, progress.overview) for run in progress.running if run.step]
+            if runs and runs != self._last_runs:
+                self._last_line_s, self._last_runs = progress.elapsed_s, runs
+                say(" | ".join(filter(None, [*runs, _status(progress)])))
 
     def _news(self, progress: Progress) -> Iterator[str]:
         """Lines worth keeping in the scrollback: each event is told once."""
@@ -123,7 +121,9 @@ class _View:
         told = self._told_incidents.get(run, 0)
         self._told_incidents[run] = len(incidents)
         for incident in incidents[told:]:
-            if incident.action != "note" or incident.severity != "note":
+            grave = incident.action in ("rollback", "stop") or incident.severity == "alarm"
+            routine = incident.action == incident.severity == "note"
+            if grave or not (routine or overview.manifest):
                 who = f"{label}, " if overview.manifest else ""
                 yield f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
 
@@ -131,14 +131,6 @@ class _View:
 def _line_gap(progress: Progress) -> float:
     # A run of days should not fill its batch job's log.
     return min(max(_LINE_EVERY_S, progress.elapsed_s / 30), 300)
-
-
-def _fit(console: Console) -> None:
-    # Rich asks the standard streams for their size, but those now lead to the log file.
-    with suppress(OSError, ValueError):
-        columns, lines = os.get_terminal_size(console.file.fileno())
-        if columns and lines:
-            console.size = columns, lines
 
 
 def _table(progress: Progress) -> Group:
@@ -167,7 +159,9 @@ def _table(progress: Progress) -> Group:
             *map(text.figure, (run.reward, run.score, run.kl)),
             Text(text.printable(text.one_line(latest)), "dim" if calm else "yellow"),
         )
-    status = ", ".join(filter(None, [_status(progress), f"{text.duration(progress.elapsed_s)} in"]))
+    status = ", ".join(
+        filter(None, [_status(progress), f"{text.duration(progress.elapsed_s)} so far"])
+    )
     return Group(
         Text(), *([table] if progress.running else []), Text(text.printable(status), "bold")
     )
@@ -189,8 +183,11 @@ def _figures(**figures: float | None) -> list[str]:
 
 
 def _run_line(run: RunProgress, overview: Overview) -> str:
-    step = _steps(run) if run.step is None else f"step {_steps(run)}"
-    line = ", ".join([step, *_figures(reward=run.reward, score=run.score, KL=run.kl)])
+    line = ", ".join(
+        [f"step {_steps(run)}", *_figures(reward=run.reward, score=run.score, KL=run.kl)]
+    )
+    if overview.manifest and run.incidents:
+        line += f", {_incident(run.incidents[-1])} at {run.incidents[-1].step}"
     return f"{run.label}: {line}" if overview.manifest else line
 
 

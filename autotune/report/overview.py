@@ -1,24 +1,16 @@
 """A study or a single run, read into one shape: a single run is a study of one trial."""
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-
-import yaml
 
 from autotune.store.lock import is_locked
 from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import RunResult, Value
+from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, TrialRecord
 
 Folder = StudyFolder | RunFolder
-
-# Reports and trackers are shared, and these settings tend to hold tokens.
-_SECRET_SECTION = "notify"
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -81,44 +73,6 @@ def outcome(trial: TrialRecord) -> str:
     if not trial.healthy:
         return "unhealthy"
     return "healthy" if trial.feasible else "over budget"
-
-
-def shareable_config(path: Path) -> str:
-    """A config file's text without its secrets; empty where there is no file to read."""
-    text, tree = _read_yaml(path)
-    secrets = tree.get(_SECRET_SECTION)
-    if not isinstance(secrets, dict) or not (secrets.get("webhook") or secrets.get("command")):
-        return text
-    kept = {key: value for key, value in tree.items() if key != _SECRET_SECTION}
-    return f"# `{_SECRET_SECTION}` is left out.\n{yaml.safe_dump(kept, sort_keys=False)}"
-
-
-def read_settings(run: RunFolder) -> dict[str, Value]:
-    """A run's config under dotted keys, without its secrets.
-
-    It is not validated, so that a run can be shown without its data, or by a later release.
-    """
-    settings = _flatten(_read_yaml(run.config_path)[1], "")
-    return {key: value for key, value in settings if not key.startswith(f"{_SECRET_SECTION}.")}
-
-
-def _read_yaml(path: Path) -> tuple[str, dict[object, object]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        tree = yaml.load(text, _Loader)
-    except (FileNotFoundError, yaml.YAMLError):
-        return "", {}
-    return text, tree if isinstance(tree, dict) else {}
-
-
-def _flatten(tree: Mapping[object, object], prefix: str) -> Iterator[tuple[str, Value]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is None or isinstance(value, bool | int | float | list):
-            yield f"{prefix}{key}", value
-        else:
-            yield f"{prefix}{key}", str(value)
 
 
 def _as_trial(result: RunResult | None) -> TrialRecord:

@@ -5,7 +5,8 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
-from autotune.report.overview import Folder, Overview, read_overview, read_settings
+from autotune.report.configs import read_settings
+from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
 from autotune.store.study_folder import StudyFolder

@@ -17,7 +17,15 @@ _consoles: list[Console] = []
 
 def terminal() -> Console:
     """The user's terminal, inside `log_to` and outside it."""
-    return _consoles[-1] if _consoles else _console(sys.stdout)
+    if not _consoles:
+        return _console(sys.stdout)
+    console = _consoles[-1]
+    # Rich asks the standard streams for their size, but those now lead to the log file.
+    with suppress(OSError, ValueError):
+        columns, lines = os.get_terminal_size(console.file.fileno())
+        if columns and lines:
+            console.size = columns, lines
+    return console
 
 
 def say(text: str) -> None:
@@ -25,7 +33,7 @@ def say(text: str) -> None:
     console = terminal()
     with suppress(OSError, ValueError):
         if console.is_terminal:
-            console.print(printable(text), soft_wrap=True)
+            console.print(printable(text))
         else:
             print(printable(text), file=console.file, flush=True)
 

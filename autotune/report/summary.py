@@ -106,7 +106,7 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
         "test": [text.figure(t.test_score) for t in shown],
         "KL": [text.figure(t.kl) for t in shown],
         "steps": [str(t.steps or text.MISSING) for t in shown],
-        "helped": [str(t.interventions or text.MISSING) for t in shown],
+        "watchdog": [str(t.interventions or text.MISSING) for t in shown],
     }
     for key in keys:
         cells = [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]

@@ -60,6 +60,16 @@ def test_the_report_finds_the_parameter_that_matters(tmp_path):
     view = page_data(write_report(study, tmp_path / "r.html"))["study"]
     assert view["importance"][0][0] == "actor.lr"
     assert re.search(r"actor.lr at \S+e-4 or more, (\d+) of \1 did", view["stability"]["finding"])
+    assert "chance" not in view["stability"]["finding"]
+
+
+def test_a_pattern_among_few_trials_is_not_oversold(tmp_path):
+    trials = [{"params": {"actor.lr": n * 1e-5}, "rollback": n > 3} for n in range(1, 6)]
+    page = write_report(make_study(tmp_path / "s", trials), tmp_path / "r.html")
+    assert page_data(page)["study"]["stability"]["finding"] == (
+        "2 of 5 trials showed instability. With actor.lr at 4e-5 or more, 2 of 2 did; "
+        "below that, 0 of 3. With so few trials, that may be chance."
+    )
 
 
 def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
@@ -68,6 +78,11 @@ def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
     assert "seed: 3" in page
     assert "s3cret" not in page
     assert str(tmp_path) not in page
+    command = ["sweep", "space.yaml", "steps=3", "outside.env.TOKEN=s3cret"]
+    study = make_study(tmp_path / "s", [{}], command=command)
+    page = write_report(study, tmp_path / "r.html").read_text()
+    assert "autotune sweep space.yaml steps=3 --study" in page
+    assert "s3cret" not in page
 
 
 def test_long_text_and_many_incidents_are_cut_but_the_rollback_stays(tmp_path):

@@ -171,15 +171,19 @@ def test_the_run_itself_never_imports_a_tracker(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_wandb_offline_gets_each_ended_trial_once(tmp_path, monkeypatch):
+def test_wandb_offline_follows_a_trial_and_sends_it_once(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     from autotune.report.mirrors.to_wandb import WandbMirror
 
-    study = make_study(tmp_path / "s", [{"rollback": True}, {"state": "running"}])
-    for last in (False, True):
-        WandbMirror(study).sync(read_overview(study), last=last)
+    study = make_study(tmp_path / "s", [{"state": "running"}])
+    mirror = WandbMirror(study)
+    mirror.sync(read_overview(study), last=False)
+    study.run(0).append_metrics(signals(13, 13))
+    study.write_trial(study.read_trials()[0].model_copy(update={"state": "complete"}))
+    mirror.sync(read_overview(study), last=True)
+    WandbMirror(study).sync(read_overview(study), last=True)
     [sent] = study.path.glob("wandb/offline-run-*/*.wandb")
     records = wandb_records(sent)
     run = next(record.run for record in records if record.HasField("run"))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from autotune.report import text
 from autotune.report.answer import parts
 from autotune.report.answer.parts import Answer, Bar, Fact, Tone
-from autotune.report.overview import Overview, read_settings
+from autotune.report.configs import read_settings
+from autotune.report.overview import Overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, Value
 

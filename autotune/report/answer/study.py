@@ -6,7 +6,8 @@ from itertools import chain
 from autotune.report import text
 from autotune.report.answer import parts
 from autotune.report.answer.parts import Answer, Bar, Command, Fact, Tone
-from autotune.report.overview import Overview, outcome, read_settings
+from autotune.report.configs import read_settings
+from autotune.report.overview import Overview, outcome
 from autotune.store import ranking
 from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
 

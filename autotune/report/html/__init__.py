@@ -1,16 +1,20 @@
 """The HTML report: one file that works offline."""
 
+import json
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from autotune.report.answer import answer_for
 from autotune.report.answer.parts import Answer, Fact
+from autotune.report.configs import read_settings, shareable_config
 from autotune.report.html import trials
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.study import study_view
-from autotune.report.overview import Folder, read_overview, read_settings, shareable_config
+from autotune.report.overview import Folder, read_overview
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident
+from autotune.store.run_records import Incident, Value
 from trainer.signals import Signals
 
 
@@ -25,6 +29,7 @@ def write_report(folder: Folder, out: Path) -> Path:
         answer=answer_for(overview, shared=True),
         trials=[trials.trial_view(overview, t, settings[t.number]) for t in overview.trials],
         study=study_view(overview, overview.manifest) if overview.manifest else None,
+        overrides=_overrides(overview.best.params if overview.best else {}),
         config_name=config.name,
         config=shareable_config(config) if overview.best or not overview.manifest else "",
         provenance=provenance(overview, settings),
@@ -50,3 +55,10 @@ def write_log_report(
         facts=[Fact(*fact) for fact in facts],
     )
     return write_page(Page("Log", name, answer, [trials.log_view(signals, incidents)]), out)
+
+
+def _overrides(params: Mapping[str, Value]) -> str:
+    return shlex.join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for key, value in params.items()
+    )

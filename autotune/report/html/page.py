@@ -27,6 +27,8 @@ class Page:
     answer: Answer
     trials: list[TrialView]
     study: StudyView | None = None
+    overrides: str = ""
+    """The winner's swept values in full, as arguments."""
     config_name: str = ""
     config: str = ""
     provenance: Provenance | None = None

@@ -1,5 +1,6 @@
 """Where in the search space runs become unstable."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,11 @@ def stability(overview: Overview, axes: Sequence[Axis]) -> Stability:
     finding = f"{unstable} of {text.count(len(judged), 'trial')} showed instability."
     splits = [split for axis in axes for split in _splits(axis, judged)]
     if splits:
-        finding += f" {max(splits)[1]}"
+        chance, sentence = min(splits)
+        finding += f" {sentence}"
+        # The clearest of many thresholds looks clear even in noise.
+        if chance * len(axes) * math.log2(len(judged)) > 0.05:
+            finding += " With so few trials, that may be chance."
     return Stability(finding, {axis.key: _cells(axis, judged) for axis in axes})
 
 
@@ -56,7 +61,7 @@ def _cells(axis: Axis, judged: Judged) -> list[Cell]:
 
 
 def _splits(axis: Axis, judged: Judged) -> Iterator[tuple[float, str]]:
-    """Each threshold that clearly parts unstable trials from the rest, with how well it does."""
+    """Each threshold that parts unstable trials from the rest, after its odds of being luck."""
     points = sorted(
         (value, flag)
         for trial, flag in judged
@@ -77,4 +82,14 @@ def _splits(axis: Axis, judged: Judged) -> Iterator[tuple[float, str]]:
             rest = f"above that, {above} of {upper}"
         # One odd trial at the end of a range is no pattern.
         if min(lower, upper) >= 2 and (above if gap > 0 else below) >= 2:
-            yield gap**2 * lower * upper, f"With {axis.key} at {side} did; {rest}."
+            chance = _fisher(len(points), total, *((upper, above) if gap > 0 else (lower, below)))
+            yield chance, f"With {axis.key} at {side} did; {rest}."
+
+
+def _fisher(trials: int, unstable: int, drawn: int, found: int) -> float:
+    """The chance that `drawn` trials, taken at random, hold at least `found` unstable ones."""
+    ways = sum(
+        math.comb(unstable, hits) * math.comb(trials - unstable, drawn - hits)
+        for hits in range(found, min(drawn, unstable) + 1)
+    )
+    return ways / math.comb(trials, drawn)

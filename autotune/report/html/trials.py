@@ -131,7 +131,7 @@ def _moments(sets: list[SampleSet], trials: int) -> list[Moment]:
                 (
                     _clip(sample.prompt, room),
                     _clip(sample.response, room),
-                    text.figure(sample.reward),
+                    text.figure(sample.reward and round(sample.reward, 3)),
                 )
                 for sample in each.samples[:each_has]
             ],

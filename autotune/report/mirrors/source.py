@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from autotune.report.overview import Folder, Overview, outcome, read_settings
+from autotune.report.configs import read_settings
+from autotune.report.overview import Folder, Overview, outcome
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, RunResult, Value

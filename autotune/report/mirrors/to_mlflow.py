@@ -19,6 +19,7 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from autotune.report import text
 from autotune.report.answer import answer_for
+from autotune.report.configs import shareable_config
 from autotune.report.html import write_report
 from autotune.report.mirrors import chosen_tracking_uri, mlflow_database
 from autotune.report.mirrors.source import (
@@ -29,7 +30,7 @@ from autotune.report.mirrors.source import (
     identity,
     read_source,
 )
-from autotune.report.overview import Folder, Overview, shareable_config
+from autotune.report.overview import Folder, Overview
 from autotune.store.run_records import Value
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Range, TrialRecord

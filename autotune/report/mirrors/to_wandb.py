@@ -1,55 +1,89 @@
 """Weights & Biases: a run for each trial, grouped under the study's name.
 
-W&B can neither forget a step nor resume offline, so a trial is sent once, when it has ended.
+W&B can neither forget a step nor resume offline, so a trial that is resumed gets a new run.
 """
 
 import os
+from dataclasses import dataclass
 
 import wandb
 
-from autotune.report.mirrors.source import Source, curves, digest, identity, read_source
+from autotune.report.mirrors.source import Source, curves, digest, read_source
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
+from autotune.store.study_records import TrialRecord
+
+
+@dataclass
+class _Open:
+    run: wandb.Run
+    sent: int = 0
+    sent_digest: str = digest([])
 
 
 class WandbMirror:
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
-        self._identity = identity(folder)
-        self._sent_path = folder.path / "wandb" / "sent.txt"
-        self._sent = set(files.read_lines(self._sent_path))
+        self._ended_path = folder.path / "wandb" / "ended.txt"
+        self._ended = set(files.read_lines(self._ended_path))
+        self._open: dict[int, _Open] = {}
 
     def sync(self, overview: Overview, *, last: bool) -> None:
-        for trial in overview.ended:
-            run_id = f"{self._identity}-{trial.number}-{digest([trial.steps, trial.score])[:6]}"
-            if run_id not in self._sent:
-                self._send(overview, read_source(overview, trial), run_id)
-                files.append_line(self._sent_path, run_id)
-                self._sent.add(run_id)
+        for trial in overview.trials:
+            if _ending(trial) not in self._ended and overview.run(trial).exists():
+                self._send(overview, read_source(overview, trial))
         if last:
+            for number in list(self._open):
+                self._supersede(number)
             wandb.teardown()
 
-    def _send(self, overview: Overview, source: Source, run_id: str) -> None:
-        # The machine's figures, the console and the code would be this process's, not the trial's.
-        settings = wandb.Settings(
-            console="off",
-            silent=True,
-            save_code=False,
-            disable_git=True,
-            x_disable_stats=True,
-            x_disable_meta=True,
-            init_timeout=30,
-        )
-        with wandb.init(
-            id=run_id,
-            name=source.name,
-            project=os.environ.get("WANDB_PROJECT", "autotune"),
-            group=overview.name if overview.manifest else None,
-            dir=self._folder.path,
-            config=source.params,
-            tags=[source.tags["outcome"]],
-            settings=settings,
-        ) as run:
-            for signals in source.metrics:
-                run.log(curves(signals), step=signals.step)
-            run.summary.update({**source.final, **source.tags})
+    def _send(self, overview: Overview, source: Source) -> None:
+        trial = source.trial
+        mirrored = self._open.get(trial.number)
+        if mirrored and mirrored.sent_digest != digest(source.metrics[: mirrored.sent]):
+            self._supersede(trial.number)
+        if trial.number not in self._open:
+            self._open[trial.number] = _Open(_start(overview, source))
+        mirrored = self._open[trial.number]
+        for signals in source.metrics[mirrored.sent :]:
+            mirrored.run.log(curves(signals), step=signals.step, commit=True)
+        mirrored.sent, mirrored.sent_digest = len(source.metrics), digest(source.metrics)
+        if trial.state != "running":
+            mirrored.run.config.update(source.params, allow_val_change=True)
+            mirrored.run.summary.update({**source.tags, **source.final})
+            self._close(trial.number, source.tags["outcome"], failed=trial.state == "failed")
+            files.append_line(self._ended_path, _ending(trial))
+            self._ended.add(_ending(trial))
+
+    def _supersede(self, number: int) -> None:
+        self._close(number, "superseded", failed=False)
+
+    def _close(self, number: int, tag: str, *, failed: bool) -> None:
+        run = self._open.pop(number).run
+        run.tags = (tag,)
+        run.finish(exit_code=int(failed))
+
+
+def _ending(trial: TrialRecord) -> str:
+    return f"{trial.number} {trial.state} {trial.steps}"
+
+
+def _start(overview: Overview, source: Source) -> wandb.Run:
+    # The machine's figures, the console and the code would be this process's, not the trial's.
+    settings = wandb.Settings(
+        console="off",
+        silent=True,
+        save_code=False,
+        disable_git=True,
+        x_disable_stats=True,
+        x_disable_meta=True,
+        init_timeout=30,
+    )
+    return wandb.init(
+        name=source.name,
+        project=os.environ.get("WANDB_PROJECT", "autotune"),
+        group=overview.name if overview.manifest else None,
+        dir=overview.folder.path,
+        config=source.params,
+        reinit="create_new",
+        settings=settings,
+    )

@@ -7,7 +7,7 @@ const EVENT_KINDS = {
   stop: { colour: "bad", symbol: "square", glyph: "■" },
   rollback: { colour: "bad", symbol: "triangle-left", glyph: "◀" },
   undo: { colour: "caution", symbol: "triangle-down", glyph: "▼" },
-  adjust: { colour: "accent", symbol: "diamond", glyph: "◆" },
+  adjust: { colour: "soft", symbol: "diamond", glyph: "◆" },
   alarm: { colour: "bad", symbol: "circle", glyph: "●" },
   warning: { colour: "caution", symbol: "circle", glyph: "●" },
   note: { colour: "faint", symbol: "circle-open", glyph: "○" },
@@ -119,7 +119,7 @@ function eventMarkers(events, position, size = 9) {
     mode: "markers",
     cliponaxis: false,
     marker: {
-      size: events.map((event) => (event.kind === "note" ? size - 3 : size)),
+      size: events.map((event) => (["note", "adjust"].includes(event.kind) ? size * 0.65 : size)),
       symbol: events.map((event) => EVENT_KINDS[event.kind].symbol),
       color: events.map((event) => colour(EVENT_KINDS[event.kind].colour)),
       opacity: 1,

@@ -41,15 +41,17 @@ function wireTable(table) {
 
 async function copy(button) {
   const code = button.closest(".copyable").querySelector("code");
+  button.dataset.label ??= button.textContent;
   try {
     await navigator.clipboard.writeText(code.textContent);
     button.textContent = "Copied";
   } catch {
     // A sandboxed frame, such as MLflow's, has no clipboard.
+    code.hidden = false;
     getSelection().selectAllChildren(code);
     button.textContent = "Selected";
   }
-  setTimeout(() => (button.textContent = "Copy"), 1500);
+  setTimeout(() => (button.textContent = button.dataset.label), 1500);
 }
 
 function drawAll() {

@@ -17,14 +17,14 @@ function drawCurve(node, trial, panel) {
   const { steps, values, broken } = trial.curves[panel.signal];
   const area = { type: "rect", layer: "below", line: { width: 0 } };
   const shapes = trial.discarded.slice(0, 200).map(([x0, x1]) => ({ ...area, yref: "paper", y0: 0, y1: 1, x0, x1, fillcolor: colour("faint", 0.28) }));
-  const yaxis = axis("", { nticks: 5, ...(panel.log ? scaleFor(values) : {}) });
+  const yaxis = axis("", { nticks: 5, domain: [0, 0.92], ...(panel.log ? scaleFor(values) : {}) });
   if (panel.band && values.length) {
     yaxis.range = bandedRange(values, panel.band);
     const y0 = Math.max(panel.band[0] ?? -Infinity, yaxis.range[0]);
     const y1 = Math.min(panel.band[1] ?? Infinity, yaxis.range[1]);
     if (y0 < y1) shapes.push({ ...area, xref: "paper", x0: 0, x1: 1, y0, y1, fillcolor: colour("good", 0.09) });
   }
-  if (panel.log && yaxis.type === "linear" && values.every((value) => value >= 0)) yaxis.rangemode = "tozero";
+  if (values.every((value) => value >= 0)) yaxis.rangemode = panel.log ? "tozero" : "nonnegative";
   const line = {
     x: steps,
     y: values,
@@ -39,10 +39,11 @@ function drawCurve(node, trial, panel) {
   const gaps = { x: broken, ...onTop(broken), mode: "markers", cliponaxis: false, marker: { symbol: "x", size: 8, color: colour("bad") }, hovertemplate: "step %{x}: not finite<extra></extra>" };
   const first = Math.min(...Object.values(trial.curves).map((curve) => curve.steps[0] ?? Infinity), trial.last_step);
   const slack = (trial.last_step - first || 1) * 0.02;
-  draw(node, [line, eventMarkers(marked, onTop(marked), 8), gaps], {
+  draw(node, [line, eventMarkers(marked, onTop(marked), 9), gaps], {
     xaxis: axis("", { range: [first - slack, trial.last_step + slack], showgrid: false, dtick: trial.last_step - first < 6 ? 1 : undefined }),
     yaxis,
-    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    yaxis2: { domain: [0.92, 1], anchor: "x", range: [0, 2], visible: false, fixedrange: true },
+    margin: { l: 8, r: 8, t: 4, b: 8, pad: 3 },
     shapes,
   });
 }
