@@ -22,6 +22,8 @@ Health = Literal["healthy", "degraded", "stalled", "collapsed"]
 MOST_FINDINGS = 1000
 
 _RUIN = ("collapse", "non_finite", "degenerate_text")
+_RUINED_SHARE = 0.7
+"""A validation score that has lost this much is a collapse, whatever the training reward does."""
 _NAMESAKES = ("collapse", "reward_hacking")
 _COMPARED = ("entropy", "response_tokens", "truncated", "kl", "grad_norm", "engine_kl")
 _CONTEXT_RECORDS = 8
@@ -53,6 +55,8 @@ class Diagnosis:
     trouble: Verdict | None
     """The finding that decides the verdict."""
     context: Context
+    newest_sound_step: int
+    """The last step after which the weights were still sound."""
     checkpoint: Checkpoint | None
     """The newest from before the onset; or, for a sound run that crashed, the newest of all."""
     ended: Ended
@@ -116,11 +120,7 @@ class Examination:
         if context is None:
             history = self._watchdog.history
             context = _context(history, (self._last or 0) + 1)
-        # Checkpoint N holds the weights that step N + 1 measures.
-        onset = trouble.onset_step if trouble else None
-        until = (
-            (self._last or 0) + 1 if onset is None else min(onset - 2, context.last_good_step or 0)
-        )
+        until = _newest_sound_step(trouble, context) if trouble else (self._last or 0) + 1
         return Diagnosis(
             format=recorder.format or "unknown",
             records=recorder.records,
@@ -131,6 +131,7 @@ class Examination:
             summary=summary,
             trouble=trouble,
             context=context,
+            newest_sound_step=until,
             checkpoint=recorder.checkpoints.latest(until),
             ended=recorder.ending.ended,
             failure=recorder.ending.failure,
@@ -205,7 +206,8 @@ class Examination:
         if ruin := [verdict for verdict in alarms if verdict.rule in _RUIN]:
             return "collapsed", min(ruin, key=lambda verdict: verdict.onset_step or 0)
         if alarms:
-            return "degraded", alarms[0]
+            lost = self._watchdog.standing[alarms[0].rule].evidence.get("share", 0)
+            return "collapsed" if lost >= _RUINED_SHARE else "degraded", alarms[0]
         if "stalled" in standing:
             return "stalled", standing["stalled"]
         if "reward_falling" in standing and self._has_lasted(standing["reward_falling"]):
@@ -244,6 +246,14 @@ class Examination:
         if len(self.findings) == MOST_FINDINGS:
             notices.append(f"Only the first {MOST_FINDINGS:,} findings are listed.")
         return notices
+
+
+def _newest_sound_step(trouble: Verdict, context: Context) -> int:
+    """Validation measures the weights after its step, but a reward those from before it."""
+    onset = trouble.onset_step or trouble.step
+    if trouble.rule in ("score_falling", "reward_hacking"):
+        return onset - 1
+    return min(onset - 2, context.last_good_step or 0)
 
 
 def _context(history: History, onset: int) -> Context:

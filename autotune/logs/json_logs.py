@@ -5,13 +5,14 @@ import re
 from collections.abc import Generator, Iterator
 from itertools import zip_longest
 
-from autotune.logs.line_formats import flatten
+from autotune.logs.line_formats import flatten, verl_record
 from autotune.logs.records import Recorder
 from autotune.logs.rows import Row
 from trainer.errors import InputError
 
-_LIST_OF_DICTS = re.compile(r'\A\s*\[(?=\s*\{)|"(?!data")\w+"\s*:\s*\[(?=\s*\{)')
+_LIST_OF_DICTS = re.compile(r'(?m)^\s*\[(?=\s*\{)|"(?!data")\w+"\s*:\s*\[(?=\s*\{)')
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
+_LEAD_IN = re.compile(r"(?:\s|(?://|```).*)*")
 _SEPARATORS = re.compile(r"[\s,]*")
 _LONGEST_RECORD = 1 << 20
 _LONGEST_COLUMNS = 1 << 25
@@ -19,7 +20,7 @@ _LONGEST_COLUMNS = 1 << 25
 
 def is_document(head: str) -> bool:
     """Whether `head` begins one JSON document, as opposed to JSON lines or a console's `[INFO]`."""
-    text = head.lstrip()
+    text = head[_LEAD_IN.match(head).end() :]  # type: ignore[union-attr]
     if re.match(r'\[\s*\{\s*"', text):
         return True
     if not re.match(r'\{\s*"', text):
@@ -65,7 +66,7 @@ def _items(text: str, chunks: Iterator[str]) -> Generator[Row, None, str]:
             text, at = text[at:] + more, 0
         else:
             if isinstance(item, dict):
-                yield Row(flatten(item))
+                yield verl_record(item) or Row(flatten(item))
 
 
 def _read_state(text: str, recorder: Recorder) -> None:

@@ -48,6 +48,7 @@ class KeyMap:
         self.seen: set[str] = set()
         self._keys: dict[str, str] = {}
         self._ranks: dict[str, int] = {}
+        self._unreadable = (0, "")
         self._scaled: set[str] = set()
 
     def signals(self, values: Mapping[str, object], step: int) -> Signals | None:
@@ -69,6 +70,8 @@ class KeyMap:
                 except (ValueError, TypeError, OverflowError):
                     if (value := number(text)) is not None:
                         found[signal] = value
+                    elif signal == "reward" and str(text).strip() not in ("", "None"):
+                        self._unreadable = (self._unreadable[0] + 1, str(text)[:40])
             elif text == 0:
                 found[signal] = 0.0
         for signal in self._scaled.intersection(found):
@@ -90,7 +93,12 @@ class KeyMap:
         ]
 
     def caveats(self) -> list[str]:
-        """Keys that look useful and were left out, each with the reason."""
+        """What looked useful and was left out, each with the reason."""
+        count, example = self._unreadable
+        skipped = f"Skipped rewards that are not numbers: {count}, such as `{example}`."
+        return [skipped] * bool(count) + self._unused_kl()
+
+    def _unused_kl(self) -> list[str]:
         if self._lacks_length():
             return [
                 f"`{self._keys['kl']}` is summed over the response and the log gives no length, "

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from autotune.logs.key_table import meaning
-from autotune.logs.rows import Row
+from autotune.logs.rows import Row, number
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
 _VERL = re.compile(r"(?<![\w/])step:(\d{1,12}) - (?=[^\s:][^:]*:\S)")
@@ -29,12 +29,14 @@ def verl_console(line: str) -> Row | None:
 def verl_jsonl(line: str) -> Row | None:
     """`{"step": 12, "data": {…}}`, where a NaN may be written as null."""
     record = _json_object(line) if '"data"' in line else None
-    if record is None:
+    return verl_record(record) if record else None
+
+
+def verl_record(record: dict[str, object]) -> Row | None:
+    step, data = number(record.get("step")), record.get("data")
+    if step is None or not math.isfinite(step) or not isinstance(data, dict):
         return None
-    step, data = record.get("step"), record.get("data")
-    if not isinstance(step, int) or not isinstance(data, dict):
-        return None
-    return Row({key: math.nan if value is None else value for key, value in data.items()}, step)
+    return Row({key: math.nan if item is None else item for key, item in data.items()}, int(step))
 
 
 def openrlhf_console(line: str) -> Row | None:

@@ -100,8 +100,7 @@ def _checkpoint(diagnosis: Diagnosis) -> str:
         return f"Step {checkpoint.step}" + (f": {checkpoint.path}" if checkpoint.path else ".")
     if diagnosis.trouble is None:
         return "The log shows none. Take the newest, global_step_N or checkpoint-N."
-    onset, good = diagnosis.trouble.onset_step or 0, diagnosis.context.last_good_step or 0
-    newest = min(onset - 2, good)
+    newest = diagnosis.newest_sound_step
     if newest < 1:
         return "The trouble began too early for one. Start again."
     return f"The log shows none from before the onset. Take one whose step N is {newest} or less."

@@ -1,6 +1,7 @@
 """What every reader produces: one logged set of values, under the trainer's own keys."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ def number(value: object) -> float | None:
     except OverflowError:
         return None
     except ValueError:
-        text = str(value).strip().replace("−", "-")
+        text = unicodedata.normalize("NFKC", str(value)).strip().replace("−", "-")
     if wrapped := _WRAPPED.match(text):
         text = wrapped[1]
     try:

@@ -206,6 +206,18 @@ def test_a_file_with_no_reward_names_the_formats(read, content):
         read(content)
 
 
+def test_json_that_passed_through_other_hands(read):
+    lines = samples.verl_jsonl(run()).splitlines()
+    assert read(f"[{','.join(lines)}]").records == 60
+    assert read(f"```json\n{samples.trainer_state(run())}\n```\n").records == 60
+
+
+def test_a_reward_that_is_no_number_is_skipped_aloud(read):
+    diagnosis = read("step,reward\n1,0.5\n2,#DIV/0!\n3,\n4,０．５\n")
+    assert [record.step for record in read.records] == [1, 4]
+    assert "not numbers: 1, such as `#DIV/0!`" in diagnosis.notices[0]
+
+
 def test_damaged_json_is_refused(read):
     with pytest.raises(InputError, match="damaged"):
         read(samples.trainer_state(run()).replace('"step": 30', '"step" 30'))

@@ -34,7 +34,7 @@ def falling_reward(scene: Scene) -> Verdict | None:
     """`collapse`, or short of that `reward_falling`."""
     config, standing, track = scene.config, scene.standing, scene.history["reward"]
     if _rests_on_first_values(scene):
-        fall = _fall_at_start(track, config.collapse_share, config.sigmas)
+        fall = _fall_at_start(track, config.collapse_share * _EASED, config.sigmas / 2)
         return _verdict(scene, "collapse", fall) if fall else None
     if "collapse" in standing and (old := _lasting(scene, "collapse", config.collapse_share)):
         return old
@@ -107,6 +107,8 @@ def _fall_at_start(track: Track, share: float, sigmas: float) -> Fall | None:
     for count in (2, 1):
         level, rest = min(values[:count]), values[count + 1 :]
         lost, spread = level - mean(rest), noise(rest)
+        if values[0] - level > lost / 2:
+            continue  # The second value is already part of the fall.
         # A first value of zero, above negative ones, may be no more than a placeholder.
         at_stake = stake(level, level, spread, values) if count == 2 or level > 0 else math.inf
         clear = lost > 1.5 * sigmas * spread and max(rest) < level - lost / 2

@@ -24,7 +24,10 @@ def degenerate_text(scene: Scene) -> Verdict | None:
         if margin == 0:
             continue
         moved = [(value - start) / margin for value in track.last(2)]
-        if min(moved) < (0.7 if "degenerate_text" in scene.standing else 1):
+        old = scene.standing.get("degenerate_text")
+        if old and (mean(track.last(4)) - start) / margin >= 0.5:
+            return old
+        if min(moved) < 1:
             continue
         sound = len(track) - 2
         while sound > 1 and (track.values[sound - 1] - start) / margin > 0.25:

@@ -30,7 +30,13 @@ def score_falling(scene: Scene) -> Verdict | None:
     seen = f"validation score fell from {decline.best:.3g} to {decline.now:.3g}"
     onset = decline.last_good_step + 1
     return scene.verdict(
-        "score_falling", severity, seen, onset, before=decline.best, after=decline.now
+        "score_falling",
+        severity,
+        seen,
+        onset,
+        before=decline.best,
+        after=decline.now,
+        share=decline.share,
     )
 
 
