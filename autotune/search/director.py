@@ -4,7 +4,6 @@ that the study folder does not hold."""
 import math
 from collections import Counter, deque
 from collections.abc import Callable
-
 from dataclasses import replace
 
 from autotune.report.text import count

@@ -2,13 +2,12 @@
 
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune.search.placement import Node
-from autotune.space.loading import flatten, with_values
+from autotune.space.loading import flatten
 from autotune.space.paths import PATH_KEYS
 from autotune.space.run_config import RunConfig
 from autotune.store.study_folder import StudyFolder
@@ -29,60 +28,34 @@ def cluster_nodes() -> list[Node]:
     ]
 
 
-def check_shared(folder: StudyFolder, configs: Sequence[RunConfig]) -> dict[str, str]:
-    """Refuse a study folder, data or a model that some node cannot see.
-
-    A reward file that a node lacks is copied into the study. Returns where each has gone.
-    """
+def check_shared(folder: StudyFolder, configs: Sequence[RunConfig]) -> None:
+    """Refuse a study folder, data or a model that some node cannot see."""
     token = folder.path.absolute() / f".shared-{secrets.token_hex(8)}"
     token.touch()
     try:
         lacking = _ask_nodes(token, sorted({path for c in configs for path in _local_paths(c)}))
     finally:
         token.unlink()
-    moved = {}
+    if host := lacking.get(str(token)):
+        raise InputError(
+            f"node {host} cannot see {token.parent}; put --study on a file system that every "
+            "node mounts at the same path"
+        )
     for path, host in lacking.items():
-        if path == str(token):
-            raise InputError(
-                f"node {host} cannot see {token.parent}; put --study on a file system that every "
-                "node mounts at the same path"
-            )
-        if not path.endswith(".py"):
-            raise InputError(f"node {host} cannot see {path}; put it on a shared file system")
-        moved[path] = str(_copy_code(Path(path), folder))
-    return moved
-
-
-def relocated(config: RunConfig, moved: dict[str, str]) -> RunConfig:
-    values = {}
-    for key, value in flatten(config).items():
-        if key in PATH_KEYS and isinstance(value, str):
-            file, colon, name = value.partition(":")
-            if file in moved:
-                values[key] = moved[file] + colon + name
-    return with_values(config, values) if values else config
+        raise InputError(f"node {host} cannot see {path}; put it on a shared file system")
 
 
 def _local_paths(config: RunConfig) -> Iterator[str]:
+    """Reward functions are left out, because they travel with each job."""
     for key, value in flatten(config).items():
         if key in PATH_KEYS:
-            for text in value if isinstance(value, list) else [value]:
-                path = str(text).partition(":")[0]
-                if os.path.isabs(path) and os.path.exists(path):
+            for path in map(str, value if isinstance(value, list) else [value]):
+                if os.path.isabs(path) and os.path.exists(path) and not path.endswith(".py"):
                     yield path
 
 
-def _copy_code(file: Path, folder: StudyFolder) -> Path:
-    """With the Python files beside it, which it may import."""
-    target = folder.code_path.absolute() / file.stem
-    target.mkdir(parents=True, exist_ok=True)
-    for sibling in file.parent.glob("*.py"):
-        shutil.copyfile(sibling, target / sibling.name)
-    return target / file.name
-
-
 def _ask_nodes(token: Path, paths: list[str]) -> dict[str, str]:
-    """Each path that some node lacks, the token first, with the name of one such node."""
+    """Each path that some node lacks, with the name of one such node."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -103,7 +76,7 @@ def _ask_nodes(token: Path, paths: list[str]) -> dict[str, str]:
                 f"node {host} cannot run autotune; install the same version on every node "
                 f"({str(error).strip().splitlines()[-1]})"
             ) from error
-    return dict(sorted(lacking.items(), key=lambda item: item[0] != str(token)))
+    return lacking
 
 
 def _missing(token: Path, paths: list[str]) -> list[str]:

@@ -67,13 +67,12 @@ def run_sweep(
     folder = request.folder
     with locked(folder.path), deferred_signals() as stop, ExitStack() as stack:
         stack.enter_context(quiet.log_to(folder.log_path))
-        moved: dict[str, str] = {}
         scratch = None
         if placement is None:
             stack.enter_context(ray_cluster(request.address))
             placement = _place(plan, nodes.cluster_nodes())
             check_budget(plan, placement)
-            moved = nodes.check_shared(folder, [*plan.baselines.values(), *plan.space.corners])
+            nodes.check_shared(folder, [*plan.baselines.values(), *plan.space.corners])
             scratch = stack.enter_context(_emptied(folder.scratch_path.absolute()))
         study = Study(folder, plan, request.command())
         stack.enter_context(mirroring(folder, plan.space.base.tracking))
@@ -81,14 +80,12 @@ def run_sweep(
         director = Director(study, placement, say)
         if show_progress:
             stack.enter_context(live_view(folder))
-        _run(director, stop, scratch, moved)
+        _run(director, stop, scratch)
         if stop.signal:
             raise Interrupted(stop.signal)
 
 
-def _run(
-    director: Director, stop: StopRequest, scratch: Path | None, moved: dict[str, str]
-) -> None:
+def _run(director: Director, stop: StopRequest, scratch: Path | None) -> None:
     first = director.next_job()
     if first is None:
         return  # a finished study needs no Ray
@@ -96,7 +93,7 @@ def _run(
         from autotune.search.tune import run_jobs
 
         if not stop.signal:
-            run_jobs(director, first, stop, scratch, moved)
+            run_jobs(director, first, stop, scratch)
     director.close()
 
 

@@ -1,15 +1,15 @@
-"""Runs the director's jobs side by side on Ray Tune, in actors that keep their models loaded.
+"""Runs the director's jobs side by side on Ray Tune.
 
 Tune keeps no state that matters: each start gets a fresh experiment, and the study folder the rest.
 """
 
 import os
 import signal
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from unittest import mock
 
 import ray
@@ -18,15 +18,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-from autotune.space.run_config import RunConfig
 from autotune.interrupts import StopRequest
-from autotune.network import switch_off_telemetry
 from autotune.search.director import Director
-from autotune.search.jobs import Execution, Job, Order, Progress, probe
-from autotune.search.nodes import relocated
-from autotune.store.run_folder import RunFolder
+from autotune.search.jobs import Job, Order, Progress
+from autotune.search.trainable import Assignment, TrialActor
 
 T = TypeVar("T")
 
@@ -35,99 +30,76 @@ _ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
-    "TUNE_PRINT_ALL_TRIAL_ERRORS": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 
 
-class _Assignment:
-    """A job with its share of the machine, in a form that Tune does not take apart."""
+@dataclass
+class _Sent:
+    """A job that Tune has been given."""
 
-    def __init__(self, job: Job, bundles: list[dict[str, float]]) -> None:
-        self.job, self.bundles = job, bundles
-        self.cwd = Path.cwd()
-
-
-class _Worker(tune.Trainable):  # type: ignore[misc]
-    @classmethod
-    def default_resource_request(cls, config: dict[str, _Assignment]) -> object:
-        assignment = config.get("assignment")
-        return tune.PlacementGroupFactory(assignment.bundles) if assignment else None
-
-    def setup(self, config: dict[str, _Assignment]) -> None:
-        assignment = config["assignment"]
-        switch_off_telemetry()
-        threads = str(int(assignment.bundles[-1]["CPU"]))
-        os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
-        with suppress(OSError):  # another node may lack it, and only a `command` cares
-            os.chdir(assignment.cwd)
-        self._execution = Execution(assignment.job, self._probe)
-        self._bundles = assignment.bundles
-        self._order: Order | None = None
-
-    def _probe(self, config: RunConfig) -> Progress:
-        """A coordinator has no GPU, so it borrows the first worker's, in a process that ends."""
-        gpus = self._bundles[-1]["GPU"]
-        if len(self._bundles) == 1 or not gpus:
-            return probe(config)
-        where = PlacementGroupSchedulingStrategy(ray.util.get_current_placement_group(), 0)
-        task = ray.remote(num_gpus=gpus, max_calls=1, scheduling_strategy=where)(probe)
-        return cast(Progress, ray.get(task.remote(config)))
-
-    def reset_config(self, config: dict[str, _Assignment]) -> bool:
-        self.cleanup()
-        self.setup(config)
-        return True
-
-    def receive(self, order: Order) -> None:
-        self._order = order
-
-    def step(self) -> dict[str, object]:
-        order, self._order = self._order, None
-        progress = self._execution.advance(order)
-        return {"progress": progress, "done": progress.end is not None}
-
-    def cleanup(self) -> None:
-        self._execution.close()
+    job: Job
+    assignment: Assignment
+    actor: Any = None
+    """`None` until the cluster has found room for it."""
+    heard_at: float = field(default_factory=time.monotonic)
+    has_state: bool = False
+    """Whether a pause would save anything."""
+    hung: bool = False
 
 
 class _Bridge:
-    """Tune asks its searcher, its scheduler and its stopper; the director answers for all."""
+    """Tune asks its searcher, scheduler, callback and stopper; the director answers for all."""
 
-    def __init__(
-        self, director: Director, first: Job, stop: StopRequest, moved: dict[str, str]
-    ) -> None:
-        self._director, self._stop, self._moved = director, stop, moved
+    def __init__(self, director: Director, first: Job, stop: StopRequest) -> None:
+        self.sent: dict[str, _Sent] = {}
+        self._director, self._stop = director, stop
         self._first: Job | None = first
-        self._jobs: dict[str, Job] = {}
-        self._begun: set[str] = set()
         self._handler = signal.getsignal(signal.SIGUSR1)
+        self._placed_at = time.monotonic()
 
     def suggest(self, trial_id: str) -> object:
         self._listen()
-        job, self._first = self._first or self._guarded(self._director.next_job), None
-        if job is None:
-            return None if self._jobs else Searcher.FINISHED
-        self._jobs[trial_id] = job
-        folder = RunFolder(job.folder.path.absolute())
-        sent = replace(job, config=relocated(job.config, self._moved), folder=folder)
-        return {"assignment": _Assignment(sent, self._director.placement.bundles(job.config))}
+        if (sent := self._guarded(self._next)) is None:
+            return None if self.sent else Searcher.FINISHED
+        self.sent[trial_id] = sent
+        return {"bundles": self._director.placement.bundles(sent.job.config)}
 
     def report(self, trial_id: str, progress: Progress) -> Order | None:
         self._listen()
-        job = self._jobs[trial_id]
-        if not job.config.command:  # an outside trainer saves when it chooses to
-            self._begun.add(trial_id)
-        if progress.end:
-            del self._jobs[trial_id]
-            self._begun.discard(trial_id)
-        order = self._guarded(lambda: self._director.report(job, progress))
+        sent = self.sent.pop(trial_id) if progress.end else self.sent[trial_id]
+        # An outside trainer saves when it chooses to.
+        sent.heard_at, sent.has_state = time.monotonic(), not sent.job.config.command
+        order = self._guarded(lambda: self._director.report(sent.job, progress))
         return order or (Order("pause") if self._director.stopping else None)
 
-    def nothing_to_save(self) -> bool:
-        """A job that has not begun may be waiting for a node that never comes."""
+    def watch(self) -> bool:
+        """Called several times a second. True once the sweep is stopping and all is saved."""
         self._listen()
-        return self._director.stopping and not self._begun
+        now = time.monotonic()
+        for sent in self.sent.values():
+            config = sent.job.config
+            if sent.actor is None:
+                continue
+            self._placed_at = now
+            # A coordinator watches its own workers, and a supervisor its command.
+            alone = config.workers == 1 and not config.command
+            if alone and not sent.hung and now - sent.heard_at > config.parallel.timeout_s:
+                sent.hung = True
+                ray.kill(sent.actor)
+        patience_s = [sent.job.config.parallel.placement_timeout_s for sent in self.sent.values()]
+        if patience_s and now - self._placed_at > max(patience_s):
+            self._director.stop(
+                TimeoutError(
+                    f"the cluster has had no room for a trial for {max(patience_s):g} s "
+                    "(parallel.placement_timeout_s). The same command goes on once it has"
+                )
+            )
+        return self._director.stopping and not any(sent.has_state for sent in self.sent.values())
+
+    def _next(self) -> _Sent | None:
+        job, self._first = self._first or self._director.next_job(), None
+        return job and _Sent(job, Assignment.of(job))
 
     def _listen(self) -> None:
         # Tune takes SIGUSR1 for itself, and would end the trials without a checkpoint.
@@ -169,14 +141,30 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
     def on_trial_result(self, controller: object, trial: Trial, result: Any) -> object:
         # Tune's own STOP would leave the run no chance to write its result or a checkpoint.
         if order := self._bridge.report(trial.trial_id, result["progress"]):
-            trial.temporary_state.ray_actor.receive.remote(order)
+            self._bridge.sent[trial.trial_id].actor.receive.remote(order)
         return self.CONTINUE
 
     def on_trial_error(self, controller: object, trial: Trial) -> None:
-        with open(trial.error_file) as file:
-            out_of_memory = "running low on memory" in file.read()
-        reason = "its node ran out of memory" if out_of_memory else "it crashed or was killed"
+        sent = self._bridge.sent[trial.trial_id]
+        if sent.hung:
+            limit_s = sent.job.config.parallel.timeout_s
+            reason = f"a step took longer than {limit_s:g} s (parallel.timeout_s)"
+        elif "running low on memory" in Path(trial.error_file).read_text():
+            reason = "its node ran out of memory"
+        else:
+            reason = "it crashed or was killed; see sweep.log"
         self._bridge.report(trial.trial_id, Progress(end="lost", reason=reason))
+
+
+class _Starter(tune.Callback):  # type: ignore[misc]
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge = bridge
+
+    def on_trial_start(self, iteration: int, trials: object, trial: Trial, **_: object) -> None:
+        sent = self._bridge.sent[trial.trial_id]
+        sent.actor, sent.heard_at = trial.temporary_state.ray_actor, time.monotonic()
+        # An actor takes one caller's calls in order, so this arrives before its first step.
+        sent.actor.assign.remote(sent.assignment)
 
 
 class _Stopper(tune.Stopper):  # type: ignore[misc]
@@ -187,32 +175,26 @@ class _Stopper(tune.Stopper):  # type: ignore[misc]
         return False
 
     def stop_all(self) -> bool:
-        return self._bridge.nothing_to_save()
+        return self._bridge.watch()
 
 
-def run_jobs(
-    director: Director, first: Job, stop: StopRequest, scratch: Path | None, moved: dict[str, str]
-) -> None:
-    """Run `first` and all that follows.
-
-    On a cluster, `scratch` is a folder that every node can write, and `moved` says where reward
-    files have been copied for the nodes that lack them.
-    """
-    bridge = _Bridge(director, first, stop, moved)
-    scratch = scratch or Path(ray.get_runtime_context().get_temp_dir())
+def run_jobs(director: Director, first: Job, stop: StopRequest, scratch: Path | None) -> None:
+    """Run `first` and all that follows. On a cluster, every node must be able to write `scratch`."""
+    bridge = _Bridge(director, first, stop)
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(director.placement.slots)}
-    # At its end Tune would look for result files, which it was told not to write.
     with (
         mock.patch.dict(os.environ, _ENVIRONMENT | pending),
+        # At its end Tune would look for result files, which it was told not to write.
         mock.patch("ray.tune.tune.ExperimentAnalysis"),
     ):
         tune.run(
-            _Worker,
+            TrialActor,
             name="tune",
-            storage_path=str(scratch),
+            storage_path=str(scratch or ray.get_runtime_context().get_temp_dir()),
             search_alg=_Searcher(bridge),
             scheduler=_Scheduler(bridge),
             stop=_Stopper(bridge),
+            callbacks=[_Starter(bridge)],
             num_samples=-1,
             reuse_actors=True,
             raise_on_failed_trial=False,

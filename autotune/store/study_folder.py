@@ -28,11 +28,6 @@ class StudyFolder:
         return self.path / "sweep.log"
 
     @property
-    def code_path(self) -> Path:
-        """Copies of reward files, for the nodes of a cluster that cannot see the originals."""
-        return self.path / "code"
-
-    @property
     def scratch_path(self) -> Path:
         """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
         return self.path / ".ray"

@@ -246,7 +246,8 @@ def test_a_trial_that_keeps_losing_its_process_fails_in_the_end(tmp_path, folder
     plan = plan_of(tmp_path, base={"parallel.max_restarts": 1}, trials=2)
     director = Director(study := Study(folder, plan), ONE_AT_A_TIME)
     for _ in range(2):
-        assert (job := director.next_job()).trial == 0
+        job = director.next_job()
+        assert job.trial == 0
         director.report(job, Progress(end="lost", reason="it crashed"))
     assert (study.trials[0].state, director.next_job().trial) == ("failed", 1)
     assert study.trials[0].reason == "its process was lost 2 times: it crashed"

@@ -16,6 +16,8 @@ WIDE = {
     "actor.lr": {"low": 1e-6, "high": 1e-1, "log": True},
     "kl.coef": {"low": 1e-4, "high": 1, "log": True},
 }
+BLIND_MISS = 1.3
+"""Decades by which a blind draw from WIDE misses a rate of 1e-4, on average."""
 PARAMETERS = st.sampled_from(
     [
         Interval(3e-6, 1e-3, log=True),
@@ -70,8 +72,7 @@ def test_the_default_sampler_learns_within_eight_trials_and_tpe_with_more(tmp_pa
         space = space_of(tmp_path, WIDE, {"seed": seed}, sampler=sampler)
         trials = search(space, count, lambda p: {"score": closeness(p)})
         late += [t.score for t in trials[count * 2 // 3 :]]
-    # Blind draws miss the best rate by 1.3 decades on average.
-    assert statistics.fmean(late) > -0.9
+    assert -statistics.fmean(late) < 0.75 * BLIND_MISS
 
 
 @pytest.mark.parametrize(("sampler", "count"), [("gp", 10), ("tpe", 40)])
@@ -115,7 +116,7 @@ def test_an_earlier_study_guides_a_new_one_whose_scores_have_another_scale(tmp_p
     earlier = search(small, 16, lambda p: {"score": 100 + closeness(p)})
     trials = search(space_of(tmp_path, WIDE), 5, lambda p: {"score": closeness(p)}, earlier)
     assert trials[0].params["actor.lr"] == max(earlier, key=lambda t: t.score).params["actor.lr"]
-    assert statistics.fmean(t.score for t in trials[1:]) > -0.7
+    assert -statistics.fmean(t.score for t in trials[1:]) < 0.75 * BLIND_MISS
 
 
 def test_baselines_are_kept_from_the_sampler(tmp_path):

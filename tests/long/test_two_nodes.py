@@ -1,0 +1,89 @@
+"""Sweeps that join a Ray cluster of two nodes on loopback. Takes a few minutes."""
+
+import os
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from autotune.search import leftovers
+from autotune.search.cluster import local_only
+from autotune.store.study_folder import StudyFolder
+from tests.search import processes
+from tests.search.processes import Sweep, finished, holder, steps_taken
+from tests.search.support import write_space
+
+LOST_AFTER_5_S = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 1000,
+    "health_check_failure_threshold": 5,
+}
+
+
+@pytest.fixture
+def cluster():
+    # The sweep inherits the token and the loopback switch from this block, as from a user's shell.
+    with leftovers.scratch_folder() as scratch, local_only(scratch):
+        from ray import _raylet
+        from ray.cluster_utils import Cluster
+
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()
+        node = {"num_cpus": 2, "resources": {"TPU": 0}, "temp_dir": str(scratch)}
+        head = node | {"include_dashboard": False, "_system_config": LOST_AFTER_5_S}
+        ray = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
+        yield SimpleNamespace(ray=ray, second=ray.add_node(**node), scratch=scratch)
+        ray.shutdown()
+
+
+def workers(cluster):
+    marked = leftovers.marked_processes(cluster.scratch)
+    return [process for process in marked if process.name().startswith("ray::Worker")]
+
+
+def test_two_worker_trials_survive_a_lost_worker_and_then_a_lost_node(tmp_path, cluster):
+    study = tmp_path / "studies" / "space"
+    base = {"workers": 2, "steps": 24, "checkpoint.every_steps": 4, "tracking": ["mlflow"]}
+    write_space(tmp_path, base=base, trials=5, scheduler="none", sampler="qmc")
+
+    def training():
+        running = [t.number for t in StudyFolder(study).read_trials() if t.state == "running"]
+        return [number for number in running if 5 <= steps_taken(study, number) <= 16]
+
+    with Sweep(tmp_path, "space.yaml", "--address", cluster.ray.address) as sweep:
+        assert sweep.wait_for(lambda: training() and len(workers(cluster)) == 4), sweep.output
+        workers(cluster)[0].kill()
+        assert sweep.wait_for(lambda: finished(study) and training()), sweep.output
+        before = finished(study)
+        cluster.ray.remove_node(cluster.second, allow_graceful=False)
+        assert sweep.wait() == 0, sweep.output
+    trials = processes.assert_whole(study, 5)
+    assert [(trial.state, trial.steps) for trial in trials] == [("complete", 24)] * 5
+    assert before.items() <= finished(study).items()
+    incidents = [i for t in trials for i in StudyFolder(study).run(t.number).read_incidents()]
+    assert "worker_lost" in {incident.rule for incident in incidents}
+    processes.assert_mlflow_agrees(study)
+
+
+def test_a_trial_that_is_killed_and_then_hangs_goes_on_and_sigusr1_saves_it(tmp_path, cluster):
+    study = tmp_path / "studies" / "space"
+    base = {"steps": 2000, "checkpoint.every_steps": 4, "parallel.timeout_s": 60}
+    write_space(tmp_path, base=base, trials=1)
+    with Sweep(tmp_path, "space.yaml", "--address", cluster.ray.address) as sweep:
+        for blow in (signal.SIGKILL, signal.SIGSTOP, None):
+            goal = steps_taken(study, 0) + 8
+            assert sweep.wait_for(lambda goal=goal: steps_taken(study, 0) >= goal), sweep.output
+            os.kill(*(holder(study, 0).pid, blow) if blow else (sweep.process.pid, signal.SIGUSR1))
+        assert sweep.wait() == 143
+    run = StudyFolder(study).run(0)
+    steps = [signals.step for signals in run.read_metrics()]
+    assert steps == list(range(run.checkpoints.read().step + 1))
+
+
+def test_a_study_folder_that_the_nodes_do_not_share_is_refused(tmp_path, cluster):
+    write_space(tmp_path)
+    # Through this link, each process sees its own working directory.
+    with Sweep(
+        tmp_path, "space.yaml", "--address", cluster.ray.address, "--study", "/proc/self/cwd/study"
+    ) as sweep:
+        assert sweep.wait() == 2
+    assert "cannot see /proc/self/cwd/study" in sweep.output
