@@ -19,7 +19,7 @@ from tests.models.tiny import (
     random_sequences,
 )
 from trainer.errors import InputError
-from trainer.models import blocked_head, families, head, products
+from trainer.models import agreement, blocked_head, families, head, products
 from trainer.models.config import ModelConfig
 from trainer.models.policy import Policy
 
@@ -103,6 +103,7 @@ def test_adapters_on_the_embeddings_and_the_output_layer(tiny, at_scale):
 
 def test_a_wrong_fast_path_is_caught_at_load(tiny, monkeypatch, caplog):
     monkeypatch.setitem(families._ACTIVATIONS, "silu", torch.relu)
+    monkeypatch.setattr(agreement, "_findings", {})
     with caplog.at_level(logging.WARNING):
         policy = disturbed(tiny("llama"))
     assert policy.network.trunk is None

@@ -112,11 +112,12 @@ class BlockedHead:
         # Each token's factor goes onto its hidden state, which spares a pass over the blocks.
         factored_Hn = (hidden_nH * factor_n[:, None]).t()
         words = _block_words(len(targets_n))
-        for start in reversed(range(0, len(self._weight_VH), words)):
+        starts = range(0, len(self._weight_VH), words)
+        for start in reversed(starts):
             exps_vn = softmax.exps.pop()
             grad_nH.addmm_(exps_vn.t(), self._weight_VH[start : start + words])
             if grad_VH is not None:
-                grad_VH[start : start + words].add_(linear(exps_vn, factored_Hn))
+                grad_VH[start : start + words].add_(linear(exps_vn, factored_Hn, calls=len(starts)))
         softmax.logits.clear()
         grad_nH.mul_(factor_n[:, None])
         grad_nH.addcmul_(self._weight_VH.index_select(0, targets_n), slope_n[:, None])
@@ -130,7 +131,7 @@ def _exponentiate(
     softmax = _Softmax(shift_n, torch.zeros_like(shift_n), torch.zeros_like(shift_n))
     bias_n = -shift_n
     for weight_vH in blocks:
-        logits_vn = linear(weight_vH, scaled_nH, bias_n)
+        logits_vn = linear(weight_vH, scaled_nH, bias_n, calls=len(blocks))
         exps_vn = logits_vn.exp2() if entropy else logits_vn.exp2_()
         softmax.sum_n += exps_vn.sum(0)
         if entropy:

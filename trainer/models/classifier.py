@@ -11,7 +11,6 @@ from trainer.models.agreement import trusted
 from trainer.models.batches import split_rows, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.families import describe
-from trainer.models.heap import keep_freed_memory
 from trainer.models.loading import load_frozen
 from trainer.models.packing import pack_texts
 from trainer.models.placement import place
@@ -23,7 +22,6 @@ _PROBE: list[Tokens] = [(5, 2, 3), (1, 2, 3, 4, 5, 4)]
 
 class Classifier:
     def __init__(self, config: ModelConfig, path: str) -> None:
-        keep_freed_memory()
         self._placement = place(config)
         self.max_tokens = token_budget(config, self._placement)
         self.model: Any = load_frozen(path, "classifier", self._placement)
@@ -71,9 +69,11 @@ class Classifier:
             end -= 1
         return text[:end]
 
-    @torch.no_grad()
     def _checked_trunk(self) -> Trunk | None:
         if (trunk := describe(self.model.base_model)) is None:
             return None
-        fast, own = self._packed(trunk, _PROBE), self._plain(_PROBE)
-        return trunk if trusted(fast, own, self._placement, self.model.name_or_path) else None
+
+        def both() -> tuple[Tensor, Tensor]:
+            return self._packed(trunk, _PROBE), self._plain(_PROBE)
+
+        return trunk if trusted(self.model, self._placement, both) else None

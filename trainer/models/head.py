@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
-from trainer.models.agreement import agrees
+from trainer.models.agreement import agrees, once
 from trainer.models.blocked_head import BlockedHead
 from trainer.models.dense import Dense
 from trainer.models.network import Network
@@ -30,7 +30,9 @@ class Head:
         self._placement = network.placement
         self._layer: Any = network.model.get_output_embeddings()
         self.vocabulary_size, self.hidden_size = self._layer.weight.shape
-        self._output_type, self._is_linear = self._examine()
+        self._output_type, self._is_linear = once(
+            "head", network.model, self._placement, self._examine
+        )
         self._is_matrix = fast and self._is_linear and type(self._layer) is nn.Linear
 
     def logits(self, hidden_nH: Tensor) -> Tensor:
@@ -128,15 +130,19 @@ class Head:
             del decoder.forward
         return logits_nV
 
-    @torch.no_grad()
     def _examine(self) -> tuple[Any, bool]:
         """The decoder's output type, and whether the logits are just the output layer's."""
         model, placement = self._network.model, self._placement
+        name = f"{model.name_or_path} ({model.config.model_type})"
+        tokens = torch.tensor([[1, 2], [1, 3]], device=self._layer.weight.device)
         outputs: list[Any] = []
         hook = self._network.decoder.register_forward_hook(lambda *call: outputs.append(call[2]))
         with hook, placement.autocast():
-            tokens = torch.tensor([[1, 2]], device=self._layer.weight.device)
-            logits_nV = model(input_ids=tokens, use_cache=False).logits[0]
+            logits_nV, other_nV = model(input_ids=tokens, use_cache=False).logits
+        if not logits_nV.isfinite().all():
+            raise InputError(f"{name} is damaged: its output is not finite.")
+        if not agrees(logits_nV[0], other_nV[0], placement):
+            raise InputError(f"{name} is not a causal language model: a token sees later ones.")
         if outputs:
             self._output_type, hidden_nH = type(outputs[0]), outputs[0][0][0]
             # Large enough to reach any cap.
@@ -145,8 +151,7 @@ class Head:
                 if agrees(self._own_logits(hidden_nH), logits_nV, placement):
                     return self._output_type, self._own_logits(loud_nH).equal(self._layer(loud_nH))
         raise InputError(
-            f"{model.name_or_path} ({model.config.model_type}) is not supported: its logits "
-            "cannot be computed from the final hidden states of its decoder."
+            f"{name} is not supported: its logits do not follow from its decoder's final states."
         )
 
 

@@ -22,6 +22,7 @@ from transformers.utils import logging as hf_logging
 
 from trainer.errors import InputError
 from trainer.models.placement import CPU, Placement
+from trainer.models.process import tune_process
 
 Kind = Literal["causal", "classifier"]
 _Stamp = tuple[tuple[str, int, int], ...]
@@ -109,13 +110,23 @@ def _load_model(path: str, stamp: _Stamp, kind: Kind, placement: Placement) -> P
 
 
 def _read_model(path: str, kind: Kind, dtype: torch.dtype) -> PreTrainedModel:
+    tune_process()
     loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
     with _loading("model", path):
-        loaded: Any = loader.from_pretrained(path, dtype=dtype, output_loading_info=True)
+        loaded: Any = loader.from_pretrained(
+            path, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
+        )
     model: PreTrainedModel = loaded[0]
     if missing := sorted(loaded[1]["missing_keys"]):
         wanted = "a causal language model" if kind == "causal" else "a sequence classifier"
         raise InputError(f"{path} is not {wanted}: it has no weights for `{missing[0]}`.")
+    if misfits := sorted(loaded[1]["mismatched_keys"]):
+        raise InputError(
+            f"In {path}, `{misfits[0][0]}` is not of the shape that config.json gives."
+        )
+    # They may still be mapped from the file, and would change with it, or vanish.
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
     return model.eval()
 
 

@@ -14,7 +14,6 @@ from transformers import PreTrainedModel
 from trainer.models.agreement import trusted
 from trainer.models.config import ModelConfig
 from trainer.models.families import describe
-from trainer.models.heap import keep_freed_memory
 from trainer.models.packing import pack_responses
 from trainer.models.placement import Placement
 from trainer.models.plain import response_hidden
@@ -33,7 +32,6 @@ class Network(nn.Module):
 
     def __init__(self, model: PreTrainedModel, config: ModelConfig, placement: Placement) -> None:
         super().__init__()
-        keep_freed_memory()
         self.model = model
         self.placement = placement
         self.trunk = self._checked_trunk() if config.fast_path else None
@@ -105,12 +103,14 @@ class Network(nn.Module):
         device = self.placement.device
         return response_hidden(lambda *padded: self.run_decoder(*padded)[0], sequences, device)
 
-    @torch.no_grad()
     def _checked_trunk(self) -> Trunk | None:
         if (trunk := describe(self.decoder)) is None:
             return None
-        fast, own = self._packed_hidden(trunk, _PROBE), self._plain_hidden(_PROBE)
-        return trunk if trusted(fast, own, self.placement, self.model.name_or_path) else None
+
+        def both() -> tuple[Tensor, Tensor]:
+            return self._packed_hidden(trunk, _PROBE), self._plain_hidden(_PROBE)
+
+        return trunk if trusted(self.model, self.placement, both) else None
 
 
 @cache

@@ -15,13 +15,16 @@ from torch.nn import functional
 
 Project = Callable[[Tensor], Tensor]
 
-_MIN_MULTIPLICATIONS = 1 << 24
+# Over all calls with one shape. Fewer would not win back the millisecond that its code takes.
+_MIN_MULTIPLICATIONS = 1 << 29
 _MIN_PACKED_WEIGHTS = 1 << 18
 
 
-def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear` for matrices."""
-    if x_MI.shape[0] * weight_OI.numel() < _MIN_MULTIPLICATIONS or not _suits_onednn(weight_OI):
+def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None, calls: int = 8) -> Tensor:
+    """`torch.nn.functional.linear` for matrices. About `calls` in a step have this shape."""
+    if calls * x_MI.shape[0] * weight_OI.numel() < _MIN_MULTIPLICATIONS or not _suits_onednn(
+        weight_OI
+    ):
         return functional.linear(x_MI, weight_OI, bias_O)
     if not torch.is_grad_enabled():
         return _onednn(x_MI, weight_OI, bias_O)
