@@ -21,10 +21,13 @@ ANSWER = (
     *("ground_truth", "answer", "final_answer", "answers", "target", "expected"),
     *("expected_answer", "reference", "solution", "label"),
 )
-RESPONSE = ("response", "responses", "completion", "completions", "output", "generation")
+RESPONSE = ("response", "completion", "output", "generation")
+_RESPONSE_LISTS = ("responses", "completions")
 SCORE = ("score", "scores", "reward", "rewards", "is_correct")
 LOGPROBS = ("logprobs", "log_probs", "response_logprobs", "rollout_log_probs", "old_log_probs")
-_KNOWN = frozenset((*PROMPT, *ANSWER, *RESPONSE, *SCORE, "chosen", "rejected", "data_source"))
+_KNOWN = frozenset(
+    (*PROMPT, *ANSWER, *RESPONSE, *_RESPONSE_LISTS, *SCORE, "chosen", "rejected", "data_source")
+)
 
 GSM8K = "openai/gsm8k"
 _GSM8K_ANSWER = re.compile(r"\S\s*\n?#### (-?[\d.,]+)\s*$")
@@ -105,7 +108,9 @@ def _dialogue(
         raise BadRow(
             f"no prompt: {columns.describe()}; name one `prompt`, or set data.prompt_column"
         )
-    response = _unpacked(columns.take(RESPONSE, config.response_column))
+    several = any(map(columns.has, _RESPONSE_LISTS)) and config.response_column is None
+    response = columns.take((*_RESPONSE_LISTS, *RESPONSE), config.response_column)
+    response = _unpacked(response) if several else _unpacked_messages(response)
     if len(messages) > 1 and messages[-1].role == "assistant":
         messages, response = messages[:-1], response or messages[-1].content
     if not any(message.content.strip() for message in messages):
@@ -115,7 +120,7 @@ def _dialogue(
 
 def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
     alpaca = columns.has("instruction") and config.prompt_column is None
-    value = _unpacked(columns.take(PROMPT, config.prompt_column))
+    value = _unpacked_messages(columns.take(PROMPT, config.prompt_column))
     if isinstance(value, list):
         return to_messages(value)
     if value is None:
@@ -141,7 +146,9 @@ def _pair(
 ) -> tuple[tuple[Message, ...], tuple[StoredResponse, ...]]:
     if not (columns.has("chosen") and columns.has("rejected")):
         raise BadRow(f"a pair needs both `chosen` and `rejected`; {columns.describe()}")
-    chosen, rejected = (_unpacked(columns.take((side,))) for side in ("chosen", "rejected"))
+    chosen, rejected = (
+        _unpacked_messages(columns.take((side,))) for side in ("chosen", "rejected")
+    )
     whole = (isinstance(chosen, str) and is_transcript(chosen)) or (
         isinstance(chosen, list) and len(chosen) > 1
     )
@@ -232,9 +239,16 @@ def _logprobs(value: object) -> tuple[float, ...] | None:
     return tuple(float(one) for one in values)
 
 
+def _unpacked_messages(value: object) -> object:
+    """Any other text that happens to be JSON is a prompt or a response as it stands."""
+    if isinstance(value, str) and not re.match(r"""\[\s*\{\s*["'](role|content|from)["']""", value):
+        return value
+    return _unpacked(value)
+
+
 def _unpacked(value: object) -> object:
     """A list or object that a table could only hold as text: JSON, or what pandas writes."""
-    if isinstance(value, str) and re.match(r"""\[\s*(\{\s*["']|-?\d[^\]]*\.)|\{\s*["']""", value):
+    if isinstance(value, str) and value.startswith(("[", "{")):
         for parse in (json.loads, ast.literal_eval):
             try:
                 return parse(value)

@@ -68,17 +68,9 @@ class Encoder:
         self, prompts: Sequence[Prompt], max_tokens: int
     ) -> tuple[list[Prompt], list[str]]:
         """The prompts that have stored responses, with those tokenized."""
-        kept = self.with_responses([prompt for prompt in prompts if prompt.stored], max_tokens)
+        kept = self._with_tokens([prompt for prompt in prompts if prompt.stored], max_tokens)
         if not kept:
             raise InputError(NO_STORED_RESPONSES)
-        for prompt in kept:
-            for response in prompt.stored:
-                if response.logprobs and len(response.logprobs) != len(response.tokens):
-                    raise InputError(
-                        f"{prompt.origin}: {len(response.logprobs)} log-probabilities for a "
-                        f"response of {len(response.tokens)} tokens, end-of-text "
-                        "included; if another tokenizer made them, remove the column"
-                    )
         notices = []
         if len(kept) < len(prompts):
             notices.append(f"Left out {len(prompts) - len(kept)} prompts with no stored response.")
@@ -88,8 +80,14 @@ class Encoder:
             )
         return kept, notices
 
-    def with_responses(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
-        """Fill in the tokens of each stored response."""
+    def for_evaluation(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
+        """Held-out responses are only text to measure perplexity on."""
+        bare = [
+            replace(p, stored=tuple(replace(r, logprobs=None) for r in p.stored)) for p in prompts
+        ]
+        return self._with_tokens(bare, max_tokens)
+
+    def _with_tokens(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
         texts = list({response.text for prompt in prompts for response in prompt.stored})
         if not texts:
             return list(prompts)
@@ -102,7 +100,10 @@ class Encoder:
         return [
             replace(
                 prompt,
-                stored=tuple(_closed(r, tokens[r.text], end, max_tokens) for r in prompt.stored),
+                stored=tuple(
+                    _closed(r, tokens[r.text], end, max_tokens, prompt.origin)
+                    for r in prompt.stored
+                ),
             )
             for prompt in prompts
         ]
@@ -121,12 +122,17 @@ class Encoder:
 
 
 def _closed(
-    response: StoredResponse, tokens: list[int], end: int, max_tokens: int
+    response: StoredResponse, tokens: list[int], end: int, max_tokens: int, origin: str
 ) -> StoredResponse:
     logprobs = response.logprobs
     # Log-probabilities that stop short of end-of-text say that it was never sampled.
     if tokens[-1:] != [end] and not (logprobs and len(logprobs) == len(tokens)):
         tokens = [*tokens, end]
+    if logprobs and len(logprobs) != len(tokens):
+        raise InputError(
+            f"{origin}: {len(logprobs)} log-probabilities for a response of {len(tokens)} tokens, "
+            "end-of-text included; if another tokenizer made them, remove the column"
+        )
     kept = tuple(tokens[:max_tokens])
     return StoredResponse(
         response.text, response.score, logprobs and logprobs[:max_tokens], kept, kept[-1] == end

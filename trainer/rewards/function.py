@@ -1,16 +1,10 @@
 """A user's reward function, run in a process of its own so that a hung call can be ended."""
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
-import weakref
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from multiprocessing import Pipe
 from pathlib import Path
 
+from trainer.child import GONE, Child
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards import function_process
@@ -87,26 +81,26 @@ class FunctionScorer:
         self, calls: function_process.Calls, outcomes: dict[int, float | Unscored]
     ) -> int | None:
         """Record answers until all are in. Returns the row of a call that hung or crashed."""
-        if not self._stop.alive or self._process.poll() is not None:
-            self._stop()
+        if self._child.process.poll() is not None:
+            self._child.stop()
             self._start()
         started = [calls[0][0]]
         goal = len(outcomes) + len(calls)
         reason = function_process.too_slow(self._timeout_s)
         try:
-            self._connection.send(calls)
-            while len(outcomes) < goal and self._connection.poll(self._timeout_s + _GRACE_S):
-                row, outcome = self._connection.recv()
+            self._child.connection.send(calls)
+            while len(outcomes) < goal and self._child.connection.poll(self._timeout_s + _GRACE_S):
+                row, outcome = self._child.connection.recv()
                 if outcome is None:
                     started.append(row)
                 else:
                     outcomes[row] = Unscored(outcome) if isinstance(outcome, str) else outcome
-        except (EOFError, ConnectionError):
-            reason = f"ended its process (exit code {self._process.wait()})"
+        except GONE:
+            reason = f"ended its process (exit code {self._child.process.wait()})"
         finally:
             # Also on Ctrl-C: late answers must not be taken for the next batch's.
             if len(outcomes) < goal:
-                self._stop()
+                self._child.stop()
         unanswered = [row for row, _ in calls if row not in outcomes]
         lost = next((row for row in [*reversed(started), *unanswered] if row not in outcomes), None)
         if lost is not None:
@@ -114,32 +108,18 @@ class FunctionScorer:
         return lost
 
     def _start(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", function_process.__file__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._stop = weakref.finalize(self, _end, self._process, os.getpid())
+        self._child = Child(function_process.__name__)
         try:
             keywords = [*_ARGUMENTS, *self._kwargs]
-            self._connection.send((str(self._path), self._name, keywords, self._timeout_s))
-            ready = self._connection.poll(_IMPORT_TIMEOUT_S)
+            self._child.connection.send((str(self._path), self._name, keywords, self._timeout_s))
+            ready = self._child.connection.poll(_IMPORT_TIMEOUT_S)
             problem = (
-                self._connection.recv() if ready else f"took over {_IMPORT_TIMEOUT_S} s to import"
+                self._child.connection.recv()
+                if ready
+                else f"took over {_IMPORT_TIMEOUT_S} s to import"
             )
-        except (EOFError, ConnectionError):
-            problem = f"ended its process on import (exit code {self._process.wait()})"
+        except GONE:
+            problem = f"ended its process on import (exit code {self._child.process.wait()})"
         if problem:
-            self._stop()
+            self._child.stop()
             raise InputError(f"{self._key}: {self._path} {problem}")
-
-
-def _end(process: "subprocess.Popen[bytes]", owner: int) -> None:
-    """End the function's process group, with any program that it started."""
-    if os.getpid() == owner:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()

@@ -1,19 +1,19 @@
-"""The process in which a user's reward function runs. It imports nothing of ours.
+"""The process in which a user's reward function runs.
 
-It is started as a script, reads batches of calls from a connection, and answers each call with
-`(row, None)` as it starts and `(row, score or reason)` as it ends.
+It reads batches of calls, and answers each call with `(row, None)` as it starts and with
+`(row, score or reason)` as it ends.
 """
 
 import importlib.util
 import inspect
 import os
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
+
+from trainer.child import GONE, connect
 
 _CONCURRENT_CALLS = 32
 Function = Callable[..., Any]
@@ -21,8 +21,7 @@ Calls = list[tuple[int, dict[str, object]]]
 
 
 def main() -> None:
-    connection = Connection(int(sys.argv[1]))
-    threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
+    connection = connect()
     path, name, keywords, timeout_s = connection.recv()
     try:
         function = _load(path, name, keywords)
@@ -34,7 +33,7 @@ def main() -> None:
     try:
         while True:
             serve(connection.recv())
-    except (EOFError, ConnectionError):
+    except GONE:
         return
 
 
@@ -94,8 +93,8 @@ def too_slow(timeout_s: float) -> str:
 
 
 def _load(path: str, name: str, keywords: list[str]) -> Function:
-    # In place of this script's own folder, so that the file can import its neighbours.
-    sys.path[0] = os.path.dirname(path)
+    # As under verl, the file may import from the working directory; and from beside itself.
+    sys.path[:0] = [os.path.dirname(path), os.getcwd()]
     spec = importlib.util.spec_from_file_location("user_reward", path)
     if spec is None or spec.loader is None:
         raise _Unusable("is not a Python file")
@@ -138,13 +137,6 @@ def _describe(error: BaseException, path: str) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
     where = f" at line {lines[-1]}" if lines else ""
     return f"raised {type(error).__name__}({' '.join(str(error).split())[:200]!r}){where}"
-
-
-def _leave_with_parent(parent: int) -> None:
-    """A hung call would otherwise outlive a trainer that was killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
 
 
 if __name__ == "__main__":

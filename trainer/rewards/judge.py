@@ -37,6 +37,12 @@ class JudgeScorer:
         url = urlsplit(config.url or "")
         if url.scheme not in ("http", "https") or not url.hostname:
             raise InputError("reward.judge.url must be an address such as http://127.0.0.1:8000/v1")
+        # A run's config is written to its folder and its reports.
+        if url.password or not (config.api_key_env or "unset").isidentifier():
+            raise InputError(
+                "reward.judge must hold no key: set reward.judge.api_key_env to the name of an "
+                "environment variable that does"
+            )
         if not config.model:
             raise InputError(
                 "reward.judge.model is not set; name the model that the endpoint serves"
@@ -45,7 +51,7 @@ class JudgeScorer:
         if config.api_key_env and not (
             self._key and self._key.isascii() and self._key.isprintable()
         ):
-            raise InputError(f"reward.judge.api_key_env: ${config.api_key_env} holds no key")
+            raise InputError("the variable that reward.judge.api_key_env names holds no key")
         path = url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self._config, self._url = config, url._replace(path=path).geturl()
         self._faults_in_a_row = 0

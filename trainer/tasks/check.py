@@ -1,6 +1,7 @@
 """Finds bad input before any compute is spent. It imports no torch and downloads no model."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from trainer.config import TrainerConfig
 from trainer.data.encoding import NO_STORED_RESPONSES
@@ -17,6 +18,8 @@ NO_MODEL = "no model: set model.path, or choose a task such as task=sentiment"
 
 def check_inputs(config: TrainerConfig) -> None:
     """Raise `InputError` for a model, data file or reward that cannot be used."""
+    if config.rollout.engine == "vllm":
+        check_vllm()
     if config.model.path is not None:
         check_model(config.model.path, "model.path")
     elif config.task != "arithmetic":
@@ -28,6 +31,14 @@ def check_inputs(config: TrainerConfig) -> None:
     if config.rollout.engine == "replay" and not any(one.stored for one in splits.train):
         raise InputError(NO_STORED_RESPONSES)
     _check_reward(reward_config(config, given.train), [*given.train, *given.val, *given.test])
+
+
+def check_vllm() -> None:
+    if find_spec("vllm") is None:
+        raise InputError(
+            "rollout.engine=vllm needs vLLM, which is not installed: run `pip install '.[vllm]'` "
+            "in autotune's folder, or set rollout.engine=native"
+        )
 
 
 def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:

@@ -135,7 +135,7 @@ def _prompts(
     if replay:
         train, dropped = encoder.for_replay(group_responses(train), max_response_tokens)
     val, test = (
-        encoder.with_responses(one, max_response_tokens) for one in (splits.val, splits.test)
+        encoder.for_evaluation(one, max_response_tokens) for one in (splits.val, splits.test)
     )
     return Splits(tuple(train), tuple(val), tuple(test), (*splits.notices, *dropped))
 

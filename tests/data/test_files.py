@@ -1,0 +1,138 @@
+import csv
+import gzip
+import io
+import json
+
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.data.support import read, write_jsonl
+from trainer.data.tables import parse_number, read_table
+from trainer.errors import InputError
+
+EXPECTED = [("Café, 1+1?", "2", "two", 1e-5), ('Say "3"; now', "3", "drei", 0.5)]
+CSV = 'prompt,answer,response,score\n"Café, 1+1?",2,two,1e-5\n"Say ""3""; now",3,drei,0.5\n'
+SEMICOLONS = 'prompt;answer;response;score\nCafé, 1+1?;2;two;1,0E-05\n"Say ""3""; now";3;drei;0,5\n'
+TABS = 'prompt\tanswer\tresponse\tscore\nCafé, 1+1?\t2\ttwo\t1e-5\nSay "3"; now\t3\tdrei\t.5\n'
+ROWS = [dict(zip(("prompt", "answer", "response", "score"), row, strict=True)) for row in EXPECTED]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+SAVED = {
+    "clean.csv": CSV.encode(),
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "crlf.csv": CSV.replace("\n", "\r\n").encode(),
+    "cr.csv": CSV.replace("\n", "\r").encode(),
+    "utf16.csv": CSV.encode("utf-16"),
+    "utf16-unmarked.csv": CSV.encode("utf-16-be"),
+    "windows.csv": CSV.encode("cp1252"),
+    "semicolons.csv": SEMICOLONS.encode(),
+    "hint.csv": f"sep=;\n{SEMICOLONS}".encode(),
+    "tabs.csv": TABS.encode(),
+    "unicode-text.txt": TABS.encode("utf-16"),
+    "CASE.CSV": CSV.replace("prompt,answer", " Prompt ,Ground Truth").encode(),
+    "blank-rows.csv": CSV.replace("\n", "\n\n,,,\n").encode(),
+    "title.csv": f"Questions, with answers,,,\n\n{CSV}".encode(),
+    "spare-columns.csv": CSV.replace("\n", ",,\n").encode(),
+    "packed.csv.gz": gzip.compress(CSV.encode()),
+    "lines.jsonl": JSONL.encode(),
+    "lines-bom-crlf.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "lines.jsonl.gz": gzip.compress(JSONL.encode("utf-16")),
+    "lines.json": JSONL.encode(),
+    "lines.txt": JSONL.encode(),
+    "list.json": json.dumps(ROWS, indent=2).encode(),
+    "wrapped.json": json.dumps({"data": ROWS}, indent=2).encode(),
+    "table.parquet": pandas.DataFrame(ROWS).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_saved_another_way_reads_the_same(tmp_path, name):
+    (tmp_path / name).write_bytes(SAVED[name])
+    found = read(tmp_path / name).train
+    assert [
+        (e.plain, e.ground_truth, e.stored[0].text, e.stored[0].score) for e in found
+    ] == EXPECTED
+
+
+BROKEN = {
+    "comma.csv": (b"prompt,answer\na,1\nb, c,2\n", r"comma.csv:3: 3 cells.*put quotes"),
+    "short.csv": (b"prompt,answer\na,1\nb\n", r"short.csv:3: 1 cells"),
+    "after-two-lines.csv": (b'prompt,answer\n"a\nb",1\n,2\n', r"lines.csv:4: the prompt is empty"),
+    "quote.csv": (b'prompt,answer\na,1\n"b,2\nc,3\n', r"quote.csv:3: broken quoting"),
+    "twice.csv": (b"prompt,Prompt\na,b\n", "two columns are called `prompt`"),
+    "unnamed.csv": (b"foo,bar\na,b\n", "`foo`, `bar`.*data.prompt_column"),
+    "thousands.csv": (b"prompt;response;score\na;b;1,234\n", r"csv:2: the score '1,234'"),
+    "header-only.csv": (b"prompt,answer\n", "holds no prompts"),
+    "empty.csv": (b"", "empty"),
+    "torn.jsonl": (
+        b'{"prompt": "a"}\n\n{"prompt": "b\n{"prompt": "c"}\n',
+        r"jsonl:3: not valid.*1 of 3",
+    ),
+    "null.jsonl": (b'{"prompt": "a"}\n{"prompt": null}\n', r"jsonl:2: the prompt is empty"),
+    "nan.jsonl": (
+        b'{"prompt": "a", "response": "b", "score": "nan"}\n',
+        "jsonl:1: the score is nan",
+    ),
+    "role.jsonl": (b'{"prompt": [{"content": "a"}]}\n', "jsonl:1: each message needs"),
+    "indented.json": (b'[\n {"prompt": "a"},\n {"prompt": b}\n]', "json:3: not valid JSON"),
+    "cut.json": (b'[\n {"prompt": "a"},\n', "cut short"),
+    "damaged.jsonl": ('{"prompt": "é"}\n'.encode() + b'{"prompt": "\xff"}\n', "jsonl:2: not utf-8"),
+    "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-12], "damaged or cut short"),
+    "text.parquet": (b"prompt\na\n", "not a readable Parquet"),
+    "book.xlsx": (b"PK\x03\x04", "Excel"),
+    "notes.docx": (b"hello", "unknown kind of file"),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_file_is_refused_with_its_place_and_cause(tmp_path, name):
+    content, message = BROKEN[name]
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / name)
+
+
+def test_bad_rows_are_counted_when_skipped(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text('{"prompt": "a"}\nnot json\n{"prompt": ""}\n{"prompt": "b"}\n')
+    found = read(path, bad_rows="skip")
+    assert [one.plain for one in found.train] == ["a", "b"]
+    assert "2 of 4 rows" in found.notices[0]
+    assert "rows.jsonl:2" in found.notices[0]
+
+
+def test_text_has_a_prompt_on_each_line(tmp_path):
+    path = tmp_path / "prompts.txt"
+    path.write_bytes(b"One, two\r\n\r\n[three] \r\n")
+    assert [(one.plain, one.origin[-2:]) for one in read(path).train] == [
+        ("One, two", ":1"),
+        ("[three]", ":3"),
+    ]
+
+
+def test_a_folder_brings_its_splits_and_a_pattern_its_files(tmp_path):
+    for name in ("train-0", "train-1", "validation", "test"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [{"prompt": name}])
+    found = read(tmp_path)
+    plain = [[one.plain for one in part] for part in (found.train, found.val, found.test)]
+    assert plain == [["train-0", "train-1"], ["validation"], ["test"]]
+    assert read(tmp_path / "train-*.jsonl").train == found.train
+
+
+@given(
+    st.lists(st.tuples(*[st.text('ab,;\t|"\n é', min_size=1).map("x{}x".format)] * 2), min_size=1),
+    st.sampled_from(",;\t|"),
+)
+def test_any_cells_survive_any_delimiter(rows, delimiter):
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(
+        [("prompt", "answer"), *rows]
+    )
+    table = read_table(io.StringIO(stream.getvalue()), "table", ("prompt", "answer").__contains__)
+    assert [tuple(cells) for _, cells in table.rows] == rows
+
+
+@pytest.mark.parametrize(("cell", "number"), [("1e-5", 1e-5), ("−0,5", -0.5), (" 0,125 ", 0.125)])
+def test_numbers(cell, number):
+    assert parse_number(cell) == number

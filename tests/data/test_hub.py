@@ -1,0 +1,105 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from tests.data.support import read, write_jsonl
+from trainer.data.hub import check_model
+from trainer.data.hub_data import read_dataset
+from trainer.errors import InputError
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A hub on loopback, which answers with the error that the repository's name spells."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            code = self.path.split("/resolve")[0].rpartition("/")[2]
+            self.send_response({"GatedRepo": 403, "Down": 503}.get(code, 404))
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(
+            constants.ENDPOINT, f"http://127.0.0.1:{server.server_port}"
+        )
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        yield
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("RepoNotFound", "check the spelling"),
+        ("GatedRepo", "is gated"),
+        ("EntryNotFound", "no config.json"),
+        ("Down", "did not serve"),
+    ],
+)
+def test_the_hub_is_asked_once_and_its_answer_explained(hub, name, message):
+    with pytest.raises(InputError, match=f"model.path: .*{message}"):
+        check_model(f"someone/{name}", "model.path")
+
+
+def test_offline_says_so(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+        check_model("someone/model", "model.path")
+    with pytest.raises(InputError, match=r"data.train: .*HF_HUB_OFFLINE"):
+        read("someone/set:main")
+    with pytest.raises(InputError, match=r"data/missing.csv does not exist"):
+        read("data/missing.csv")
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([], "no config.json"),
+        (["adapter_config.json"], "only a LoRA adapter"),
+        (["config.json", "model-00001-of-00002.safetensors"], "lacks its weights"),
+    ],
+)
+def test_a_folder_that_is_no_model(tmp_path, files, message):
+    for name in files:
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=message):
+        check_model(str(tmp_path), "model.path")
+
+
+def test_the_datasets_library_gives_splits_and_subsets(tmp_path, monkeypatch):
+    """A folder with a data set card goes through the same loader as a name on the hub."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    card = "---\nconfigs:\n" + "".join(
+        f"- config_name: {s}\n  data_dir: {s}\n" for s in ("main", "hard")
+    )
+    for subset in ("main", "hard"):
+        (tmp_path / "set" / subset).mkdir(parents=True)
+        for split in ("train", "test"):
+            write_jsonl(
+                tmp_path / "set" / subset / f"{split}.jsonl", [{"question": f"{subset} {split}"}]
+            )
+    (tmp_path / "set" / "README.md").write_text(card + "---\n")
+
+    def questions(suffix):
+        parts = read_dataset(
+            f"{tmp_path / 'set'}{suffix}", "data.train", {"train": ["train"], "test": ["test"]}
+        )
+        return {split: [row.fields["question"] for row in rows] for split, _, rows in parts}
+
+    assert questions(":hard") == {"train": ["hard train"], "test": ["hard test"]}
+    assert questions(":main@test") == {"train": ["main test"]}
+    with pytest.raises(InputError, match="has no `dev` split"):
+        questions(":main@dev")
+    with pytest.raises(InputError, match="a subset is named as"):
+        questions("")

@@ -1,0 +1,121 @@
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.data.support import example
+from trainer.errors import InputError
+from trainer.rewards.config import JudgeConfig
+from trainer.rewards.judge import JudgeScorer
+
+KEY = "sk-only-in-memory"
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Plays the server's script: a text is a completion, a tuple an error, and None is silence."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((time.monotonic(), self.path, self.headers, body))
+        script = self.server.script
+        turn = script.pop(0) if len(script) > 1 else script[0]
+        if turn is None:
+            self.rfile.read()
+            return
+        status, headers = (200, {}) if isinstance(turn, str) else turn
+        completion = {"choices": [{"message": {"content": turn}}]}
+        reply = completion if status == 200 else {"error": f"bad {self.headers['Authorization']}"}
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def ask(server, script, responses=("four",), **settings):
+    server.script = script
+    url = f"http://127.0.0.1:{server.server_port}/v1"
+    judge = JudgeScorer(JudgeConfig(url=url, model="m", api_key_env="JUDGE_KEY", **settings))
+    return judge([example("2+2?", "4")] * len(responses), responses)
+
+
+def test_the_request_and_one_question_for_equal_responses(server):
+    assert ask(server, ["Score: 2? No.\n**Score:** 7/10"], ["four"] * 3) == [0.7] * 3
+    ((_, path, headers, body),) = server.requests
+    assert (path, headers["Authorization"], body["model"]) == (
+        "/v1/chat/completions",
+        f"Bearer {KEY}",
+        "m",
+    )
+    assert all(part in body["messages"][0]["content"] for part in ("2+2?", "\n4\n", "four"))
+
+
+@pytest.mark.parametrize("text", ["5", "**5.0**", "5/10", '{"score": 5}', "Rating: [[5]]"])
+def test_marks(server, text):
+    assert ask(server, [text]) == [0.5]
+
+
+@pytest.mark.parametrize("text", ["Score: 11", "Score: -1", "2+2 is 4"])
+def test_no_mark_is_guessed(server, text):
+    assert "gave no mark" in ask(server, [text], retries=0)[0].reason
+
+
+def test_retry_after_is_waited_out(server):
+    assert ask(server, [(429, {"Retry-After": "1"}), "10"]) == [1]
+    assert server.requests[1][0] - server.requests[0][0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("turn", "tries", "message"),
+    [
+        ((503, {}), 2, "HTTP 503"),
+        ((401, {}), 1, "HTTP 401"),
+        ((429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 1, "asks for a wait"),
+    ],
+)
+def test_retries_are_bounded_and_the_key_stays_out_of_messages(server, turn, tries, message):
+    (outcome,) = ask(server, [turn], retries=1)
+    assert len(server.requests) == tries
+    assert message in outcome.reason
+    assert "Bearer <key>" in outcome.reason
+
+
+def test_a_silent_server_times_out(server):
+    assert "no answer within" in ask(server, [None], retries=0, timeout_s=0.3)[0].reason
+
+
+def test_a_failing_endpoint_is_not_asked_about_every_response(server):
+    outcomes = ask(server, [(500, {})], list(map(str, range(50))), retries=0, concurrency=2)
+    assert len(outcomes) == 50
+    assert len(server.requests) <= 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"url": "localhost:8000"}, "an address such as"),
+        ({"model": None}, "model is not set"),
+        ({"api_key_env": "UNSET_JUDGE_KEY"}, "holds no key"),
+        ({"api_key_env": KEY}, "name of an environment variable"),
+        ({"url": f"http://me:{KEY}@127.0.0.1/v1"}, "api_key_env"),
+    ],
+)
+def test_bad_settings_are_refused_without_repeating_a_key(settings, message):
+    with pytest.raises(InputError, match=message) as caught:
+        JudgeScorer(JudgeConfig(**{"url": "http://127.0.0.1/v1", "model": "m", **settings}))
+    assert KEY not in str(caught.value)

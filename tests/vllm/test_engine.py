@@ -1,0 +1,84 @@
+"""A real vLLM engine against the trainer. `make test-vllm` builds its environment and runs this."""
+
+import json
+from contextlib import closing
+
+import psutil
+import pytest
+import torch
+
+from autotune.space.loading import load_run_config
+from autotune.training import train
+from trainer.build import build_learner
+from trainer.errors import WorkerLost
+from trainer.tasks.setup import prepare
+
+VLLM = [
+    "task=arithmetic",
+    "algorithm=grpo",
+    "rollout.engine=vllm",
+    "eval.prompts=64",
+    "tracking=[]",
+]
+TOLERANCE = 1e-3
+
+
+def gaps(learner, config):
+    """How far the engine's log-probabilities lie from the policy's, and from the reference's."""
+    prompts = [prompt.tokens for prompt in prepare(config).val]
+    uniforms = torch.rand(len(prompts), 4, generator=torch.Generator().manual_seed(0))
+    sampled = learner.networks.sample(prompts, uniforms)
+    ours = [learner.networks.logprobs(sampled.sequences, reference) for reference in (False, True)]
+    return sampled, *(float((sampled.logprobs_BT - one).abs().max()) for one in ours)
+
+
+def engines():
+    children = psutil.Process().children(recursive=True)
+    return [child for child in children if "trainer.rollout.vllm_process" in child.cmdline()]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [["rollout.temperature=0.8"], ["model.lora_rank=4", "actor.lr=5e-3"]],
+    ids=["full", "lora"],
+)
+def test_logprobs_match_after_an_update_and_after_a_rollback(extra):
+    config = load_run_config(None, [*VLLM, *extra])
+    with closing(build_learner(config)) as learner:
+        for _ in range(2):
+            signals = learner.update(learner.collect())
+        assert signals.engine_kl < 1e-6
+        assert signals.effective_sample_size > 0.999
+        earlier, early_gap, early_moved = gaps(learner, config)
+        snapshot = learner.snapshot()
+
+        for _ in range(3):
+            learner.update(learner.collect())
+        later, late_gap, _ = gaps(learner, config)
+
+        learner.restore(snapshot)
+        restored, restored_gap, _ = gaps(learner, config)
+        print(f"largest gaps: {early_gap:.1e}, {late_gap:.1e}, {restored_gap:.1e}")
+
+        assert max(early_gap, late_gap, restored_gap) < TOLERANCE
+        # An engine that kept its old weights would be this far off.
+        assert early_moved > 50 * TOLERANCE
+        assert (later.logprobs_BT - earlier.logprobs_BT).abs().max() > 50 * TOLERANCE
+        assert torch.equal(restored.sequences.responses_BT, earlier.sequences.responses_BT)
+
+        (engine,) = engines()
+        engine.kill()
+        with pytest.raises(WorkerLost, match="vLLM failed to wake"):
+            learner.collect()
+    assert not engines()
+
+
+def test_a_run_learns_through_vllm(tmp_path):
+    result = train(None, [*VLLM, "steps=25", "data.batch_size=8"], out=tmp_path / "run")
+
+    assert result.healthy
+    assert result.test_score > result.initial_test_score + 0.2
+    lines = (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()
+    assert max(json.loads(line).get("engine_kl") or 0 for line in lines) < 1e-6
+    assert json.loads(lines[-1])["engine_kl"] is not None
+    assert not engines()
