@@ -90,7 +90,7 @@ class Workloads:
             tokenizer = Qwen2Tokenizer({word: n for n, word in enumerate(words)}, merges=[])
             tokenizer.save_pretrained(folder)
             config = Qwen2Config(**QWEN_SHAPE, eos_token_id=tokenizer.eos_token_id)
-            AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
 
         prompts = tuple(" ".join(_REVIEWS[start : start + 4]) for start in range(0, 32, 4))
         return Job(self._built("qwen-shape", build), prompts, 8, 256, self.threads, self.device)

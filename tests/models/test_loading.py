@@ -8,8 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
+from transformers import LlamaConfig
 
-from tests.models.tiny import random_sequences, save_model
+from tests.models.tiny import RECURRENT, random_sequences, save_model
 from trainer.errors import InputError
 from trainer.models.batches import split_rows
 from trainer.models.config import ModelConfig
@@ -91,15 +92,32 @@ def test_an_encoder_is_not_taken_for_a_causal_model(tiny):
         Policy(ModelConfig(), tiny("bert"))
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_a_gpu_is_picked_with_bfloat16_where_it_has_it(monkeypatch, native):
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_model_that_cannot_be_batched_is_refused(tiny, name):
+    with pytest.raises(InputError, match="not supported"):
+        Policy(ModelConfig(), tiny(name))
+
+
+@pytest.mark.parametrize(
+    ("native", "stored", "hidden_size", "expected"),
+    [
+        (True, torch.bfloat16, 128, torch.bfloat16),
+        (True, torch.float16, 128, torch.float32),
+        (True, torch.float16, 4096, torch.bfloat16),
+        (False, torch.bfloat16, 4096, torch.float32),
+    ],
+)
+def test_a_gpu_is_picked_with_bfloat16_where_it_suits(
+    monkeypatch, native, stored, hidden_size, expected
+):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
-    placement = place(ModelConfig())
+    model = LlamaConfig(dtype=stored, hidden_size=hidden_size)
+    placement = place(ModelConfig(), model)
     assert placement.device == torch.device("cuda", 1)
-    assert placement.dtype == (torch.bfloat16 if native else torch.float32)
-    assert place(ModelConfig(device="cpu")).dtype == torch.float32
+    assert placement.dtype == expected
+    assert place(ModelConfig(device="cpu"), model).dtype == torch.float32
 
 
 def test_asking_for_a_missing_gpu_is_bad_input(monkeypatch):

@@ -53,6 +53,7 @@ PLAIN = {
     "layer-scaled": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "pad_token_id": 2}),
 }
+RECURRENT = {"rwkv": ("rwkv", {}), "mamba": ("mamba", {})}
 ENCODERS = {
     "distilbert": ("distilbert", {"hidden_dim": 48, "pad_token_id": 0}),
     "bert": ("bert", {"intermediate_size": 48, "pad_token_id": 0}),
@@ -61,7 +62,7 @@ ENCODERS = {
 
 def save_model(folder, name, *, classifier=False, **settings):
     """Every weight is random, so that a forgotten bias or norm shows."""
-    model_type, own = (FAST | PLAIN | ENCODERS)[name]
+    model_type, own = (FAST | PLAIN | RECURRENT | ENCODERS)[name]
     config = AutoConfig.for_model(model_type, **(_SIZES | own | settings))
     loader = AutoModelForSequenceClassification if classifier else AutoModelForCausalLM
     torch.manual_seed(0)

@@ -9,11 +9,18 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from trainer.models.placement import Placement
+from trainer.sequences import Tokens
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _findings: dict[tuple[object, ...], Any] = {}
+
+
+def probe_tokens(model: PreTrainedModel) -> Tokens:
+    """Eight ordinary tokens. Special ones out of place magnify rounding errors fifty-fold."""
+    size = model.config.get_text_config().vocab_size
+    return tuple((size // 3 + step) % size for step in range(8))
 
 
 def agrees(fast: Tensor, own: Tensor, placement: Placement) -> bool:

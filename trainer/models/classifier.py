@@ -7,22 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from trainer.models.agreement import trusted
+from trainer.models.agreement import probe_tokens, trusted
 from trainer.models.batches import split_rows, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.families import describe
-from trainer.models.loading import load_frozen
+from trainer.models.loading import load_config, load_frozen
 from trainer.models.packing import pack_texts
 from trainer.models.placement import place
 from trainer.models.trunk import Trunk
 from trainer.sequences import Tokens
 
-_PROBE: list[Tokens] = [(5, 2, 3), (1, 2, 3, 4, 5, 4)]
-
 
 class Classifier:
     def __init__(self, config: ModelConfig, path: str) -> None:
-        self._placement = place(config)
+        self._placement = place(config, load_config(path))
         self.max_tokens = token_budget(config, self._placement)
         self.model: Any = load_frozen(path, "classifier", self._placement)
         self._pad_token: int | None = self.model.config.get_text_config().pad_token_id
@@ -74,6 +72,8 @@ class Classifier:
             return None
 
         def both() -> tuple[Tensor, Tensor]:
-            return self._packed(trunk, _PROBE), self._plain(_PROBE)
+            tokens = probe_tokens(self.model)
+            texts = [tokens[5:], tokens[:6]]
+            return self._packed(trunk, texts), self._plain(texts)
 
         return trunk if trusted(self.model, self._placement, both) else None

@@ -19,7 +19,8 @@ class ModelConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU where there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Precision of the matrix products: `auto` is bfloat16 on a GPU and float32 on a CPU."""
+    """Precision of the matrix products: `auto` is float32 on a CPU. On a GPU it is bfloat16,
+    except for small models that are not stored in it, which it would make inexact."""
     max_tokens: PositiveInt | None = None
     """Tokens in one micro-batch: 2048 on a CPU and 8192 on a GPU if unset. It bounds memory and
     does not change the result."""

@@ -35,8 +35,9 @@ class Critic(nn.Module):
         self, config: ModelConfig, path: str, *, seed: int = 0, sharded: bool = False
     ) -> None:
         super().__init__()
-        placement = place(config)
-        architectures = load_config(path).architectures or []
+        stored = load_config(path)
+        placement = place(config, stored)
+        architectures = stored.architectures or []
         is_classifier = any(name.endswith("ForSequenceClassification") for name in architectures)
         kind: Kind = "classifier" if is_classifier else "causal"
         adapters = config.lora_rank > 0

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
-from trainer.models.agreement import agrees, once
+from trainer.models.agreement import agrees, once, probe_tokens
 from trainer.models.blocked_head import BlockedHead
 from trainer.models.dense import Dense
 from trainer.models.network import Network
@@ -134,15 +134,11 @@ class Head:
         """The decoder's output type, and whether the logits are just the output layer's."""
         model, placement = self._network.model, self._placement
         name = f"{model.name_or_path} ({model.config.model_type})"
-        tokens = torch.tensor([[1, 2], [1, 3]], device=self._layer.weight.device)
+        tokens = torch.tensor([probe_tokens(model)], device=self._layer.weight.device)
         outputs: list[Any] = []
         hook = self._network.decoder.register_forward_hook(lambda *call: outputs.append(call[2]))
         with hook, placement.autocast():
-            logits_nV, other_nV = model(input_ids=tokens, use_cache=False).logits
-        if not logits_nV.isfinite().all():
-            raise InputError(f"{name} is damaged: its output is not finite.")
-        if not agrees(logits_nV[0], other_nV[0], placement):
-            raise InputError(f"{name} is not a causal language model: a token sees later ones.")
+            logits_nV = model(input_ids=tokens, use_cache=False).logits[0]
         if outputs:
             self._output_type, hidden_nH = type(outputs[0]), outputs[0][0][0]
             # Large enough to reach any cap.

@@ -11,20 +11,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from trainer.models.agreement import trusted
+from trainer.errors import InputError
+from trainer.models.agreement import agrees, once, probe_tokens, trusted
 from trainer.models.config import ModelConfig
 from trainer.models.families import describe
 from trainer.models.packing import pack_responses
 from trainer.models.placement import Placement
-from trainer.models.plain import response_hidden
+from trainer.models.plain import left_padded, response_hidden
 from trainer.models.trunk import Trunk
 from trainer.sequences import Sequences
-
-_PROBE = Sequences(
-    prompts=((1, 2, 3, 4), (1, 2, 3, 4), (5, 2)),
-    responses_BT=torch.tensor([[5, 1, 2], [3, 2, 0], [4, 4, 1]]),
-    mask_BT=torch.tensor([[True, True, True], [True, True, False], [True, True, True]]),
-)
 
 
 class Network(nn.Module):
@@ -35,6 +30,8 @@ class Network(nn.Module):
         self.model = model
         self.placement = placement
         self.trunk = self._checked_trunk() if config.fast_path else None
+        if not self.trunk and (flaw := once("plain", model, placement, self._plain_flaw)):
+            raise InputError(f"{model.name_or_path} ({model.config.model_type}) is {flaw}.")
         # A frozen model may be shared with others, and neither setting would help it.
         if any(weight.requires_grad for weight in model.parameters()):
             if config.gradient_checkpointing:
@@ -103,12 +100,34 @@ class Network(nn.Module):
         device = self.placement.device
         return response_hidden(lambda *padded: self.run_decoder(*padded)[0], sequences, device)
 
+    def _plain_flaw(self) -> str | None:
+        """Encoders load as causal models, and recurrent models may ignore the mask."""
+        device = next(self.model.parameters()).device
+        tokens = probe_tokens(self.model)
+        tokens_BL, mask_BL = left_padded([tokens[:3], tokens[3:]], device)
+        alone_LH = self.run_decoder(tokens_BL[:1, 2:], mask_BL[:1, 2:])[0][0]
+        first_1H = self.run_decoder(tokens_BL[:1, 2:3], mask_BL[:1, 2:3])[0][0]
+        if not alone_LH.isfinite().all():
+            return "damaged: its output is not finite"
+        if not agrees(first_1H[0], alone_LH[0], self.placement):
+            return "not a causal language model: a token sees later ones"
+        _, cache = self.run_decoder(tokens_BL[:, :-1], mask_BL[:, :-1], use_cache=True)
+        if cache is not None:
+            next_B1H, _ = self.run_decoder(tokens_BL[:, -1:], mask_BL, cache, use_cache=True)
+            if agrees(next_B1H[0], alone_LH[-1:], self.placement):
+                return None
+        return "not supported: padding or its cache changes what it computes"
+
     def _checked_trunk(self) -> Trunk | None:
         if (trunk := describe(self.decoder)) is None:
             return None
 
         def both() -> tuple[Tensor, Tensor]:
-            return self._packed_hidden(trunk, _PROBE), self._plain_hidden(_PROBE)
+            tokens = probe_tokens(self.model)
+            responses_BT = torch.tensor([tokens[5:], tokens[:3], tokens[3:6]])
+            mask_BT = torch.arange(3) < torch.tensor([[3], [2], [3]])
+            probe = Sequences((tokens[:4], tokens[:4], tokens[6:]), responses_BT, mask_BT)
+            return self._packed_hidden(trunk, probe), self._plain_hidden(probe)
 
         return trunk if trusted(self.model, self.placement, both) else None
 

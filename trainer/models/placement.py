@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
+from transformers import PretrainedConfig
 
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
@@ -24,15 +25,30 @@ class Placement:
 
 CPU = Placement(torch.device("cpu"), torch.float32)
 
+# From about a billion weights up, float32 is too slow to be the default.
+_LARGE_HIDDEN_SIZE = 2048
 
-def place(config: ModelConfig) -> Placement:
+
+def place(config: ModelConfig, model: PretrainedConfig | None = None) -> Placement:
     has_gpu = torch.cuda.is_available()
     if config.device == "cuda" and not has_gpu:
         raise InputError("model.device is `cuda`, but PyTorch sees no GPU. Use `auto` or `cpu`.")
     on_gpu = has_gpu and config.device != "cpu"
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else CPU.device
     if config.dtype == "auto":
-        half = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        half = (
+            on_gpu
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+            and _suits_half(model)
+        )
     else:
         half = config.dtype == "bfloat16"
     return Placement(device, torch.bfloat16 if half else torch.float32)
+
+
+def _suits_half(model: PretrainedConfig | None) -> bool:
+    """Small models that were trained in more precision, such as Pythia, can have logits so large
+    that bfloat16 moves their log-probabilities by more than a whole run's KL."""
+    if model is None or model.dtype == torch.bfloat16:
+        return True
+    return bool(getattr(model.get_text_config(), "hidden_size", 0) >= _LARGE_HIDDEN_SIZE)

@@ -12,7 +12,7 @@ from trainer.errors import InputError
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.head import Head, LossFn
-from trainer.models.loading import load_frozen, load_to_shard, load_to_train, quiet
+from trainer.models.loading import load_config, load_frozen, load_to_shard, load_to_train, quiet
 from trainer.models.lora import add_adapters
 from trainer.models.network import Network
 from trainer.models.placement import CPU, Placement, place
@@ -35,7 +35,7 @@ class Policy:
         """`sharded` is for FSDP2: the plain path, over private weights left on the host."""
         self._config = config.model_copy(update={"fast_path": False}) if sharded else config
         self._path = path
-        placement = place(config)
+        placement = place(config, load_config(path))
         self.device = placement.device
         self.max_tokens = token_budget(config, placement)
         """The micro-batch. It may be lowered at any time, as after a failed allocation."""
