@@ -62,6 +62,9 @@ class Checkup:
     """Set where it is unhealthy, or clearly worse than an earlier policy."""
     improving: bool
     """Its text is sound, and it is clearly better than every policy validated before it."""
+    gained: bool
+    """It scores above the starting model, by more than noise."""
+    best_step: int
 
 
 @dataclass(frozen=True)

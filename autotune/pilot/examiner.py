@@ -51,21 +51,21 @@ class Examiner:
     def checkup(self, step: int) -> Checkup:
         policy, sigmas = self.current(step), self._config.health.sigmas
         faults = self._faults(policy, self.best, sigmas)
+        if _unscored(faults):
+            return Checkup(None, False, True, self.best.step)
         if faults and self._config.mode == "auto":
             self._review(step, faults)
             faults = self._faults(policy, self.best, sigmas)
-        if not faults:
-            return Checkup(None, health.lead(policy.rewards, self.best.evaluation.rewards) > sigmas)
-        evidence = {
-            "score": policy.score,
-            "best_score": self.best.evaluation.score,
-            "repetition": policy.repetition,
-            "entropy": policy.entropy,
-        }
-        seen = " and ".join(seen for _, seen in faults)
-        return Checkup(
-            Verdict(faults[0][0], step, "alarm", seen, evidence, self.best.step + 1), False
-        )
+        best, setback = self.best, None
+        if faults:
+            evidence = {"score": policy.score, "best_score": best.evaluation.score}
+            evidence |= {"repetition": policy.repetition, "diversity": policy.diversity}
+            setback = Verdict(
+                faults[0][0], step, "alarm", _in_words(faults), evidence, best.step + 1
+            )
+        improving = not faults and health.lead(policy.rewards, best.evaluation.rewards) > sigmas
+        gained = health.lead(policy.rewards, self.start.rewards) > 1
+        return Checkup(setback, improving, gained, best.step)
 
     def rewind(self, step: int, point: int) -> None:
         """Take in that, during `step`, the policy went back to the one after `point`."""
@@ -73,17 +73,18 @@ class Examiner:
         if self.best.step > point:
             self._pin(Validated(step=point, evaluation=self.current(step)))
 
-    def choose(self, step: int) -> tuple[int, str | None]:
-        """Leave the policy to return in the learner. Give its step, and why it is not the last."""
+    def choose(self, step: int, *, reward_trusted: bool) -> str | None:
+        """Leave the last policy in the learner; or else the best one, and say why."""
         policy, sigmas = self.current(step), self._config.health.return_sigmas
-        if faults := self._faults(policy, self.best, sigmas):
-            self._review(step, faults)
         faults = self._faults(policy, self.best, sigmas)
+        if faults and reward_trusted and not _unscored(faults):
+            self._review(step, faults)
+            faults = self._faults(policy, self.best, sigmas)
         if not faults:
-            return step, None
+            return None
         self._ladder.restore(self.best.step)
         self._current = Validated(step=step, evaluation=self.best.evaluation)
-        return self.best.step, " and ".join(seen for _, seen in faults)
+        return _in_words(faults)
 
     def _faults(self, policy: Evaluation, rival: Validated, sigmas: float) -> list[health.Problem]:
         return health.problems(policy, self.start, self._config) or health.regressions(
@@ -116,6 +117,15 @@ class Examiner:
     def _pin(self, best: Validated) -> None:
         self.best = best
         self._ladder.pinned = best.step
+
+
+def _unscored(faults: list[health.Problem]) -> bool:
+    """Whether the reward failed, which says nothing about the policy."""
+    return any(rule == "invalid_reward" for rule, _ in faults)
+
+
+def _in_words(faults: list[health.Problem]) -> str:
+    return " and ".join(seen for _, seen in faults)
 
 
 def _surely(policy: Evaluation) -> float:

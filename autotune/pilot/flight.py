@@ -43,6 +43,8 @@ class Flight:
         self._began = time.monotonic()
         self._saves = 0
         self.step = 0
+        self.weights_step = 0
+        """The step that made the current weights."""
         self.stop_reason: str | None = None
 
         checkpoint = folder.checkpoints.read()
@@ -91,6 +93,7 @@ class Flight:
         self._saves += 1
         checkpoint = Checkpoint(
             step=self.step,
+            weights_step=self.weights_step,
             serial=self._saves,
             seconds=self.seconds,
             stop_reason=self.stop_reason,
@@ -123,6 +126,7 @@ class Flight:
                 self.record_samples("before_rollback")
                 self._ladder.restore(action.restore_to)
                 self._ladder.drop_after(action.restore_to)
+                self.weights_step = action.restore_to
                 self.examiner.rewind(self.step, action.restore_to)
             elif action.restore_to is not None:
                 self.learner.restore(self._before)
@@ -155,7 +159,7 @@ class Flight:
         learner = self.learner
         learner.load(self.folder.checkpoints.trainer_path(checkpoint))
         self.step, self._saves = checkpoint.step, checkpoint.serial
-        self.stop_reason = checkpoint.stop_reason
+        self.weights_step, self.stop_reason = checkpoint.weights_step, checkpoint.stop_reason
         self._began -= checkpoint.seconds
         self.pilot.load_state_dict(checkpoint.pilot)
         self._ladder.resume(checkpoint.snapshots, checkpoint.snapshot_every_steps)
@@ -196,7 +200,10 @@ class Flight:
         self.perform(actions)
         if any(action.kind == "undo" for action in actions):
             self._retry = rollouts
-        return signals, all(action.kind in ("note", "adjust") for action in actions)
+        stands = all(action.kind in ("note", "adjust") for action in actions)
+        if stands:
+            self.weights_step = step
+        return signals, stands
 
     def _observe(self, signals: Signals) -> Signals:
         # An extra validation calls the reward, and `observe` must do nothing that `off` does not.

@@ -5,7 +5,7 @@ from statistics import fmean, variance
 
 from autotune.pilot.actions import Action, Changes, act, note
 from autotune.pilot.memory import Memory, Probation
-from autotune.pilot.remedies import ADJUSTMENTS
+from autotune.pilot.remedies import ADJUSTMENTS, TABLE_ROLLBACKS
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.history import History
 from autotune.watchdog.verdict import Verdict
@@ -40,6 +40,20 @@ def adjustment(
     stuck = _reward_rise(history, config, recent=False) < 1
     busy = any(trial.rule not in RAISES for trial in memory.probations)
     return changes if stuck and not busy else {}
+
+
+def grave_breach(
+    verdicts: list[Verdict], history: History, config: WatchdogConfig, memory: Memory
+) -> Verdict | None:
+    """A row that the table would roll back for, where the training reward does not excuse it."""
+    for verdict in verdicts:
+        # The variance of a reward is a matter of its scale, which no rollback changes.
+        grave = verdict.rule in TABLE_ROLLBACKS - {"reward_variance"} and verdict.severity == "note"
+        due = verdict.step >= memory.quiet_until.get("breach", 0)
+        if grave and due and _reward_rise(history, config, recent=False) < 1:
+            memory.quiet_until["breach"] = verdict.step + 2 * config.recovery.cooldown_steps
+            return verdict
+    return None
 
 
 def begin(

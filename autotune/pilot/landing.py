@@ -19,6 +19,8 @@ def land(flight: Flight, pruned: str | None) -> RunResult:
     returned = flight.step
     # Choosing restores an earlier snapshot, and its knobs with it.
     settled = flight.pilot.settled(flight.learner.knobs)
+    if "algorithm" in settled and flight.config.rollout.n == 1:
+        settled["rollout.n"] = 2  # The fewest with which a config may ask for GRPO.
     if pruned is None:
         returned = _choose(flight)
     policy = flight.examiner.current(flight.step)
@@ -66,7 +68,8 @@ def _choose(flight: Flight) -> int:
         return flight.step
     if flight.stop_reason is None:
         flight.perform(flight.pilot.conclude(flight.step))
-    returned, why = flight.examiner.choose(flight.step)
+    why = flight.examiner.choose(flight.step, reward_trusted=not flight.pilot.distrusts_reward)
+    returned = flight.examiner.best.step if why else flight.weights_step
     if flight.learner.policy_step == 0:
         returned, why = 0, why or "no step was kept"
     if why:

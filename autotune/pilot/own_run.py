@@ -64,7 +64,14 @@ class OwnRun:
             or time.monotonic() - self._saved_at >= every.every_seconds
         )
         if due and not flight.over and not flight.retrying:
-            self._checkpoint(flight)
+            try:
+                self._checkpoint(flight)
+            except (WorkerLost, InputError):
+                raise
+            except Exception as error:
+                # A full disk, in any library's words. The last checkpoint still stands.
+                flight.record("checkpoint", f"a checkpoint could not be written ({error}); went on")
+                self._saved_step, self._saved_at = flight.step, time.monotonic()
         return signals
 
     def _checkpoint(self, flight: Flight) -> None:

@@ -178,7 +178,7 @@ class Pilot:
             if rule in remedies.TABLE_ROLLBACKS:
                 if rule == "collapse":
                     changes["kl_coef"] = knobs.kl_coef * table.collapse_factor
-                return [self._roll_back(verdict, now, changes)]
+                return [self._roll_back(recovery.from_cause(verdict), now, changes)]
             if rule == "kl_runaway" and verdict.evidence["checks"] >= 2 * table.kl_runaway_checks:
                 return [act(verdict, "stop", "stopped early")]
             mild = rule == "entropy_low" and verdict.evidence["entropy"] >= table.entropy_low
@@ -191,7 +191,8 @@ class Pilot:
 
     def _with_judgement(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
         if alarm := self._confirmed_alarm(verdicts, now):
-            changes = remedies.after_rollback(alarm.rule, now.knobs, self._config)
+            rules = {alarm.rule, *(verdict.rule for verdict in verdicts)}
+            changes = remedies.after_rollback(rules, now.knobs, self._config)
             return [self._roll_back(alarm, now, changes)]
         config, memory, history = self._config, self._memory, self._watchdog.history
         actions, knobs = [], now.knobs
@@ -212,16 +213,22 @@ class Pilot:
 
     def _confirmed_alarm(self, verdicts: list[Verdict], now: Situation) -> Verdict | None:
         """The alarm to act on. Held-out prompts can raise one, and can dismiss one."""
-        alarms = [verdict for verdict in verdicts if verdict.severity == "alarm"]
+        alarms = [recovery.from_cause(v) for v in verdicts if v.severity == "alarm"]
         latest = self._watchdog.history.latest
         held = self._memory.suspicion
         dropped = held is not None and held.step == latest.step
-        worried = dropped or any(verdict.severity != "note" for verdict in verdicts)
+        breach = judgement.grave_breach(
+            verdicts, self._watchdog.history, self._config, self._memory
+        )
+        worried = dropped or breach or any(verdict.severity != "note" for verdict in verdicts)
         if now.examine is None or not (worried or latest.score is not None):
             return min(alarms, key=recovery.onset, default=None)
         checkup = now.examine()
         if checkup.improving:
             return None
+        if breach and not checkup.gained:
+            seen = f"{breach.seen}, with no gain on training or held-out prompts"
+            alarms.append(replace(breach, seen=seen, onset_step=checkup.best_step + 1))
         # The checkup has compared the snapshots themselves, so its onset is the surer one.
         return checkup.setback or min(alarms, key=recovery.onset, default=None)
 
@@ -232,13 +239,14 @@ class Pilot:
             return []
         if verdict.severity == "alarm":
             return [note(verdict, "went on, since held-out prompts still improve")]
-        return [note(verdict, remedies.ADVICE.get(verdict.rule, ""))]
+        remark = "went on" if verdict.rule in remedies.TABLE_ROLLBACKS else "changed nothing"
+        return [note(remedies.with_advice(verdict), remark)]
 
     def _roll_back(self, verdict: Verdict, now: Situation, changes: Changes) -> Action:
-        points = now.restore_points if self._abilities.rollback else ()
+        if not self._abilities.rollback:
+            now = replace(now, restore_points=())
         changes = self._possible(changes, now.knobs)
-        config = self._config.recovery
-        return recovery.roll_back(verdict, points, now.knobs, changes, config, self._memory)
+        return recovery.roll_back(verdict, now, changes, self._config.recovery, self._memory)
 
     def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
         if self._config.mode == "observe":
@@ -252,6 +260,7 @@ class Pilot:
             knobs = action.apply(knobs)
             if action.kind == "rollback":
                 self._rewind(action)
+            if action.restore_to is not None:
                 # A restore brings back old knobs, and would silently drop every remedy so far.
                 action = replace(action, changes={k: getattr(knobs, k) for k in memory.touched})
             issued.append(action)

@@ -1,10 +1,11 @@
 """What each rule changes: one line a rule."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
 
 from autotune.pilot.actions import Changes
 from autotune.watchdog.config import WatchdogConfig
+from autotune.watchdog.verdict import Verdict
 from trainer.interface import Knobs
 
 
@@ -51,7 +52,7 @@ TABLE_ROLLBACKS = frozenset(
 )
 """The rows whose literal remedy is a rollback."""
 
-ADVICE = {
+_ADVICE = {
     "reward_variance": "inspect the reward model",
     "reward_hacking": "inspect the samples and the reward",
     "engine_gap": "check that the engine and the trainer use the same weights and precision",
@@ -60,10 +61,17 @@ ADVICE = {
 _DRIFT = frozenset({"degenerate_text", "reward_hacking"})
 
 
-def after_rollback(rule: str, knobs: Knobs, config: WatchdogConfig) -> Changes:
-    """The remedy that fits the cause. Applied again, it compounds."""
+def with_advice(verdict: Verdict) -> Verdict:
+    advice = _ADVICE.get(verdict.rule)
+    return replace(verdict, seen=f"{verdict.seen} ({advice})") if advice else verdict
+
+
+def after_rollback(rules: Set[str], knobs: Knobs, config: WatchdogConfig) -> Changes:
+    """The remedy that fits the rules that fired together. Applied again, it compounds."""
     recovery = config.recovery
-    if rule in _DRIFT:
+    if "critic_diverged" in rules and knobs.algorithm == "ppo":
+        return ADJUSTMENTS["critic_diverged"].change(knobs, config)
+    if rules & _DRIFT:
         # The reward itself leads the policy astray, so only a shorter leash helps.
         coef = max(knobs.kl_coef * recovery.drift_factor, recovery.drift_min_coef)
     else:

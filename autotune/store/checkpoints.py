@@ -37,6 +37,7 @@ class Checkpoint(Record):
 
     format: int = FORMAT
     step: int
+    weights_step: int
     serial: int
     """Counts saves, so that none overwrites the files of the one before."""
     seconds: float

@@ -77,7 +77,7 @@ class RecoveryConfig(Section):
     """The least KL coefficient after such a rollback."""
     min_coef: PositiveFloat = 0.001
     """What a KL coefficient of 0 is raised to."""
-    max_coef_factor: Raise = 2.25
+    max_coef_factor: Raise = 4.0
     """The ceiling for `kl_high` and `kl_elevated`: the most that their raises multiply to."""
 
 

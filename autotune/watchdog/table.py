@@ -169,9 +169,10 @@ def critic_diverged(history: History, config: WatchdogConfig) -> Verdict | None:
     latest = history.latest.value_loss
     if latest is not None and not math.isfinite(latest):
         return _breach("critic_diverged", history, "value loss is not finite", value_loss=latest)
-    loss = _checked(history, "value_loss", config)
-    if loss is None:
+    if _checked(history, "value_loss", config) is None:
         return None
+    # The lower of the last two, so that neither one spike nor a loss on its way down counts.
+    loss = min(history["value_loss"].last(2))
     span = _PEAK_CHECKS * config.table.check_steps
     lowest = min(history["value_loss"].last(span))
     # A critic that predicts a constant loses about the reward's variance, and that is no fault.
