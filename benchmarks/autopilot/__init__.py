@@ -1,0 +1,1 @@
+"""Does the autopilot save runs, and leave healthy ones alone?"""
