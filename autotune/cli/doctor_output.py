@@ -38,6 +38,8 @@ def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> N
     typer.echo(printable(f"{log}: {_extent(diagnosis)}"))
     width = max((len(use.key) for use in diagnosis.keys), default=0)
     for use in diagnosis.keys:
+        if diagnosis.format == "autotune" and not use.unit:
+            continue  # Our own keys are the signals' names, so only a unit says anything.
         typer.echo(printable(f"  {use.signal:<21} {use.key:<{width}}  {use.unit}".rstrip()))
     typer.echo()
     typer.secho(printable(headline(diagnosis)), bold=True, fg="green" if diagnosis.sound else "red")

@@ -141,7 +141,7 @@ def _resume(trainer: Trainer, diagnosis: Diagnosis, cause: Cause) -> tuple[list[
         return _resume_trl(checkpoint, new_rate)
     if trainer == "openrlhf" and new_rate:
         path = checkpoint.path if checkpoint and checkpoint.path else _SOME_FOLDER
-        return [f"--pretrain {path}_hf"], [
+        return [f"--pretrain {path.replace('/_actor/', '/')}_hf"], [
             "That folder exists if the job had --save_hf_ckpt, and it becomes the reference model. "
             "Leave out --load_checkpoint, which restores the newest weights and the old rate."
         ]

@@ -72,7 +72,7 @@ class ConsoleParser:
             # A traceback or a scheduler's message may start on the bar's own line.
             line = line.partition("]")[2].strip()
         else:
-            self._bar.other_text()
+            self._bar.other_text(line)
         self.recorder.ending.feed(line, self._line_number)
         self.recorder.checkpoints.feed(line)
         return None
@@ -109,6 +109,6 @@ class ConsoleParser:
             if self.recorder.keys.read(values).keys() <= {"epoch"}:
                 return row
         step = self._bar.next_step()
-        if self._bar.total is None:
+        if self._bar.total is None and not self._bar.interval_known:
             self.recorder.notice("The log gives no steps, so records are counted in their place.")
         return Row(values, step)

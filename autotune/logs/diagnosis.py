@@ -10,7 +10,7 @@ from autotune.logs.ending import Ended, Failure
 from autotune.logs.keys import KeyUse
 from autotune.logs.records import Recorder
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.history import History
+from autotune.watchdog.history import KEPT, History
 from autotune.watchdog.noise import mean, median, noise
 from autotune.watchdog.table import table_rules
 from autotune.watchdog.verdict import Verdict
@@ -74,6 +74,7 @@ class Examination:
         config = config or WatchdogConfig()
         self.findings: list[Verdict] = []
         self._watchdog = Watchdog(config.detectors)
+        self._falling_share = config.detectors.falling_share
         self._table, self._check = table_rules(config), config.table.check_steps
         self._raised: dict[str, tuple[Verdict, Context, int]] = {}
         self._lineage: deque[tuple[int, int]] = deque(maxlen=100_000)
@@ -119,7 +120,7 @@ class Examination:
             verdict, summary = "degraded", "; ".join(recorder.problems)
         if context is None:
             history = self._watchdog.history
-            context = _context(history, (self._last or 0) + 1)
+            context = _context(history, (trouble and trouble.onset_step) or (self._last or 0) + 1)
         until = _newest_sound_step(trouble, context) if trouble else (self._last or 0) + 1
         return Diagnosis(
             format=recorder.format or "unknown",
@@ -215,13 +216,22 @@ class Examination:
         broken = self._raised.get("non_finite")
         if broken and broken[0].severity == "alarm":
             return "degraded", broken[0]
+        rewards = self._watchdog.history["reward"]
+        if 3 <= len(rewards) < KEPT and len(set(rewards.values)) == 1:
+            seen = f"reward has been {rewards.first:.3g} from the start"
+            evidence = {"reward": rewards.first}
+            return "stalled", Verdict(
+                "stalled", rewards.steps[-1], "warning", seen, evidence, rewards.steps[0]
+            )
         return "healthy", None
 
     def _has_lasted(self, fall: Verdict) -> bool:
-        """A dip in the last few records is not yet a worse model."""
+        """A dip in the last few records is not yet a worse model, nor is one that is passing."""
         track = self._watchdog.history["reward"]
         since = len(track) - bisect_left(track.steps, fall.onset_step or fall.step)
-        return since >= max(5, min(len(track) // 10, 30))
+        tail = max(5, min(len(track) // 10, 30))
+        lost = fall.evidence["before"] - mean(track.last(tail))
+        return since >= tail and lost >= self._falling_share * fall.evidence["stake"]
 
     def _progress(self) -> str:
         values = self._watchdog.history["reward"].values

@@ -11,6 +11,7 @@ Ended = Literal["finished", "out_of_memory", "communication", "preempted", "erro
 _SUSPECT = re.compile(
     r"rror|ERROR|xception|Traceback|emory|oom|OOM|NCCL|nccl|[kK]illed|SIG|[sS]ignal|CANCELLED"
     r"|Terminated|reempt|fault|Abort|Interrupt|Final val|Training comp|TERM_|PBS:|Evicted"
+    r"|Job '|: 100%"
 )
 _CAUSES: dict[Ended, re.Pattern[str]] = {
     "out_of_memory": re.compile(
@@ -35,6 +36,7 @@ _CAUSES: dict[Ended, re.Pattern[str]] = {
     "error": re.compile(
         r"^(?:.{0,200}: line \d+: +\d+ )?(?:Segmentation fault|Killed|Aborted|Bus error)"
         r"(?:$| \(core|  )|Fatal Python error|^RuntimeError: |^\w+(?:\.\w+)+(?:Error|Exception)[:(]"
+        r"|^Job '\S+' failed"
     ),
 }
 _EXCEPTION = re.compile(
@@ -44,10 +46,11 @@ _TRACEBACK = "Traceback (most recent call last)"
 # Launchers and Ray report that something else has died. They are quoted only if nothing else is.
 _ECHO = re.compile(
     r"ray\.exceptions\.(?!OutOfMemory)|ChildFailedError|CalledProcessError|EngineDeadError"
-    r"|ProcessRaisedException|ProcessExitedException"
+    r"|ProcessRaisedException|ProcessExitedException|^Job '"
 )
 _HARMLESS = re.compile(r"Exception ignored|Error in atexit")
-_FINISHED = re.compile(r"['\"(]*Final validation metrics|Training completed\.")
+_FINISHED = re.compile(r"['\"(]*Final validation metrics|Training completed\.|Job '\S+' succeeded")
+_LAST_EPISODE = re.compile(r"Episode \[(\d+)/\1\]: 100%")
 _LOGGER = re.compile(r"(?:ERROR|WARNING|INFO) [\d\- :]+ \[?[\w./]+:\d+\] +")
 _LONGEST_QUOTE = 400
 
@@ -84,7 +87,7 @@ class Ending:
         if not self._in_traceback and not _SUSPECT.search(line):
             return
         line = _LOGGER.sub("", line[: 10 * _LONGEST_QUOTE], count=1)
-        if _FINISHED.match(line):
+        if _FINISHED.match(line) or (_LAST_EPISODE.match(line) and self.failure is None):
             self.finish()
         elif _HARMLESS.match(line):
             self._harmless = True

@@ -96,6 +96,8 @@ def _timeline(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 
 def _checkpoint(diagnosis: Diagnosis) -> str:
     checkpoint = diagnosis.checkpoint
+    if diagnosis.format == "autotune":
+        return ""
     if checkpoint:
         return f"Step {checkpoint.step}" + (f": {checkpoint.path}" if checkpoint.path else ".")
     if diagnosis.trouble is None:

@@ -4,6 +4,7 @@ import re
 from collections import deque
 
 _BAR = re.compile(r"(?:Train(?:ing)?(?: Progress)?: *)?\d{1,3}%\|[^|]*\| *(\d{1,12})/(\d{1,12}) \[")
+_INTERVAL = re.compile(r"logging_steps['\"]?[=: ]+([1-9]\d{0,5})(?:\.0)?(?![.\d])")
 _MOST_PENDING = 100_000
 
 
@@ -18,6 +19,8 @@ class ProgressBar:
         self.position = 0
         self.total: int | None = None
         """Known once a bar has proved to be the training loop's."""
+        self.interval_known = False
+        """Whether the job printed its `logging_steps`, which stands in for a missing bar."""
         self._newest: tuple[int, int] | None = None
         self._marks: deque[tuple[int, int]] = deque(maxlen=_MOST_PENDING)
         self._previous = ""
@@ -43,8 +46,10 @@ class ProgressBar:
         self._previous = "bar"
         return True
 
-    def other_text(self) -> None:
-        """The bar was blanked for a line that held no metrics."""
+    def other_text(self, line: str) -> None:
+        """A line that held no metrics. If the bar was blanked for it, that marks no step."""
+        if not self._step and "logging_steps" in line and (every := _INTERVAL.search(line)):
+            self._interval, self.interval_known = int(every[1]), True
         if self._previous == "blank" and self._marks:
             self._marks.pop()
         self._previous = "text"

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
@@ -17,7 +18,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)
 _DECIMAL_COMMA = re.compile(
     r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?"
 )
-_MOST_REVERSED = 200_000
+_MOST_REVERSED, _MOST_VALUES = 20_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ def find_layout(head: str, name: str, named: Collection[str]) -> Layout | None:
     lines = [line[:100_000] + "\n" for line in head.splitlines()[:200]]
     try:
         table = read_table(lines, name, is_known)
-        rows = [cells for _, cells in islice(table.rows, 3)]
     except (InputError, csv.Error):
         return None
+    body = csv.reader(lines[table.header_line :], delimiter=table.delimiter)
+    rows = list(islice((cells for cells in body if any(cells)), 3))
     named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
     numeric = [any(number(cell.replace(",", ".")) is not None for cell in row) for row in rows]
     if table.header_line > 1 and (len(table.header) == 1 or not rows):
@@ -57,7 +59,7 @@ def table_rows(
     cells = _cells(islice(lines, layout.header_line, None), layout)
     names = [plain(cell) for cell in header]
     if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
-        return _long_rows(cells, header)
+        return _long_rows(cells, header, recorder.keys.named)
     return _oldest_first((Row(dict(zip(header, row, strict=False))) for row in cells), header)
 
 
@@ -81,11 +83,14 @@ def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> li
         )
     wanted = ("", run or next(iter(runs), ""))
     names: list[str] = []
+    taken: set[str] = set()
     for cell, owner in zip(header, owners, strict=True):
         name = cell if cell in recorder.keys.named else _metric(cell)
         ours = cell in recorder.keys.named or owner in wanted
-        names.append(name if ours and not cell.endswith(("__MIN", "__MAX")) else "")
-    return [name if name not in names[:index] else "" for index, name in enumerate(names)]
+        kept = ours and name not in taken and not cell.endswith(("__MIN", "__MAX"))
+        names.append(name if kept else "")
+        taken.add(names[-1])
+    return names
 
 
 def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
@@ -132,7 +137,9 @@ def _step_column(header: list[str]) -> str | None:
     return min(ranked)[1] if ranked else None
 
 
-def _long_rows(cells: Iterator[list[str]], header: list[str]) -> Iterator[Row]:
+def _long_rows(
+    cells: Iterator[list[str]], header: list[str], named: Collection[str]
+) -> Iterator[Row]:
     """`step,metric,value`. Such files are often sorted by metric, so steps are gathered first."""
     names = [plain(cell) for cell in header]
     key = next(names.index(name) for name in _NAME_COLUMNS if name in names)
@@ -140,11 +147,15 @@ def _long_rows(cells: Iterator[list[str]], header: list[str]) -> Iterator[Row]:
     if step is None:
         raise InputError("a table with a row for each value needs a `step` column")
     place = header.index(step)
-    kept = [
-        (at, row[key], row[value])
+    useful = (
+        (at, sys.intern(row[key]), number(row[value]))
         for row in cells
         if len(row) > max(key, value, place) and (at := number(row[place])) is not None
-    ]
+        if row[key] in named or meaning(row[key])
+    )
+    kept = list(islice(useful, _MOST_VALUES))
+    if next(useful, None):
+        raise InputError(f"it has over {_MOST_VALUES:,} values; give each metric a column")
     for at, group in groupby(sorted(kept, key=lambda cell: cell[0]), key=lambda cell: cell[0]):
         yield Row({"step": at, **{name: text for _, name, text in group}})
 

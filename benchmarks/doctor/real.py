@@ -31,6 +31,7 @@ ALTERATIONS: dict[str, Alteration] = {
     "reward column only": _reward_only,
     "reward in percent": lambda records: _reward_only(records, 100),
     "reward shifted below zero": lambda records: _reward_only(records, 4, -6),
+    "reward shifted by 100": lambda records: _reward_only(records, 1, 100),
     "every 2nd record": lambda records: records[::2],
     "every 3rd record": lambda records: records[::3],
     "no entropy or length": lambda records: [

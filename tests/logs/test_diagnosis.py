@@ -128,6 +128,17 @@ def test_a_run_stalled_at_the_length_limit_is_told_to_raise_it(read):
     assert advise(diagnosis).changes == ["max_completion_length=512"]
 
 
+def test_a_short_log_of_zeros_is_stalled_too(read):
+    assert read("step,reward\n1,0\n2,0\n3,0\n4,0\n").verdict == "stalled"
+
+
+def test_a_validation_score_that_is_wiped_out_is_a_collapse(read):
+    scores = {10: 0.5, 20: 0.6, 30: 0.6, 40: 0.05, 50: 0.04}
+    rows = [f"{r['step']},{r['reward']},{scores.get(r['step'], '')}\n" for r in healthy()]
+    diagnosis = read("step,reward,eval_acc\n" + "".join(rows))
+    assert (diagnosis.verdict, diagnosis.newest_sound_step) == ("collapsed", 30)
+
+
 def own_run(path, rows, positions, **result):
     folder = RunFolder(path)
     folder.append_metrics(Signals(0, 0, score=0.3))

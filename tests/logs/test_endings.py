@@ -43,6 +43,9 @@ FIRST, SECOND = verl_console(healthy()[:30]), verl_console(healthy()[30:])
         ),
         (f"{TRACEBACK}AssertionError\n", "error", "AssertionError"),
         (f"{TRACEBACK}my.module.BadBatch: empty\n", "error", "BadBatch: empty"),
+        ("Episode [2/2]: 100%|██| 8/8 [1:00<00:00,  9.70s/it]\n", "finished", None),
+        ("Episode [1/2]: 100%|██| 8/8 [1:00<00:00,  9.70s/it]\n", "unknown", None),
+        ("Job 'raysubmit_a' failed\n", "error", "failed"),
         (TRACEBACK, "error", "Traceback"),
         (RAY_ECHO, "error", "ActorDiedError"),
         (
@@ -57,7 +60,7 @@ FIRST, SECOND = verl_console(healthy()[:30]), verl_console(healthy()[30:])
             None,
         ),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_how_a_job_ended(read, tail, ended, quote):
     diagnosis = read(FIRST + SECOND + tail)

@@ -97,6 +97,11 @@ def test_without_steps_it_counts_records_and_says_so(read):
     assert "no steps" in diagnosis.notices[0]
 
 
+def test_without_a_bar_the_jobs_own_logging_steps_gives_the_steps(read):
+    diagnosis = read("logging_steps=5,\n" + "{'loss': 0.1, 'reward': 0.5, 'epoch': 0.0}\n" * 9)
+    assert (diagnosis.last_step, diagnosis.notices) == (45, [])
+
+
 def test_every_key_in_the_table_means_its_own_signal():
     assert all(meaning(key)[0] == signal for signal, keys in KEYS.items() for key in keys.split())
 

@@ -50,7 +50,7 @@ def _no_signal(scene: Scene, rewards: list[float]) -> str | None:
     held = 0.5 if "stalled" in scene.standing else 1
     if low == high and not any(history["reward_variance"].last(count)):
         return f"reward has been {low:.3g} for {count} records, so no response beats another"
-    if low == 0 and rewards.count(0) >= 0.7 * held * count and mean(rewards) * held <= 0.01:
+    if low == 0 and rewards.count(0) >= 0.5 * held * count and mean(rewards) * held <= 0.015:
         return f"reward was 0 in {rewards.count(0)} of {count} records: too little to learn from"
     groups, norms = history["no_signal_groups"].last(count), history["grad_norm"].last(count)
     if len(groups) == count and 1 - mean(groups) <= 0.02 / held:
@@ -64,4 +64,4 @@ def _has_gained(values: list[float], count: int) -> bool:
     """Whether reward is above its start, or sits at the full mark of a score from 0 to 1."""
     now, start = mean(values[-count:]), mean(values[: max(1, min(8, len(values) - count))])
     solved = 0.9 <= now <= 1 == max(values) and min(values) < 1
-    return solved or now - start > max(0.02 * abs(now), 0.011, noise(values[:32]))
+    return solved or now - start > max(0.02 * abs(now), 0.016, noise(values[:32]))

@@ -1,5 +1,6 @@
 """What a detector is given."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -31,5 +32,5 @@ class Scene(NamedTuple):
         before, after = track.values[max(0, end - 16) : end], track.values[end:][-8:]
         if len(before) < 2 or not after:
             return False
-        error = noise(before + track.values[end:]) * (1 / len(before) + 1 / len(after)) ** 0.5
+        error = noise(before + track.values[end:]) * math.sqrt(1 / len(before) + 1 / len(after))
         return mean(after) - mean(before) > error

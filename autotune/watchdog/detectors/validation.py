@@ -81,7 +81,7 @@ def _decline(scene: Scene, rule: str, track: Track, error: float | None) -> Decl
     if not (once or twice):
         return None
     good = max(i for i, value in enumerate(values) if best - value <= need / 3)
-    return Decline(best, now, (best - now) / at_stake, steps[good])
+    return Decline(values[top], now, (best - now) / at_stake, steps[good])
 
 
 def _wobble(values: list[float]) -> float:
