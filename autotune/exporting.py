@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from autotune.pilot.outside import reaches
+from autotune.space.alias_table import ALIASES
 from autotune.space.export_trl import to_trl
 from autotune.space.export_verl import overrides, to_verl
+from autotune.space.exports import Export
 from autotune.space.loading import dump_config, flatten, load_run_config, with_values
 from autotune.space.run_config import RunConfig
+from autotune.space.verl_keys import is_verl_key
 from autotune.space.yaml_files import dump_yaml
 from autotune.store import files, ranking
 from autotune.store.run_folder import RunFolder
@@ -34,8 +38,9 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     if target == "model":
         written = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
         return "".join(f"{place}\n" for place in written), choice.notes
+    notes: list[str] = []
     if target == "autotune":
-        text, notes = dump_config(config, out.parent if out else Path()), []
+        text = dump_config(config, out.parent if out else Path())
     else:
         text, notes = _for_trainer(config, choice, target)
     if out is None:
@@ -55,6 +60,8 @@ def _winner(study: StudyFolder) -> _Choice:
         for rerun in confirmation.reruns
     )
     standing = "confirmed on fresh seeds" if confirmation else "unconfirmed"
+    if confirmation and confirmation.tied_with:
+        standing = f"in a tie on fresh seeds with {', '.join(map(str, confirmation.tied_with))}"
     note = f"Trial {best.number} is the winner, {standing}."
     return _Choice(study.run(best.number), best.settled, tested, [note])
 
@@ -85,18 +92,31 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
         )
         notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
         config = with_values(config, choice.settled)
-    if target == "verl":
-        exported = to_verl(config)
-        text = "".join(f"{override}\n" for override in overrides(exported.settings))
-    else:
-        exported = to_trl(config)
-        text = dump_yaml(exported.settings)
-    missing = exported.missing + [
-        f"outside.values.{name}={value}" for name, value in config.outside.values.items()
-    ]
-    if missing:
-        notes.append("\n  ".join(["No counterpart, so not exported:", *missing]))
-    return text, notes + [f"warning: {warning}" for warning in exported.warnings]
+    exported = to_verl(config) if target == "verl" else to_trl(config)
+    if config.command:
+        exported = _as_commanded(config, exported, target)
+    if exported.missing:
+        notes.append("\n  ".join(["No counterpart, so not exported:", *exported.missing]))
+    notes += [f"warning: {warning}" for warning in exported.warnings]
+    if target == "trl":
+        return dump_yaml(exported.settings), notes
+    return "".join(f"{override}\n" for override in overrides(exported.settings)), notes
+
+
+def _as_commanded(config: RunConfig, exported: Export, target: Target) -> Export:
+    """Only what the command was told. It never ran with our defaults for the other keys."""
+    command, own = config.command or (), config.outside.values
+    known = {name: value for name, value in own.items() if target == "verl" and is_verl_key(name)}
+    missing = [f"outside.values.{name}={own[name]}" for name in own if name not in known]
+    if all(reaches(config, command, alias.key) for alias in ALIASES):
+        return Export(exported.settings | known, exported.missing + missing, exported.warnings)
+    told = {alias.key for alias in ALIASES if reaches(config, command, alias.key)}
+    if told & {"kl.coef", "kl.loss_coef"}:
+        told |= {"kl.coef", "kl.loss_coef", "kl.placement", "beta"}
+    names = told | {name for a in ALIASES if a.key in told for name in (a.verl, a.trl)}
+    settings = {name: value for name, value in exported.settings.items() if name in names}
+    warning = "These are only the values that `command` was given; its script holds the rest."
+    return Export(settings | known, missing, [warning])
 
 
 def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
@@ -109,7 +129,6 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
             f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
         )
     from trainer.export import export_model
-
     from trainer.tasks.setup import model_folder
 
     return export_model(run.model_path, model_folder(config), out)

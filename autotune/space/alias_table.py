@@ -269,6 +269,7 @@ NEUTRAL: Final[Mapping[str, tuple[object, ...]]] = {
     f"{G}use_pf_ppo": (False,),
     f"{G}rollout_correction.rollout_rs": (),
     f"{G}rollout_correction.bypass_mode": (False,),
+    "data.shuffle": (True,),
     "data.custom_cls.path": (),
     "data.train_max_samples": (-1,),
     "distillation.enabled": (False,),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from autotune.space import keys
 from autotune.space.alias_table import ALIASES, loss_coef
-from autotune.space.exports import Export, left_over, shared_warnings, token_budget
+from autotune.space.exports import Export, in_effect, left_over, shared_warnings, token_budget
 from autotune.space.run_config import RunConfig
 
 _LOSS_TYPES = {
@@ -34,7 +34,11 @@ _IN_THE_SCRIPT = {
 
 def to_trl(config: RunConfig) -> Export:
     flat = keys.flatten(config)
-    settings: dict[str, object] = {alias.trl: flat[alias.key] for alias in ALIASES if alias.trl}
+    settings: dict[str, object] = {
+        alias.trl: flat[alias.key]
+        for alias in ALIASES
+        if alias.trl and in_effect(config, alias.key)
+    }
     settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
     carried = {alias.key for alias in ALIASES if alias.trl} | set(_WORKED_OUT.split())
     homes = {key: argument for argument, held in _IN_THE_SCRIPT.items() for key in held}

@@ -59,6 +59,10 @@ def in_effect(config: RunConfig, key: str) -> bool:
         ("model.lora_alpha", "model.target_modules"): config.model.lora_rank > 0,
         ("reward.overlong_",): config.reward.overlong_buffer_tokens > 0,
         ("rollout.importance_cap",): config.rollout.engine != "native",
+        # Exported as false, these would take away what makes the user's own job fit or run fast.
+        ("model.gradient_checkpointing",): config.model.gradient_checkpointing,
+        ("model.compile",): config.model.compile,
+        ("parallel.offload",): config.parallel.offload,
         ("rollout.gpu_memory_utilization",): config.rollout.engine == "vllm",
     }
     return all(holds for prefixes, holds in conditions.items() if key.startswith(prefixes))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.space import aliases, keys
-from autotune.space.alias_table import ALIASES, NOTHING
+from autotune.space.alias_table import ALIASES, NEUTRAL, NOTHING
 from autotune.space.layers import Setting, leaves, parse_overrides, unknown
 from autotune.space.loading import ConflictError, resolve
 from autotune.space.run_config import RunConfig
@@ -18,6 +18,7 @@ from trainer.data.text import open_text
 from trainer.errors import InputError
 
 _OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_]\w*(?:\.[\w-]+)+=")
+_IN_REWARD = "algorithm.use_kl_in_reward"
 _VERL_DEFAULTS = {
     alias.verl: alias.default for alias in ALIASES if alias.verl and alias.default is not NOTHING
 }
@@ -90,7 +91,7 @@ def _launches(script: Script) -> Iterator[list[Word]]:
     for command in filter(None, script.commands):
         if jobs and _OVERRIDE.match(command[0].text):
             jobs[-1] += command  # a comment or a lost backslash has cut the command in two
-        elif command[0].text not in ("echo", "printf"):
+        elif command[0].text not in ("echo", "printf", "tee"):
             if any(_OVERRIDE.match(word.text) for word in command):
                 jobs.append(command)
             else:
@@ -122,9 +123,10 @@ def _read_word(launch: Launch, word: Word, place: str) -> None:
     meaningless = aliases.canonical(key) == key and not keys.is_key(key)
     if meaningless and not aliases.translate({key: None}).ignored:
         if not word.text.startswith("+"):
-            raise unknown(Setting(None, key, place))
+            hint = f"If your own verl has it, write `++{key}`, which Hydra also accepts."
+            raise InputError(f"{unknown(Setting(None, key, place))}\n{hint}")
         launch.notes.append(f"`{key}` is not one of verl's own keys, and was left out.")
-    elif UNKNOWN not in word.text:
+    elif UNKNOWN not in word.text and (key in NEUTRAL or not meaningless):
         for setting in leaves(parse_overrides([word.text]), place=place):
             launch.settings[setting.spelling] = setting
     elif meaningless:
@@ -139,7 +141,7 @@ def _read_word(launch: Launch, word: Word, place: str) -> None:
 def _base(launch: Launch) -> dict[str, Setting]:
     """Our keys. Where the script is silent, verl's defaults hold and not ours."""
     written = {key: setting.value for key, setting in launch.settings.items()}
-    defaults = _defaults(written)
+    defaults = _defaults(written, launch.notes)
     translation = aliases.translate(defaults | written)
     if ignored := [key for key in translation.ignored if key in written]:
         launch.notes.append(f"These verl keys mean nothing here: {', '.join(ignored)}.")
@@ -155,18 +157,20 @@ def _base(launch: Launch) -> dict[str, Setting]:
     return {key: setting for key, setting in base.items() if setting.value is not None}
 
 
-def _defaults(written: dict[str, object]) -> dict[str, object]:
+def _defaults(written: dict[str, object], notes: list[str]) -> dict[str, object]:
     given = aliases.translate(written).values
     defaults = {
         key: value for key, value in _VERL_DEFAULTS.items() if aliases.canonical(key) not in given
     }
     if not given.get("model.lora_rank"):
         defaults.pop("actor_rollout_ref.model.lora_alpha", None)
-    if given.get("kl.placement") == "reward" and "algorithm.use_kl_in_reward" not in written:
-        defaults["algorithm.use_kl_in_reward"] = False
-    if "kl.placement" not in given and given.get("kl.coef"):
-        # A coefficient with no switch is from before verl 0.4, when the penalty was always on.
-        defaults["algorithm.use_kl_in_reward"] = True
+    if _IN_REWARD not in written and given.get("kl.placement", "reward") == "reward":
+        defaults[_IN_REWARD] = bool(given.get("kl.coef"))
+        if defaults[_IN_REWARD]:
+            notes.append(
+                f"The script sets a KL coefficient but not `{_IN_REWARD}`. It acts here, as in "
+                "verl before 0.4; later releases ignore it."
+            )
     return defaults
 
 

@@ -62,7 +62,8 @@ def tokens(text: str) -> Iterator[Token]:
         if previous in ("<<", "<<-"):
             documents.append(token.text.strip("'\"\\"))
         while token.text == "\n" and documents:
-            end = re.compile(rf"^\s*{re.escape(documents.pop(0))}$", re.M).search(text, position)
+            last = rf"^[ \t]*{re.escape(documents.pop(0))}[ \t]*$"
+            end = re.compile(last, re.M).search(text, position)
             position = end.end() if end else len(text)
         line += text.count("\n", gap.end(), position)
         previous = token.text

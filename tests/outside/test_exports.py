@@ -50,7 +50,7 @@ def test_an_export_to_verl_reads_back_as_the_same_run(settings):
 
 
 def test_the_coefficient_takes_effect_in_verl_wherever_it_is_placed():
-    in_reward = overrides(to_verl(config_of(kl_coef=0.02)).settings)
+    in_reward = overrides(to_verl(config_of(kl_coef=0.02, algorithm="ppo")).settings)
     assert {"algorithm.use_kl_in_reward=true", "algorithm.kl_ctrl.kl_coef=0.02"} <= set(in_reward)
     exported = to_verl(
         config_of(kl_coef=0.02, **{"kl.placement": "loss", "kl.controller": "adaptive"})
@@ -105,6 +105,16 @@ def test_only_a_rerun_of_the_settled_values_tests_them(study, settled, untested)
     rerun = Rerun(number=1, settled=settled, **measured)
     study.write_confirmation(Confirmation(reruns=[rerun], winner=1, steps=10))
     assert ("untested" in " ".join(export(study.path, "verl", None)[1])) == untested
+
+
+def test_a_commands_export_holds_only_what_the_command_was_given(tmp_path):
+    top_p = "actor_rollout_ref.rollout.top_p"
+    own = {f"outside.values.{top_p}": 0.9, "outside.values.mine": 1}
+    config = config_of(command=["run", "{actor.lr}", "{values}"], **own)
+    RunFolder(tmp_path).write_config(dump_config(config, tmp_path))
+    text, notes = export(tmp_path, "verl", None)
+    assert text.split() == ["actor_rollout_ref.actor.optim.lr=1e-06", f"{top_p}=0.9"]
+    assert "outside.values.mine=1" in " ".join(notes)
 
 
 def test_a_study_with_no_winner_exports_nothing(study):

@@ -79,7 +79,7 @@ def test_words_come_out_as_bash_makes_them(text):
     [
         (("\n", "\r\n"), "utf-8-sig"),
         (("\n", "\r\n"), "utf-16"),
-        (("\\\n", "\\  \n"), "utf-8"),
+        (("\n", "  \n"), "utf-8"),
         (("    data.truncation", "    # data.seed=1 \\\n    data.truncation"), "utf-8"),
     ],
 )
@@ -95,6 +95,12 @@ def test_nothing_is_run_and_what_only_running_could_tell_is_named():
     assert not Path("ran").exists()
     for part in ("Set `model.path`", "n (line 1)", "`my.key`"):
         assert part in " ".join(notes)
+
+
+def test_a_coefficient_without_its_switch_acts_and_says_so():
+    script = written(LAUNCH + "algorithm.kl_ctrl.kl_coef=0.02 'trainer.project_name=[a,${b}'")
+    assert "before 0.4" in " ".join(space_from_script(script)[1])
+    assert space_of(script).base.kl.coef == 0.02
 
 
 def test_a_job_inside_quotes_is_found():

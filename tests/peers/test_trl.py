@@ -90,6 +90,22 @@ def test_with_no_rollback_left_it_stops_and_leaves_a_good_model(tmp_path):
     assert score(trainer) > result.initial_score
 
 
+def test_without_a_copy_a_step_that_is_far_too_large_rolls_back(tmp_path):
+    trainer = trainer_for(tmp_path, learning_rate=TOO_HIGH, max_steps=10)
+    result, folder = fly(trainer, {"watchdog.guard.max_copy_gb": 1e-9})
+    assert "rollback" in actions(folder) and "undo" not in actions(folder)
+    assert result.healthy and result.score > result.initial_score
+
+
+def test_a_gradient_that_is_not_finite_never_reaches_the_weights(tmp_path):
+    trainer = trainer_for(tmp_path, max_steps=10)
+    weight = next(trainer.model.parameters())
+    weight.register_hook(lambda grad: grad * torch.nan if trainer.state.global_step == 4 else grad)
+    result, folder = fly(trainer)
+    assert "non_finite" in [incident.rule for incident in folder.read_incidents()]
+    assert result.healthy and weight.isfinite().all()
+
+
 def test_observing_changes_nothing(tmp_path):
     alone = trainer_for(tmp_path / "alone", learning_rate=TOO_HIGH, max_steps=12)
     alone.train()
