@@ -41,6 +41,7 @@ class Director:
         self._probing: RunFolder | None = None
         self._confirming = False
         self._stalled = False
+        study.expect(self._expected_trials())
         population.hand_over(study)
         self._queue = deque(map(self._job, study.running))
         if study.running or len(study.trials) < self._plan.trials:
@@ -94,6 +95,11 @@ class Director:
             return Order("pause")
         # Until the probe has answered, a job may load its models but takes no step.
         return Order("wait") if self._probing and not progress.step else None
+
+    def warm_up(self) -> None:
+        """While the first jobs load their models, so that no later one waits for an import."""
+        if len(self._study.trials) < self._plan.trials:
+            self._proposer.warm_up(self._plan.trials - len(self._plan.baselines))
 
     def stop(self, error: Exception | None = None) -> None:
         self.stopping = True
@@ -228,7 +234,8 @@ class Director:
             self._pruner.disqualify(job.trial)
 
     def _run_out_of_time(self) -> None:
-        if self._active or self._queue or self._plan.confirm:
+        unconfirmed = self._plan.confirm and not self._study.folder.read_confirmation()
+        if self._active or self._queue or unconfirmed:
             self._say(
                 f"The budget of {self._plan.budget} is spent. Unfinished runs are saved, and go "
                 "on with a larger --budget."

@@ -30,9 +30,12 @@ class Study:
 
     def __init__(self, folder: StudyFolder, plan: Plan, command: Sequence[str] = ()) -> None:
         self.folder, self.plan = folder, plan
-        if folder.exists() and changes_to(folder, plan):
-            refuse_changes(folder, plan)
-            folder.clear()
+        refuse_changes(folder, plan)
+        if folder.exists() and not _has_work(folder):
+            # The user has mended whatever kept every trial from starting.
+            failed = [trial.state == "failed" for trial in folder.read_trials()]
+            if _changes(folder, plan) or all(failed):
+                folder.clear()
         self.trials = folder.read_trials()
         self._manifest = self._new_manifest(command)
         folder.write_manifest(self._manifest)
@@ -133,7 +136,7 @@ def is_feasible(result: RunResult, kl_budget: float | None) -> bool:
     return result.status != "failed" and result.healthy and not _over_budget(result, kl_budget)
 
 
-def changes_to(folder: StudyFolder, plan: Plan) -> list[str]:
+def _changes(folder: StudyFolder, plan: Plan) -> list[str]:
     old, new = folder.read_manifest().space, json.loads(json.dumps(_identity(plan)))
     # A key that a later release has added is no change of the user's.
     new = {key: value for key, value in new.items() if key in old or key.startswith("parameters.")}
@@ -144,15 +147,17 @@ def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
     """Refuse a folder that holds other work. One in which no step was ever taken holds none."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; give the sweep a folder of its own")
-    if not folder.exists() or not (changed := changes_to(folder, plan)):
-        return
-    runs = (folder.run(trial.number) for trial in folder.read_trials())
-    if any(signals.step for run in runs for signals in run.read_metrics()):
+    if folder.exists() and (changed := _changes(folder, plan)) and _has_work(folder):
         raise InputError(
             f"{folder.path} holds a study of another space. Resume it with its own, or choose "
             "another --study (`start_from` lets the new one learn from it).\n  "
             + "\n  ".join(changed)
         )
+
+
+def _has_work(folder: StudyFolder) -> bool:
+    runs = (folder.run(trial.number) for trial in folder.read_trials())
+    return any(signals.step for run in runs for signals in run.read_metrics())
 
 
 def _identity(plan: Plan) -> dict[str, object]:

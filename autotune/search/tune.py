@@ -47,6 +47,14 @@ class _Sent:
     """Whether a pause would save anything."""
     hung: bool = False
 
+    def kill_if_hung(self) -> None:
+        config = self.job.config
+        # A coordinator watches its own workers, and a supervisor its command.
+        alone = config.workers == 1 and not config.command
+        if alone and not self.hung and time.monotonic() - self.heard_at > config.parallel.timeout_s:
+            self.hung = True
+            ray.kill(self.actor)
+
 
 class _Bridge:
     """Tune asks its searcher, scheduler, callback and stopper; the director answers for all."""
@@ -57,6 +65,7 @@ class _Bridge:
         self._first: Job | None = first
         self._handler = signal.getsignal(signal.SIGUSR1)
         self._placed_at = time.monotonic()
+        self._warm = False
 
     def suggest(self, trial_id: str) -> object:
         self._listen()
@@ -76,26 +85,28 @@ class _Bridge:
     def watch(self) -> bool:
         """Called several times a second. True once the sweep is stopping and all is saved."""
         self._listen()
-        now = time.monotonic()
-        for sent in self.sent.values():
-            config = sent.job.config
-            if sent.actor is None:
-                continue
-            self._placed_at = now
-            # A coordinator watches its own workers, and a supervisor its command.
-            alone = config.workers == 1 and not config.command
-            if alone and not sent.hung and now - sent.heard_at > config.parallel.timeout_s:
-                sent.hung = True
-                ray.kill(sent.actor)
-        patience_s = [sent.job.config.parallel.placement_timeout_s for sent in self.sent.values()]
-        if patience_s and now - self._placed_at > max(patience_s):
+        placed = [sent for sent in self.sent.values() if sent.actor is not None]
+        for sent in placed:
+            sent.kill_if_hung()
+        if placed or not self.sent:
+            self._placed_at = time.monotonic()
+        else:
+            self._stop_if_starved()
+        if not self._warm and placed and len(placed) == len(self.sent):
+            self._warm = True
+            self._director.warm_up()
+        return self._director.stopping and not any(sent.has_state for sent in placed)
+
+    def _stop_if_starved(self) -> None:
+        """Once nodes are lost, Ray would wait for ever."""
+        limit_s = max(sent.job.config.parallel.placement_timeout_s for sent in self.sent.values())
+        if time.monotonic() - self._placed_at > limit_s:
             self._director.stop(
                 TimeoutError(
-                    f"the cluster has had no room for a trial for {max(patience_s):g} s "
+                    f"the cluster has had no room for a trial for {limit_s:g} s "
                     "(parallel.placement_timeout_s). The same command goes on once it has"
                 )
             )
-        return self._director.stopping and not any(sent.has_state for sent in self.sent.values())
 
     def _next(self) -> _Sent | None:
         job, self._first = self._first or self._director.next_job(), None
@@ -179,7 +190,7 @@ class _Stopper(tune.Stopper):  # type: ignore[misc]
 
 
 def run_jobs(director: Director, first: Job, stop: StopRequest, scratch: Path | None) -> None:
-    """Run `first` and all that follows. On a cluster, every node must be able to write `scratch`."""
+    """Run `first` and all that follows. On a cluster, `scratch` is a shared folder."""
     bridge = _Bridge(director, first, stop)
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(director.placement.slots)}
     with (

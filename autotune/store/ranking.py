@@ -71,7 +71,8 @@ def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
     if not ended:
         return "No trial has finished yet."
     if all(trial.state == "failed" for trial in ended):
-        return f"Every trial failed. Fix the cause, and start a new study. First: {ended[0].reason}"
+        then = "start a new study" if any(t.steps for t in ended) else "run the sweep again"
+        return f"Every trial failed. Fix the cause, and {then}. The first: {ended[0].reason}"
     if ranked(trials):
         return (
             "No candidate stayed healthy and within the KL budget on fresh seeds. "

@@ -175,6 +175,9 @@ def test_confirmation_fits_the_budget_and_runs_the_settled_values_unaided(tmp_pa
     assert config.watchdog.mode == "observe"
     assert config.actor.lr == trials[leader.number].settled["actor.lr"] < 3e-3
     assert folder.read_spent().steps <= 72
+    runs = [folder.run(trial.number) for trial in trials] + folder.reruns()
+    # Whatever the seed, evaluation uses the same prompts and random numbers.
+    assert len({run.read_result().initial_score for run in runs}) == 1
 
 
 def test_keep_yours_is_an_answer_and_a_new_trial_voids_it(tmp_path, folder):
