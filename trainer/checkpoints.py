@@ -17,18 +17,11 @@ from torch import Tensor
 
 from trainer.errors import InputError
 from trainer.order import Position
-from trainer.parallel.group import Group
+from trainer.parallel.group import Group, rows_of
 from trainer.snapshots import Progress, Snapshot
 
+Shape = tuple[int, ...]
 _MANIFEST = "trainer.json"
-
-
-@dataclass(frozen=True)
-class Extent:
-    """The shape of a whole tensor, and whether the workers each hold only some of its rows."""
-
-    shape: tuple[int, ...]
-    sharded: bool
 
 
 @dataclass(frozen=True)
@@ -43,18 +36,11 @@ class _Manifest:
 _manifests = TypeAdapter(_Manifest)
 
 
-def write_checkpoint(
-    folder: Path, state: Snapshot, position: Position, extents: Mapping[str, Extent], group: Group
-) -> None:
-    """Every worker writes its rows of every tensor, also of those that it holds whole."""
+def write_checkpoint(folder: Path, state: Snapshot, position: Position, group: Group) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if group.rank == 0:
         (folder / _MANIFEST).unlink(missing_ok=True)
-    own = {}
-    for name, tensor in state.tensors.items():
-        rows = _rows(_length(extents[name]), group.rank, group.size)
-        held = tensor if extents[name].sharded else torch.atleast_1d(tensor)[rows.start : rows.stop]
-        own[name] = held.cpu().contiguous()
+    own = {name: tensor.cpu().contiguous() for name, tensor in state.tensors.items()}
     save_file(own, _shard_path(folder, group.rank, group.size))
     group.gather([])  # The manifest vouches for every shard, so it waits for them all.
     if not all(_shard_path(folder, rank, group.size).exists() for rank in range(group.size)):
@@ -66,53 +52,40 @@ def write_checkpoint(
 
 
 def read_checkpoint(
-    folder: Path, extents: Mapping[str, Extent], group: Group
+    folder: Path, shapes: Mapping[str, Shape], group: Group
 ) -> tuple[Snapshot, Position]:
     try:
         manifest = _manifests.validate_json((folder / _MANIFEST).read_bytes())
         with ExitStack() as stack:
             paths = [_shard_path(folder, rank, manifest.shards) for rank in range(manifest.shards)]
             shards = [stack.enter_context(safe_open(path, "pt")) for path in paths]
-            _check_fit(folder, shards, extents)
-            tensors = {name: _read(shards, name, extent, group) for name, extent in extents.items()}
+            _check_fit(folder, shards, shapes)
+            tensors = {name: _read(shards, name, shape, group) for name, shape in shapes.items()}
     except (OSError, ValidationError, SafetensorError) as error:
         raise InputError(f"The checkpoint in {folder} is incomplete or damaged: {error}") from error
     return Snapshot(tensors, manifest.optimizer_steps, manifest.progress), manifest.position
 
 
-def _check_fit(folder: Path, shards: list[Any], extents: Mapping[str, Extent]) -> None:
+def _check_fit(folder: Path, shards: list[Any], shapes: Mapping[str, Shape]) -> None:
     saved = set(shards[0].keys())
-    for name, extent in extents.items():
-        shapes = [shard.get_slice(name).get_shape() for shard in shards if name in saved]
-        whole = (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes else None
-        if whole != (extent.shape or (1,)):
+    for name, shape in shapes.items():
+        parts = [shard.get_slice(name).get_shape() for shard in shards if name in saved]
+        if not parts or (sum(part[0] for part in parts), *parts[0][1:]) != shape:
             raise InputError(
-                f"The checkpoint in {folder} has no `{name}` of shape {extent.shape}: it was "
-                "written with another model, LoRA rank, algorithm or critic."
+                f"The checkpoint in {folder} has no `{name}` of shape {shape}: it was written "
+                "with another model, LoRA rank, algorithm or critic."
             )
 
 
-def _read(shards: list[Any], name: str, extent: Extent, group: Group) -> Tensor:
-    length = _length(extent)
-    wanted = _rows(length, group.rank, group.size) if extent.sharded else range(length)
+def _read(shards: list[Any], name: str, shape: Shape, group: Group) -> Tensor:
+    wanted = rows_of(shape[0], group.rank, group.size)
     pieces = []
     for rank, shard in enumerate(shards):
-        held = _rows(length, rank, len(shards))
+        held = rows_of(shape[0], rank, len(shards))
         start, stop = max(wanted.start, held.start), min(wanted.stop, held.stop)
         if start < stop:
             pieces.append(shard.get_slice(name)[start - held.start : stop - held.start])
-    rows = torch.cat(pieces) if pieces else torch.empty(0, *extent.shape[1:])
-    return rows if extent.sharded else rows.reshape(extent.shape)
-
-
-def _length(extent: Extent) -> int:
-    return extent.shape[0] if extent.shape else 1
-
-
-def _rows(length: int, rank: int, shards: int) -> range:
-    """The rows that `torch.chunk`, and so FSDP2, gives to a rank."""
-    size = -(-length // shards)
-    return range(min(rank * size, length), min((rank + 1) * size, length))
+    return torch.cat(pieces) if pieces else torch.empty(0, *shape[1:])
 
 
 def _shard_path(folder: Path, rank: int, shards: int) -> Path:

@@ -80,6 +80,8 @@ class TrainerConfig(Section):
             )
 
     def _learning_conflicts(self) -> Iterator[str]:
+        if (clip := self.reward.clip) and clip[0] >= clip[1]:
+            yield f"`reward.clip` is [{clip[0]:g}, {clip[1]:g}], but must go from low to high"
         if self.algorithm != "ppo":
             return
         if self.critic.shared and self.critic.path is not None:

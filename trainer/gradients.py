@@ -11,7 +11,7 @@ from trainer.algorithms.kl import estimate_kl, update_kl
 from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
 from trainer.config import TrainerConfig
 from trainer.models.batches import micro_batches
-from trainer.networks import Networks, lengths
+from trainer.networks import Networks
 from trainer.rollouts import Rollouts, distinct_rows
 from trainer.sequences import Sequences
 from trainer.settings import StepSettings
@@ -167,8 +167,13 @@ class Gradients:
     def economize(self, mini: MiniBatch) -> str | None:
         """The next way to need less memory. None of them changes the gradient."""
         if self._networks.layout.sharded:
-            return None  # The other workers are waiting inside the pass that failed.
-        if remedy := self._networks.halve_budget(lengths(mini.sequences)):
+            # The other workers are waiting inside the pass that failed, so it cannot start over.
+            raise MemoryError(
+                "Out of memory while computing sharded gradients. Resume with `model.max_tokens` "
+                f"below {self._policy.max_tokens}, `model.gradient_checkpointing` or "
+                "`parallel.offload`."
+            )
+        if remedy := self._networks.halve_budget(mini.sequences):
             return remedy
         if not self._checkpointing:
             self._checkpointing = True

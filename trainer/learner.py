@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainer.algorithms.advantages import explained_variance
 from trainer.algorithms.controllers import control
-from trainer.checkpoints import Extent, read_checkpoint, write_checkpoint
+from trainer.checkpoints import read_checkpoint, write_checkpoint
 from trainer.collector import Collector
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
@@ -107,8 +107,7 @@ class LocalLearner:
         rewards_BT, moments = shaped_rewards(batch, config, settings, self._progress.reward_moments)
         self._progress = replace(self._progress, reward_moments=moments)
         if settings.knobs.algorithm == "grpo":
-            grouped = batch.signals.no_signal_groups is not None
-            targets = grpo_targets(rewards_BT, batch.groups_B, grouped, config.advantage)
+            targets = grpo_targets(rewards_BT, batch.groups_B, config.advantage)
             return self._updater.update(batch, targets, settings, stop_kl)
         values_BT = self.networks.values(batch.sequences)
         targets = ppo_targets(rewards_BT, values_BT, mask_BT, config.advantage)
@@ -166,7 +165,7 @@ class LocalLearner:
     def restore(self, snapshot: Snapshot) -> None:
         copy_tensors(snapshot.tensors, self._live().tensors)
         for name, optimizer in self._updater.optimizers.items():
-            optimizer.steps = snapshot.optimizer_steps[name]
+            optimizer.restored(snapshot.optimizer_steps[name])
         self._progress = snapshot.progress
         if self._config.algorithm == "grpo":  # The checkpoint may be that of a PPO run.
             self.set_knobs(replace(self.knobs, algorithm="grpo", critic_lr=None))
@@ -174,15 +173,15 @@ class LocalLearner:
 
     def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:
         state, position = snapshot or self._live(), self._collector.position
-        write_checkpoint(folder, state, position, self._extents(), self._layout.group)
+        write_checkpoint(folder, state, position, self._layout.group)
 
     def load(self, folder: Path) -> None:
-        state, position = read_checkpoint(folder, self._extents(), self._layout.group)
+        state, position = read_checkpoint(folder, self._shapes(), self._layout.group)
         self.restore(state)
         self._collector.position = position
 
     def load_snapshot(self, folder: Path) -> Snapshot:
-        return read_checkpoint(folder, self._extents(), self._layout.group)[0]
+        return read_checkpoint(folder, self._shapes(), self._layout.group)[0]
 
     def _live(self) -> Snapshot:
         """The state itself, not a copy."""
@@ -195,11 +194,11 @@ class LocalLearner:
         steps = {owner: optimizer.steps for owner, optimizer in optimizers.items()}
         return Snapshot(tensors, steps, self._progress)
 
-    def _extents(self) -> dict[str, Extent]:
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
         return {
-            f"{owner}/{name}": extent
+            f"{owner}/{name}": shape
             for owner, optimizer in self._updater.optimizers.items()
-            for name, extent in optimizer.extents.items()
+            for name, shape in optimizer.shapes.items()
         }
 
     def take_notices(self) -> list[Notice]:

@@ -46,6 +46,7 @@ class Networks:
             layout.place(self.critic, self.critic.network.layers)
         self._engine = open_engine(config, setup.model_path, self.policy)
         self._engine_is_stale = True
+        self._sample_rows: int | None = None
 
     def critic_parameters(self) -> dict[str, nn.Parameter]:
         module = self.critic or self.value_head
@@ -58,28 +59,37 @@ class Networks:
     def sample(
         self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool = False
     ) -> Sampled:
-        rows = self.layout.group.share(range(len(prompts)))
-        own = slice(rows[0], rows[-1] + 1) if rows else slice(0)
+        rows = list(self.layout.group.share(range(len(prompts))))
+        own, own_BT = [prompts[row] for row in rows], uniforms_BT[rows]
         with self.layout.whole(self.policy.network):
-            parts = [self._sample(prompts[own], uniforms_BT[own], greedy)] if rows else []
+            parts = self._sample(own, own_BT, greedy) if own else []
+        if parts and self.layout.group.size > 1:
+            parts = [join_sampled(parts)]  # Only what is on the host can go to another worker.
         return join_sampled(self.layout.group.gather(parts))
 
-    def _sample(self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool) -> Sampled:
+    def _sample(self, prompts: list[Tokens], uniforms_BT: Tensor, greedy: bool) -> list[Sampled]:
         sampler = self._engine or self.policy
-        draw = partial(
-            sampler.sample, prompts, uniforms_BT, temperature=self._temperature, greedy=greedy
-        )
+        draw = partial(sampler.sample, temperature=self._temperature, greedy=greedy)
+
+        def in_pieces() -> list[Sampled]:
+            size = self._sample_rows or len(prompts)
+            starts = range(0, len(prompts), size)
+            return [draw(prompts[s : s + size], uniforms_BT[s : s + size]) for s in starts]
+
+        def halve_rows() -> str | None:
+            rows = min(self._sample_rows or len(prompts), len(prompts))
+            self._sample_rows = max(rows // 2, 1)
+            return f"{self._sample_rows} responses at a time" if rows > 1 else None
+
         if self._engine is None:
-            longest = [len(prompt) + uniforms_BT.shape[1] for prompt in prompts]
-            drawn = self._retrier.run("sampling", draw, partial(self.halve_budget, longest))
-            return join_sampled([drawn])
+            return self._retrier.run("sampling", in_pieces, halve_rows)
         self._engine.wake()
         if self._engine_is_stale:
             self._engine.weights_changed()
             self._engine_is_stale = False
-        drawn = draw()
+        drawn = draw(prompts, uniforms_BT)
         self._engine.sleep()
-        return join_sampled([drawn])
+        return [drawn]
 
     def logprobs(self, sequences: Sequences, reference: bool = False) -> Tensor:
         def own_logprobs(own: Sequences) -> Tensor:
@@ -118,12 +128,14 @@ class Networks:
         with self.layout.whole(network):
             if len(own):
                 work = partial(per_token, own)
-                parts = [self._retrier.run(doing, work, lambda: self.halve_budget(lengths(own)))]
+                parts = [self._retrier.run(doing, work, partial(self.halve_budget, own))]
         results_N, mask_BT = torch.cat(group.gather(parts)), sequences.mask_BT[firsts]
         return torch.zeros(mask_BT.shape).masked_scatter_(mask_BT, results_N)[kinds_B]
 
-    def halve_budget(self, row_tokens: Sequence[int]) -> str | None:
-        """Halve the micro-batches that rows of these lengths make. `None` once each goes alone."""
+    def halve_budget(self, sequences: Sequences) -> str | None:
+        """Halve the micro-batches that these rows make. `None` once each goes alone."""
+        pairs = zip(sequences.prompts, sequences.mask_BT.sum(1).tolist(), strict=True)
+        row_tokens = [len(prompt) + response for prompt, response in pairs]
         in_use = min(self.policy.max_tokens, len(row_tokens) * max(row_tokens))
         if len(row_tokens) == 1 or in_use < 2 * min(row_tokens):
             return None
@@ -151,9 +163,3 @@ class Networks:
         if self._engine is not None:
             self._engine.close()
             self._engine = None
-
-
-def lengths(sequences: Sequences) -> list[int]:
-    """The tokens in each row, its prompt included."""
-    responses = sequences.mask_BT.sum(1).tolist()
-    return [len(prompt) + n for prompt, n in zip(sequences.prompts, responses, strict=True)]

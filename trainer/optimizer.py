@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from trainer.algorithms.config import OptimizerConfig
-from trainer.checkpoints import Extent
+from trainer.parallel.group import rows_of
 from trainer.parallel.layout import Layout
 
 
@@ -29,13 +29,29 @@ class Optimizer:
         self._counts = torch.zeros(len(self._weights), device=self._weights[0].device)
         self._count_views = list(self._counts.unbind())
         self.tensors: dict[str, Tensor] = {}
-        """The live weights and moments. With `steps`, they are all of the state."""
-        self.extents: dict[str, Extent] = {}
+        """This worker's rows of the live weights and moments. With `steps`, all of the state.
+
+        Workers that hold whole copies also answer for some rows only, so that their snapshots and
+        checkpoints together hold the state once.
+        """
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """Of the whole tensors."""
         kinds = {"weight": self._weights, "mean": self._means, "square": self._squares}
         for kind, tensors in kinds.items():
             for (name, whole), tensor in zip(parameters.items(), tensors, strict=True):
-                self.tensors[f"{kind}/{name}"] = tensor
-                self.extents[f"{kind}/{name}"] = Extent(tuple(whole.shape), self._are_shards)
+                self.tensors[f"{kind}/{name}"] = self._own_rows(torch.atleast_1d(tensor))
+                self.shapes[f"{kind}/{name}"] = tuple(whole.shape) or (1,)
+
+    def _own_rows(self, tensor: Tensor) -> Tensor:
+        group = self._layout.group
+        return tensor if self._are_shards else tensor[rows_of(len(tensor), group.rank, group.size)]
+
+    def restored(self, steps: int) -> None:
+        """Call this once `tensors` have been overwritten."""
+        self.steps = steps
+        if not self._are_shards:
+            state = torch.atleast_1d([*self._weights, *self._means, *self._squares])
+            self._layout.group.exchange_rows(state)
 
     def drop_gradients(self) -> None:
         for parameter in self.parameters.values():

@@ -24,7 +24,7 @@ class Progress:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     tensors: Mapping[str, Tensor]
-    """This worker's part of the trainable weights and their moments."""
+    """This worker's rows of the trainable weights and their moments."""
     optimizer_steps: Mapping[str, int]
     progress: Progress
 

@@ -59,13 +59,10 @@ def ppo_targets(
     return Targets(whiten(advantages_BT, mask_BT), values_BT, returns_BT)
 
 
-def grpo_targets(
-    rewards_BT: Tensor, groups_B: Tensor, grouped: bool, config: AdvantageConfig
-) -> Targets:
-    """Without groups, as when PPO falls back to GRPO, the whole batch is the baseline."""
-    groups_B = groups_B if grouped else torch.zeros_like(groups_B)
+def grpo_targets(rewards_BT: Tensor, groups_B: Tensor, config: AdvantageConfig) -> Targets:
+    """Responses without a sibling, as when PPO falls back to GRPO, are compared with each other."""
+    groups_B = torch.where(torch.bincount(groups_B)[groups_B] > 1, groups_B + 1, 0)
     advantages_B = grpo(rewards_BT.sum(1), groups_B, config.divide_by_std)
-    # A response whose siblings all failed to score has nothing to be compared with.
     advantages_B = advantages_B * (torch.bincount(groups_B)[groups_B] > 1)
     zeros_BT = torch.zeros_like(rewards_BT)
     return Targets(advantages_B[:, None].expand_as(rewards_BT), zeros_BT, zeros_BT)

@@ -95,17 +95,24 @@ def fail_when(learner, method, too_large):
 
     def limited(*arguments, **options):
         result = original(*arguments, **options)
-        if too_large(policy):
+        if too_large(policy.max_tokens, arguments[0]):
             exhaust_memory()
         return result
 
     setattr(policy, method, limited)
 
 
-@pytest.mark.parametrize("method", ["sample", "logprobs", "token_loss"])
-def test_a_failed_allocation_is_retried_in_smaller_pieces_with_the_same_result(method):
+@pytest.mark.parametrize(
+    ("method", "too_large"),
+    [
+        ("sample", lambda _, prompts: len(prompts) > 7),
+        ("logprobs", lambda max_tokens, _: max_tokens > 40),
+        ("token_loss", lambda _, hidden: len(hidden) > 12),
+    ],
+)
+def test_a_failed_allocation_is_retried_in_smaller_pieces_with_the_same_result(method, too_large):
     roomy, tight = make_learner(), make_learner()
-    fail_when(tight, method, lambda policy: policy.max_tokens > 40)
+    fail_when(tight, method, too_large)
 
     (expected,), (signals,) = train(roomy, 1), train(tight, 1)
 
@@ -120,7 +127,7 @@ def test_a_failed_allocation_is_retried_in_smaller_pieces_with_the_same_result(m
 
 def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_change():
     learner = make_learner()
-    fail_when(learner, "token_loss", lambda policy: True)
+    fail_when(learner, "token_loss", lambda *_: True)
     start = tensors(learner)
     with pytest.raises(MemoryError, match="max_response_tokens"):
         train(learner, 1)
@@ -130,7 +137,7 @@ def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_chan
 
 def test_other_errors_are_not_retried():
     learner = make_learner()
-    fail_when(learner, "token_loss", lambda policy: torch.ones(2) @ torch.ones(3))
+    fail_when(learner, "token_loss", lambda *_: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):
         train(learner, 1)
     assert not learner.take_notices()

@@ -143,3 +143,11 @@ def test_the_optimizer_is_torchs_adamw_with_clipping():
         expected.step()
         expected.zero_grad()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_bfloat16_products_keep_the_gradient_close():
+    exact, half = make_learner(), make_learner({"model.dtype": "bfloat16"})
+    rollouts = exact.collect()
+    exact.update(rollouts)
+    assert half.update(rollouts, measure_kl=True).update_kl > 0
+    assert relative_gap(gradient(half), gradient(exact)) < 0.2

@@ -111,9 +111,9 @@ def test_a_grpo_run_cannot_turn_to_ppo():
 def test_grpo_without_groups_or_without_siblings():
     rewards, config = torch.tensor([[1.0], [0.0], [1.0]]), make_config().advantage
     config = config.model_copy(update={"divide_by_std": False})
-    alone = grpo_targets(rewards, torch.tensor([0, 1, 2]), False, config)
+    alone = grpo_targets(rewards, torch.tensor([0, 1, 2]), config)
     assert alone.advantages_BT[:, 0].tolist() == pytest.approx([1 / 3, -2 / 3, 1 / 3])
-    orphan = grpo_targets(rewards, torch.tensor([0, 0, 1]), True, config)
+    orphan = grpo_targets(rewards, torch.tensor([0, 0, 1]), config)
     assert orphan.advantages_BT[:, 0].tolist() == [0.5, -0.5, 0]
 
 
@@ -207,6 +207,7 @@ def test_an_epoch_repeats_no_prompt_that_it_need_not(count, size):
         ({"reward.overlong_buffer_tokens": 99}, "larger than `rollout.max_response_tokens`"),
         ({"critic.shared": True, "critic.path": "other"}, "names a separate critic"),
         ({"critic.warmup_steps": 5, "steps": 5}, "leaves none of the 5 `steps`"),
+        ({"reward.clip": (1, -1)}, "from low to high"),
         ({"parallel.offload": True}, "needs `strategy: fsdp2`"),
         ({"actor.betas": (1, 0.9)}, "less than 1"),
     ],

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trainer.parallel.group import Group
+from trainer.parallel.group import Group, rows_of
 
 T = TypeVar("T")
 
@@ -70,6 +70,11 @@ class DistributedGroup(Group):
         if joined:
             sums = joined[0].split([tensor.numel() for tensor in small])
             torch._foreach_copy_(small, [s.view_as(t) for s, t in zip(sums, small, strict=True)])
+
+    def exchange_rows(self, tensors: Sequence[Tensor]) -> None:
+        parts = [(t[rows_of(len(t), r, self.size)], r) for t in tensors for r in range(self.size)]
+        for pending in [dist.broadcast(part, r, async_op=True) for part, r in parts if len(part)]:
+            pending.wait()
 
 
 def _interface(address: str) -> str | None:

@@ -27,3 +27,12 @@ class Group:
 
     def sum(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its sum over the workers."""
+
+    def exchange_rows(self, tensors: Sequence[Tensor]) -> None:
+        """Make each tensor whole again, from the `rows_of` it that each worker has filled in."""
+
+
+def rows_of(length: int, rank: int, size: int) -> slice:
+    """The rows that `torch.chunk`, and so FSDP2, gives to a rank."""
+    chunk = -(-length // size)
+    return slice(min(rank * chunk, length), min((rank + 1) * chunk, length))

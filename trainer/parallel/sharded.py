@@ -1,5 +1,6 @@
 """FSDP2: each worker keeps some rows of every weight, gradient and optimizer moment."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -19,6 +20,8 @@ class ShardedLayout(Layout):
 
     def __init__(self, group: Group, gpu: bool, offload: bool) -> None:
         super().__init__(group)
+        # Nothing changes a model's output in place, which is all that this warns about.
+        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
         self._mesh = init_device_mesh("cuda" if gpu else "cpu", (group.size,))
         self._offload = CPUOffloadPolicy(pin_memory=gpu) if offload else OffloadPolicy()
 
