@@ -118,8 +118,12 @@ def _check_listening(address: str) -> None:
 def _init(**options: object) -> None:
     import ray
 
-    # Ray would replace the handler that saves a checkpoint with one that exits.
-    with mock.patch("ray._private.utils.set_sigterm_handler"):
+    # SIGTERM must reach the handler that saves a checkpoint. Ray has two of its own: one exits,
+    # and the other aborts the process three seconds later.
+    with (
+        mock.patch("ray._private.utils.set_sigterm_handler"),
+        mock.patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
+    ):
         ray.init(configure_logging=False, logging_level=logging.ERROR, **options)
 
 
