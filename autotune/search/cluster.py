@@ -122,7 +122,7 @@ def _init(**options: object) -> None:
     # and the other aborts the process three seconds later.
     with (
         mock.patch("ray._private.utils.set_sigterm_handler"),
-        mock.patch.dict(os.environ, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1"),
+        mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         ray.init(configure_logging=False, logging_level=logging.ERROR, **options)
 
