@@ -14,7 +14,7 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.overview import Folder, Overview, outcome
-from autotune.report.progress import Progress, RunProgress, Watcher
+from autotune.report.progress import Progress, RunProgress, Watcher, notable_incidents
 from autotune.report.quiet import say, terminal
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
@@ -111,7 +111,7 @@ class _View:
             for trial in ended:
                 folder = overview.run(trial)
                 label = overview.label(trial)
-                yield from self._incident_lines(overview, folder, label, folder.read_incidents())
+                yield from self._incident_lines(overview, folder, label, notable_incidents(folder))
         if overview.manifest:
             yield from (_trial_line(overview, trial) for trial in ended)
 
@@ -159,9 +159,8 @@ def _table(progress: Progress) -> Group:
             *map(text.figure, (run.reward, run.score, run.kl)),
             Text(text.printable(text.one_line(latest)), "dim" if calm else "yellow"),
         )
-    status = ", ".join(
-        filter(None, [_status(progress), f"{text.duration(progress.elapsed_s)} so far"])
-    )
+    elapsed = "" if progress.left_s else f"{text.duration(progress.elapsed_s)} elapsed"
+    status = ", ".join(filter(None, [_status(progress), elapsed]))
     return Group(
         Text(), *([table] if progress.running else []), Text(text.printable(status), "bold")
     )
@@ -204,7 +203,7 @@ def _trial_line(overview: Overview, trial: TrialRecord) -> str:
 def _status(progress: Progress) -> str:
     overview, parts = progress.overview, []
     if overview.manifest:
-        parts.append(f"{len(overview.ended)} of {overview.asked} trials done")
+        parts.append(f"{len(overview.ended)} of {overview.asked} trials")
     if overview.manifest and overview.manifest.reruns and overview.finished:
         parts.append(f"{progress.reruns_done} of {overview.manifest.reruns} reruns")
     if overview.manifest and overview.best:

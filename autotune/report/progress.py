@@ -5,6 +5,7 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
+from autotune.report.answer.parts import ROUTINE_RULES
 from autotune.report.configs import read_settings
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
@@ -63,7 +64,7 @@ class Watcher:
     def _read(self, run: RunFolder, label: str) -> RunProgress:
         size = run.metrics_path.stat().st_size if run.metrics_path.exists() else -1
         if run not in self._seen or self._seen[run][0] != size:
-            self._seen[run] = size, _read_progress(run, label)
+            self._seen[run] = size, read_progress(run, label)
         return self._seen[run][1]
 
     def _time_left(self, overview: Overview, done: int, to_go: float | None) -> float | None:
@@ -80,17 +81,27 @@ class Watcher:
         return min(to_go * pace_s, _budget_left_s(overview, pace_s))
 
 
-def _read_progress(run: RunFolder, label: str) -> RunProgress:
-    settings, metrics = read_settings(run), run.read_metrics()
+def read_progress(run: RunFolder, label: str) -> RunProgress:
+    settings, curves = read_settings(run), run.read_curves(("step", "reward", "score", "kl"))
     steps = None if settings.get("epochs") else settings.get("steps")
     total = steps if isinstance(steps, int) else None
-    if not metrics:
+    if not curves:
         return RunProgress(run, label, total)
-    score = next((s.score for s in reversed(metrics) if s.score is not None), None)
-    last = metrics[-1]
+    latest = {name: values[-1] for name, (_, values) in curves.items()}
     return RunProgress(
-        run, label, total, last.step, last.reward, score, last.kl, run.read_incidents()
+        run,
+        label,
+        total,
+        step=int(latest["step"]),
+        reward=latest.get("reward"),
+        score=latest.get("score"),
+        kl=latest.get("kl"),
+        incidents=notable_incidents(run),
     )
+
+
+def notable_incidents(run: RunFolder) -> list[Incident]:
+    return [incident for incident in run.read_incidents() if incident.rule not in ROUTINE_RULES]
 
 
 def _steps_to_go(overview: Overview, running: list[RunProgress], reruns: int) -> float | None:

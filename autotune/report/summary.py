@@ -12,6 +12,7 @@ from autotune.report import text
 from autotune.report.answer import answer_for
 from autotune.report.answer.parts import Answer
 from autotune.report.overview import Folder, Overview, outcome, read_overview
+from autotune.report.progress import read_progress
 from autotune.report.quiet import terminal
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import FORMAT
@@ -20,7 +21,7 @@ from autotune.store.study_records import TrialRecord
 STYLES = {"good": "green", "caution": "yellow", "bad": "red", "neutral": "cyan"}
 _OUTCOME_STYLES = {"unhealthy": "red", "failed": "red", "over budget": "yellow", "pruned": "dim"}
 _MOST_ROWS = 20
-_PIPE_WIDTH = 120
+_PIPE_WIDTH = 140
 
 
 def print_summary(folder: Folder) -> None:
@@ -98,8 +99,8 @@ def _layout(overview: Overview, answer: Answer, width: int) -> Group:
 
 def _trials_table(overview: Overview, keys: list[str], width: int) -> RenderableType:
     ranked = sorted(overview.trials, key=overview.rank)
-    shown = ranked[:_MOST_ROWS]
-    columns = {
+    shown = [_up_to_date(overview, trial) for trial in ranked[:_MOST_ROWS]]
+    figures = {
         "trial": [f"{t.number} {t.baseline or ''}".strip() for t in shown],
         "outcome": ["best" if t == overview.best else outcome(t) for t in shown],
         "score": [text.figure(t.score) for t in shown],
@@ -108,21 +109,35 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
         "steps": [str(t.steps or text.MISSING) for t in shown],
         "watchdog": [str(t.interventions or text.MISSING) for t in shown],
     }
-    for key in keys:
-        cells = [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
-        wider = columns | {key: cells}
-        # A parameter that does not fit is left out whole; the report has them all.
-        if sum(max(map(len, [name, *column])) + 2 for name, column in wider.items()) <= width:
-            columns = wider
+    params = {
+        key: [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
+        for key in keys
+    }
+    # The widest parameters are left out whole, until the rest fit.
+    while params and sum(map(_width, [*figures.items(), *params.items()])) > width + 2:
+        del params[max(params.items(), key=_width)[0]]
     table = Table(box=None, header_style="dim", pad_edge=False)
-    for index, name in enumerate(columns):
+    for index, name in enumerate([*figures, *params]):
         table.add_column(_plain(name), justify="left" if index < 2 else "right", no_wrap=True)
-    for row in zip(*columns.values(), strict=True):
+    for row in zip(*figures.values(), *params.values(), strict=True):
         style = "bold green" if row[1] == "best" else _OUTCOME_STYLES.get(row[1])
         table.add_row(*map(_plain, row), style=style)
-    if len(ranked) == len(shown):
-        return table
-    return Group(table, Text(f"and {len(ranked) - len(shown):,} more; --json lists all", "dim"))
+    hidden = {"more trial": len(ranked) - len(shown), "more parameter": len(keys) - len(params)}
+    if more := [text.count(number, noun) for noun, number in hidden.items() if number]:
+        return Group(table, Text(f"The report and --json have {text.listed(more)}.", "dim"))
+    return table
+
+
+def _up_to_date(overview: Overview, trial: TrialRecord) -> TrialRecord:
+    if trial.state != "running":
+        return trial
+    now = read_progress(overview.run(trial), overview.label(trial))
+    return trial.model_copy(update={"steps": now.step or 0, "score": now.score, "kl": now.kl})
+
+
+def _width(column: tuple[str, list[str]]) -> int:
+    name, cells = column
+    return max(map(len, [name, *cells])) + 2
 
 
 def _plain(cell: str) -> Text:

@@ -54,6 +54,32 @@ def test_a_tie_is_called_a_tie(tmp_path):
     assert "tie with trial 1 (aggressive)" in facts(study)["How sure"]
 
 
+def test_a_baseline_that_scores_higher_but_fails_is_shown_as_it_is(tmp_path):
+    study = make_study(tmp_path, [PRESETS[1], {}])
+    confirm(study, {0: 0.9, 1: 0.8}, winner=1)
+    confirmation = study.read_confirmation()
+    confirmation.reruns[0] = confirmation.reruns[0].model_copy(update={"failure_rate": 1 / 3})
+    study.write_confirmation(confirmation)
+    assert facts(study)["Against baselines"] == (
+        "It is 0.100 below the aggressive preset (0.900, 1 of 3 seeds failed)."
+    )
+
+
+def test_a_trainer_without_a_test_is_compared_by_its_own_score(tmp_path):
+    untested = {"test_score": None, "initial_test_score": None}
+    study = make_study(tmp_path, [{"baseline": "yours", "score": 0.7, **untested}, untested])
+    assert answer(study).headline == "Use trial 1: validation score 0.800."
+    assert facts(study)["Against baselines"] == "It is 0.100 above your own settings (0.700)."
+    assert answer(study).bars == []
+
+
+def test_two_objectives_name_the_front(tmp_path):
+    study = make_study(tmp_path, [{"score": 0.6}, {"score": 0.5, "kl": 1}, {}], pareto=True)
+    assert facts(study)["Pareto front"].endswith(
+        "trial 0 (0.600 at KL 0.100) and trial 2 (0.800 at KL 0.200)."
+    )
+
+
 def test_keep_yours(tmp_path):
     study = make_study(tmp_path, [{"baseline": "yours", "score": 0.8}, {"score": 0.7}])
     assert answer(study).headline.startswith("Keep yours")

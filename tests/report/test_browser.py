@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 from autotune.report.html import write_log_report, write_report
 from autotune.store.run_records import Incident
 from autotune.store.study_records import Range
-from tests.report.browser import find_chromium, launch
+from benchmarks.report.browser import find_chromium, launch
 from tests.report.folders import RANGES, confirm, make_run, make_study, signals, varied_trials
 
 MARKUP = '</script><img src=x id=mark><a href="x"><b>{{7*7}}</b></a>&amp;%{x}'

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
+import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -158,6 +160,34 @@ def test_a_tracker_that_never_answers_does_not_hold_the_run(tmp_path, monkeypatc
             assert b"mlflow" in b"".join(iter(lambda: connection.recv(4096), b""))
     assert "is behind" in capsys.readouterr().out
     assert run.read_result().healthy
+
+
+def test_ui_catches_up_serves_on_loopback_and_leaves_nothing_running(mirrored, tmp_path):
+    moved = StudyFolder(shutil.copytree(mirrored.path, tmp_path / "moved"))
+    add_trial(moved, 3, config={"seed": 77})
+    command = [Path(sys.executable).with_name("autotune"), "ui", moved.path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            address = next(line for line in ui.stdout if line.startswith("http")).split("#")[0]
+            family = psutil.Process(ui.pid).children(recursive=True)
+            assert {c.laddr.ip for each in family for c in each.net_connections()} == {"127.0.0.1"}
+            asked = {"run_uuid": runs_of(moved, "study")[1]["trial-003"].info.run_id}
+            asked["path"] = "config.yaml"
+            reply = httpx.get(f"{address}get-artifact", params=asked, timeout=60, trust_env=False)
+            assert "seed: 77" in reply.text
+        finally:
+            ui.terminate()
+    assert ui.returncode == 143
+    assert psutil.wait_procs(family, timeout=30)[1] == []
+
+
+def test_a_damaged_database_is_set_aside_and_rebuilt(tmp_path):
+    run = make_run(tmp_path / "run")
+    database_path(run).write_bytes(b"not a database" * 100)
+    sync(run)
+    client, runs = runs_of(run, "run")
+    assert history(client, runs["run"], "reward") == rewards(run)
+    assert (run.path / "mlflow.damaged").exists()
 
 
 def test_the_run_itself_never_imports_a_tracker(tmp_path):

@@ -55,7 +55,7 @@ def test_a_long_table_is_cut_but_keeps_the_best(tmp_path, capsys):
     print_summary(make_study(tmp_path, varied_trials(25, steps=2)))
     out = capsys.readouterr().out
     assert " best " in out.splitlines()[2]
-    assert "and 5 more" in out
+    assert "5 more trials" in out
 
 
 def test_plain_lines_tell_each_event_once_and_skip_old_news(tmp_path, capsys):

@@ -8,10 +8,14 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from autotune.report import text
+from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
 
 Tone = Literal["good", "caution", "bad", "neutral"]
+
+ROUTINE_RULES = ("step_room", "kl_relaxed")
+"""They only hand back what an earlier intervention took, so they are no news."""
 
 _DEEDS = {
     "undo": ("undid", "undone", "step"),
@@ -70,10 +74,17 @@ def look_commands(path: str) -> list[Command]:
     ]
 
 
+def chosen_values(trial: TrialRecord) -> dict[str, Value]:
+    """What sets a trial apart. A preset does more than its swept values show."""
+    preset = {"preset": trial.baseline} if trial.baseline not in (None, YOURS) else {}
+    return {**preset, **trial.params}
+
+
 def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[Setting]:
     """The swept keys, and any other key that the watchdog moved."""
     settled = trial.settled
-    sampled = trial.params | {key: settings.get(key) for key in settled if key not in trial.params}
+    sampled = chosen_values(trial)
+    sampled |= {key: settings.get(key) for key in settled if key not in sampled}
     return [
         Setting(
             key,
@@ -135,7 +146,8 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
     ]
     if not deeds:
         return None
-    causes = ", ".join(rule for rule, _ in rules.most_common(3)) + (", …" if len(rules) > 3 else "")
+    named = sorted(rules, key=lambda rule: (rule in ROUTINE_RULES, -rules[rule]))
+    causes = ", ".join(named[:3]) + (" and others" if len(named) > 3 else "")
     return f"{'' if done else 'only observed; it would have '}{text.listed(deeds)} ({causes})"
 
 

@@ -88,11 +88,13 @@ def _bars(result: RunResult) -> list[Bar]:
 
 
 def _unfinished(run: RunFolder, active: bool, watchdog: Fact, path: str) -> Answer:
-    metrics = run.read_metrics()
-    step = metrics[-1].step if metrics else 0
+    curves = run.read_curves(("step", "score"))
+    step = curves["step"][0][-1] if curves else 0
     facts = [watchdog]
-    if scored := [signals for signals in metrics if signals.score is not None]:
-        points = [f"{text.figure(s.score)} at step {s.step}" for s in scored[:1] + scored[1:][-1:]]
+    if scored := list(zip(*curves.get("score", ()), strict=True)):
+        points = [
+            f"{text.figure(score)} at step {at}" for at, score in scored[:1] + scored[1:][-1:]
+        ]
         facts.insert(0, Fact("Score", f"Validation {', '.join(points)}."))
     commands = parts.look_commands(path)
     if active:

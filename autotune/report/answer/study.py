@@ -11,6 +11,7 @@ from autotune.report.overview import Overview, outcome
 from autotune.store import ranking
 from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
 
+_MOST_ON_FRONT = 6
 _MOST_INCIDENT_FILES = 100
 """Past this, the watchdog's work is counted from the trials' records, so `status` stays quick."""
 
@@ -38,7 +39,7 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
         headline,
         standing,
         tone,
-        facts=[*facts, *_settled(overview, best), *closing],
+        facts=[*facts, *_front(overview, manifest), *_settled(overview, best), *closing],
         settings=parts.settings_table(best, read_settings(run)),
         bars=_bars(overview, best),
         commands=_commands(overview, manifest, path),
@@ -94,21 +95,47 @@ def _baselines(overview: Overview, best: TrialRecord) -> list[TrialRecord]:
 
 
 def _comparison(overview: Overview, best: TrialRecord) -> list[Fact]:
-    ours = _test_score(overview, best)
+    # An outside trainer reports one score, and has no test.
+    tested = _test_score(overview, best) is not None
+    ours = _test_score(overview, best) if tested else best.score
     clauses = []
     for trial in _baselines(overview, best):
-        name = (
-            "your own settings"
-            if trial.baseline == ranking.YOURS
-            else f"the {trial.baseline} preset"
-        )
-        theirs = _test_score(overview, trial)
-        if trial.state == "failed":
-            clauses.append(f"ahead of {name}, which failed")
+        own = trial.baseline == ranking.YOURS
+        name = "your own settings" if own else f"the {trial.baseline} preset"
+        theirs = _test_score(overview, trial) if tested else trial.score
+        rerun = _rerun(overview.confirmation, trial)
+        if trial.state == "failed" or (rerun and theirs is None):
+            clauses.append(
+                f"ahead of {name}, which failed{' on every fresh seed' if rerun else ''}"
+            )
         elif ours is not None and theirs is not None:
-            flaw = "" if trial.feasible else f", {outcome(trial)}"
-            clauses.append(f"{text.margin(ours - theirs)} {name} ({text.figure(theirs)}{flaw})")
+            notes = ", ".join([text.figure(theirs), *_flaws(trial, rerun)])
+            clauses.append(f"{text.margin(ours - theirs)} {name} ({notes})")
     return [Fact("Against baselines", f"It is {text.listed(clauses)}.")] if clauses else []
+
+
+def _flaws(trial: TrialRecord, rerun: Rerun | None) -> list[str]:
+    """Why a score does not count for all that it seems."""
+    if rerun:
+        failed = _failures(rerun)
+        return [f"{failed} of {len(rerun.seeds)} seeds failed"] if failed else []
+    return [] if trial.feasible else [outcome(trial)]
+
+
+def _failures(rerun: Rerun) -> int:
+    return round(rerun.failure_rate * len(rerun.seeds))
+
+
+def _front(overview: Overview, manifest: Manifest) -> list[Fact]:
+    front = ranking.pareto_front(overview.trials) if manifest.pareto else []
+    points = [
+        f"trial {t.number} ({text.figure(t.score)} at KL {text.figure(t.kl)})"
+        for t in front[:_MOST_ON_FRONT]
+    ]
+    if len(front) > len(points):
+        points.append(f"{len(front) - len(points)} more")
+    said = f"Nothing has both a higher validation score and a lower KL than {text.listed(points)}."
+    return [Fact("Pareto front", said)] if front else []
 
 
 def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
@@ -128,8 +155,7 @@ def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
 
 
 def _measured(rerun: Rerun) -> str:
-    failures = round(rerun.failure_rate * len(rerun.seeds))
-    notes = [f"{failures or 'none'} failed"]
+    notes = [f"{_failures(rerun) or 'none'} failed"]
     if rerun.interval:
         low, high = map(text.figure, rerun.interval)
         notes.insert(0, f"95% interval {low} to {high}")
@@ -188,15 +214,16 @@ def _bars(overview: Overview, best: TrialRecord) -> list[Bar]:
         if (trial.baseline or trial.number in rerun_numbers) and trial.number != best.number
     ]
     bars = []
-    for trial in [*rivals, best]:
+    for trial in [*rivals, best] if best.test_score is not None else []:
         score, rerun = _test_score(overview, trial), _rerun(confirmation, trial)
-        if score is not None:
-            bar = Bar(trial.baseline or f"trial {trial.number}", score, rerun and rerun.interval)
-            if trial.number == best.number:
-                bar = bar._replace(kind="best")
-            elif not trial.feasible:
-                bar = bar._replace(label=f"{bar.label} ({outcome(trial)})", kind="unhealthy")
-            bars.append(bar)
+        if score is None:
+            continue
+        name, flaws = trial.baseline or f"trial {trial.number}", _flaws(trial, rerun)
+        label = name + "".join(f" ({flaw})" for flaw in flaws)
+        bar = Bar(
+            label, score, rerun.interval if rerun else None, "unhealthy" if flaws else "other"
+        )
+        bars.append(bar._replace(kind="best") if trial is best else bar)
     if bars and best.initial_test_score is not None:
         bars.insert(0, Bar("starting model", best.initial_test_score, kind="start"))
     return bars

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autotune.report.answer import answer_for
-from autotune.report.answer.parts import Answer, Fact
+from autotune.report.answer.parts import Answer, Fact, chosen_values
 from autotune.report.configs import read_settings, shareable_config
 from autotune.report.html import trials
 from autotune.report.html.page import Page, write_page
@@ -29,7 +29,7 @@ def write_report(folder: Folder, out: Path) -> Path:
         answer=answer_for(overview, shared=True),
         trials=[trials.trial_view(overview, t, settings[t.number]) for t in overview.trials],
         study=study_view(overview, overview.manifest) if overview.manifest else None,
-        overrides=_overrides(overview.best.params if overview.best else {}),
+        overrides=_overrides(chosen_values(overview.best) if overview.best else {}),
         config_name=config.name,
         config=shareable_config(config) if overview.best or not overview.manifest else "",
         provenance=provenance(overview, settings),

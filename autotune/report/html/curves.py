@@ -1,8 +1,7 @@
 """A run's signals as curves, thinned without losing a spike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +43,10 @@ PANELS = (
     Panel("engine_kl", "Engine KL"),
     Panel("step_seconds", "Seconds a step"),
 )
+SIGNALS = tuple(panel.signal for panel in PANELS)
+Series = tuple[list[int], list[float]]
+"""Steps, and the value at each."""
+
 _WEIGHT_OF_MAIN = 2
 _FEWEST_POINTS, _MOST_POINTS = 16, 2000
 
@@ -68,25 +71,25 @@ def thin(values: NDArray[np.float64], most: int) -> NDArray[np.intp]:
     return np.unique(np.concatenate([[0, len(values) - 1], *extremes]))
 
 
-def curves_of(metrics: Sequence[Signals], points: int) -> dict[str, Curve]:
-    """The curve of each measured signal, with about `points` points among them all."""
-    steps = np.array([signals.step for signals in metrics], dtype=np.int64)
-    columns = {panel: list(map(attrgetter(panel.signal), metrics)) for panel in PANELS}
-    columns = {panel: cells for panel, cells in columns.items() if cells.count(None) < len(cells)}
-    weights = {panel: _WEIGHT_OF_MAIN if panel.main else 1 for panel in columns}
+def series_of(metrics: Sequence[Signals]) -> dict[str, Series]:
+    """What `RunFolder.read_curves` gives, for signals that are already in memory."""
+    series = {}
+    for name in SIGNALS:
+        if having := [signals for signals in metrics if getattr(signals, name) is not None]:
+            series[name] = [s.step for s in having], [getattr(s, name) for s in having]
+    return series
+
+
+def curves_of(series: Mapping[str, Series], points: int) -> dict[str, Curve]:
+    """Thin a trial's series, to about `points` points among them all."""
+    weights = {p.signal: _WEIGHT_OF_MAIN if p.main else 1 for p in PANELS if p.signal in series}
     share = points // max(sum(weights.values()), 1)
-    return {
-        panel.signal: _curve(steps, cells, share * weights[panel])
-        for panel, cells in columns.items()
-    }
+    return {name: _curve(series[name], share * weight) for name, weight in weights.items()}
 
 
-def _curve(steps: NDArray[np.int64], cells: list[float | None], most: int) -> Curve:
+def _curve(series: Series, most: int) -> Curve:
     most = min(max(most, _FEWEST_POINTS), _MOST_POINTS)
-    if None in cells:
-        measured = [index for index, cell in enumerate(cells) if cell is not None]
-        steps, cells = steps[measured], [cells[index] for index in measured]
-    values = np.array(cells, dtype=np.float64)
+    steps, values = np.array(series[0], dtype=np.int64), np.array(series[1], dtype=np.float64)
     finite = np.isfinite(values)
     broken, steps, values = steps[~finite], steps[finite], values[finite]
     kept = thin(values, most)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from autotune.report.html.axes import Axis
 from autotune.store.study_records import TrialRecord
 
-FEWEST_TRIALS = 5
+_FEWEST_TRIALS = 5
 
 
 def importance(axes: Sequence[Axis], trials: Sequence[TrialRecord]) -> dict[str, float]:
@@ -18,13 +18,13 @@ def importance(axes: Sequence[Axis], trials: Sequence[TrialRecord]) -> dict[str,
     ]
     placed = [(trial, places) for trial, places in placed if None not in places.values()]
     scores = [t.score for t, _ in placed if t.score is not None and t.feasible]
-    if len(axes) < 2 or len(placed) < FEWEST_TRIALS or len(set(scores)) < 2:
+    if len(axes) < 2 or len(placed) < _FEWEST_TRIALS or len(set(scores)) < 2:
         return {}
 
     import optuna
-    from optuna.distributions import CategoricalDistribution, FloatDistribution
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-    distributions = {
+    distributions: dict[str, BaseDistribution] = {
         axis.key: FloatDistribution(0, 1)
         if axis.choices is None
         else CategoricalDistribution(sorted({place for place, _ in axis.ticks()}))

@@ -4,11 +4,11 @@ The page has a fixed allowance of points, incidents and text, which the trials s
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autotune.report import text
-from autotune.report.answer.parts import Setting, settings_table
-from autotune.report.html.curves import Curve, curves_of
+from autotune.report.answer.parts import ROUTINE_RULES, Setting, settings_table
+from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of, series_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
@@ -55,28 +55,31 @@ class TrialView:
 
 def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Value]) -> TrialView:
     run, trials = overview.run(trial), len(overview.trials)
-    metrics, incidents, result = run.read_metrics(), run.read_incidents(), run.read_result()
-    events = _events(incidents, trials)
-    return TrialView(
-        curves=curves_of(metrics, _POINTS // trials),
-        last_step=metrics[-1].step if metrics else 0,
-        events=events,
-        events_left_out=len(incidents) - len(events),
-        discarded=discarded(incidents),
+    result = run.read_result()
+    return replace(
+        _view(run.read_curves(SIGNALS), run.read_incidents(), trials),
         record=trial,
         outcome=outcome(trial),
         best=trial == overview.best,
         settings=settings_table(trial, settings),
         moments=_moments(run.read_samples(), trials),
-        returned_step=result and result.returned_step,
+        returned_step=result.returned_step if result else None,
     )
 
 
 def log_view(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> TrialView:
-    events = _events(incidents, 1)
-    last_step = max((signals.step for signals in metrics), default=0)
-    left_out = len(incidents) - len(events)
-    return TrialView(curves_of(metrics, _POINTS), last_step, events, left_out, discarded(incidents))
+    return _view(series_of(metrics), incidents, trials=1)
+
+
+def _view(series: Mapping[str, Series], incidents: Sequence[Incident], trials: int) -> TrialView:
+    events = _events(incidents, trials)
+    return TrialView(
+        curves=curves_of(series, _POINTS // trials),
+        last_step=max((max(steps) for steps, _ in series.values()), default=0),
+        events=events,
+        events_left_out=len(incidents) - len(events),
+        discarded=discarded(incidents),
+    )
 
 
 def discarded(incidents: Sequence[Incident]) -> list[tuple[int, int]]:
@@ -98,9 +101,13 @@ def _kind(incident: Incident) -> str:
     return incident.severity if incident.action == "note" else incident.action
 
 
+def _weight(incident: Incident) -> tuple[bool, int]:
+    return incident.rule in ROUTINE_RULES, _WEIGHT[_kind(incident)]
+
+
 def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
     most = min(max(_INCIDENTS // trials, _FEWEST_INCIDENTS), _MOST_INCIDENTS)
-    gravest = sorted(range(len(incidents)), key=lambda index: _WEIGHT[_kind(incidents[index])])
+    gravest = sorted(range(len(incidents)), key=lambda index: _weight(incidents[index]))
     kept = sorted(gravest[:most], key=lambda index: (incidents[index].step, index))
     return [
         Event(i.step, i.rule, _kind(i), _clip(i.message, 80_000 // trials + 100), i.would)

@@ -4,6 +4,7 @@ A child process reads the folder and writes to the trackers. It is their only wr
 happens to it, such as a tracker that hangs, the run goes on and the folder stays complete.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ FINISH = b"finish\n"
 _FINISH_S = 300
 _FINISH_REMOTE_S = 60
 _INTERRUPTED_S = 2
+_SILENT_S = 10
 
 
 def database_path(folder: Folder) -> Path:
@@ -41,6 +43,9 @@ def sole_writer(folder: Folder, timeout_s: float = -1) -> BaseFileLock:
 @contextmanager
 def mirroring(folder: Folder, tracking: Sequence[str]) -> Iterator[None]:
     """Keep the trackers up with the folder during the block, and bring them level at its end."""
+    if "wandb" in tracking and importlib.util.find_spec("wandb") is None:
+        say("note: nothing is sent to W&B, because it is not installed: pip install wandb")
+        tracking = [name for name in tracking if name != "wandb"]
     try:
         process = _start(folder, tracking) if tracking else None
     except OSError as error:
@@ -98,6 +103,10 @@ def _finish(process: subprocess.Popen[bytes], patience_s: float) -> bool:
     try:
         with suppress(OSError):
             os.write(process.stdin.fileno(), FINISH)
+        if patience_s > _SILENT_S:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_SILENT_S) == 0
+            say("Waiting for the tracker to catch up. Ctrl-C here loses nothing.")
         return process.wait(patience_s) == 0
     except subprocess.TimeoutExpired:
         return False

@@ -23,9 +23,16 @@ def artifacts_uri(folder: Folder) -> str:
 
 
 def prepare_database(folder: Folder) -> None:
-    if not database_path(folder).exists():
+    database = database_path(folder)
+    if not database.exists() or not database.stat().st_size:
         _create(folder)
-    _point_at(database_path(folder), artifacts_uri(folder))
+    try:
+        _point_at(database, artifacts_uri(folder))
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+        database.replace(database.with_suffix(".damaged"))
+        _create(folder)
 
 
 def _uri(path: Path) -> str:
@@ -39,6 +46,8 @@ def _create(folder: Folder) -> None:
         SqlAlchemyStore(_uri(draft), artifacts_uri(folder)).engine.dispose()
         partial = folder.path / ".mlflow.db"
         partial.write_bytes(draft.read_bytes())
+    # SQLite would play an earlier database's journal into this one.
+    Path(f"{database_path(folder)}-journal").unlink(missing_ok=True)
     partial.replace(database_path(folder))
 
 

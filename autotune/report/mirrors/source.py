@@ -15,7 +15,8 @@ from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
 from trainer.signals import Signals
 
-_CURVES = tuple(field.name for field in fields(Signals) if field.name != "step")
+# MLflow's compare page opens on the first metric that it was sent.
+_CURVES = ("score", *(f.name for f in fields(Signals) if f.name not in ("step", "score")))
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _final(trial: TrialRecord, result: RunResult | None) -> dict[str, float]:
         "initial_test_score": start,
         "test_score": end,
         "test_gain": None if start is None or end is None else end - start,
-        "equal_length_gain": result and result.equal_length_gain,
+        "equal_length_gain": result.equal_length_gain if result else None,
         "interventions": trial.interventions,
     }
     return {name: v for name, v in figures.items() if v is not None and math.isfinite(v)}

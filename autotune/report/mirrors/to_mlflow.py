@@ -39,8 +39,8 @@ _FOLDER, _KEY, _HOLDS, _MARKER = (f"autotune.{n}" for n in ("folder", "key", "ho
 _POINTS, _BEST = "autotune.points", "autotune.best"
 _PARENT = "study"
 _MOST_METRICS, _MOST_PARAMS, _LONGEST_VALUE = 1000, 100, 5000
-# By default, the client tries an unreachable server for minutes.
-_IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+# By default, the client tries an unreachable server for minutes. The next sync is the retry.
+_IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 
 
 @dataclass
@@ -61,10 +61,10 @@ class MlflowMirror:
         self._artifacts = None if uri else mlflow_database.artifacts_uri(folder)
         self._identity = identity(folder)
         self._runs: dict[str, _Mirrored] = {}
-        self.experiment_id = ""
+        self._experiment_id = ""
 
     def sync(self, overview: Overview, *, last: bool) -> None:
-        if not self.experiment_id:
+        if not self._experiment_id:
             self._open(overview)
         if overview.manifest and _PARENT not in self._runs:
             self._create(_PARENT, overview.name, {})
@@ -75,6 +75,27 @@ class MlflowMirror:
         if last:
             self._attach_report(overview, self._runs[_PARENT if overview.manifest else "0"])
 
+    def save_view(self, overview: Overview) -> str:
+        """Save a table of the trials as a view, and return the page of the UI that shows it."""
+        page = f"#/experiments/{self._experiment_id}/runs?workflowType=machine_learning"
+        if overview.manifest is None:
+            return page
+        metrics = ("final_score", "test_score", "final_kl", "interventions")
+        view = {
+            # Without the parent, its children are not folded away.
+            "searchFilter": f"tags.`{_FOLDER}` = '{self._identity}' and tags.trial != ''",
+            "orderByKey": "metrics.`final_score`",
+            "orderByAsc": False,
+            "selectedColumns": [
+                *(f"metrics.`{name}`" for name in metrics),
+                *(f"params.`{_name(key)}`" for key in overview.manifest.parameters),
+                "tags.`outcome`",
+            ],
+        }
+        tag = f"mlflow.sharedViewState.{self._identity}"
+        self._client.set_experiment_tag(self._experiment_id, tag, json.dumps(view))
+        return f"{page}&viewStateShareKey={self._identity}"
+
     def _open(self, overview: Overview) -> None:
         # MLflow refuses a changed parameter, so a folder reused for other ranges starts afresh.
         ranges = overview.manifest.parameters if overview.manifest else {}
@@ -84,14 +105,13 @@ class MlflowMirror:
         # The folder's own database is searched whole, as a run's folder may have been renamed.
         known = list(self._search(everywhere)) if self._artifacts else []
         if known:
-            self.experiment_id = known[0].info.experiment_id
+            self._experiment_id = known[0].info.experiment_id
         elif experiment := self._client.get_experiment_by_name(name):
-            self.experiment_id = experiment.experiment_id
-            known = list(self._search([self.experiment_id]))
+            self._experiment_id = experiment.experiment_id
+            known = list(self._search([self._experiment_id]))
         else:
-            # Without this tag, MLflow's UI opens on traces rather than on runs.
             kind = {"mlflow.experimentKind": "custom_model_development"}
-            self.experiment_id = self._client.create_experiment(name, self._artifacts, kind)
+            self._experiment_id = self._client.create_experiment(name, self._artifacts, kind)
         for run in known:
             tags = dict(run.data.tags)
             self._runs[tags[_KEY]] = _Mirrored(run.info.run_id, run.info.start_time, tags)
@@ -106,7 +126,7 @@ class MlflowMirror:
 
     def _create(self, key: str, name: str, tags: dict[str, str]) -> _Mirrored:
         tags = {**tags, _FOLDER: self._identity, _KEY: key}
-        info = self._client.create_run(self.experiment_id, tags=tags, run_name=name).info
+        info = self._client.create_run(self._experiment_id, tags=tags, run_name=name).info
         self._runs[key] = _Mirrored(info.run_id, info.start_time, tags)
         return self._runs[key]
 

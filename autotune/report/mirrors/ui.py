@@ -26,7 +26,7 @@ def serve(folder: Folder, port: int | None) -> int:
         say("MLFLOW_TRACKING_URI names a server with its own UI. The folder is mirrored there.")
         return 0
     port = _free_port(port)
-    say("Starting MLflow, which takes about 15 s...")
+    say("Starting MLflow...")
     page = _catch_up(folder)
     from autotune.report.mirrors.mlflow_database import artifacts_uri, database_uri
 
@@ -35,8 +35,11 @@ def serve(folder: Folder, port: int | None) -> int:
         *("--backend-store-uri", uri or database_uri(folder), "--workers", "1"),
         *("--default-artifact-root", artifacts_uri(folder), "--no-serve-artifacts"),
     ]
-    # Background jobs are for MLflow's other products, and would take gigabytes.
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    # These are for MLflow's other products, and the jobs would take gigabytes.
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    }
     with log_path(folder).open("ab") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -45,7 +48,7 @@ def serve(folder: Folder, port: int | None) -> int:
         while server.poll() is None and not _answers(port):
             time.sleep(0.2)
         if server.poll() is None:
-            say(f"MLflow is at http://{_HOST}:{port}/{page}  (Ctrl-C stops it)")
+            print(f"Ctrl-C stops it. Open:\nhttp://{_HOST}:{port}/{page}", flush=True)
         server.wait()
         print(f"error: MLflow's server ended; see {log_path(folder)}", file=sys.stderr)
         return 1
@@ -64,7 +67,7 @@ def _catch_up(folder: Folder) -> str:
 
         mirror = MlflowMirror(folder)
         mirror.sync(overview, last=not overview.active)
-        return f"#/experiments/{mirror.experiment_id}/runs"
+        return mirror.save_view(overview)
     return ""
 
 

@@ -17,7 +17,7 @@ from autotune.store.study_folder import StudyFolder
 
 _POLL_S = 5
 _CPU_SHARE = 0.02
-_LONGEST_PAUSE_S = 300
+_LONGEST_PAUSE_S = 60
 
 
 class Mirror(Protocol):
@@ -81,7 +81,6 @@ def main() -> None:
     kind, path, *tracking = sys.argv[1:]
     folder = (StudyFolder if kind == StudyFolder.__name__ else RunFolder)(Path(path))
     switch_off_telemetry()
-    os.nice(5)
     finish = threading.Event()
     threading.Thread(target=_listen, args=(finish,), daemon=True).start()
     with sole_writer(folder):
