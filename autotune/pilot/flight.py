@@ -89,6 +89,7 @@ class Flight:
         return self._retry is not None and not self.over
 
     def checkpoint(self) -> None:
+        self.folder.sync()
         self._ladder.save()
         self._saves += 1
         checkpoint = Checkpoint(
@@ -192,7 +193,7 @@ class Flight:
             rescore = self.examiner.rescore if self.acts else None
             self.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
             if pilot.holds:
-                return batch, self.stop_reason is None
+                return replace(batch, update_kl=0.0), self.stop_reason is None
         knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
         signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
         signals = replace(signals, step=step)

@@ -109,15 +109,19 @@ def write_folder(path: Path, write: Writer) -> None:
     try:
         write(draft)
         for file in draft.rglob("*"):
-            handle = os.open(file, os.O_RDONLY)
-            try:
-                os.fsync(handle)
-            finally:
-                os.close(handle)
+            sync(file)
         shutil.rmtree(path, ignore_errors=True)
         draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def _link_or_copy(source: str, target: str) -> None:

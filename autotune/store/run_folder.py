@@ -10,7 +10,7 @@ from typing import TypeVar
 from pydantic_core import from_json
 
 from autotune.store import files
-from autotune.store.checkpoints import Checkpoints
+from autotune.store.checkpoints import Checkpoints, sync
 from autotune.store.run_records import Incident, RunResult, SampleSet
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -57,6 +57,10 @@ class RunFolder:
     def _result_path(self) -> Path:
         return self.path / "result.json"
 
+    @property
+    def _record_paths(self) -> tuple[Path, ...]:
+        return self.metrics_path, self._incidents_path, self._samples_path
+
     def exists(self) -> bool:
         return self.config_path.is_file()
 
@@ -97,10 +101,15 @@ class RunFolder:
     def read_result(self) -> RunResult | None:
         return files.read_record(self._result_path, RunResult)
 
+    def sync(self) -> None:
+        """Put the records on the disk, so that a power cut leaves no gap before a checkpoint."""
+        for path in self._record_paths:
+            sync(path)
+
     def cut_back(self, step: int) -> None:
         """Drop the result and every record after `step`, so that a resumed run repeats none."""
         self._result_path.unlink(missing_ok=True)
-        for path in (self.metrics_path, self._incidents_path, self._samples_path):
+        for path in self._record_paths:
             kept = [line for line in files.read_lines(path) if from_json(line)["step"] <= step]
             files.write_lines(path, kept)
 

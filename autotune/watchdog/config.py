@@ -100,10 +100,6 @@ class HealthConfig(Section):
     """Standard errors, paired by prompt, by which a policy must trail to be clearly worse."""
     return_sigmas: PositiveFloat = 2.0
     """Standard errors by which the last policy must trail for an earlier one to be returned."""
-    repetition: Cut = 0.3
-    """Text is repetitive when its repetition is this much above the starting model's."""
-    diversity: Cut = 0.3
-    """Text is the same whatever the prompt below this share of the starting model's diversity."""
 
 
 class WatchdogConfig(Section):

@@ -221,8 +221,8 @@ def table_rules(config: WatchdogConfig) -> list[Rule]:
 def is_degenerate(measure: str, start: float, now: float, config: WatchdogConfig) -> bool:
     """Whether `repetition` or `diversity` has moved far enough from the starting model's."""
     if measure == "repetition":
-        return now > start + config.health.repetition
-    return now < start * config.health.diversity
+        return now > start + config.detectors.repetition
+    return now < start * config.detectors.diversity
 
 
 def _apply(row: Row, config: WatchdogConfig, history: History) -> Verdict | None:
