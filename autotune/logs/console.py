@@ -81,7 +81,8 @@ class ConsoleParser:
         before = self._bar.position
         is_bar = self._bar.feed(line, blank)
         if self._bar.position > before:
-            done = self._bar.position == self._bar.total
+            # TRL's bar has no name. It is full before the last metrics are out.
+            done = self._bar.position == self._bar.total and line.startswith("Train")
             (self.recorder.ending.finish if done else self.recorder.ending.advance)()
         return is_bar
 

@@ -92,6 +92,13 @@ def test_metrics_flushed_after_the_traceback_do_not_undo_it(read):
     assert (diagnosis.records, diagnosis.ended) == (40, "out_of_memory")
 
 
+def test_trl_has_finished_only_once_it_says_so(read):
+    assert read(trl_console(healthy())).ended == "unknown"
+    assert (
+        read(trl_console(healthy()) + "{'train_runtime': '81', 'epoch': '1'}\n").ended == "finished"
+    )
+
+
 def test_a_job_that_was_launched_again_is_judged_by_its_last_attempt(read):
     text = f"{FIRST}{SLURM}\n{verl_console(healthy()[20:])}{DONE}"
     assert read(text).ended == "finished"
