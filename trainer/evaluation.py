@@ -39,7 +39,7 @@ class Evaluator:
         """As `evaluate`, for a policy that still equals the reference, which `model` stands for."""
         config, setup, rollout = self._config, self._setup, self._config.rollout
         key = (
-            model,
+            (model, split),
             tuple(map(id, (*self._prompts(split), setup.reward, setup.monitor))),
             (rollout.engine, rollout.max_response_tokens, rollout.temperature, config.eval.greedy),
             (config.model.device, config.model.dtype, config.model.fast_path),

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config import TrainerConfig
+from trainer.data.hub import locate_model
+from trainer.errors import InputError
 from trainer.memory import Retrier
 from trainer.models.batches import micro_batches
 from trainer.models.critic import Critic, ValueHead
+from trainer.models.loading import load_tokenizer
 from trainer.models.policy import Policy
 from trainer.parallel.layout import Layout
 from trainer.rollout.engine import open_engine
@@ -41,7 +44,7 @@ class Networks:
         if config.algorithm == "ppo" and config.critic.shared:
             self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
         elif config.algorithm == "ppo":
-            path = config.critic.path or setup.model_path
+            path = _critic_folder(config, setup)
             self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
             layout.place(self.critic, self.critic.network.layers)
         self._engine = open_engine(config, setup.model_path, self.policy)
@@ -163,3 +166,18 @@ class Networks:
         if self._engine is not None:
             self._engine.close()
             self._engine = None
+
+
+def _critic_folder(config: TrainerConfig, setup: Setup) -> str:
+    """The critic reads the policy's token ids, so they must mean the same to it."""
+    if config.critic.path is None:
+        return setup.model_path
+    folder = locate_model(config.critic.path, "critic.path")
+    if any(folder.glob("tokenizer*")):
+        own = load_tokenizer(str(folder)).get_vocab()
+        if not own.items() >= setup.tokenizer.get_vocab().items():
+            raise InputError(
+                f"critic.path: {config.critic.path} has another tokenizer than the policy. Use a "
+                "model of the policy's family, or unset it to start the critic from the policy."
+            )
+    return str(folder)

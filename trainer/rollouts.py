@@ -94,7 +94,8 @@ def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list
     """
     keys = zip(sequences.prompts, map(tuple, unpadded(sequences)), *more, strict=True)
     kinds: dict[Hashable, int] = {}
-    firsts, kind_of_row = [], []
+    firsts: list[int] = []
+    kind_of_row = []
     for row, key in enumerate(keys):
         kind_of_row.append(kinds.setdefault(key, len(kinds)))
         if len(kinds) > len(firsts):

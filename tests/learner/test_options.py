@@ -8,6 +8,9 @@ from dataclasses import fields, replace
 import pytest
 import torch
 from pydantic import ValidationError
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from tests.learner.support import identical, make_config, make_learner, tensors, train
 from trainer.algorithms.advantages import has_signal
@@ -138,6 +141,21 @@ def test_only_the_critic_learns_during_its_warm_up(shared):
     assert not identical(tensors(learner, "critic"), critic)
     train(learner, 1)
     assert not identical(tensors(learner, "policy"), policy)
+
+
+def test_the_critic_can_start_from_a_reward_model_with_the_policys_tokens(tmp_path):
+    setup = prepare(make_config())
+    scorer = AutoModelForSequenceClassification.from_pretrained(setup.model_path, num_labels=1)
+    scorer.save_pretrained(tmp_path)
+    setup.tokenizer.save_pretrained(tmp_path)
+    learner = make_learner({"critic.path": str(tmp_path)})
+    assert torch.equal(learner.networks.critic.head.weight, scorer.score.weight)
+    assert train(learner, 1)[0].critic_grad_norm > 0
+
+    other = Tokenizer(WordLevel({"yes": 0, "no": 1}, unk_token="no"))
+    PreTrainedTokenizerFast(tokenizer_object=other).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="another tokenizer than the policy"):
+        make_learner({"critic.path": str(tmp_path)})
 
 
 def test_stop_kl_skips_the_remaining_mini_batches():

@@ -1,6 +1,7 @@
 """Snapshots, checkpoints, and measurements that must not disturb training."""
 
 import shutil
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -88,6 +89,17 @@ def test_a_dropped_snapshot_is_reused_and_a_kept_one_is_not():
     assert learner.snapshot().tensors is buffers
     assert identical(kept.tensors, start)
     assert sum(tensor.nbytes for tensor in start.values()) == learner.snapshot_bytes
+
+
+def test_a_finished_learner_frees_its_state_without_the_garbage_collector():
+    learner = make_learner()
+    train(learner, 1), learner.evaluate("val")
+    snapshot = learner.snapshot()
+    moments = learner._updater.optimizers["policy"].tensors
+    held = [weakref.ref(next(iter(one.values()))) for one in (moments, snapshot.tensors)]
+    learner.close()
+    del learner, snapshot, moments
+    assert [ref() for ref in held] == [None, None]
 
 
 def test_a_snapshot_survives_the_disk(tmp_path):

@@ -11,6 +11,7 @@ import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import FileStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from trainer.parallel.group import Group, rows_of
 
@@ -21,12 +22,12 @@ _LARGE_ELEMENTS = 2**18
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
-def serve_store(host: str) -> dist.TCPStore:
+def serve_store(host: str) -> TCPStore:
     """Left to itself, torch's store would listen on every interface."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family)
     port = listener.getsockname()[1]
-    return dist.TCPStore(
+    return TCPStore(
         host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
 
@@ -44,12 +45,12 @@ class DistributedGroup(Group):
         """The workers meet in a file if they are on one machine, else at the first one's port."""
         self.rank, self.size = rank, size
         timeout = timedelta(seconds=timeout_s)
-        store: dist.Store
+        store: Store
         if isinstance(meeting, Path):
-            store = dist.FileStore(str(meeting), size)
+            store = FileStore(str(meeting), size)
             os.environ.update(dict.fromkeys(_INTERFACE_VARIABLES, _interface("127.0.0.1") or "lo"))
         else:
-            store = dist.TCPStore(*meeting, timeout=timeout)
+            store = TCPStore(*meeting, timeout=timeout)
             if interface := _interface(own_host):
                 os.environ.update({v: os.environ.get(v, interface) for v in _INTERFACE_VARIABLES})
         store.set_timeout(timeout)
