@@ -14,6 +14,7 @@ from autotune.report.live import live_view
 from autotune.report.summary import print_summary, status_json
 from autotune.store.run_folder import RunFolder
 from tests.report.folders import add_trial, make_run, make_study, signals, varied_trials
+from trainer.errors import InputError
 
 
 def test_status_json_keeps_the_contract(tmp_path):
@@ -41,6 +42,13 @@ def test_status_imports_nothing_heavy(tmp_path):
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "pydantic" in imported
     assert not imported & {"torch", "ray", "optuna", "mlflow", "pandas", "numpy", "plotly"}
+
+
+def test_a_damaged_config_is_named(tmp_path):
+    run = make_run(tmp_path)
+    run.write_config("actor:\n\tlr: 1\n")
+    with pytest.raises(InputError, match=r"config.yaml:2"):
+        print_summary(run)
 
 
 def test_markup_and_escapes_stay_text(tmp_path, capsys):

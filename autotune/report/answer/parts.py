@@ -153,16 +153,12 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
 
 def gentler(settings: Mapping[str, Value]) -> Fact:
     advice = "Lower actor.lr, or raise kl.coef."
-    if _watchdog_mode(settings) in ("off", "observe"):
+    if settings.get("watchdog.mode") in ("off", "observe"):
         advice += " With watchdog.mode=auto, harmful steps are undone as they happen."
     return Fact("What to change", advice)
 
 
 def idle_watchdog(settings: Mapping[str, Value]) -> str:
-    return "It was off." if _watchdog_mode(settings) == "off" else "It did not need to step in."
-
-
-def _watchdog_mode(settings: Mapping[str, Value]) -> str:
-    mode = settings.get("watchdog.mode", "auto")
-    # YAML reads a bare `off` as false.
-    return "off" if mode is False else str(mode)
+    return (
+        "It was off." if settings.get("watchdog.mode") == "off" else "It did not need to step in."
+    )

@@ -61,7 +61,7 @@ def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
     if not result.healthy or result.returned_step == 0:
         facts.append(parts.gentler(settings))
     scores = [
-        f"{split} {text.figure(start)} → {text.figure(end)}"
+        f"{split} {text.figure(end)}" + ("" if start is None else f" (from {text.figure(start)})")
         for split, start, end in (
             ("test", result.initial_test_score, result.test_score),
             ("validation", result.initial_score, result.score),
@@ -100,6 +100,11 @@ def _unfinished(run: RunFolder, active: bool, watchdog: Fact, path: str) -> Answ
     if active:
         return Answer(f"The run is at step {step}.", "running", "neutral", facts, commands=commands)
     config = f"{path}/{run.config_path.name}"
-    commands.insert(0, parts.command("resume", "train", config, "--out", path))
+    commands.insert(
+        0, parts.command("resume" if curves else "start", "train", config, "--out", path)
+    )
+    if not curves:
+        headline = "No step has been recorded in this folder."
+        return Answer(headline, "not started", "neutral", [], commands=commands[:1])
     headline = f"The run was interrupted after step {step}, and can be resumed."
     return Answer(headline, "interrupted", "caution", facts, commands=commands)

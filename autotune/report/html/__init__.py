@@ -12,7 +12,7 @@ from autotune.report.html import trials
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.study import study_view
-from autotune.report.overview import Folder, read_overview
+from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, Value
 from trainer.signals import Signals
@@ -21,7 +21,7 @@ from trainer.signals import Signals
 def write_report(folder: Folder, out: Path) -> Path:
     """Write the report of a study or a run, as far as it has come."""
     overview = read_overview(folder)
-    settings = {trial.number: read_settings(overview.run(trial)) for trial in overview.trials}
+    settings = _settings(overview)
     config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
     page = Page(
         kind="Study" if overview.manifest else "Run",
@@ -55,6 +55,15 @@ def write_log_report(
         facts=[Fact(*fact) for fact in facts],
     )
     return write_page(Page("Log", name, answer, [trials.log_view(signals, incidents)]), out)
+
+
+def _settings(overview: Overview) -> dict[int, dict[str, Value]]:
+    """Sampled trials differ only in their parameters, so one config is read for them all."""
+    shared: dict[str | None, dict[str, Value]] = {}
+    for trial in overview.trials:
+        if not shared.get(trial.baseline):
+            shared[trial.baseline] = read_settings(overview.run(trial))
+    return {trial.number: shared[trial.baseline] | trial.params for trial in overview.trials}
 
 
 def _overrides(params: Mapping[str, Value]) -> str:
