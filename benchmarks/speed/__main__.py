@@ -15,6 +15,7 @@ import transformers
 
 from autotune.network import switch_off_telemetry
 from benchmarks.speed.experiments import Figures, against_peer, larger_batch, sharding, two_workers
+from benchmarks.speed.overheads import overheads
 from benchmarks.speed.turns import PEERS_PYTHON, ROOT
 from benchmarks.speed.workloads import Workloads
 from trainer.errors import InputError
@@ -27,6 +28,7 @@ _PARTS: dict[str, tuple[Callable[[Workloads, int], Figures], int]] = {
     "batch": (larger_batch, 3),
     "workers": (lambda workloads, steps: two_workers(workloads.grpo(), steps), 7),
     "sharding": (sharding, 2),
+    "overheads": (overheads, 3),
     "qwen-shape": (lambda workloads, steps: against_peer(workloads.qwen_shape(), steps), 5),
 }
 _GPU_PARTS = ["qwen-shape"]
