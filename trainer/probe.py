@@ -10,13 +10,12 @@ import torch
 from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
 from trainer.errors import InputError
-from trainer.models.loading import forget_models
 from trainer.models.policy import Policy
 from trainer.rewards.causes import constant_cause
 from trainer.rewards.reward import Failure, quoted
 from trainer.rollouts import unpadded
 from trainer.tasks.inputs import reward_config
-from trainer.tasks.setup import Setup, prepare
+from trainer.tasks.setup import Setup, prepare, release_device
 
 _RESPONSES, _FEWEST_GROUPS, _LARGEST_GROUP = 32, 8, 8
 # A rare reward looks constant at first, so sampling goes on until it varies or these run out.
@@ -36,7 +35,7 @@ class Probe:
     detectable_gain: float
     """The smallest gain in score that the validation set shows reliably."""
     lines: tuple[str, ...]
-    """Plain text for the user, the data's notices included. Control characters are escaped."""
+    """Plain text for the user, the data's notices included."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,13 @@ class _Response:
 
 def probe(config: TrainerConfig) -> Probe:
     """Raises `InputError` if the reward always fails, or is constant and that is not allowed."""
-    setup, group = prepare(config), min(config.rollout.n, _LARGEST_GROUP)
+    found = _probe(config, prepare(config))
+    release_device()
+    return found
+
+
+def _probe(config: TrainerConfig, setup: Setup) -> Probe:
+    group = min(config.rollout.n, _LARGEST_GROUP)
     responses = _sample_until_varied(config, setup, group)
     rewards = _finite(responses)
     failures = [response.failure for response in responses if response.failure]
@@ -101,10 +106,6 @@ def _sample_until_varied(config: TrainerConfig, setup: Setup, group: int) -> lis
         responses += _respond(config, setup, policy, prompts, uniforms_BT)
         if _varies(_finite(responses)) or not _finite(responses) or _may_be_constant(config, setup):
             break
-    if policy.device.type == "cuda":  # Workers or vLLM may need the memory that this process holds.
-        del policy
-        forget_models()
-        torch.cuda.empty_cache()
     return responses
 
 

@@ -26,6 +26,8 @@ SAVED = {
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-unmarked.csv": CSV.encode("utf-16-be"),
     "windows.csv": CSV.encode("cp1252"),
+    "accents-apart.csv": CSV.replace("é", "e\u0301").encode(),
+    "spaces.csv": CSV.replace('"Café, 1+1?",2,', '" Café, 1+1? ", 2 ,').encode(),
     "semicolons.csv": SEMICOLONS.encode(),
     "hint.csv": f"sep=;\n{SEMICOLONS}".encode(),
     "tabs.csv": TABS.encode(),
@@ -100,6 +102,11 @@ def test_bad_rows_are_counted_when_skipped(tmp_path):
     assert [one.plain for one in found.train] == ["a", "b"]
     assert "2 of 4 rows" in found.notices[0]
     assert "rows.jsonl:2" in found.notices[0]
+
+
+def test_a_title_that_is_a_column_name_is_not_the_header(tmp_path):
+    (tmp_path / "sheet.csv").write_text("Questions,\nprompt,topic\nWhy?,all\n")
+    assert [one.plain for one in read(tmp_path / "sheet.csv").train] == ["Why?"]
 
 
 def test_text_has_a_prompt_on_each_line(tmp_path):

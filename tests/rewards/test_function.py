@@ -51,9 +51,19 @@ def test_verls_signature_with_its_default_name_and_keywords(reward):
 
 
 def test_each_failure_names_its_sample_and_spares_the_others(reward):
-    responses = ["1/0", "1", "float('nan')", "'1'", "None", "sys.exit(3)", "os._exit(7)", "True"]
+    responses = [
+        "1/0",
+        "1",
+        "float('nan')",
+        "'1'",
+        "None",
+        "sys.exit(3)",
+        "os._exit(7)",
+        "True",
+        "1e39",
+    ]
     values, failures = score(reward(":obeys"), responses)
-    assert values == [None, 1, None, None, None, None, None, 1]
+    assert values == [None, 1, None, None, None, None, None, 1, None]
     assert failures[0] == (
         "it raised ZeroDivisionError('division by zero') at line 8 "
         "on <q0> (prompt 'q0', response '1/0')"

@@ -127,6 +127,8 @@ def test_logprobs_of_another_tokenizer_are_refused(tmp_path, count):
         ("reward.function={}/none.py:score", "reward.function: .* does not exist"),
         ("reward.monitor={}/none.py", "reward.monitor: .* does not exist"),
         ("data.answer_column=blank", r"own.jsonl:1: no ground truth.*9 of 9"),
+        ("reward.weights.model=2", "nothing to weigh"),
+        ("reward.judge.model=m", "reward.judge.url is not"),
         ("rollout.engine=replay", "needs stored responses"),
         ("rollout.engine=vllm", "needs vLLM, which is not installed"),
     ],

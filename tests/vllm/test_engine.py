@@ -20,7 +20,7 @@ VLLM = [
     "eval.prompts=64",
     "tracking=[]",
 ]
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 
 
 def gaps(learner, config):
@@ -62,8 +62,8 @@ def test_logprobs_match_after_an_update_and_after_a_rollback(extra):
 
         assert max(early_gap, late_gap, restored_gap) < TOLERANCE
         # An engine that kept its old weights would be this far off.
-        assert early_moved > 50 * TOLERANCE
-        assert (later.logprobs_BT - earlier.logprobs_BT).abs().max() > 50 * TOLERANCE
+        assert early_moved > 0.1
+        assert (later.logprobs_BT - earlier.logprobs_BT).abs().max() > 0.1
         assert torch.equal(restored.sequences.responses_BT, earlier.sequences.responses_BT)
 
         (engine,) = engines()

@@ -8,7 +8,14 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from trainer.data.config import DataConfig
-from trainer.data.dialogues import BadRow, from_transcript, is_transcript, split_pair, to_messages
+from trainer.data.dialogues import (
+    BadRow,
+    checked_text,
+    from_transcript,
+    is_transcript,
+    split_pair,
+    to_messages,
+)
 from trainer.data.examples import Example, Message, StoredResponse
 from trainer.data.files import Row
 from trainer.data.tables import column_name, parse_number
@@ -86,8 +93,9 @@ class _Columns:
         for name in [_name(by_hand)] if by_hand else names:
             if self.has(name):
                 value = self._fields[self._written.pop(name)]
-                blank = isinstance(value, str) and not value.strip()
-                return None if blank or (isinstance(value, float) and math.isnan(value)) else value
+                if isinstance(value, str):
+                    return checked_text(value) if value.strip() else None
+                return None if isinstance(value, float) and math.isnan(value) else value
         return None
 
     def left(self) -> dict[str, object]:
@@ -127,7 +135,7 @@ def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
         return ()
     if not isinstance(value, str | int | float):
         raise BadRow("the prompt must be text, or a list of messages")
-    text = _checked(str(value))
+    text = str(value)
     if alpaca and not columns.has("instruction") and (more := columns.take(("input",))):
         text = f"{text}\n\n{more}"
     return from_transcript(text) if is_transcript(text) else (Message("user", text),)
@@ -202,13 +210,7 @@ def _text(response: object) -> str:
         return to_messages(response)[-1].content
     if isinstance(response, list | dict):
         raise BadRow("a response must be text")
-    return "" if response is None else _checked(str(response))
-
-
-def _checked(text: str) -> str:
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise BadRow("the text holds half of a character (a lone surrogate escape)")
-    return text
+    return "" if response is None else str(response)
 
 
 def _number(value: object, what: str) -> float | None:

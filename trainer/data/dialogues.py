@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from trainer.data.examples import Message
@@ -15,6 +16,15 @@ class BadRow(ValueError):
     """One row cannot be used. The message says why, and the reader adds where."""
 
 
+def checked_text(text: str) -> str:
+    """With accents joined to their letters, as models write them; macOS may store them apart."""
+    if text.isascii():
+        return text
+    if re.search("[\ud800-\udfff]", text):
+        raise BadRow("the text holds half of a character (a lone surrogate escape)")
+    return unicodedata.normalize("NFC", text)
+
+
 def to_messages(turns: Sequence[object]) -> tuple[Message, ...]:
     """Read `role` and `content`, or ShareGPT's `from` and `value`."""
     messages = []
@@ -24,7 +34,9 @@ def to_messages(turns: Sequence[object]) -> tuple[Message, ...]:
         content = fields.get("content", fields.get("value"))
         if not isinstance(role, str) or content is None:
             raise BadRow("each message needs a `role` and a `content`")
-        messages.append(Message(_ROLES.get(role.lower(), role.lower()), _text_of(content)))
+        messages.append(
+            Message(_ROLES.get(role.lower(), role.lower()), checked_text(_text_of(content)))
+        )
     return tuple(messages)
 
 

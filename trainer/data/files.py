@@ -88,7 +88,7 @@ def _table_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
                 problem = f"{len(cells)} cells, but the header has {width}"
                 if len(cells) > width:
                     problem += f"; put quotes around text that holds {table.delimiter!r}"
-            fields = {name: cell.rstrip() for name, cell in zip(names, cells, strict=False) if name}
+            fields = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
             yield Row(f"{path}:{line}", fields, problem)
 
 

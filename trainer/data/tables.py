@@ -40,7 +40,7 @@ def read_table(lines: Iterable[str], name: str, is_known: Callable[[str], bool])
     rest = iter(lines)
     head = list(islice(rest, _SNIFFED_LINES))
     candidates = [
-        (sum(is_known(cell.strip()) for cell in cells), len(cells), -number, delimiter)
+        (sum(is_known(cell.strip()) for cell in cells), sum(map(bool, cells)), -number, delimiter)
         for number, line in islice(_filled(head), _MAX_TITLE_ROWS)
         for delimiter in _DELIMITERS
         for cells in [_cells(line, delimiter)]

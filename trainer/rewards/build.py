@@ -7,8 +7,10 @@ from trainer.rewards.graders import Grader
 from trainer.rewards.reward import Part, Reward, Scorer
 
 
-def names_reward(config: RewardConfig) -> bool:
-    return bool(config.grader or config.function or config.model or config.judge.url)
+def named_parts(config: RewardConfig) -> list[str]:
+    """The keys under `reward.weights` whose scorer is set."""
+    parts = {"grader": config.grader, "function": config.function, "model": config.model}
+    return [name for name, setting in {**parts, "judge": config.judge.url}.items() if setting]
 
 
 def build_reward(config: RewardConfig, model: ModelConfig) -> Reward:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trainer.data.examples import Example
+from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
 
 _MARKERS = {"gsm8k": "#### ", "math": "\\boxed"}
@@ -16,9 +17,7 @@ def constant_cause(
     truncated: float,
 ) -> str:
     """The likeliest cause, with its fix. `truncated` is the share of responses cut off."""
-    parts = {"grader": config.grader, "function": config.function, "model": config.model}
-    used = [name for name, set_ in {**parts, "judge": config.judge.url}.items() if set_]
-    if not any(getattr(config.weights, name) for name in used):
+    if not any(getattr(config.weights, name) for name in named_parts(config)):
         return "every weight under reward.weights is 0"
     if not any(response.strip() for response in responses):
         return "the model writes nothing; see whether the prompt needs another data.chat_template"

@@ -19,7 +19,7 @@ from trainer.data.hub import first_line, locate_model
 from trainer.data.splits import Splits
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
-from trainer.models.loading import quiet
+from trainer.models.loading import load_config, quiet
 from trainer.models.placement import place
 from trainer.rewards.classifier import ClassifierScorer
 from trainer.rewards.classifier_input import ClassifierInput, token_limit
@@ -115,7 +115,7 @@ def _train(
     settings: FitSettings,
     on_update: Callable[[int, int, float], None],
 ) -> None:
-    placement = place(ModelConfig())
+    placement = place(ModelConfig(), load_config(model.name_or_path))
     model.to(placement.device)
     batches = _batches(examples, settings)
     optimizer = torch.optim.AdamW(model.parameters(), settings.lr, fused=True)

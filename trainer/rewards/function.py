@@ -18,7 +18,7 @@ _MOST_LOST_IN_A_ROW = 2
 
 
 def names_function(spec: str) -> bool:
-    return spec.endswith(".py") or ".py:" in spec
+    return spec.lower().endswith(".py") or ".py:" in spec.lower()
 
 
 def parse_function(spec: str, key: str) -> tuple[Path, str]:

@@ -10,6 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -95,12 +96,13 @@ def too_slow(timeout_s: float) -> str:
 def _load(path: str, name: str, keywords: list[str]) -> Function:
     # As under verl, the file may import from the working directory; and from beside itself.
     sys.path[:0] = [os.path.dirname(path), os.getcwd()]
-    spec = importlib.util.spec_from_file_location("user_reward", path)
-    if spec is None or spec.loader is None:
-        raise _Unusable("is not a Python file")
+    loader = SourceFileLoader("user_reward", path)
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # From the source: cached bytecode misses an edit that keeps the size within one second.
+        exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     except (Exception, SystemExit) as error:
         raise _Unusable(f"cannot be imported: it {_describe(error, path)}") from None
     function: Function | None = getattr(module, name, None)

@@ -19,7 +19,7 @@ _MATH_TIMEOUT_S = 5
 
 
 def exact(response: str, truth: str) -> bool:
-    return response.strip() == truth.strip()
+    return response.replace("\xa0", " ").strip() == truth.replace("\xa0", " ").strip()
 
 
 def gsm8k(response: str, truth: str) -> bool:

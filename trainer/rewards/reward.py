@@ -7,6 +7,8 @@ from typing import Protocol
 
 from trainer.data.examples import Example
 
+_LARGEST = 1e18
+"""The square of anything larger is infinite in float32."""
 _SHOWN_CHARS, _QUOTED_CHARS = 120, 400
 
 
@@ -67,7 +69,7 @@ class Reward:
         for part in self.parts:
             outcomes = part.scorer(prompts, responses)
             for row, (prompt, outcome) in enumerate(zip(prompts, outcomes, strict=True)):
-                if not isinstance(outcome, Unscored) and math.isfinite(outcome):
+                if not isinstance(outcome, Unscored) and abs(outcome) < _LARGEST:
                     values[row] += part.weight * outcome
                     continue
                 reason = outcome.reason if isinstance(outcome, Unscored) else f"returned {outcome}"

@@ -43,14 +43,13 @@ class VllmEngine:
         self._log = Path(self._scratch.name, "vllm.log")
         with self._log.open("wb") as log:
             self._child = Child("trainer.rollout.vllm_process", _environment(policy.device), log)
+        stored = load_config(model_path)
         wanted = config.data.max_prompt_tokens + config.rollout.max_response_tokens
         start = Start(
             model_path,
             on_gpu=policy.device.type == "cuda",
-            dtype=str(place(config.model).dtype).removeprefix("torch."),
-            max_tokens=min(
-                wanted, getattr(load_config(model_path), "max_position_embeddings", wanted)
-            ),
+            dtype=str(place(config.model, stored).dtype).removeprefix("torch."),
+            max_tokens=min(wanted, getattr(stored, "max_position_embeddings", wanted)),
             lora_rank=config.model.lora_rank,
             gpu_memory_utilization=config.rollout.gpu_memory_utilization,
             stop_tokens=policy.stop_tokens,

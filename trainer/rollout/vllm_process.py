@@ -68,6 +68,8 @@ class Server:
             self._adapter = LoRARequest(f"policy-{number}", number, folder)
         else:
             self._llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+            if not self._settings.on_gpu:
+                self._llm.apply_model(_repack_head)
         # Cached prompts were computed with the old weights.
         self._llm.reset_prefix_cache()
 
@@ -102,6 +104,15 @@ class Server:
             )
             for one in outputs
         ]
+
+
+def _repack_head(model: Any) -> None:
+    """On a CPU the output layer is a packed copy, which a reload skips if its weight is tied."""
+    from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+    for layer in model.modules():
+        if isinstance(layer, ParallelLMHead):
+            layer.quant_method.process_weights_after_loading(layer)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from trainer.data.examples import Example
 from trainer.data.hub import check_model
 from trainer.data.splits import hold_out
 from trainer.errors import InputError
+from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import check_function, names_function
 from trainer.tasks.inputs import read_examples, reward_config
@@ -48,6 +49,13 @@ def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:
             f"({len(blank)} of {len(examples)} prompts lack one); fill in a column `answer`, "
             "name another with data.answer_column, or set reward.function"
         )
+    if reward.judge.model and not reward.judge.url:
+        raise InputError("reward.judge.model is set, but reward.judge.url is not")
+    for name, weight in reward.weights:
+        if weight != 1 and name not in named_parts(reward):
+            raise InputError(
+                f"reward.weights.{name} has nothing to weigh: reward.{name} is not set"
+            )
     if reward.function:
         check_function(reward.function, "reward.function", tuple(reward.function_kwargs))
     if reward.model:

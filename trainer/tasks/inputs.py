@@ -11,7 +11,7 @@ from trainer.data.examples import Example
 from trainer.data.sources import files_of, listed, read_sources, read_splits
 from trainer.data.splits import Splits
 from trainer.errors import InputError
-from trainer.rewards.build import names_reward
+from trainer.rewards.build import named_parts
 from trainer.rewards.config import GraderName, RewardConfig
 from trainer.rewards.graders import grader_for
 from trainer.tasks import arithmetic, sentiment
@@ -54,7 +54,7 @@ def read_examples(config: TrainerConfig) -> Splits[Example]:
 
 def reward_config(config: TrainerConfig, examples: Sequence[Example]) -> RewardConfig:
     """The user's reward; else the task's; else the grader that the data's `data_source` implies."""
-    if names_reward(config.reward):
+    if named_parts(config.reward):
         return config.reward
     if config.task is not None:
         task = _TASKS[config.task]

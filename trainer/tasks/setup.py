@@ -1,10 +1,12 @@
 """Everything that a run needs besides its weights, kept for the next trial in this process."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import torch
 from transformers import PreTrainedTokenizerBase
 
 from trainer.config import TrainerConfig
@@ -16,7 +18,7 @@ from trainer.data.sources import group_responses
 from trainer.data.splits import Splits, hold_out
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
-from trainer.models.loading import load_tokenizer
+from trainer.models.loading import forget_models, load_tokenizer
 from trainer.rewards.build import build_monitor, build_reward
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import names_function, parse_function
@@ -101,6 +103,15 @@ def prepare(config: TrainerConfig) -> Setup:
         monitor,
         prompts.notices,
     )
+
+
+def release_device() -> None:
+    """Drop the models that this process keeps on a GPU, for other processes that will need it."""
+    if torch.cuda.is_initialized():
+        _rewards.cache_clear()
+        forget_models()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def model_folder(config: TrainerConfig) -> Path:
