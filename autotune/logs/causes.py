@@ -59,7 +59,8 @@ def likely_cause(diagnosis: Diagnosis) -> Cause | None:
     moved = _moved(diagnosis.context)
     cause = _BY_RULE.get(trouble.rule) or _why_it_fell(moved)
     numbers = "; ".join(moved.values())
-    return Cause(f"{cause.text}: {numbers}" if numbers else cause.text, cause.remedies, cause.check)
+    remedies = cause.remedies + _CRASHES.get(diagnosis.ended, Cause("")).remedies
+    return Cause(f"{cause.text}: {numbers}" if numbers else cause.text, remedies, cause.check)
 
 
 def _moved(context: Context) -> dict[str, str]:

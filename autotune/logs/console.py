@@ -80,7 +80,9 @@ class ConsoleParser:
     def _follow_bar(self, line: str, blank: bool) -> bool:
         before = self._bar.position
         is_bar = self._bar.feed(line, blank)
-        if self._bar.position > before:
+        # Ray forwards the bar of a step that is already logged late, often after the traceback.
+        late = self._bar.position == self.recorder.step and self.recorder.ending.failure is not None
+        if self._bar.position > before and not late:
             # TRL's bar has no name. It is full before the last metrics are out.
             done = self._bar.position == self._bar.total and line.startswith("Train")
             (self.recorder.ending.finish if done else self.recorder.ending.advance)()
@@ -95,9 +97,13 @@ class ConsoleParser:
             row = self._place(row)
         before = self.recorder.step
         record = self.recorder.add(row)
-        # Buffered metrics can arrive after the traceback of a later step, which they do not undo.
-        if record and record.step != before and record.step > self._bar.position:
+        if record is None or record.step == before:
+            return record
+        if record.step > self._bar.position:
             self.recorder.ending.advance()
+        elif name != "trl-console":
+            # Only TRL's metrics are buffered, and so can arrive after a later step's traceback.
+            self.recorder.ending.survive()
         return record
 
     def _place(self, row: Row) -> Row:

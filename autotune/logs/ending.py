@@ -105,13 +105,18 @@ class Ending:
     def advance(self) -> None:
         """Training has taken another step."""
         self.advances += 1
+        self._finished = False
+        self.survive()
+
+    def survive(self) -> None:
+        """Training went on after whatever was printed so far."""
         if self._pending:
             self.survived += 1
             if len(self._routine) < 1000:
                 self._routine.update(self._pending)
             self._pending.clear()
         self.failure = None
-        self._finished = self._in_traceback = self._harmless = False
+        self._in_traceback = self._harmless = False
 
     def finish(self) -> None:
         if not self._finished:

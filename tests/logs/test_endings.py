@@ -92,6 +92,11 @@ def test_metrics_flushed_after_the_traceback_do_not_undo_it(read):
     assert (diagnosis.records, diagnosis.ended) == (40, "out_of_memory")
 
 
+def test_a_bar_that_ray_forwards_after_the_traceback_does_not_undo_it(read):
+    late = f"{RAY}\rTraining Progress:  50%|█████     | 30/60 [30:00<30:00, 60.00s/it]\n"
+    assert read(f"{FIRST}{TRACEBACK}{OOM}\n{late}").ended == "out_of_memory"
+
+
 def test_trl_has_finished_only_once_it_says_so(read):
     assert read(trl_console(healthy())).ended == "unknown"
     assert (
