@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from autotune.pilot.drivers import open_run
+from autotune.pilot.outside import discard_checkpoints
 from autotune.space.loading import dump_config, load_run_config
 from autotune.store.run_folder import RunFolder
 
@@ -65,6 +66,9 @@ def test_a_healthy_run_has_a_record_a_step_and_returns_its_last_checkpoint(tmp_p
     assert (result.status, result.healthy, result.kl) == ("completed", True, 0.03)
     assert (result.initial_score, result.score) == (0.2, 0.9)
     assert (folder.model_path / "weights").read_text() == "60"
+    discard_checkpoints(folder)
+    assert not list(tmp_path.rglob("weights")) and not folder.model_path.is_symlink()
+    assert (tmp_path / "trainer" / "1.log").exists()
 
 
 def test_without_validation_recent_reward_is_the_score(tmp_path):

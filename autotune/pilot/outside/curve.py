@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, stdev
 from typing import Literal
 
+from autotune.pilot.recovery import from_cause, onset
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
@@ -26,7 +27,7 @@ class Standing:
     kl: float | None
     problems: list[str]
     onset_step: int | None
-    """Where the problems began, if that is known."""
+    """The step that did the harm, if that is known."""
 
 
 class Curve:
@@ -76,7 +77,7 @@ class Curve:
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
             kl=_mean(self._values("kl")[-1:]),
             problems=problems,
-            onset_step=min((alarm.onset_step or alarm.step for alarm in alarms), default=None),
+            onset_step=min((onset(from_cause(alarm)) for alarm in alarms), default=None),
         )
 
     def _setbacks(

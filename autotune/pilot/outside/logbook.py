@@ -51,6 +51,7 @@ class Logbook:
         self.step = state.step if state else 0
         self.knobs = state.knobs if state else knobs
         self.stop_reason: str | None = None
+        self._stop_onset: int | None = None
         self.written: deque[Signals] = deque()
         """Records in the folder that the driver has not taken yet."""
         records = [Signals(**row) for row in state.curve] if state else []  # type: ignore[arg-type]
@@ -107,7 +108,7 @@ class Logbook:
                     self._held = replace(self._held, score=self.curve.standing().score)
                 self._tell("rollback", incident.message)
             elif incident.action == "stop":
-                self.stop_reason = incident.message
+                self.stop_reason, self._stop_onset = incident.message, incident.onset_step
                 self._tell("stop", incident.message)
         return performed
 
@@ -137,10 +138,14 @@ class Logbook:
         if self.stop_reason is None:
             self.perform(self.pilot.conclude(self.step))
         last = self.curve.standing()
-        for point in sorted(restore_points, reverse=True) if last.problems else ():
+        if not last.problems and not self.stop_reason:
+            return None
+        harm = min(last.onset_step or self.step, self._stop_onset or self.step)
+        for point in sorted((point for point in restore_points if point < harm), reverse=True):
             earlier = self.curve.until(point)
-            if point < (last.onset_step or self.step) and not earlier.standing().problems:
-                self.note("returned_model", f"{last.problems[0]}; returned the one of step {point}")
+            if not earlier.standing().problems:
+                why = last.problems[0] if last.problems else "the watchdog stopped the run"
+                self.note("returned_model", f"{why}; returned the model of step {point}")
                 self.curve = earlier
                 return point
         return None

@@ -55,6 +55,8 @@ class Saves:
 
     def discard(self) -> None:
         """Remove the checkpoints, and keep the logs."""
+        if self.run.model_path.is_symlink():
+            self.run.model_path.unlink()
         for log in self.root.glob("*.log"):
             shutil.rmtree(log.with_suffix(""), ignore_errors=True)
 
