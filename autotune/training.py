@@ -5,6 +5,8 @@ import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from autotune.cluster import machine, nodes
+from autotune.cluster.connection import ray_cluster, ray_is_running
 from autotune.interrupts import Interrupted, deferred_signals
 from autotune.network import switch_off_telemetry
 from autotune.pilot.drivers import open_run
@@ -43,12 +45,14 @@ def train(
     *,
     out: str | Path | None = None,
     preset: str | None = None,
+    address: str | None = None,
 ) -> RunResult:
     """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
     switch_off_telemetry()
     resolved = load_run_config(Path(config) if config else None, overrides, preset)
     check(resolved)
-    return run_to_end(resolved, run_folder(resolved, Path(out) if out else None))
+    check_workers(resolved, address)
+    return run_to_end(resolved, run_folder(resolved, Path(out) if out else None), address)
 
 
 def check(config: RunConfig) -> None:
@@ -61,6 +65,21 @@ def check(config: RunConfig) -> None:
         from trainer.tasks.check import check_inputs
 
         check_inputs(config)
+
+
+def check_workers(config: RunConfig, address: str | None) -> None:
+    """Refuse workers that this machine has no room for, unless a cluster is to hold them."""
+    if not _has_actors(config):
+        if address:
+            raise InputError(
+                "--address places our own trainer's workers on a cluster, and needs `workers` "
+                "of 2 or more; one worker, or a `command`, runs where autotune does"
+            )
+    elif not address and not ray_is_running() and config.workers > machine.cores():
+        raise InputError(
+            f"`workers` is {config.workers}, but this machine has {machine.cores()} core(s); "
+            "lower it, or join a larger cluster with --address"
+        )
 
 
 def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
@@ -77,7 +96,9 @@ def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
     return folder
 
 
-def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = False) -> RunResult:
+def run_to_end(
+    config: RunConfig, folder: RunFolder, address: str | None = None, *, show_progress: bool = False
+) -> RunResult:
     with locked(folder.path), ExitStack() as stack:
         begun = bool(folder.read_metrics())
         if begun:
@@ -91,10 +112,10 @@ def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = Fa
             stack.enter_context(live_view(folder))
         if (result := folder.read_result()) and result.status != "failed":
             return result
-        if config.workers > 1 and not config.command:
-            from autotune.search.cluster import ray_cluster
-
-            stack.enter_context(ray_cluster())
+        if _has_actors(config):
+            stack.enter_context(ray_cluster(address))
+        if address:
+            nodes.check_shared(folder.path, [config])
         try:
             return _drive(config, folder)
         except InputError:
@@ -104,6 +125,10 @@ def run_to_end(config: RunConfig, folder: RunFolder, *, show_progress: bool = Fa
                 raise
             logger.exception("The run failed")
             return result
+
+
+def _has_actors(config: RunConfig) -> bool:
+    return config.workers > 1 and not config.command
 
 
 def _probe(config: RunConfig, show: bool) -> None:

@@ -20,6 +20,9 @@ def command(
     preset: Annotated[
         str | None, typer.Option(help="conservative, balanced or aggressive.")
     ] = None,
+    address: Annotated[
+        str | None, typer.Option(help="Run the workers on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the config and print it, resolved.")
     ] = False,
@@ -36,6 +39,7 @@ def command(
     path = Path(overrides.pop(0)) if is_file else None
     config = load_run_config(path, overrides, preset)
     training.check(config)
+    training.check_workers(config, address)
     for warning in preflight_run(config):
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
@@ -43,7 +47,7 @@ def command(
         return
     folder = training.run_folder(config, out)
     try:
-        result = training.run_to_end(config, folder, show_progress=True)
+        result = training.run_to_end(config, folder, address, show_progress=True)
     except Interrupted as interruption:
         print(
             f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr

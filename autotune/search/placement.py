@@ -4,25 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.cluster.machine import Node
 from autotune.report.text import count
-from autotune.search import machine
 from autotune.space.run_config import RunConfig
 from autotune.space.search_space import SearchSpace
 from trainer.errors import InputError
 
 _PROCESS_BYTES = 2 * 2**30
 """What a worker needs with torch and the smallest model."""
-
-
-@dataclass(frozen=True)
-class Node:
-    cpus: int
-    gpus: int
-    memory_bytes: int
-
-    @classmethod
-    def local(cls) -> "Node":
-        return cls(machine.cores(), machine.gpus(), machine.memory_bytes())
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 import shutil
 from collections.abc import Sequence
 
+from autotune.pilot.outside import discard_checkpoints
 from autotune.search import axes
 from autotune.search.jobs import final_result
 from autotune.search.journal import Journal
@@ -113,7 +114,9 @@ class Study:
         front = pareto_front(self.trials) if settings.pareto else []
         for trial in order[max(settings.keep_models, settings.confirmation.top) :]:
             if trial not in front:
-                shutil.rmtree(self.folder.run(trial.number).model_path, ignore_errors=True)
+                run = self.folder.run(trial.number)
+                discard_checkpoints(run)
+                shutil.rmtree(run.model_path, ignore_errors=True)
 
     def _new_manifest(self, command: Sequence[str]) -> Manifest:
         plan, folder = self.plan, self.folder

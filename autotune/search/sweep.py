@@ -6,15 +6,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from autotune import training
+from autotune.cluster import nodes
+from autotune.cluster.connection import ray_cluster, ray_is_running
+from autotune.cluster.machine import Node
 from autotune.interrupts import Interrupted, StopRequest, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
-from autotune.search import nodes
-from autotune.search.cluster import ray_cluster, ray_is_running
 from autotune.search.director import Director
 from autotune.search.ledger import check_budget
-from autotune.search.placement import Node, Placement, place
+from autotune.search.placement import Placement, place
 from autotune.search.plan import Plan
 from autotune.search.request import Request
 from autotune.search.study import Study, refuse_changes
@@ -72,7 +73,7 @@ def run_sweep(
             stack.enter_context(ray_cluster(request.address))
             placement = _place(plan, nodes.cluster_nodes())
             check_budget(plan, placement)
-            nodes.check_shared(folder, [*plan.baselines.values(), *plan.space.corners])
+            nodes.check_shared(folder.path, [*plan.baselines.values(), *plan.space.corners])
             scratch = stack.enter_context(_emptied(folder.scratch_path.absolute()))
         study = Study(folder, plan, request.command())
         stack.enter_context(mirroring(folder, plan.space.base.tracking))

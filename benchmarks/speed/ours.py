@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from autotune.search.cluster import ray_cluster
+from autotune.cluster.connection import ray_cluster
 from autotune.space.loading import load_run_config
 from benchmarks.speed import reward
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job

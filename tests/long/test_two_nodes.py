@@ -2,12 +2,16 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from autotune.search import leftovers
-from autotune.search.cluster import local_only
+from autotune.cluster import leftovers
+from autotune.cluster.connection import local_only
+from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from tests.search import processes
 from tests.search.processes import Sweep, finished, holder, steps_taken
@@ -77,6 +81,16 @@ def test_a_trial_that_is_killed_and_then_hangs_goes_on_and_sigusr1_saves_it(tmp_
     run = StudyFolder(study).run(0)
     steps = [signals.step for signals in run.read_metrics()]
     assert steps == list(range(run.checkpoints.read().step + 1))
+
+
+def test_one_run_spreads_its_workers_over_both_nodes(tmp_path, cluster):
+    settings = ["task=arithmetic", "steps=12", "workers=3", "tracking=[]"]
+    command = [Path(sys.executable).with_name("autotune"), "train"]
+    options = ["--address", cluster.ray.address, "--out", tmp_path / "run"]
+    subprocess.run([*command, *settings, *options], check=True)
+    result = RunFolder(tmp_path / "run").read_result()
+    assert (result.status, result.steps) == ("completed", 12)
+    assert result.test_score > result.initial_test_score
 
 
 def test_a_study_folder_that_the_nodes_do_not_share_is_refused(tmp_path, cluster):

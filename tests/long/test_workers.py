@@ -6,8 +6,8 @@ import pytest
 import ray
 from peft import AutoPeftModelForCausalLM
 
+from autotune.cluster.connection import ray_cluster
 from autotune.pilot.drivers import open_run
-from autotune.search.cluster import ray_cluster
 from autotune.space.loading import load_run_config
 from autotune.store.run_folder import RunFolder
 from tests.learner.support import make_config, train

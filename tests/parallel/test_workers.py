@@ -12,7 +12,7 @@ import ray
 import torch
 from transformers import AutoModelForCausalLM
 
-from autotune.search.cluster import ray_cluster
+from autotune.cluster.connection import ray_cluster
 from tests.learner.support import make_config, make_learner, tensors, train
 from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker, worker_pids
 from trainer.build import build_learner

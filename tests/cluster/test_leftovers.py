@@ -4,12 +4,12 @@ from pathlib import Path
 
 import psutil
 
-from autotune.search import leftovers
+from autotune.cluster import leftovers
 from tests.search.processes import is_alive
 
 OWNER = """
 import os, subprocess, sys
-from autotune.search import leftovers
+from autotune.cluster import leftovers
 with leftovers.scratch_folder() as folder:
     agent = subprocess.Popen(["sleep", "100"], env=os.environ | {leftovers.MARK: str(folder)})
     print(agent.pid, folder, flush=True)

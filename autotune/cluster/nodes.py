@@ -1,4 +1,4 @@
-"""Checks, at the start, that the nodes of a joined cluster can run the sweep."""
+"""Checks, at the start, that the nodes of a joined cluster can do the work."""
 
 import os
 import secrets
@@ -6,11 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune.search.placement import Node
+from autotune.cluster.machine import Node
 from autotune.space.loading import flatten
 from autotune.space.paths import PATH_KEYS
 from autotune.space.run_config import RunConfig
-from autotune.store.study_folder import StudyFolder
 from trainer.errors import InputError
 
 _ANSWER_S = 120
@@ -28,9 +27,9 @@ def cluster_nodes() -> list[Node]:
     ]
 
 
-def check_shared(folder: StudyFolder, configs: Sequence[RunConfig]) -> None:
-    """Refuse a study folder, data or a model that some node cannot see."""
-    token = folder.path.absolute() / f".shared-{secrets.token_hex(8)}"
+def check_shared(folder: Path, configs: Sequence[RunConfig]) -> None:
+    """Refuse a folder of results, data or a model that some node cannot see."""
+    token = folder.absolute() / f".shared-{secrets.token_hex(8)}"
     token.touch()
     try:
         lacking = _ask_nodes(token, sorted({path for c in configs for path in _local_paths(c)}))
@@ -38,8 +37,8 @@ def check_shared(folder: StudyFolder, configs: Sequence[RunConfig]) -> None:
         token.unlink()
     if host := lacking.get(str(token)):
         raise InputError(
-            f"node {host} cannot see {token.parent}; put --study on a file system that every "
-            "node mounts at the same path"
+            f"node {host} cannot see {token.parent}; choose a folder on a file system that "
+            "every node mounts at the same path"
         )
     for path, host in lacking.items():
         raise InputError(f"node {host} cannot see {path}; put it on a shared file system")

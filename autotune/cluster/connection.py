@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+from autotune.cluster import leftovers, machine
 from autotune.network import switch_off_telemetry
-from autotune.search import leftovers, machine
 from trainer.errors import InputError
 
 _OBJECT_STORE_BYTES = 200 * 2**20

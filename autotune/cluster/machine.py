@@ -3,12 +3,24 @@
 import contextlib
 import os
 import subprocess
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+    memory_bytes: int
+
+    @classmethod
+    def local(cls) -> "Node":
+        return cls(cores(), gpus(), memory_bytes())
 
 
 def cores() -> int:
