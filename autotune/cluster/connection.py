@@ -133,4 +133,4 @@ def _shutdown() -> None:
 
         shutdown()
         # The next cluster of this process has another token.
-        _raylet.AuthenticationTokenLoader.instance().reset_cache()
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]

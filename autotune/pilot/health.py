@@ -78,4 +78,4 @@ def equal_length_gain(before: Evaluation, after: Evaluation) -> float | None:
     longer, gain = (new - old for old, new in zip(*means, strict=True))
     if not variance:
         return None if longer else gain
-    return gain - covariance / variance * longer
+    return float(gain - covariance / variance * longer)

@@ -12,7 +12,7 @@ def levels(parameter: Parameter) -> int | None:
     if isinstance(parameter, Choices):
         return len(parameter.values)
     step = parameter.step or (1 if parameter.integer else None)
-    return step and math.floor((parameter.high - parameter.low) / step + 1e-9) + 1  # type: ignore[return-value]
+    return math.floor((parameter.high - parameter.low) / step + 1e-9) + 1 if step else None
 
 
 def is_ordered(parameter: Parameter) -> bool:

@@ -28,13 +28,14 @@ class Candidate:
 
     @property
     def scores(self) -> Scores:
-        return [result and result.score for result in self.results]
+        return [result.score if result else None for result in self.results]
 
     @property
     def test_scores(self) -> Scores:
         """An outside trainer reports one score, which then has to serve for both."""
-        outside = self.jobs[0].config.command
-        return self.scores if outside else [result and result.test_score for result in self.results]
+        if self.jobs[0].config.command:
+            return self.scores
+        return [result.test_score if result else None for result in self.results]
 
     @property
     def failures(self) -> int:
@@ -61,7 +62,7 @@ def confirm(study: Study) -> list[Job]:
     study.folder.write_confirmation(
         Confirmation(
             reruns=list(map(_summary, candidates)),
-            winner=winner and winner.trial.number,
+            winner=winner.trial.number if winner else None,
             tied_with=ties,
             steps=max(lengths, default=candidates[0].jobs[0].config.steps),
         )
@@ -140,7 +141,7 @@ def _missing(candidates: Sequence[Candidate]) -> list[Job]:
 
 def _summary(candidate: Candidate) -> Rerun:
     scores = _known(candidate.test_scores)
-    gains = _known([result and result.equal_length_gain for result in candidate.results])
+    gains = _known([result.equal_length_gain for result in candidate.results if result])
     return Rerun(
         number=candidate.trial.number,
         settled=candidate.settled,

@@ -189,7 +189,7 @@ class Director:
         if job.trial is None or not progress.validated or not progress.total_steps:
             return None
         check = Check.of(progress.validated, self._plan.settings.kl_budget)
-        reason = check and self._pruner.observe(job.trial, check, progress.total_steps)
+        reason = self._pruner.observe(job.trial, check, progress.total_steps) if check else None
         return None if self._study.trials[job.trial].baseline else reason
 
     def _recall_validations(self) -> None:

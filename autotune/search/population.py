@@ -61,7 +61,7 @@ def exchange(study: Study) -> None:
             busy.append(values)
             update |= {"params": donor.trial.params, "changes": _schedule(donor, values)}
         trial = member.trial.model_copy(update=update)
-        handovers.append(Handover(trial=trial, donor=donor and donor.trial.number))
+        handovers.append(Handover(trial=trial, donor=donor.trial.number if donor else None))
     study.folder.write_generations(Generations(stretches=history, pending=handovers))
     hand_over(study)
 

@@ -98,7 +98,8 @@ class Study:
 
     def write_best(self) -> None:
         best = best_trial(self.trials, self.folder.read_confirmation())
-        self.folder.write_best(best and dump_config(self.plan.config_of(best), self.folder.path))
+        text = dump_config(self.plan.config_of(best), self.folder.path) if best else None
+        self.folder.write_best(text)
 
     def expect(self, trials: int) -> None:
         """Record how many trials the study now looks like having."""
@@ -126,8 +127,8 @@ class Study:
             parameters={key: axes.as_range(p) for key, p in plan.space.parameters.items()},
             kl_budget=plan.settings.kl_budget,
             pareto=plan.settings.pareto,
-            budget=plan.budget and plan.budget.amount,
-            budget_unit=plan.budget and plan.budget.unit,
+            budget=plan.budget.amount if plan.budget else None,
+            budget_unit=plan.budget.unit if plan.budget else None,
             reruns=plan.reruns,
             command=list(command),
             versions=_versions(),

@@ -1,7 +1,7 @@
 """One sweep from start to end: check, lock the folder, start Ray, run, and leave nothing behind."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -102,7 +102,7 @@ def _place(plan: Plan, machines: list[Node]) -> Placement:
     return place(plan.space, machines, max(plan.trials, plan.reruns))
 
 
-def _inputs(flat: dict[str, object]) -> str:
+def _inputs(flat: Mapping[str, object]) -> str:
     outside = ("task", "command", "rollout.engine", "algorithm")
     return repr([flat[key] for key in flat if key in PATH_KEYS or key in outside])
 

@@ -110,7 +110,7 @@ class _Bridge:
 
     def _next(self) -> _Sent | None:
         job, self._first = self._first or self._director.next_job(), None
-        return job and _Sent(job, Assignment.of(job))
+        return _Sent(job, Assignment.of(job)) if job else None
 
     def _listen(self) -> None:
         # Tune takes SIGUSR1 for itself, and would end the trials without a checkpoint.

@@ -15,7 +15,7 @@ from autotune.store.run_records import Value
 @functools.cache
 def fields(model: type[BaseModel] = RunConfig) -> dict[str, FieldInfo]:
     """Every key that holds a value, in the order of declaration."""
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             found |= {f"{name}.{key}": inner for key, inner in fields(field.annotation).items()}

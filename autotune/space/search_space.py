@@ -65,11 +65,11 @@ class SearchSpace:
         layers = {}
         if any(key in self._base_layer for key in self.parameters):
             layers["yours"] = self._base_layer
-        for name in self.settings.baselines:
+        for preset in self.settings.baselines:
             # A preset stays below the file, except on swept keys, or it would repeat `yours`.
-            swept = self.parameters.keys() & PRESETS[name].keys()
+            swept = self.parameters.keys() & PRESETS[preset].keys()
             kept = {key: value for key, value in self._base_layer.items() if key not in swept}
-            layers[name] = kept | {"preset": Setting(name, "preset")}
+            layers[preset] = kept | {"preset": Setting(preset, "preset")}
         configs: dict[str, RunConfig] = {}
         for name, layer in layers.items():
             try:

@@ -31,7 +31,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {}  # noqa: RUF012
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise _too_deep(self.name)
@@ -55,7 +55,7 @@ for _kind, _pattern in {
     "merge": r"<<",
 }.items():
     for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)  # type: ignore[no-untyped-call]
+        _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 
 _Dumper.add_representer(
     # Outside double quotes, PyYAML reads some line breaks back as spaces.
@@ -127,7 +127,8 @@ def _build(node: yaml.Node, name: str, depth: int, allowance: Iterator[int]) -> 
 
 
 def _build_block(node: yaml.MappingNode, name: str, depth: int, allowance: Iterator[int]) -> Block:
-    block, merged = Block(), []
+    block = Block()
+    merged: list[object] = []
     for key, item in node.value:
         place = f"{name}:{key.start_mark.line + 1}"
         if not isinstance(key, yaml.ScalarNode):

@@ -50,13 +50,12 @@ def sniff_encoding(head: bytes) -> str:
 def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
     """Open `path`, unpacking it if it is gzipped, whatever its name says."""
     try:
-        raw = path.open("rb", buffering=_SNIFFED_BYTES)
+        buffered = io.BufferedReader(io.FileIO(path), _SNIFFED_BYTES)
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    with raw:
-        buffered = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
+    with buffered:
         if not buffered.peek(2).startswith(_GZIP_MAGIC):
             yield buffered
             return

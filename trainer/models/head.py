@@ -83,7 +83,7 @@ class Head:
             loss, grads = blocked.loss(hidden_NH.detach(), targets_N, chunks, loss_fn, with_entropy)
         else:
             loss, grads = _differentiate(chunk_loss, chunks, hidden_NH.detach(), weights)
-        attached: Tensor = _KnownGradients.apply(loss, grads, hidden_NH, *weights)
+        attached: Tensor = _KnownGradients.apply(loss, grads, hidden_NH, *weights)  # type: ignore[no-untyped-call]
         return attached
 
     def _measure(

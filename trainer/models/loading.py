@@ -50,7 +50,8 @@ def load_frozen(path: str, kind: Kind = "causal", placement: Placement = CPU) ->
 def load_trainable(path: str, kind: Kind = "causal", placement: Placement = CPU) -> PreTrainedModel:
     """A float32 copy of the model for the caller alone. Dropout is off."""
     model = copy.deepcopy(load_frozen(path, kind, CPU))
-    return model.to(placement.device).requires_grad_(True)  # type: ignore[arg-type]
+    model.to(placement.device).requires_grad_(True)
+    return model
 
 
 def _load_for_adapters(path: str, kind: Kind, placement: Placement) -> PreTrainedModel:
@@ -106,7 +107,8 @@ def _load_tokenizer(path: str, stamp: _Stamp) -> PreTrainedTokenizerBase:
 @lru_cache(maxsize=2 * _KEPT_MODELS)
 def _load_model(path: str, stamp: _Stamp, kind: Kind, placement: Placement) -> PreTrainedModel:
     model = _read_model(path, kind, placement.dtype)
-    return model.to(placement.device).requires_grad_(False)  # type: ignore[arg-type]
+    model.to(placement.device).requires_grad_(False)
+    return model
 
 
 def _read_model(path: str, kind: Kind, dtype: torch.dtype) -> PreTrainedModel:
@@ -127,7 +129,8 @@ def _read_model(path: str, kind: Kind, dtype: torch.dtype) -> PreTrainedModel:
     # They may still be mapped from the file, and would change with it, or vanish.
     for weight in model.parameters():
         weight.data = weight.data.clone()
-    return model.eval()
+    model.eval()
+    return model
 
 
 def _stamp(path: str) -> _Stamp:

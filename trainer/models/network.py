@@ -62,7 +62,7 @@ class Network(nn.Module):
         """`mask_BL` also covers what `cache` holds. Gives hidden states and the grown cache."""
         decoder = self.decoder
         positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)[:, -tokens_BL.shape[1] :]
-        cache_name = _cache_name(type(decoder))
+        cache_name = _cache_name(type(decoder).forward)
         with self.placement.autocast():
             output = decoder(
                 input_ids=tokens_BL,
@@ -133,9 +133,9 @@ class Network(nn.Module):
 
 
 @cache
-def _cache_name(decoder: type[nn.Module]) -> str:
+def _cache_name(forward: Callable[..., Any]) -> str:
     """transformers renamed the argument within the versions that we support."""
-    arguments = inspect.signature(decoder.forward).parameters
+    arguments = inspect.signature(forward).parameters
     return next(
         (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
     )

@@ -119,7 +119,7 @@ class Policy:
     def _check_length(self, prompt_tokens: int, response_tokens: int) -> None:
         """Rotary positions go on past the trained length; a table of learned ones does not."""
         config = self.network.model.config
-        limit = getattr(config, "max_position_embeddings", None)
+        limit = getattr(config, "max_position_embeddings", 0)
         learned = limit and not getattr(config, "rope_parameters", None)
         if learned and prompt_tokens + response_tokens - 1 > limit:
             raise InputError(

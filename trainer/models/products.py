@@ -28,7 +28,7 @@ def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None, calls:
         return functional.linear(x_MI, weight_OI, bias_O)
     if not torch.is_grad_enabled():
         return _onednn(x_MI, weight_OI, bias_O)
-    product_MO: Tensor = _Linear.apply(x_MI, weight_OI, bias_O)
+    product_MO: Tensor = _Linear.apply(x_MI, weight_OI, bias_O)  # type: ignore[no-untyped-call]
     return product_MO
 
 

@@ -27,7 +27,7 @@ class Heads:
 
     def split(self, qkv: Tensor, dim: int) -> tuple[Tensor, ...]:
         if self.interleaved:
-            return qkv.unflatten(dim, (self.queries, 3)).unbind(dim + 1)
+            return torch.unflatten(qkv, dim, (self.queries, 3)).unbind(dim + 1)
         return tuple(qkv.split_with_sizes([self.queries, self.keys, self.keys], dim))
 
 

@@ -113,7 +113,7 @@ def _enlarge(model: LlamaForCausalLM) -> None:
     Adam's steps are then smaller beside the weights, and its customary rate of 1e-3 suits them.
     """
     for name, weight in model.named_parameters():
-        weight *= 1 / _SCALE if "norm" in name else _SCALE
+        weight.mul_(1 / _SCALE if "norm" in name else _SCALE)
 
 
 def _encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> torch.Tensor:
@@ -134,7 +134,7 @@ def _fit(
     """Learn row v of `targets_VV` where the right token is v. Returns the final loss."""
     # Muon learns the carry in half the steps that Adam needs.
     matrices = {weight for weight in model.model.layers.parameters() if weight.ndim == 2}
-    optimizers = (
+    optimizers: tuple[torch.optim.Optimizer, ...] = (
         torch.optim.Muon([w for w in model.parameters() if w in matrices], momentum=0.9),
         torch.optim.AdamW([w for w in model.parameters() if w not in matrices], betas=(0.9, 0.98)),
     )
