@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
+from trainer.models.process import free_memory_at_once
 from trainer.parallel.group import Group
 from trainer.parallel.layout import Layout
 from trainer.rollouts import from_tokens
@@ -20,6 +21,8 @@ class ShardedLayout(Layout):
 
     def __init__(self, group: Group, gpu: bool, offload: bool) -> None:
         super().__init__(group)
+        if not gpu:
+            free_memory_at_once()
         # Nothing changes a model's output in place, which is all that this warns about.
         warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
         self._mesh = init_device_mesh("cuda" if gpu else "cpu", (group.size,))
