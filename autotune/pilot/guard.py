@@ -10,6 +10,8 @@ from autotune.watchdog.verdict import Severity, Verdict
 from trainer.interface import Knobs
 
 _RATES_KEPT = 256
+# A rate has proved itself once this many steps have stood, with no lower one among the newest.
+_PROVING_STEPS, _NEWEST_STEPS = 3, 16
 
 
 def target_kl(policy_step: int, config: GuardConfig, memory: Memory) -> float:
@@ -65,7 +67,7 @@ def undo(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> A
 
 def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> list[Action]:
     """After a step that stands: report a retry, then cut the rate or let it climb."""
-    actions, moved = [], stride.update_kl
+    actions, moved, proven = [], stride.update_kl, _proven_rate(memory)
     if memory.retries:
         seen = f"the retry on the same rollouts worked, with an update KL of {moved:.3g}"
         actions.append(note(Verdict("step_guard", stride.step, "note", seen, {"update_kl": moved})))
@@ -85,6 +87,10 @@ def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> l
     elif again:
         verdict = stride.verdict(config.cut_above, "note")
         actions.append(act(verdict, "adjust", "", knobs, {"lr": knobs.lr / config.cut_by}))
+    elif (back := min(proven, ceiling)) > knobs.lr:
+        seen = "the steps before the undone one were within their limits, so its batch was at fault"
+        verdict = Verdict("step_room", stride.step, "note", seen, {"update_kl": moved})
+        actions.append(act(verdict, "adjust", "", knobs, {"lr": back}))
     # A step of exactly zero taught nothing, and so says nothing about the rate.
     elif moved > 0 and not stride.exceeds(config.climb_below) and knobs.lr < ceiling:
         seen = f"update KL was only {moved:.2g}, for a target of {stride.target_kl:.2g}"
@@ -92,3 +98,13 @@ def trim(stride: Stride, knobs: Knobs, config: GuardConfig, memory: Memory) -> l
         changes = {"lr": min(knobs.lr * config.climb_by, ceiling)}
         actions.append(act(verdict, "adjust", "", knobs, changes))
     return actions
+
+
+def _proven_rate(memory: Memory) -> float:
+    """The rate to go back to after a lone undone step, or 0.
+
+    One odd batch says little about the rate, and the climb from a deep cut takes many steps. The
+    retry's own rate joins the record, so a second undo soon afterwards keeps its cut.
+    """
+    lone = memory.retries == 1 and not memory.long_stride
+    return min(memory.rates[-_NEWEST_STEPS:]) if lone and len(memory.rates) >= _PROVING_STEPS else 0

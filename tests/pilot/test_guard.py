@@ -58,6 +58,24 @@ def test_the_rate_climbs_back_to_its_ceiling_when_there_is_room(ceiling):
     assert cockpit.knobs.lr == ceiling
 
 
+@pytest.mark.parametrize(
+    ("update_kls", "lr"),
+    [
+        pytest.param([0.005, 0.005, 0.08], 1, id="a lone batch"),
+        pytest.param([0.005, 0.08], 0.25, id="an unproven rate"),
+        pytest.param([0.005, 0.02, 0.08], 0.25, id="a trend"),
+        pytest.param([0.005, 0.005, 0.08, 0.08], 0.0625, id="a failed retry"),
+        pytest.param([0.005, 0.005, 0.08, *[0.005] * 16, 0.08], 0.25, id="again, soon"),
+        pytest.param([0.005, 0.005, 0.08, *[0.005] * 17, 0.08], 1, id="again, much later"),
+    ],
+)
+def test_a_proven_rate_comes_back_after_one_odd_batch(update_kls, lr):
+    cockpit = warmed()
+    for update_kl in [*update_kls, 0.005]:
+        cockpit.guard(update_kl)
+    assert cockpit.knobs.lr == pytest.approx(lr)
+
+
 def test_the_rate_does_not_climb_back_over_a_rollbacks_remedy():
     cockpit = warmed()
     cockpit.observe(policy_loss=math.nan)
