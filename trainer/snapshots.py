@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,10 +50,14 @@ def _keep_spare(owner: weakref.ref[SnapshotTaker], tensors: dict[str, Tensor]) -
 
 
 def _host_buffers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name: torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
-        for name, tensor in tensors.items()
-    }
+    return {name: _host_buffer(tensor) for name, tensor in tensors.items()}
+
+
+def _host_buffer(like: Tensor) -> Tensor:
+    if like.is_cuda or like.dtype != torch.float32:
+        return torch.empty(like.shape, dtype=like.dtype, pin_memory=like.is_cuda)
+    # NumPy asks for huge pages, which makes the first copy several times cheaper.
+    return torch.from_numpy(np.empty(like.shape, np.float32))
 
 
 def copy_tensors(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:

@@ -15,20 +15,27 @@ _ARMS = ("off", "auto", "early_stop")
 _STEPS = {"arithmetic": 40, "sentiment": 20}
 
 
-def overhead(task: str, algorithm: str, seeds: range) -> dict[str, float]:
-    """Each arm's time as a multiple of `off`'s. `bare` is the trainer with no run around it."""
-    seconds = dict.fromkeys((*_ARMS, "bare"), 0.0)
+def overhead(task: str, algorithm: str, seeds: range) -> dict[str, dict[str, float]]:
+    """Each arm's time as a multiple of `off`'s. `bare` is the trainer with no run around it.
+
+    The first steps also allocate the snapshots, so as many later ones are timed apart.
+    """
+    spans = {span: dict.fromkeys((*_ARMS, "bare"), 0.0) for span in ("first", "later")}
     for seed in seeds:
         with ExitStack() as stack:
             steps = list(_steppers(task, algorithm, seed, stack).items())
-            for step in range(_STEPS[task]):
+            for step in range(2 * _STEPS[task]):
+                seconds = spans["first" if step < _STEPS[task] else "later"]
                 # Whoever goes first finds the caches cold, so the turn moves round.
                 first = step % len(steps)
                 for arm, take_step in steps[first:] + steps[:first]:
                     began = time.process_time()
                     take_step()
                     seconds[arm] += time.process_time() - began
-    return {arm: round(spent / seconds["off"], 3) for arm, spent in seconds.items()}
+    return {
+        span: {arm: round(spent / seconds["off"], 3) for arm, spent in seconds.items()}
+        for span, seconds in spans.items()
+    }
 
 
 def _steppers(
