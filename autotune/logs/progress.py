@@ -25,7 +25,7 @@ class ProgressBar:
         self._marks: deque[tuple[int, int]] = deque(maxlen=_MOST_PENDING)
         self._previous = ""
         self._step = 0
-        self._interval = 1
+        self._interval = self._stated_interval = 1
         self._steady = self._buffered = False
 
     def feed(self, line: str, blank: bool) -> bool:
@@ -49,7 +49,8 @@ class ProgressBar:
     def other_text(self, line: str) -> None:
         """A line that held no metrics. If the bar was blanked for it, that marks no step."""
         if not self._step and "logging_steps" in line and (every := _INTERVAL.search(line)):
-            self._interval, self.interval_known = int(every[1]), True
+            self._interval = self._stated_interval = int(every[1])
+            self.interval_known = True
         if self._previous == "blank" and self._marks:
             self._marks.pop()
         self._previous = "text"
@@ -71,6 +72,9 @@ class ProgressBar:
             position, total = self._marks.popleft()
             if position == 0 and total == self.total:
                 self._step, self._steady = 0, False
+            elif (position, total) == (self._step, self.total) and not self._steady:
+                # The steps outrun the bar. The last gap is no guide: it may be a resume's leap.
+                self._interval = self._stated_interval
             elif position > self._step and self.total in (None, total):
                 self._buffered |= bool(self._marks)
                 if self._buffered and self._steady and position > self._step + self._interval:

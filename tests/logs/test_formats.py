@@ -91,6 +91,12 @@ def test_trl_validation_has_its_own_bar_and_takes_no_step(read):
     assert [(r.step, r.score) for r in read.records if r.score] == [(10, 0.25)]
 
 
+def test_a_resumed_trl_run_that_outruns_its_bar_keeps_its_pace(read):
+    metrics = f"\r{' ' * 50}\r{{'loss': 0.1, 'reward': 0.5, 'epoch': 0.0}}\n"
+    read(samples.bar(0) + "".join(samples.bar(shown) + metrics for shown in (11, 11, 12, 14, 14)))
+    assert [record.step for record in read.records] == [11, 12, 13, 14, 15]
+
+
 def test_without_steps_it_counts_records_and_says_so(read):
     diagnosis = read("{'loss': 0.1, 'reward': 0.5, 'epoch': 0.0}\n" * 9)
     assert diagnosis.last_step == 9
