@@ -219,7 +219,7 @@ class Director:
     def _restart(self, job: Job, progress: Progress) -> None:
         self._restarts[job.folder] += 1
         if self.stopping or self._restarts[job.folder] <= job.config.parallel.max_restarts:
-            self._queue.appendleft(replace(job, probe=False))
+            self._queue.appendleft(replace(job, probe=False, lost=progress.reason))
         else:
             times = count(self._restarts[job.folder], "time")
             self._fail(job, f"its process was lost {times}: {progress.reason}")

@@ -8,11 +8,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from autotune.pilot.actions import note
 from autotune.pilot.run import Run
 from autotune.space.run_config import RunConfig
 from autotune.store.lock import is_locked, locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
+from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -36,6 +38,8 @@ class Job:
     """Pause at the first validation from this share of the run on."""
     probe: bool = False
     """Try the reward on a few responses first, and refuse the whole sweep if it cannot work."""
+    lost: str | None = None
+    """Why the process that had this job before is gone."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,10 @@ class Execution:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
             progress = replace(progress, state_bytes=self._run.state_bytes)
             self._recall()
+            if job.lost:
+                seen = f"its process was lost ({job.lost}); went on from step {self._step}"
+                verdict = Verdict("worker_lost", self._step, "note", seen)
+                job.folder.append_incident(note(verdict).incident)
         return progress
 
     def _continue(self, run: Run, order: Order | None) -> Progress:

@@ -22,8 +22,9 @@ def sweep(tmp_path, name, rates):
 
 
 def test_a_degenerate_trial_never_wins(tmp_path):
-    study, _ = sweep(tmp_path, "mixed", [1e-5, 3e-4, 1e-3])
-    assert study.best.params == {"actor.lr": 1e-5}
+    """The sound rate is low, so that some ruined model outscores it on any processor."""
+    study, _ = sweep(tmp_path, "mixed", [1e-6, 2e-4, 3e-4, 1e-3])
+    assert study.best.params == {"actor.lr": 1e-6}
     assert any(not trial.healthy and trial.score > study.best.score for trial in study.trials)
 
 

@@ -25,7 +25,9 @@ LOST_AFTER_5_S = {
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
+    # Ray would advertise this cluster to the whole machine, in a folder that may not exist.
+    monkeypatch.setattr("ray._private.utils.write_ray_address", lambda *_: None)
     # The sweep inherits the token and the loopback switch from this block, as from a user's shell.
     with leftovers.scratch_folder() as scratch, local_only(scratch):
         from ray import _raylet
@@ -81,6 +83,8 @@ def test_a_trial_that_is_killed_and_then_hangs_goes_on_and_sigusr1_saves_it(tmp_
     run = StudyFolder(study).run(0)
     steps = [signals.step for signals in run.read_metrics()]
     assert steps == list(range(run.checkpoints.read().step + 1))
+    losses = [i.message for i in run.read_incidents() if i.rule == "worker_lost"]
+    assert "parallel.timeout_s" in losses[-1]
 
 
 def test_one_run_spreads_its_workers_over_both_nodes(tmp_path, cluster):

@@ -256,6 +256,14 @@ def test_a_trial_that_keeps_losing_its_process_fails_in_the_end(tmp_path, folder
     assert study.trials[0].reason == "its process was lost 2 times: it crashed"
 
 
+def test_a_trial_whose_process_was_lost_says_so(tmp_path, folder):
+    director = Director(Study(folder, plan_of(tmp_path, trials=1)), ONE_AT_A_TIME)
+    director.report(director.next_job(), Progress(end="lost", reason="it crashed"))
+    run(director.next_job())
+    (loss,) = [i.message for i in folder.run(0).read_incidents() if i.rule == "worker_lost"]
+    assert loss == "Its process was lost (it crashed); went on from step 0."
+
+
 @pytest.mark.parametrize("scheduler", ["pbt", "pb2"])
 def test_a_population_finds_a_schedule_that_its_config_repeats(tmp_path, folder, scheduler):
     plan = plan_of(tmp_path, trials=3, scheduler=scheduler)
