@@ -118,6 +118,13 @@ def test_a_winner_at_the_edge_of_a_range(tmp_path):
     assert "kl.coef" not in facts(study)["Edge of range"]
 
 
+def test_a_winner_no_better_than_the_start_is_not_recommended(tmp_path):
+    study = make_study(tmp_path, [{"score": 0.42, "test_score": 0.39}])
+    assert answer(study).headline == (
+        "No gain was found. The best is trial 0: test score 0.390, 0.010 below the starting model."
+    )
+
+
 @pytest.mark.parametrize("kind", ["run", "study"])
 def test_the_starting_model_is_no_success(tmp_path, kind):
     start = {"returned_step": 0, "score": 0.4, "test_score": 0.4}

@@ -47,10 +47,12 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
 
 
 def _headline(overview: Overview, best: TrialRecord) -> str:
-    gain = parts.gain_clause(best.initial_test_score, _test_score(overview, best))
-    gain = gain or f"validation score {text.figure(best.score)}"
+    start, end = best.initial_test_score, _test_score(overview, best)
+    gain = parts.gain_clause(start, end) or f"validation score {text.figure(best.score)}"
     if not overview.finished:
         return f"Best so far is {overview.label(best)}: {gain}."
+    if start is not None and end is not None and end <= start:
+        return f"No gain was found. The best is {overview.label(best)}: {gain}."
     if best.baseline == ranking.YOURS:
         return f"Keep yours: nothing beat your own settings ({gain})."
     if best.baseline:
