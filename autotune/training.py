@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from autotune.cluster import machine, nodes
-from autotune.cluster.connection import ray_cluster, ray_is_running
+from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
 from autotune.interrupts import Interrupted, deferred_signals
 from autotune.network import switch_off_telemetry
 from autotune.pilot.drivers import open_run
@@ -99,6 +99,9 @@ def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
 def run_to_end(
     config: RunConfig, folder: RunFolder, address: str | None = None, *, show_progress: bool = False
 ) -> RunResult:
+    # A new run's probe loads the model, which can take minutes.
+    if address and not ray_is_running() and not folder.metrics_path.exists():
+        check_address(address)
     with locked(folder.path), ExitStack() as stack:
         begun = bool(folder.read_metrics())
         if begun:

@@ -38,6 +38,24 @@ def ray_is_running() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
+def check_address(address: str) -> None:
+    """Refuse an address where nothing listens, which Ray itself retries for many minutes."""
+    if "://" in address:
+        raise InputError(
+            f"--address {address}: Ray Client is not supported; run autotune on a node of the "
+            "cluster, with --address auto or HOST:PORT"
+        )
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdigit() or int(port) > 65535:
+        raise _cannot_join(address, "write the address as HOST:PORT, or `auto`")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _JOIN_TIMEOUT_S).close()
+    except (OSError, ValueError) as error:
+        raise _cannot_join(address, error) from error
+
+
 @contextlib.contextmanager
 def local_only(scratch: Path) -> Iterator[None]:
     """Inside this block, a Ray node starts on loopback, marked as ours and without its probes."""
@@ -90,29 +108,19 @@ def _private(cpus: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _joined(address: str) -> Iterator[None]:
-    if "://" in address:
-        raise InputError(
-            f"--address {address}: Ray Client is not supported; run autotune on a node of the "
-            "cluster, with --address auto or HOST:PORT"
-        )
+    check_address(address)
     try:
-        _check_listening(address)
         _init(address=address)
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot join a Ray cluster at {address}: {error}") from error
+        raise _cannot_join(address, error) from error
     try:
         yield
     finally:
         _shutdown()
 
 
-def _check_listening(address: str) -> None:
-    """Ray itself retries a wrong address for many minutes."""
-    host, _, port = address.rpartition(":")
-    if address != "auto":
-        if not host or not port.isdigit() or int(port) > 65535:
-            raise ValueError("write the address as HOST:PORT, or `auto`")
-        socket.create_connection((host.strip("[]"), int(port)), _JOIN_TIMEOUT_S).close()
+def _cannot_join(address: str, cause: object) -> InputError:
+    return InputError(f"cannot join a Ray cluster at {address}: {cause}")
 
 
 def _init(**options: object) -> None:

@@ -49,6 +49,8 @@ def test_help_names_every_command_and_imports_nothing_heavy(tmp_path):
         (["task=arithmetic", "model.path=./missing"], "missing"),
         (["task=arithmetic", "workers=1000", "data.batch_size=1000"], "this machine has"),
         (["task=arithmetic", "--address", "auto"], "`workers` of 2 or more"),
+        (["task=arithmetic", "workers=2", "--address", "nonsense"], "HOST:PORT"),
+        (["task=arithmetic", "workers=2", "--address", "ray://nonsense"], "Ray Client"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(tmp_path, arguments, message):
