@@ -136,6 +136,11 @@ def note(verdict: Verdict, remark: str = "") -> Action:
     return act(verdict, "note", remark)
 
 
+def plain_note(rule: str, step: int, seen: str) -> Incident:
+    """The record of something that no detector saw, and that changes nothing."""
+    return note(Verdict(rule, step, "note", seen)).incident
+
+
 def as_value(value: Value | tuple[float, float]) -> Value:
     return list(value) if isinstance(value, tuple) else value
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from autotune.pilot import health
-from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note, plain_note
 from autotune.pilot.examiner import Examiner
 from autotune.pilot.ladder import GB, Ladder
 from autotune.pilot.notify import Event, notify
@@ -108,7 +108,7 @@ class Flight:
         self.folder.checkpoints.write(checkpoint, self.learner.save)
 
     def record(self, rule: str, seen: str) -> None:
-        self.folder.append_incident(note(Verdict(rule, self.step, "note", seen)).incident)
+        self.folder.append_incident(plain_note(rule, self.step, seen))
 
     def record_samples(self, moment: Literal["start", "before_rollback", "end"]) -> None:
         samples = list(self.examiner.current(self.step).samples)

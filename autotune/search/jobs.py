@@ -8,13 +8,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from autotune.pilot.actions import note
+from autotune.pilot.actions import plain_note
 from autotune.pilot.run import Run
 from autotune.space.run_config import RunConfig
 from autotune.store.lock import is_locked, locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
-from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -120,8 +119,7 @@ class Execution:
             self._recall()
             if job.lost:
                 seen = f"its process was lost ({job.lost}); went on from step {self._step}"
-                verdict = Verdict("worker_lost", self._step, "note", seen)
-                job.folder.append_incident(note(verdict).incident)
+                job.folder.append_incident(plain_note("worker_lost", self._step, seen))
         return progress
 
     def _continue(self, run: Run, order: Order | None) -> Progress:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from autotune.pilot.actions import Abilities, Action, config_key, note
+from autotune.pilot.actions import Abilities, Action, config_key, plain_note
 from autotune.pilot.landing import versions
 from autotune.pilot.notify import Event, notify
 from autotune.pilot.outside.curve import Curve
@@ -16,7 +16,6 @@ from autotune.pilot.pilot import Pilot
 from autotune.space.run_config import RunConfig
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import FORMAT, Record, RunResult
-from autotune.watchdog.verdict import Verdict
 from trainer.interface import Knobs
 from trainer.signals import Signals
 
@@ -118,7 +117,7 @@ class Logbook:
         self.pilot.forget_after(step)
 
     def note(self, rule: str, seen: str) -> None:
-        self._folder.append_incident(note(Verdict(rule, self.step, "note", seen)).incident)
+        self._folder.append_incident(plain_note(rule, self.step, seen))
 
     def state(self) -> LogbookState:
         self.flush()
