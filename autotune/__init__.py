@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autotune.pilot.trl_callback import AutopilotCallback
+    from autotune.drivers.trl.callback import AutopilotCallback
     from autotune.search.api import StudyResult, load_study, sweep
     from autotune.store.run_records import RunResult
     from autotune.training import train
@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AutopilotCallback": "autotune.pilot.trl_callback",
+    "AutopilotCallback": "autotune.drivers.trl.callback",
     "InputError": "trainer.errors",
     "RunResult": "autotune.store.run_records",
     "StudyResult": "autotune.search.api",

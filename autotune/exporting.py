@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from autotune.pilot.outside import reaches
-from autotune.space.alias_table import ALIASES
-from autotune.space.export_trl import to_trl
-from autotune.space.export_verl import overrides, to_verl
-from autotune.space.exports import Export
-from autotune.space.loading import dump_config, flatten, load_run_config, with_values
-from autotune.space.run_config import RunConfig
-from autotune.space.verl_keys import is_verl_key
-from autotune.space.yaml_files import dump_yaml
+from autotune.config.alias_table import ALIASES
+from autotune.config.loading import dump_config, flatten, load_run_config, with_values
+from autotune.config.run_config import RunConfig
+from autotune.config.verl_keys import is_verl_key
+from autotune.config.yaml_files import dump_yaml
+from autotune.drivers.command import reaches
+from autotune.integrations.export import Export
+from autotune.integrations.trl.export import to_trl
+from autotune.integrations.verl.export import overrides, to_verl
 from autotune.store import files, ranking
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
@@ -129,7 +129,7 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
             f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
         )
     from trainer.export import export_model
-    from trainer.tasks.setup import model_folder
+    from trainer.inputs.setup import model_folder
 
     return export_model(run.model_path, model_folder(config), out)
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
+from autotune.config.loading import Overrides, differences, dump_config, flatten, load_run_config
+from autotune.config.run_config import RunConfig
+from autotune.drivers.opening import open_run
 from autotune.interrupts import Interrupted, deferred_signals
-from autotune.network import switch_off_telemetry
-from autotune.pilot.drivers import open_run
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
-from autotune.space.loading import Overrides, differences, dump_config, flatten, load_run_config
-from autotune.space.run_config import RunConfig
 from autotune.store.lock import locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
+from autotune.telemetry import switch_off_telemetry
 from trainer.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -58,11 +58,11 @@ def train(
 def check(config: RunConfig) -> None:
     """Refuse a missing model, file or program before anything is written."""
     if config.command:
-        from autotune.pilot.outside import check_command
+        from autotune.drivers.command import check_command
 
         check_command(config)
     else:
-        from trainer.tasks.check import check_inputs
+        from trainer.inputs.check import check_inputs
 
         check_inputs(config)
 
@@ -135,7 +135,7 @@ def _has_actors(config: RunConfig) -> bool:
 
 
 def _probe(config: RunConfig, show: bool) -> None:
-    from trainer.probe import probe
+    from trainer.inputs.probe import probe
 
     for line in probe(config).lines:
         (quiet.say if show else logger.info)(line)

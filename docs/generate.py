@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from autotune.space import aliases, keys
-from autotune.space.run_config import RunConfig
-from autotune.space.search_settings import SearchSettings
+from autotune.config import aliases, keys
+from autotune.config.run_config import RunConfig
+from autotune.config.search_settings import SearchSettings
 from trainer.signals import Signals
 
 DOCS = Path(__file__).parent

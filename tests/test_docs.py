@@ -5,10 +5,10 @@ import jsonschema
 import pytest
 from referencing import Registry, Resource
 
-from autotune.space import keys
-from autotune.space.search_settings import SearchSettings
-from autotune.space.search_space import shipped_spaces
-from autotune.space.yaml_files import read_yaml
+from autotune.config import keys
+from autotune.config.search_settings import SearchSettings
+from autotune.config.search_space import shipped_spaces
+from autotune.config.yaml_files import read_yaml
 from docs import generate
 
 ROOT = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ def build_learner(config: TrainerConfig) -> Learner[Any, Any]:
         from trainer.parallel.coordinator import Coordinator
 
         return Coordinator(config)
+    from trainer.inputs.setup import prepare
     from trainer.learner import LocalLearner
-    from trainer.tasks.setup import prepare
 
     return LocalLearner(config, prepare(config))

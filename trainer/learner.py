@@ -7,25 +7,25 @@ from pathlib import Path
 
 from trainer.algorithms.advantages import explained_variance
 from trainer.algorithms.controllers import control
-from trainer.checkpoints import read_checkpoint, write_checkpoint
-from trainer.collector import Collector
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
-from trainer.evaluation import Evaluator
+from trainer.inputs.setup import Setup
 from trainer.interface import Evaluation, Knobs, Notice, Split
-from trainer.memory import Retrier
-from trainer.networks import Networks
 from trainer.parallel.group import Group
 from trainer.parallel.layout import Layout
 from trainer.rollout.replay import replay_notices
-from trainer.rollouts import Rollouts
-from trainer.scoring import Scoring
-from trainer.settings import StepSettings, initial_knobs, step_settings
 from trainer.signals import Signals
-from trainer.snapshots import Progress, Snapshot, SnapshotTaker, copy_tensors
-from trainer.targets import grpo_targets, ppo_targets, reference_kl, shaped_rewards
-from trainer.tasks.setup import Setup
-from trainer.updater import Updater
+from trainer.state.checkpoints import read_checkpoint, write_checkpoint
+from trainer.state.snapshots import Progress, Snapshot, SnapshotTaker, copy_tensors
+from trainer.step.batch import Rollouts
+from trainer.step.collect import Collector
+from trainer.step.evaluate import Evaluator
+from trainer.step.models import Networks
+from trainer.step.out_of_memory import Retrier
+from trainer.step.score import Scoring
+from trainer.step.settings import StepSettings, initial_knobs, step_settings
+from trainer.step.targets import grpo_targets, ppo_targets, reference_kl, shaped_rewards
+from trainer.step.update import Updater
 
 
 class LocalLearner:

@@ -42,9 +42,9 @@ def command(
     import json
 
     from autotune.cli import doctor_output as output
-    from autotune.logs.advice import advise
-    from autotune.logs.doctor import diagnose
-    from autotune.logs.presentation import as_json as to_json
+    from autotune.doctor.advice import advise
+    from autotune.doctor.doctor import diagnose
+    from autotune.doctor.presentation import as_json as to_json
     from trainer.errors import InputError
 
     columns, code = _columns(column or []), None

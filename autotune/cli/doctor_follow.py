@@ -7,12 +7,12 @@ from pathlib import Path
 import typer
 
 from autotune.cli.doctor_output import print_finding
+from autotune.config.run_config import NotifyConfig
+from autotune.doctor.diagnosis import Diagnosis
+from autotune.doctor.follow import Follower
+from autotune.doctor.presentation import headline
+from autotune.drivers.notify import Event, notify
 from autotune.interrupts import Interrupted, deferred_signals
-from autotune.logs.diagnosis import Diagnosis
-from autotune.logs.follow import Follower
-from autotune.logs.presentation import headline
-from autotune.pilot.notify import Event, notify
-from autotune.space.run_config import NotifyConfig
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import typer
 
-from autotune.logs.advice import Advice
-from autotune.logs.diagnosis import Diagnosis
-from autotune.logs.presentation import facts, finding_line, finite_evidence, headline
+from autotune.doctor.advice import Advice
+from autotune.doctor.diagnosis import Diagnosis
+from autotune.doctor.presentation import facts, finding_line, finite_evidence, headline
 from autotune.report.text import count, printable
 from autotune.watchdog.verdict import Verdict
 from trainer.signals import Signals

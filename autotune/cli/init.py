@@ -19,8 +19,8 @@ def command(
     ] = None,
 ) -> None:
     """Write ./search_space.yaml, from a shipped space or from a verl launch script."""
-    from autotune.space.launch_script import space_from_script
-    from autotune.space.search_space import shipped_spaces
+    from autotune.config.search_space import shipped_spaces
+    from autotune.integrations.verl.launch_script import space_from_script
     from trainer.errors import InputError
 
     if name and script:

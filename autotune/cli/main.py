@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from autotune.network import switch_off_telemetry
+from autotune.telemetry import switch_off_telemetry
 
 # Each module is imported at every start, so it keeps its heavy imports inside its function.
 _COMMANDS = ("init", "sweep", "train", "status", "report", "ui", "export", "doctor")

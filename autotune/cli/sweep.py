@@ -36,11 +36,11 @@ def command(
     ] = False,
 ) -> None:
     """Search for the settings that learn best. The same command resumes the search."""
+    from autotune.config.loading import dump_config
     from autotune.interrupts import Interrupted
     from autotune.report.quiet import say
     from autotune.search import sweep
     from autotune.search.request import Request
-    from autotune.space.loading import dump_config
 
     request = Request(space, overrides or (), study, trials, budget, confirm, preset, address)
     plan, folder = request.plan(), request.folder

@@ -29,10 +29,10 @@ def command(
 ) -> None:
     """Train one model under the watchdog. The same command resumes it."""
     from autotune import training
+    from autotune.config.loading import dump_config, load_run_config
+    from autotune.config.preflight import preflight_run
     from autotune.interrupts import Interrupted
     from autotune.report.summary import print_summary
-    from autotune.space.loading import dump_config, load_run_config
-    from autotune.space.preflight import preflight_run
 
     overrides = list(arguments or ())
     is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune.cluster.machine import Node
-from autotune.space.loading import flatten
-from autotune.space.paths import PATH_KEYS
-from autotune.space.run_config import RunConfig
+from autotune.config.loading import flatten
+from autotune.config.paths import PATH_KEYS
+from autotune.config.run_config import RunConfig
 from trainer.errors import InputError
 
 _ANSWER_S = 120

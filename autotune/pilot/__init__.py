@@ -1,1 +1,1 @@
-"""Turns verdicts into actions, with one driver for each kind of trainer."""
+"""Decides what to do about verdicts. It touches no weights, files or processes."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from autotune.space.yaml_files import dump_yaml, read_yaml
+from autotune.config.yaml_files import dump_yaml, read_yaml
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_records import Manifest

@@ -5,7 +5,7 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
-from autotune.report.answer.parts import ROUTINE_RULES
+from autotune.report.answer.sentences import ROUTINE_RULES
 from autotune.report.configs import read_settings
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.answer import answer_for
-from autotune.report.answer.parts import Answer
+from autotune.report.answer.sentences import Answer
 from autotune.report.overview import Folder, Overview, outcome, read_overview
 from autotune.report.progress import read_progress
 from autotune.report.quiet import terminal

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from warnings import warn
 
-from autotune.network import switch_off_telemetry
+from autotune.config.loading import Overrides
 from autotune.search import sweep as sweeping
 from autotune.search.request import Request
-from autotune.space.loading import Overrides
 from autotune.store import ranking
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, TrialRecord
+from autotune.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     import pandas

@@ -2,7 +2,7 @@
 
 import math
 
-from autotune.space.parameters import Choices, Interval, Parameter
+from autotune.config.parameters import Choices, Interval, Parameter
 from autotune.store.run_records import Value
 from autotune.store.study_records import Range
 

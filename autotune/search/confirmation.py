@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.config.loading import with_values
 from autotune.search.jobs import Job, final_result
 from autotune.search.study import Study, is_feasible
-from autotune.space.loading import with_values
 from autotune.store.ranking import YOURS, ranked
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import Confirmation, Rerun, TrialRecord

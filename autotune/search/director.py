@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from autotune.report.text import count
 from autotune.search import confirmation, population
+from autotune.search.budget import Ledger
 from autotune.search.jobs import Job, Order, Progress, final_result
-from autotune.search.ledger import Ledger
 from autotune.search.notices import Notices
 from autotune.search.placement import Placement
 from autotune.search.proposals import Params, Proposer

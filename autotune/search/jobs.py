@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from autotune.config.run_config import RunConfig
+from autotune.drivers.run import Run
 from autotune.pilot.actions import plain_note
-from autotune.pilot.run import Run
-from autotune.space.run_config import RunConfig
 from autotune.store.lock import is_locked, locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -67,7 +67,7 @@ class Progress:
 
 
 def probe(config: RunConfig) -> Progress:
-    from trainer import probe as probing
+    from trainer.inputs import probe as probing
 
     try:
         seen = probing.probe(config)
@@ -102,7 +102,7 @@ class Execution:
         self._stack.close()
 
     def _open(self) -> Progress:
-        from autotune.pilot.drivers import open_run
+        from autotune.drivers.opening import open_run
 
         job = self._job
         # A worker of a sweep that was killed may take a moment to notice.

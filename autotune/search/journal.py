@@ -14,10 +14,10 @@ from optuna.distributions import (
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
+from autotune.config.parameters import Choices, Parameter
+from autotune.config.search_space import SearchSpace
 from autotune.search import axes
 from autotune.search.surrogate import constraints
-from autotune.space.parameters import Choices, Parameter
-from autotune.space.search_space import SearchSpace
 from autotune.store import files
 from autotune.store.run_records import Value
 from autotune.store.study_folder import StudyFolder

@@ -4,11 +4,11 @@ import math
 import shutil
 from collections.abc import Callable
 
+from autotune.config.preflight import preflight
 from autotune.report.text import count, duration
 from autotune.search.jobs import Job, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
-from autotune.space.preflight import preflight
 from autotune.store.run_folder import RunFolder
 
 _STEPS_TO_JUDGE = 3

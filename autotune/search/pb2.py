@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.config.parameters import Parameter
 from autotune.search import axes
-from autotune.space.parameters import Parameter
 from autotune.store.run_records import Value
 from autotune.store.study_records import Stretch
 

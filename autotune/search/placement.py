@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.cluster.machine import Node
+from autotune.config.run_config import RunConfig
+from autotune.config.search_space import SearchSpace
 from autotune.report.text import count
-from autotune.space.run_config import RunConfig
-from autotune.space.search_space import SearchSpace
 from trainer.errors import InputError
 
 _PROCESS_BYTES = 2 * 2**30

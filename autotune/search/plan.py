@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.config.changes import KNOBS
+from autotune.config.loading import flatten, with_values
+from autotune.config.parameters import Choices, Parameter
+from autotune.config.paths import PATH_KEYS
+from autotune.config.run_config import RunConfig
+from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
+from autotune.config.search_space import SearchSpace
 from autotune.search.jobs import step_at
 from autotune.search.proposals import Params, grid, sampler_for
-from autotune.space.changes import KNOBS
-from autotune.space.loading import flatten, with_values
-from autotune.space.parameters import Choices, Parameter
-from autotune.space.paths import PATH_KEYS
-from autotune.space.run_config import RunConfig
-from autotune.space.search_settings import MAX_TRIALS, Budget, SearchSettings
-from autotune.space.search_space import SearchSpace
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError

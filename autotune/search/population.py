@@ -8,11 +8,11 @@ import math
 import random
 from dataclasses import dataclass
 
+from autotune.config.changes import KNOBS, Change, final_values
+from autotune.config.parameters import Parameter
 from autotune.search import axes, pb2
 from autotune.search.pruning import Check
 from autotune.search.study import Study
-from autotune.space.changes import KNOBS, Change, final_values
-from autotune.space.parameters import Parameter
 from autotune.store.run_records import Value
 from autotune.store.study_records import Generations, Handover, Stretch, TrialRecord
 
@@ -71,7 +71,7 @@ def hand_over(study: Study) -> None:
     generations = study.folder.read_generations()
     if not generations.pending:
         return
-    from autotune.pilot.drivers import fork_run
+    from autotune.drivers.opening import fork_run
 
     for handover in generations.pending:
         if handover.donor is not None:

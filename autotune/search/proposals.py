@@ -10,10 +10,10 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 
+from autotune.config.search_settings import SearchSettings
+from autotune.config.search_space import SearchSpace
 from autotune.search import axes
 from autotune.search.surrogate import Surrogate
-from autotune.space.search_settings import SearchSettings
-from autotune.space.search_space import SearchSpace
 from autotune.store.ranking import ranked
 from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.config.search_settings import SearchSettings
 from autotune.search.jobs import step_at
-from autotune.space.search_settings import SearchSettings
 from trainer.signals import Signals
 
 PRUNED = "pruned: "

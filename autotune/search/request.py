@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.config import paths
+from autotune.config.layers import parse_overrides
+from autotune.config.loading import Overrides
+from autotune.config.search_space import load_search_space
 from autotune.search.plan import Plan, make_plan
-from autotune.space import paths
-from autotune.space.layers import parse_overrides
-from autotune.space.loading import Overrides
-from autotune.space.search_space import load_search_space
 from autotune.store.study_folder import StudyFolder
 
 

@@ -6,14 +6,14 @@ import math
 import shutil
 from collections.abc import Sequence
 
-from autotune.pilot.outside import discard_checkpoints
+from autotune.config.loading import differences, dump_config
+from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
 from autotune.search.jobs import final_result
 from autotune.search.journal import Journal
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params
 from autotune.search.pruning import PRUNED
-from autotune.space.loading import differences, dump_config
 from autotune.store.ranking import best_trial, pareto_front, ranked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult

@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState
 
+from autotune.config.parameters import Parameter
+from autotune.config.search_space import SearchSpace
 from autotune.search import axes
-from autotune.space.parameters import Parameter
-from autotune.space.search_space import SearchSpace
 from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord
 

@@ -9,19 +9,19 @@ from autotune import training
 from autotune.cluster import nodes
 from autotune.cluster.connection import ray_cluster, ray_is_running
 from autotune.cluster.machine import Node
+from autotune.config.loading import flatten
+from autotune.config.paths import PATH_KEYS
+from autotune.config.preflight import preflight
 from autotune.interrupts import Interrupted, StopRequest, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
+from autotune.search.budget import check_budget
 from autotune.search.director import Director
-from autotune.search.ledger import check_budget
 from autotune.search.placement import Placement, place
 from autotune.search.plan import Plan
 from autotune.search.request import Request
 from autotune.search.study import Study, refuse_changes
-from autotune.space.loading import flatten
-from autotune.space.paths import PATH_KEYS
-from autotune.space.preflight import preflight
 from autotune.store.lock import locked
 from autotune.store.study_folder import StudyFolder
 
@@ -44,7 +44,7 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
 def warnings(plan: Plan) -> list[str]:
     found = preflight(plan.space)
     if (base := plan.space.base).command:
-        from autotune.pilot.outside import reaches
+        from autotune.drivers.command import reaches
 
         found += [
             f"`{key}` is swept but cannot matter: `command` has no placeholder for it"

@@ -10,10 +10,10 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from autotune.network import switch_off_telemetry
+from autotune.config.run_config import RunConfig
 from autotune.search.jobs import Execution, Job, Order, Progress, probe
-from autotune.space.run_config import RunConfig
 from autotune.store.run_folder import RunFolder
+from autotune.telemetry import switch_off_telemetry
 from trainer.parallel.shipping import Shipment, pack, unpack
 
 

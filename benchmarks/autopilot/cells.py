@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from autotune.space.loading import load_run_config
-from autotune.space.run_config import RunConfig
+from autotune.config.loading import load_run_config
+from autotune.config.run_config import RunConfig
 from benchmarks.autopilot import faults
 
 BEST_LR = {("arithmetic", "ppo"): 1e-3, ("arithmetic", "grpo"): 1e-3, ("sentiment", "ppo"): 2e-5}

@@ -12,16 +12,16 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from autotune.pilot.own_run import OwnRun
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
+from autotune.drivers.native.run import OwnRun
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
 from benchmarks.autopilot.cells import SCENARIOS, Cell
 from benchmarks.autopilot.faults import Fault, Tap
+from trainer.inputs.setup import Setup, prepare
 from trainer.learner import LocalLearner
 from trainer.rewards.reward import Part, Reward
-from trainer.snapshots import Snapshot
-from trainer.tasks.setup import Setup, prepare
+from trainer.state.snapshots import Snapshot
 
 WORK = Path(__file__).parents[1] / ".work" / "autopilot"
 _JUDGED_PROMPTS = {"arithmetic": 1000, "sentiment": 128}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from autotune.pilot.drivers import open_run
+from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
 from benchmarks.autopilot.cells import Cell
 from trainer.build import build_learner

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autotune.logs.diagnosis import Diagnosis, Examination
-from autotune.logs.doctor import diagnose, examine
+from autotune.doctor.diagnosis import Diagnosis, Examination
+from autotune.doctor.doctor import diagnose, examine
 from autotune.logs.records import Recorder
 from autotune.logs.sources import Source
 from trainer.signals import Signals

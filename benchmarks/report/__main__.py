@@ -16,8 +16,8 @@ import time
 from dataclasses import fields
 from pathlib import Path
 
+from autotune.config.loading import dump_config, load_run_config
 from autotune.report.html.curves import PANELS
-from autotune.space.loading import dump_config, load_run_config
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, RunResult, SampleSet
 from autotune.store.study_folder import StudyFolder

@@ -8,11 +8,11 @@ from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from autotune.network import switch_off_telemetry
-from autotune.pilot.landing import versions
+from autotune.config.loading import with_values
+from autotune.config.run_config import RunConfig
+from autotune.drivers.native.landing import versions
 from autotune.search.confirmation import interval
-from autotune.space.loading import with_values
-from autotune.space.run_config import RunConfig
+from autotune.telemetry import switch_off_telemetry
 from benchmarks.search import arms
 
 SWEEP_SEEDS = range(5)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import optuna
 
+from autotune.config.loading import dump_config, with_values
+from autotune.config.parameters import Choices
+from autotune.config.run_config import RunConfig
+from autotune.config.search_space import SearchSpace, load_search_space
 from autotune.search.jobs import Job
 from autotune.search.plan import make_plan
-from autotune.space.loading import dump_config, with_values
-from autotune.space.parameters import Choices
-from autotune.space.run_config import RunConfig
-from autotune.space.search_space import SearchSpace, load_search_space
 from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult

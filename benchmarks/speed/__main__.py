@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import transformers
 
-from autotune.network import switch_off_telemetry
+from autotune.telemetry import switch_off_telemetry
 from benchmarks.speed.experiments import Figures, against_peer, larger_batch, sharding, two_workers
 from benchmarks.speed.overheads import overheads
 from benchmarks.speed.turns import PEERS_PYTHON, ROOT

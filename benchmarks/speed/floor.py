@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.speed.jobs import Job
 from trainer.models.loading import load_config, load_tokenizer
-from trainer.models.products import fixed_linear
+from trainer.models.packed.matmul import fixed_linear
 
 
 def step_flops(job: Job, response_tokens: float) -> float:

@@ -6,16 +6,16 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 
 from autotune.cluster.connection import ray_cluster
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from benchmarks.speed import reward
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
 from benchmarks.speed.meter import Meter
 from trainer.build import build_learner
 from trainer.config import TrainerConfig
-from trainer.gradients import Gradients
-from trainer.networks import Networks
-from trainer.optimizer import Optimizer
-from trainer.scoring import Scoring
+from trainer.step.gradients import Gradients
+from trainer.step.models import Networks
+from trainer.step.optimizer import Optimizer
+from trainer.step.score import Scoring
 
 
 def configure(job: Job, folder: Path) -> TrainerConfig:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 
 from trainer.config import TrainerConfig
+from trainer.inputs.setup import prepare
 from trainer.learner import LocalLearner
 from trainer.rewards.reward import Part, Reward
 from trainer.tasks.defaults import TASKS
-from trainer.tasks.setup import prepare
 
 SMALL = {"data.batch_size": 6, "rollout.n": 4, "eval.prompts": 32, "actor.mini_batch_size": None}
 

@@ -11,12 +11,12 @@ from torch.nn.functional import pad
 from transformers import AutoModelForCausalLM
 
 from tests.learner.support import gradient, make_config, make_learner, relative_gap, tensors, train
-from trainer.optimizer import Optimizer
+from trainer.inputs.setup import prepare
 from trainer.parallel.group import Group
 from trainer.parallel.layout import Layout
-from trainer.rollouts import unpadded
 from trainer.sequences import Sequences
-from trainer.tasks.setup import prepare
+from trainer.step.batch import unpadded
+from trainer.step.optimizer import Optimizer
 
 UNCLIPPED = {"actor.max_grad_norm": 1e9, "critic.max_grad_norm": 1e9}
 MODES = ["token-mean", "token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]

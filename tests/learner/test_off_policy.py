@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from tests.learner.support import make_config, make_learner, train
+from trainer.inputs.setup import prepare
 from trainer.learner import LocalLearner
-from trainer.tasks.setup import prepare
 
 REPLAY = {"rollout.engine": "replay", "algorithm": "grpo", "rollout.n": 1}
 
@@ -77,7 +77,7 @@ def with_engine(monkeypatch):
         engines.append(CopyEngine(*arguments))
         return engines[0]
 
-    monkeypatch.setattr("trainer.networks.open_engine", open_engine)
+    monkeypatch.setattr("trainer.step.models.open_engine", open_engine)
     return make_learner({"rollout.engine": "vllm", "actor.lr": 3e-3}), engines[0]
 
 

@@ -16,10 +16,10 @@ from tests.learner.support import identical, make_config, make_learner, tensors,
 from trainer.algorithms.advantages import has_signal
 from trainer.algorithms.shaping import Moments
 from trainer.errors import InputError
-from trainer.order import Position, next_batch
-from trainer.settings import initial_knobs, step_settings
-from trainer.targets import grpo_targets, shaped_rewards
-from trainer.tasks.setup import prepare
+from trainer.inputs.setup import prepare
+from trainer.state.position import Position, next_batch
+from trainer.step.settings import initial_knobs, step_settings
+from trainer.step.targets import grpo_targets, shaped_rewards
 
 BASE = {"steps": 4, "kl.coef": 0.1, "actor.epochs": 2, "actor.lr": 3e-3}
 

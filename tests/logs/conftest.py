@@ -1,6 +1,6 @@
 import pytest
 
-from autotune.logs.doctor import diagnose
+from autotune.doctor.doctor import diagnose
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from autotune.logs.advice import advise
-from autotune.logs.doctor import diagnose
-from autotune.space.verl_keys import is_verl_key
+from autotune.config.verl_keys import is_verl_key
+from autotune.doctor.advice import advise
+from autotune.doctor.doctor import diagnose
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from benchmarks.doctor import real, synthetic

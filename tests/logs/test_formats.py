@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.doctor.doctor import diagnose
 from autotune.logs.console import ConsoleParser
-from autotune.logs.doctor import diagnose
 from autotune.logs.key_table import KEYS, meaning
 from autotune.logs.keys import KeyMap
 from tests.logs import samples

@@ -7,8 +7,8 @@ import ray
 from peft import AutoPeftModelForCausalLM
 
 from autotune.cluster.connection import ray_cluster
-from autotune.pilot.drivers import open_run
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
+from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
 from tests.learner.support import make_config, train
 from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker

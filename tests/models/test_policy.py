@@ -19,8 +19,9 @@ from tests.models.tiny import (
     random_sequences,
 )
 from trainer.errors import InputError
-from trainer.models import agreement, blocked_head, families, head, products
+from trainer.models import head
 from trainer.models.config import ModelConfig
+from trainer.models.packed import agreement, blocked_head, families, matmul
 from trainer.models.policy import Policy
 
 TEMPERATURE = 0.7
@@ -37,7 +38,7 @@ def at_scale(monkeypatch):
     monkeypatch.setattr(head, "_MIN_BLOCKED_VOCABULARY", 1)
     monkeypatch.setattr(blocked_head, "_BLOCK_LOGITS", 1)
     monkeypatch.setattr(blocked_head, "_FORWARD_CHUNK_TOKENS", 8)
-    monkeypatch.setattr(products, "_MIN_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(matmul, "_MIN_MULTIPLICATIONS", 1)
 
 
 def disturbed(path, **settings):
@@ -85,8 +86,8 @@ def test_unusual_models_take_the_plain_path_and_are_right(tiny, name, at_scale):
 
 
 def test_without_onednn_the_results_are_the_same(tiny, at_scale, monkeypatch):
-    monkeypatch.setattr(products, "_has_onednn", lambda: False)
-    monkeypatch.setattr(products, "_onednn", None)
+    monkeypatch.setattr(matmul, "_has_onednn", lambda: False)
+    monkeypatch.setattr(matmul, "_onednn", None)
     check_loss(disturbed(tiny("llama")), MIXED)
 
 

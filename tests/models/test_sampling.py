@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_map
 
 from tests.models.tiny import FAST, PLAIN, VOCABULARY, disturb, own_distributions, own_measures
 from trainer.errors import InputError
-from trainer.models import products
 from trainer.models.config import ModelConfig
+from trainer.models.packed import matmul
 from trainer.models.policy import Policy
 from trainer.rollout import sampler
 from trainer.rollout.draw import draw
@@ -58,7 +58,7 @@ def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
 @pytest.mark.parametrize("lora_rank", [0, 4])
 @pytest.mark.parametrize("name", FAST | PLAIN)
 def test_tokens_are_the_quantiles_of_the_models_distribution(tiny, name, lora_rank, monkeypatch):
-    monkeypatch.setattr(products, "_MIN_PACKED_WEIGHTS", 1500)
+    monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1500)
     policy, numbers = make(tiny(name), lora_rank=lora_rank), uniforms(len(PROMPTS), 12)
     sampled = policy.sample(PROMPTS, numbers, temperature=0.7)
     assert len(set(sampled.sequences.mask_BT.sum(1).tolist())) > 2
@@ -101,7 +101,7 @@ def test_greedy_is_what_generate_writes(tiny):
 
 
 def test_sampling_follows_the_weights(tiny, monkeypatch):
-    monkeypatch.setattr(products, "_MIN_PACKED_WEIGHTS", 1)
+    monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1)
     policy, numbers = make(tiny("gpt2-tied"), lora_rank=2), uniforms(8, 5)
     policy.sample(PROMPTS, numbers, temperature=1.0)
     disturb(policy.named_parameters().values())

@@ -1,10 +1,10 @@
 import pytest
 
-from autotune.space import keys
-from autotune.space.alias_table import ALIASES, NEUTRAL, A, G, R
-from autotune.space.aliases import canonical, translate
-from autotune.space.loading import load_run_config
-from autotune.space.verl_keys import is_verl_key
+from autotune.config import keys
+from autotune.config.alias_table import ALIASES, NEUTRAL, A, G, R
+from autotune.config.aliases import canonical, translate
+from autotune.config.loading import load_run_config
+from autotune.config.verl_keys import is_verl_key
 from trainer.errors import InputError
 
 IN_REWARD, IN_LOSS = f"{G}use_kl_in_reward", f"{A}use_kl_loss"

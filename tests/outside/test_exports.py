@@ -5,11 +5,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.config.loading import dump_config, flatten, load_run_config
 from autotune.exporting import export
-from autotune.space.export_trl import to_trl
-from autotune.space.export_verl import overrides, to_verl
-from autotune.space.exports import in_effect
-from autotune.space.loading import dump_config, flatten, load_run_config
+from autotune.integrations.export import in_effect
+from autotune.integrations.trl.export import to_trl
+from autotune.integrations.verl.export import overrides, to_verl
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from autotune.cli import init
-from autotune.space.launch_script import read_launch, space_from_script
-from autotune.space.search_space import load_search_space, shipped_spaces
-from autotune.space.shell_script import Script
+from autotune.config.search_space import load_search_space, shipped_spaces
+from autotune.integrations.verl.launch_script import read_launch, space_from_script
+from autotune.integrations.verl.shell_script import Script
 from trainer.errors import InputError
 
 SCRIPT = Path(__file__).with_name("scripts") / "grpo.sh"

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from autotune.pilot.outside import check_command, reaches
-from autotune.pilot.outside.placeholders import Filler
-from autotune.space.loading import load_run_config
-from autotune.space.search_space import load_search_space
+from autotune.config.loading import load_run_config
+from autotune.config.search_space import load_search_space
+from autotune.drivers.command import check_command, reaches
+from autotune.drivers.command.placeholders import Filler
 from trainer.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from autotune.pilot.drivers import open_run
-from autotune.pilot.outside import discard_checkpoints
-from autotune.space.loading import dump_config, load_run_config
+from autotune.config.loading import dump_config, load_run_config
+from autotune.drivers.command import discard_checkpoints
+from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
 
 TRAINER = str(Path(__file__).with_name("fake_trainer.py"))

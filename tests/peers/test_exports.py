@@ -7,13 +7,13 @@ import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from autotune.pilot.outside.placeholders import Filler
-from autotune.space.alias_table import ALIASES, NOTHING
-from autotune.space.export_trl import to_trl
-from autotune.space.export_verl import overrides, to_verl
-from autotune.space.launch_script import read_launch
-from autotune.space.loading import load_run_config
-from autotune.space.yaml_files import dump_yaml
+from autotune.config.alias_table import ALIASES, NOTHING
+from autotune.config.loading import load_run_config
+from autotune.config.yaml_files import dump_yaml
+from autotune.drivers.command.placeholders import Filler
+from autotune.integrations.trl.export import to_trl
+from autotune.integrations.verl.export import overrides, to_verl
+from autotune.integrations.verl.launch_script import read_launch
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = Path(importlib.util.find_spec("verl").origin).parent / "trainer" / "config"
@@ -71,9 +71,9 @@ def test_the_tables_defaults_are_verls():
 def test_a_launch_script_gives_all_that_verls_whole_config_would(tmp_path, monkeypatch):
     """A default of verl's that differs from ours, and that the table forgets, shows up here."""
     from autotune.cli import init
-    from autotune.space.exports import in_effect
-    from autotune.space.loading import flatten
-    from autotune.space.search_space import load_search_space
+    from autotune.config.loading import flatten
+    from autotune.config.search_space import load_search_space
+    from autotune.integrations.export import in_effect
 
     monkeypatch.chdir(tmp_path)
     Path("run.sh").write_text("python3 -m verl.trainer.main_ppo algorithm.use_kl_in_reward=true")

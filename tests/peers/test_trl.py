@@ -11,9 +11,9 @@ from peft import LoraConfig
 from trl import GRPOConfig
 
 from autotune import AutopilotCallback
-from autotune.pilot.outside.placeholders import Filler
+from autotune.config.run_config import RunConfig
+from autotune.drivers.command.placeholders import Filler
 from autotune.report.html import write_report
-from autotune.space.run_config import RunConfig
 from autotune.store.run_folder import RunFolder
 from examples import trl_grpo
 from tests.outside.test_supervisor import eventually
@@ -78,7 +78,7 @@ def test_a_collapse_rolls_back_and_changes_beta_and_the_rate(tmp_path, memory_gb
     result, folder = fly(trainer, {"watchdog.snapshots.memory_gb": memory_gb})
     assert actions(folder).count("rollback") == 1
     assert trainer.beta > trainer.args.beta
-    assert trainer.optimizer.param_groups[0]["lr"] < trainer.args.learning_rate
+    assert trainer.step.optimizer.param_groups[0]["lr"] < trainer.args.learning_rate
     assert result.healthy and score(trainer) > result.initial_score + 0.2
 
 

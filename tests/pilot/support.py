@@ -3,10 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
+from autotune.config.loading import load_run_config
+from autotune.drivers.native.run import OwnRun
 from autotune.pilot.actions import CONFIG_KEYS, Abilities
-from autotune.pilot.own_run import OwnRun
 from autotune.pilot.pilot import Pilot
-from autotune.space.loading import load_run_config
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import WatchdogConfig
 from trainer.interface import Knobs
@@ -72,9 +72,9 @@ def small(**values):
 
 def make_learner(config, reward=None, monitor=False):
     """`reward(true values, responses)` replaces the task's reward."""
+    from trainer.inputs.setup import prepare
     from trainer.learner import LocalLearner
     from trainer.rewards.reward import Part, Reward
-    from trainer.tasks.setup import prepare
 
     setup = true = prepare(config)
     if reward:

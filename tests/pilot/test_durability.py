@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from autotune.pilot.drivers import fork_run, open_run
-from autotune.pilot.own_run import OwnRun
-from autotune.space.loading import dump_config
+from autotune.config.loading import dump_config
+from autotune.drivers.native.run import OwnRun
+from autotune.drivers.opening import fork_run, open_run
 from autotune.store.run_folder import RunFolder
 from tests.pilot.support import fly, make_learner, open_small, records, small
 from trainer.errors import WorkerLost

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.drivers.snapshots import thin
 from autotune.pilot import health
-from autotune.pilot.ladder import thin
 from autotune.watchdog.config import WatchdogConfig
 from trainer.interface import Evaluation
 

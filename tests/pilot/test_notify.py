@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from autotune.pilot.notify import Event, notify
-from autotune.space.run_config import NotifyConfig
+from autotune.config.run_config import NotifyConfig
+from autotune.drivers.notify import Event, notify
 
 EVENT = Event("rollback", "runs/a", 7, "Reward fell; $(rolled) `back`.")
 AS_JSON = {"event": "rollback", "run": "runs/a", "step": 7, "text": EVENT.text}

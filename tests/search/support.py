@@ -2,8 +2,8 @@
 
 import json
 
+from autotune.config.search_space import load_search_space
 from autotune.search.plan import make_plan
-from autotune.space.search_space import load_search_space
 from autotune.store.study_records import TrialRecord
 
 BASE = {

@@ -8,14 +8,14 @@ import shutil
 
 import pytest
 
+from autotune.config.changes import parse_changes
+from autotune.config.loading import load_run_config
+from autotune.config.parameters import Interval
 from autotune.search import api, pb2, population
 from autotune.search.director import Director
 from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
-from autotune.space.changes import parse_changes
-from autotune.space.loading import load_run_config
-from autotune.space.parameters import Interval
 from autotune.store import files
 from autotune.store.ranking import best_trial, ranked
 from autotune.store.run_folder import RunFolder

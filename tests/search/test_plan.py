@@ -1,10 +1,10 @@
 import pytest
 
 from autotune.cluster.machine import Node
-from autotune.search.ledger import check_budget
+from autotune.config.changes import parse_changes
+from autotune.config.search_settings import Budget
+from autotune.search.budget import check_budget
 from autotune.search.placement import Placement, place
-from autotune.space.changes import parse_changes
-from autotune.space.search_settings import Budget
 from tests.search.support import plan_of, space_of
 from trainer.errors import InputError
 

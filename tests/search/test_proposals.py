@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.config.parameters import Choices, Interval
 from autotune.search import axes
 from autotune.search.population import mutate
 from autotune.search.proposals import Proposer
-from autotune.space.parameters import Choices, Interval
 from tests.search.support import space_of, trial
 from trainer.errors import InputError
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
+from autotune.config.search_settings import SearchSettings
 from autotune.search.pruning import Check, Pruner
-from autotune.space.search_settings import SearchSettings
 from trainer.signals import Signals
 
 

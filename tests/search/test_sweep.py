@@ -13,12 +13,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from autotune.store.study_folder import StudyFolder
 from tests.search import processes
 from tests.search.processes import AUTOTUNE, Sweep, finished, steps_taken
 from tests.search.support import RATES, write_space
-from trainer.tasks.setup import model_folder
+from trainer.inputs.setup import model_folder
 
 TRIALS = 7
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from trainer.build import build_learner
 from trainer.errors import InputError
 from trainer.export import export_model
-from trainer.rollouts import from_tokens
-from trainer.tasks.setup import model_folder
+from trainer.inputs.setup import model_folder
+from trainer.step.batch import from_tokens
 
 
 @pytest.mark.parametrize("rank", [0, 4])

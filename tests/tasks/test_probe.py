@@ -2,10 +2,10 @@ import math
 
 import pytest
 
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from tests.data.support import write_jsonl
 from trainer.errors import InputError
-from trainer.probe import probe
+from trainer.inputs.probe import probe
 
 
 def run(*overrides):

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from transformers import AutoTokenizer
 
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from tests.data.support import example, write_jsonl
 from trainer.data.config import DataConfig
 from trainer.data.encoding import Encoder
 from trainer.errors import InputError
+from trainer.inputs.check import check_inputs
+from trainer.inputs.setup import prepare
+from trainer.inputs.sources import reward_config
 from trainer.tasks import arithmetic_model, sentiment
-from trainer.tasks.check import check_inputs
-from trainer.tasks.inputs import reward_config
-from trainer.tasks.setup import prepare
 
 
 def config(*overrides):
@@ -143,7 +143,7 @@ def test_check_inputs(tmp_path, monkeypatch, override, message):
 def test_checking_imports_no_torch():
     script = (
         "import sys; from trainer.config import TrainerConfig; import trainer.tasks.defaults;"
-        "from trainer.tasks.check import check_inputs;"
+        "from trainer.inputs.check import check_inputs;"
         "check_inputs(TrainerConfig(task='arithmetic')); assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -7,11 +7,11 @@ import psutil
 import pytest
 import torch
 
-from autotune.space.loading import load_run_config
+from autotune.config.loading import load_run_config
 from autotune.training import train
 from trainer.build import build_learner
 from trainer.errors import WorkerLost
-from trainer.tasks.setup import prepare
+from trainer.inputs.setup import prepare
 
 VLLM = [
     "task=arithmetic",

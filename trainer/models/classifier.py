@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from trainer.models.agreement import probe_tokens, trusted
 from trainer.models.batches import split_rows, token_budget
 from trainer.models.config import ModelConfig
-from trainer.models.families import describe
 from trainer.models.loading import load_config, load_frozen
-from trainer.models.packing import pack_texts
+from trainer.models.packed.agreement import probe_tokens, trusted
+from trainer.models.packed.families import describe
+from trainer.models.packed.packing import pack_texts
+from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import place
-from trainer.models.trunk import Trunk
 from trainer.sequences import Tokens
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
+from trainer.models.backbone import Network
 from trainer.models.config import ModelConfig
 from trainer.models.loading import Kind, load_config, load_to_train
 from trainer.models.lora import add_adapters
-from trainer.models.network import Network
 from trainer.models.placement import place
 from trainer.sequences import Sequences
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
-from trainer.models.agreement import agrees, once, probe_tokens
-from trainer.models.blocked_head import BlockedHead
-from trainer.models.dense import Dense
-from trainer.models.network import Network
-from trainer.models.products import Project
+from trainer.models.backbone import Network
+from trainer.models.packed.agreement import agrees, once, probe_tokens
+from trainer.models.packed.blocked_head import BlockedHead
+from trainer.models.packed.dense import Dense
+from trainer.models.packed.matmul import Project
 
 LossFn = Callable[[slice, Tensor, Tensor | None], Tensor]
 """From a chunk's place among the tokens, its log-probabilities and its entropy, to its loss."""

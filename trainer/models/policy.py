@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from trainer.errors import InputError
+from trainer.models.backbone import Network
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.head import Head, LossFn
 from trainer.models.loading import load_config, load_frozen, load_to_shard, load_to_train, quiet
 from trainer.models.lora import add_adapters
-from trainer.models.network import Network
 from trainer.models.placement import CPU, Placement, place
 from trainer.rollout.sampler import Sampler
 from trainer.sequences import Sampled, Sequences, Tokens

@@ -9,7 +9,7 @@ from typing import Any, cast
 from trainer.config import TrainerConfig
 from trainer.errors import WorkerLost
 from trainer.interface import Evaluation, Knobs, Notice, Split
-from trainer.parallel.crew import Crew
+from trainer.parallel.actors import Crew
 from trainer.parallel.shipping import pack
 from trainer.parallel.worker import Call, Job, Key, Status
 from trainer.signals import Signals

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from trainer.models.process import free_memory_at_once
 from trainer.parallel.group import Group
 from trainer.parallel.layout import Layout
-from trainer.rollouts import from_tokens
+from trainer.step.batch import from_tokens
 
 
 class ShardedLayout(Layout):

@@ -69,10 +69,10 @@ class Worker:
     def start(self, job: Job, rank: int, meeting: Path | tuple[str, int]) -> Status:
         import torch
 
+        from trainer.inputs.setup import prepare
         from trainer.learner import LocalLearner
         from trainer.parallel.collective import DistributedGroup
         from trainer.parallel.layout import Layout
-        from trainer.tasks.setup import prepare
 
         torch.set_num_threads(job.threads)
         reward = unpack(job.shipment, job.config.reward, _scratch())

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from trainer.models.attention import PackedAttention, additive
+from trainer.models.backbone import Network
 from trainer.models.batches import split_rows
-from trainer.models.network import Network
-from trainer.models.packing import distinct_prompts, pack_texts
+from trainer.models.packed.attention import PackedAttention, additive
+from trainer.models.packed.packing import distinct_prompts, pack_texts
+from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import Placement
 from trainer.models.plain import left_padded
-from trainer.models.trunk import Trunk
 from trainer.sequences import Tokens
 
 

@@ -8,8 +8,8 @@ import torch
 
 from trainer.data.examples import Prompt
 from trainer.interface import Notice
-from trainer.rollouts import from_tokens
 from trainer.sequences import Sampled
+from trainer.step.batch import from_tokens
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from trainer.models.backbone import Network
 from trainer.models.batches import split_rows
 from trainer.models.head import Head
-from trainer.models.network import Network
 from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
 from trainer.rollout.draw import Drawn, draw
 from trainer.rollout.graphs import Step, capture

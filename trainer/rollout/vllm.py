@@ -14,13 +14,13 @@ from torch import Tensor
 from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
 from trainer.errors import InputError, WorkerLost
+from trainer.inputs.check import check_vllm
 from trainer.models.loading import load_config
 from trainer.models.placement import place
 from trainer.models.policy import Policy
 from trainer.rollout.vllm_process import Start
-from trainer.rollouts import from_tokens
 from trainer.sequences import Sampled, Tokens
-from trainer.tasks.check import check_vllm
+from trainer.step.batch import from_tokens
 
 _FIXED = {
     "VLLM_NO_USAGE_STATS": "1",

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from autotune.report.answer.parts import Answer
 from autotune.report.answer.run import run_answer
+from autotune.report.answer.sentences import Answer
 from autotune.report.answer.study import study_answer
 from autotune.report.configs import shareable
 from autotune.report.overview import Folder, Overview

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from autotune.report import text
-from autotune.report.answer import parts
-from autotune.report.answer.parts import Answer, Bar, Fact, Tone
+from autotune.report.answer import sentences
+from autotune.report.answer.sentences import Answer, Bar, Fact, Tone
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview
 from autotune.store.run_folder import RunFolder
@@ -14,8 +14,8 @@ from autotune.store.run_records import RunResult, Value
 def run_answer(overview: Overview, path: str) -> Answer:
     run = overview.run(overview.trials[0])
     result, settings = run.read_result(), read_settings(run)
-    deeds = parts.watchdog_deeds(run.read_incidents())
-    watchdog = Fact("Watchdog", f"It {deeds}." if deeds else parts.idle_watchdog(settings))
+    deeds = sentences.watchdog_deeds(run.read_incidents())
+    watchdog = Fact("Watchdog", f"It {deeds}." if deeds else sentences.idle_watchdog(settings))
     if result is None:
         return _unfinished(run, overview.active, watchdog, path)
     if result.status == "failed":
@@ -23,14 +23,14 @@ def run_answer(overview: Overview, path: str) -> Answer:
         log = Fact("Log", f"{path}/{run.log_path.name}")
         headline = f"The run failed after {text.count(result.steps, 'step')}."
         facts = [reason, *([watchdog] if deeds else []), log]
-        return Answer(headline, "failed", "bad", facts, commands=parts.look_commands(path)[:1])
-    commands = parts.look_commands(path)
+        return Answer(headline, "failed", "bad", facts, commands=sentences.look_commands(path)[:1])
+    commands = sentences.look_commands(path)
     if result.healthy and run.model_path.exists():
-        commands.append(parts.command("the trained model", "export", path, "--to", "model"))
+        commands.append(sentences.command("the trained model", "export", path, "--to", "model"))
     return Answer(
         *_verdict(result),
         facts=[*_facts(result, settings), watchdog],
-        settings=parts.settings_table(overview.trials[0], settings),
+        settings=sentences.settings_table(overview.trials[0], settings),
         bars=_bars(result),
         commands=commands,
     )
@@ -45,7 +45,7 @@ def _verdict(result: RunResult) -> tuple[str, str, Tone]:
             "no gain",
             "caution",
         )
-    gain = parts.gain_clause(result.initial_test_score, result.test_score)
+    gain = sentences.gain_clause(result.initial_test_score, result.test_score)
     ending = f": {gain}." if gain else "."
     if result.status == "stopped":
         return f"The run stopped early with a healthy model{ending}", "stopped", "caution"
@@ -59,7 +59,7 @@ def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
     if result.reason:
         facts.append(Fact("Why it stopped", text.sentence(result.reason)))
     if not result.healthy or result.returned_step == 0:
-        facts.append(parts.gentler(settings))
+        facts.append(sentences.gentler(settings))
     scores = [
         f"{split} {text.figure(end)}" + ("" if start is None else f" (from {text.figure(start)})")
         for split, start, end in (
@@ -70,10 +70,10 @@ def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
     ]
     if scores:
         kl = "" if result.kl is None else f", at KL {text.figure(result.kl)}"
-        said = f"{', '.join(scores).capitalize()}{kl}.{parts.noise_sentence(result)}"
+        said = f"{', '.join(scores).capitalize()}{kl}.{sentences.noise_sentence(result)}"
         facts.append(Fact("Score", said))
     if result.returned_step != 0:
-        facts += parts.model_facts(result, result.equal_length_gain)
+        facts += sentences.model_facts(result, result.equal_length_gain)
     spent = f"{text.count(result.steps, 'step')} in {text.duration(result.seconds)}."
     return [*facts, Fact("Compute", spent)]
 
@@ -96,12 +96,12 @@ def _unfinished(run: RunFolder, active: bool, watchdog: Fact, path: str) -> Answ
             f"{text.figure(score)} at step {at}" for at, score in scored[:1] + scored[1:][-1:]
         ]
         facts.insert(0, Fact("Score", f"Validation {', '.join(points)}."))
-    commands = parts.look_commands(path)
+    commands = sentences.look_commands(path)
     if active:
         return Answer(f"The run is at step {step}.", "running", "neutral", facts, commands=commands)
     config = f"{path}/{run.config_path.name}"
     commands.insert(
-        0, parts.command("resume" if curves else "start", "train", config, "--out", path)
+        0, sentences.command("resume" if curves else "start", "train", config, "--out", path)
     )
     if not curves:
         headline = "No step has been recorded in this folder."

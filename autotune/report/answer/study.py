@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import chain
 
 from autotune.report import text
-from autotune.report.answer import parts
-from autotune.report.answer.parts import Answer, Bar, Command, Fact, Tone
+from autotune.report.answer import sentences
+from autotune.report.answer.sentences import Answer, Bar, Command, Fact, Tone
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview, outcome
 from autotune.store import ranking
@@ -26,11 +26,11 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
     standing, tone, certainty = _certainty(overview, best)
     facts = [*_comparison(overview, best), Fact("How sure", certainty)]
     if result:
-        facts += parts.model_facts(result, (rerun or result).equal_length_gain)
+        facts += sentences.model_facts(result, (rerun or result).equal_length_gain)
     if result and result.returned_step == 0:
         headline = "Nothing was learned: the best trial returned only the starting model."
         standing, tone = "no gain", "caution"
-        facts.append(parts.gentler(read_settings(run)))
+        facts.append(sentences.gentler(read_settings(run)))
     else:
         headline = _headline(overview, best)
         if edges := ranking.edge_notes(manifest, best):
@@ -40,7 +40,7 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
         standing,
         tone,
         facts=[*facts, *_front(overview, manifest), *_settled(overview, best), *closing],
-        settings=parts.settings_table(best, read_settings(run)),
+        settings=sentences.settings_table(best, read_settings(run)),
         bars=_bars(overview, best),
         commands=_commands(overview, manifest, path),
     )
@@ -48,7 +48,7 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
 
 def _headline(overview: Overview, best: TrialRecord) -> str:
     start, end = best.initial_test_score, _test_score(overview, best)
-    gain = parts.gain_clause(start, end) or f"validation score {text.figure(best.score)}"
+    gain = sentences.gain_clause(start, end) or f"validation score {text.figure(best.score)}"
     if not overview.finished:
         return f"Best so far is {overview.label(best)}: {gain}."
     if start is not None and end is not None and end <= start:
@@ -145,7 +145,7 @@ def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
     if confirmation is None or rerun is None:
         result = overview.run(best).read_result()
         said = "Unconfirmed: each trial ran on one seed, so the winner may have been lucky."
-        said += parts.noise_sentence(result) if result else ""
+        said += sentences.noise_sentence(result) if result else ""
         if overview.finished:
             return "unconfirmed", "caution", said
         return "running" if overview.active else "interrupted", "neutral", said
@@ -185,9 +185,9 @@ def _watchdog(overview: Overview) -> list[Fact]:
         total = sum(trial.interventions for trial in helped)
         deeds = f"stepped in {text.count(total, 'time')}" if total else None
     else:
-        deeds = parts.watchdog_deeds(chain(*(overview.run(t).read_incidents() for t in trials)))
+        deeds = sentences.watchdog_deeds(chain(*(overview.run(t).read_incidents() for t in trials)))
     if deeds is None:
-        return [Fact("Watchdog", parts.idle_watchdog(read_settings(overview.run(trials[0]))))]
+        return [Fact("Watchdog", sentences.idle_watchdog(read_settings(overview.run(trials[0]))))]
     said = f"It {deeds}"
     if helped and len(overview.ended) == len(trials):
         said += f", in {len(helped):,} of {text.count(len(trials), 'trial')}"
@@ -232,20 +232,20 @@ def _bars(overview: Overview, best: TrialRecord) -> list[Bar]:
 
 
 def _commands(overview: Overview, manifest: Manifest, path: str) -> list[Command]:
-    commands = parts.look_commands(path)
+    commands = sentences.look_commands(path)
     if not overview.finished:
         if manifest.command and not overview.active:
-            commands.insert(0, parts.command("resume", *sweep_arguments(manifest, path)))
+            commands.insert(0, sentences.command("resume", *sweep_arguments(manifest, path)))
         return commands
     if overview.best is None:
         return commands
     if manifest.command and overview.confirmation is None:
         arguments = [word for word in sweep_arguments(manifest, path) if word != "--confirm"]
-        commands.append(parts.command("rerun the best on fresh seeds", *arguments, "--confirm"))
+        commands.append(sentences.command("rerun the best on fresh seeds", *arguments, "--confirm"))
     return [
         *commands,
-        parts.command("train with the best settings", "train", f"{path}/best.yaml"),
-        parts.command("for verl; also --to trl or --to model", "export", path, "--to", "verl"),
+        sentences.command("train with the best settings", "train", f"{path}/best.yaml"),
+        sentences.command("for verl; also --to trl or --to model", "export", path, "--to", "verl"),
     ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autotune.report.answer import answer_for
-from autotune.report.answer.parts import Answer, Fact, chosen_values
+from autotune.report.answer.sentences import Answer, Fact, chosen_values
 from autotune.report.configs import read_settings, shareable_config
 from autotune.report.html import trials
 from autotune.report.html.page import Page, write_page

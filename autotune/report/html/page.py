@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic_core import to_json
 
 from autotune.report import text
-from autotune.report.answer.parts import Answer, Bar
+from autotune.report.answer.sentences import Answer, Bar
 from autotune.report.html.curves import PANELS
 from autotune.report.html.provenance import Provenance
 from autotune.report.html.study import StudyView

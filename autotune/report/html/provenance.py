@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from autotune.report import text
 from autotune.report.answer import folder_argument
-from autotune.report.answer.parts import Fact, command
+from autotune.report.answer.sentences import Fact, command
 from autotune.report.answer.study import sweep_arguments
 from autotune.report.configs import shareable
 from autotune.report.overview import Overview

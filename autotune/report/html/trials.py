@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.report import text
-from autotune.report.answer.parts import ROUTINE_RULES, Setting, settings_table
+from autotune.report.answer.sentences import ROUTINE_RULES, Setting, settings_table
 from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of, series_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value

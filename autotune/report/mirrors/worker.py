@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from autotune.network import switch_off_telemetry
 from autotune.report.mirrors import FINISH, sole_writer
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
+from autotune.telemetry import switch_off_telemetry
 
 _POLL_S = 5
 _CPU_SHARE = 0.02

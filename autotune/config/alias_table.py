@@ -1,0 +1,277 @@
+"""The one table of other names for our keys. It drives both reading them and exporting to them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from autotune.config.run_config import RunConfig
+
+R, A, G = "actor_rollout_ref.", "actor_rollout_ref.actor.", "algorithm."
+OVERLONG = "reward.reward_kwargs.overlong_buffer_cfg."
+FUNCTION_KWARGS = "reward.custom_reward_function.reward_kwargs."
+"""What lies below this is `reward.function_kwargs`. Older releases leave `reward.` off."""
+
+
+class Nothing:
+    """The type of `NOTHING`: a value that has no meaning on the other side."""
+
+
+NOTHING: Final = Nothing()
+
+
+@dataclass(frozen=True)
+class Alias:
+    key: str
+    """Our key."""
+    verl: str | None
+    """verl's key, which exports use."""
+    also: tuple[str, ...] = ()
+    """Spellings that are only read: short ones, older releases' and tutorials'."""
+    read: Callable[[object], object] = lambda value: value
+    """Their value as ours. It raises `ValueError` for one that cannot be honoured."""
+    write: Callable[[RunConfig], object] | None = None
+    """verl's value, where it is not simply ours."""
+    part: str | None = None
+    """Set where several of verl's keys combine into ours; `alias_parts` joins them."""
+    default: object = NOTHING
+    """verl's default, where ours may differ. A launch script that is silent means this."""
+    trl: str | None = None
+    """The argument of TRL's `GRPOConfig` that takes our value as it is."""
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (self.verl, *self.also) if self.verl else self.also
+
+
+def _choice(names: Mapping[str, object]) -> Callable[[object], object]:
+    def read(value: object) -> object:
+        if str(value).lower() not in names:
+            raise ValueError(f"it can be {', '.join(names)}")
+        return names[str(value).lower()]
+
+    return read
+
+
+def _flag(value: object) -> bool:
+    return bool(_choice({"true": True, "false": False, "1": True, "0": False})(value))
+
+
+def _positive(value: object) -> object:
+    """verl writes "never" and "no limit" as -1 or 0."""
+    return NOTHING if isinstance(value, int) and value <= 0 else value
+
+
+def _count(value: object) -> int:
+    if not str(value).isdecimal() or int(str(value)) < 1:
+        raise ValueError("it must be a whole number, at least 1")
+    return int(str(value))
+
+
+def _trackers(value: object) -> object:
+    names = value if isinstance(value, list | tuple) else [value]
+    return [name for name in names if name in ("mlflow", "wandb")]
+
+
+def _range(value: object) -> object:
+    return [-abs(value), abs(value)] if isinstance(value, int | float) else value
+
+
+_VERL_ESTIMATORS = {"k1": "kl", "abs": "abs", "k2": "mse", "k3": "low_var_kl"}
+_estimator = _choice(
+    {
+        name + plus: ours + plus
+        for plus in ("", "+")
+        for ours, theirs in _VERL_ESTIMATORS.items()
+        for name in (theirs, ours)
+    }
+)
+_controller = _choice({"fixed": "fixed", "adaptive": "adaptive", "moving_average": "adaptive"})
+_algorithm = _choice({"gae": "ppo", "grpo": "grpo", "critic": "ppo", "ppo": "ppo"})
+_engine = _choice(
+    {"vllm": "vllm", "hf": "native", "naive": "native", "sglang": NOTHING, "trtllm": NOTHING}
+)
+_strategy = _choice(
+    {"fsdp": "fsdp2", "fsdp2": "fsdp2", "ddp": "ddp"}
+    | dict.fromkeys(("megatron", "veomni", "torchtitan"), NOTHING)
+)
+_truncation = _choice({"error": "error"} | dict.fromkeys(("left", "right", "middle"), "truncate"))
+
+
+def _verl_estimator(name: str) -> str:
+    # The short names with `+` need verl 0.8, and the long ones work in every release.
+    return name if name.endswith("+") else _VERL_ESTIMATORS[name]
+
+
+def loss_coef(config: RunConfig) -> float:
+    """The weight of the KL penalty, should it be placed in the loss."""
+    return config.kl.coef if config.kl.loss_coef is None else config.kl.loss_coef
+
+
+def _function_part(config: RunConfig, index: int) -> object:
+    function = config.reward.function or ""
+    path, _, name = function.rpartition(":") if ":" in function else (function, "", "compute_score")
+    return (path, name)[index] if path.endswith(".py") else NOTHING
+
+
+def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
+    trl = ours == "actor"
+    return (
+        Alias(f"{ours}.lr", f"{theirs}optim.lr", trl="learning_rate" if trl else None),
+        Alias(f"{ours}.betas", f"{theirs}optim.betas"),
+        Alias(f"{ours}.weight_decay", f"{theirs}optim.weight_decay",
+              trl="weight_decay" if trl else None),
+        Alias(f"{ours}.max_grad_norm", f"{theirs}optim.clip_grad",
+              (f"{G}max_grad_norm",) if trl else (), part="new",
+              trl="max_grad_norm" if trl else None),
+        Alias(f"{ours}.max_grad_norm", None, (f"{theirs}grad_clip",), part="old"),
+        Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type", part="new"),
+        Alias(f"{ours}.lr_schedule", None, (f"{theirs}optim.warmup_style",), part="old"),
+        Alias(f"{ours}.min_lr_ratio", f"{theirs}optim.min_lr_ratio"),
+        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio", part="ratio"),
+        Alias(f"{ours}.lr_warmup_ratio", None, (f"{theirs}optim.lr_warmup_steps",), _positive,
+              part="steps"),
+    )  # fmt: skip
+
+
+def _overlong(name: str) -> tuple[str, ...]:
+    older = ("reward_model.reward_kwargs.overlong_buffer_cfg", "reward_model.overlong_buffer")
+    return tuple(f"{section}.{name}" for section in older)
+
+
+# fmt: off
+ALIASES: Final = (
+    Alias("algorithm", f"{G}adv_estimator", (f"{G}name",), _algorithm,
+          lambda c: "gae" if c.algorithm == "ppo" else "grpo", default="gae"),
+    Alias("seed", "data.seed", trl="seed"),
+    Alias("steps", "trainer.total_training_steps", (), _positive,
+          lambda c: None if c.epochs else c.steps, part="steps"),
+    # verl ends at whichever limit comes first, and an epoch has at least one step.
+    Alias("steps", "trainer.total_epochs", write=lambda c: c.epochs or c.steps, part="epochs",
+          default=30),
+
+    Alias("model.path", f"{R}model.path"),
+    Alias("model.lora_rank", f"{R}model.lora_rank"),
+    Alias("model.lora_alpha", f"{R}model.lora_alpha", default=16,
+          write=lambda c: round(c.model.lora_alpha or 2 * c.model.lora_rank) or NOTHING),
+    Alias("model.target_modules", f"{R}model.target_modules"),
+    Alias("model.gradient_checkpointing", f"{R}model.enable_gradient_checkpointing", default=True,
+          trl="gradient_checkpointing"),
+    Alias("model.compile", f"{A}use_torch_compile"),
+    Alias("model.max_tokens", f"{A}ppo_max_token_len_per_gpu"),
+
+    Alias("data.train", "data.train_files"),
+    Alias("data.val", "data.val_files"),
+    Alias("data.prompt_column", "data.prompt_key"),
+    Alias("data.batch_size", "data.train_batch_size", default=1024),
+    Alias("data.max_prompt_tokens", "data.max_prompt_length", (f"{R}rollout.max_prompt_length",)),
+    Alias("data.long_prompts", "data.filter_overlong_prompts", (), _flag,
+          lambda c: c.data.long_prompts == "filter", part="filter", default=False),
+    Alias("data.long_prompts", "data.truncation", (), _truncation,
+          lambda c: "left" if c.data.long_prompts == "truncate" else "error", part="truncation"),
+
+    Alias("rollout.engine", f"{R}rollout.name", (), _engine, lambda c: "vllm"),
+    Alias("rollout.n", f"{R}rollout.n", default=1, trl="num_generations"),
+    Alias("rollout.max_response_tokens", "data.max_response_length",
+          (f"{R}rollout.max_response_length",), default=512, trl="max_completion_length"),
+    Alias("rollout.temperature", f"{R}rollout.temperature", trl="temperature"),
+    Alias("rollout.gpu_memory_utilization", f"{R}rollout.gpu_memory_utilization"),
+    Alias("rollout.importance_cap", f"{G}rollout_correction.rollout_is_threshold", (),
+          lambda value: NOTHING if "_" in str(value) else value),
+
+    Alias("reward.function", "reward.custom_reward_function.path", ("custom_reward_function.path",),
+          write=lambda c: _function_part(c, 0), part="path"),
+    Alias("reward.function", "reward.custom_reward_function.name",
+          write=lambda c: _function_part(c, 1), part="name"),
+    Alias("reward.function", None, ("custom_reward_function.name",), part="old_name"),
+    Alias("reward.model", "reward.reward_model.enable", (), _flag,
+          lambda c: c.reward.model is not None, part="enable"),
+    Alias("reward.model", None, ("reward_model.enable",), _flag, part="old_enable"),
+    Alias("reward.model", "reward.reward_model.model_path",
+          ("reward_model.model.path", "reward_model.path"), part="path"),
+    Alias("reward.clip", None, ("reward_manager.clip_range", "reward.reward_manager.clip_range"),
+          _range),
+    Alias("reward.overlong_buffer_tokens", f"{OVERLONG}enable", _overlong("enable"), _flag,
+          lambda c: c.reward.overlong_buffer_tokens > 0, part="enable"),
+    Alias("reward.overlong_buffer_tokens", f"{OVERLONG}len", _overlong("len"), part="tokens"),
+    Alias("reward.overlong_penalty", f"{OVERLONG}penalty_factor", _overlong("penalty_factor")),
+
+    *_optimizer("actor", A),
+    Alias("actor.mini_batch_size", f"{A}ppo_mini_batch_size", default=256,
+          write=lambda c: c.actor.mini_batch_size or c.data.batch_size),
+    Alias("actor.epochs", f"{A}ppo_epochs", trl="num_iterations"),
+    Alias("actor.clip_low", f"{A}clip_ratio_low", part="low", trl="epsilon"),
+    Alias("actor.clip_high", f"{A}clip_ratio_high", part="high", trl="epsilon_high"),
+    Alias("actor.clip_low", None, (f"{A}clip_ratio", f"{G}clip_ratio", f"{G}cliprange"),
+          part="both"),
+    Alias("actor.dual_clip", f"{A}clip_ratio_c", trl="delta"),
+    Alias("actor.entropy_coef", f"{A}entropy_coeff", trl="entropy_coef"),
+    Alias("actor.loss_aggregation", f"{A}loss_agg_mode"),
+
+    *_optimizer("critic", "critic."),
+    Alias("critic.path", "critic.model.path",
+          write=lambda c: c.critic.path or c.model.path or NOTHING),
+    Alias("critic.clip", "critic.cliprange_value",
+          ("value_clip_range", "critic.value_clip_range", f"{G}value_clip_range")),
+    Alias("critic.warmup_steps", "trainer.critic_warmup"),
+
+    Alias("kl.placement", f"{G}use_kl_in_reward", (), _flag,
+          lambda c: c.kl.placement != "loss" and c.kl.coef > 0, part="reward", default=False),
+    Alias("kl.placement", f"{A}use_kl_loss", (), _flag,
+          lambda c: c.kl.placement != "reward" and loss_coef(c) > 0, part="loss", default=False),
+    Alias("kl.coef", f"{G}kl_ctrl.kl_coef", ("kl_coef", f"{G}kl_coef", f"{G}init_kl_coef"),
+          default=0.001),
+    Alias("kl.loss_coef", f"{A}kl_loss_coef", write=loss_coef, default=0.001),
+    Alias("kl.controller", f"{G}kl_ctrl.type", (f"{G}kl_ctrl",), _controller,
+          lambda c: "fixed" if c.kl.controller == "fixed" else "adaptive"),
+    Alias("kl.target", f"{G}kl_ctrl.target_kl", ("target_kl", f"{G}target_kl")),
+    Alias("kl.horizon", f"{G}kl_ctrl.horizon", (f"{G}horizon",),
+          write=lambda c: max(1, round(c.kl.horizon))),
+    Alias("kl.estimator", f"{G}kl_penalty", (), _estimator,
+          lambda c: _verl_estimator(c.kl.estimator)),
+    Alias("kl.loss_estimator", f"{A}kl_loss_type", (), _estimator,
+          lambda c: _verl_estimator(c.kl.loss_estimator)),
+
+    Alias("advantage.gamma", f"{G}gamma"),
+    Alias("advantage.lam", f"{G}lam"),
+    Alias("advantage.divide_by_std", f"{G}norm_adv_by_std_in_grpo"),
+    Alias("advantage.filter_groups", f"{G}filter_groups.enable"),
+    Alias("advantage.max_refills", f"{G}filter_groups.max_num_gen_batches", (),
+          lambda value: max(1, value - 1) if isinstance(value, int) and value > 0 else NOTHING,
+          lambda c: c.advantage.max_refills + 1),
+
+    Alias("eval.every_steps", "trainer.test_freq", (), _positive,
+          lambda c: c.eval.every_steps or (NOTHING if c.epochs else max(1, c.steps // 4))),
+    Alias("eval.prompts", "data.val_max_samples", (), _positive, lambda c: NOTHING),
+    Alias("eval.greedy", f"{R}rollout.val_kwargs.do_sample", (), lambda value: not _flag(value),
+          lambda c: not c.eval.greedy, default=False),
+    Alias("checkpoint.every_steps", "trainer.save_freq", (), _positive),
+    # The size of the cluster, and where it logs, stay with whoever launches verl.
+    Alias("workers", "trainer.n_gpus_per_node", (), _count, lambda c: NOTHING, part="gpus"),
+    Alias("workers", "trainer.nnodes", (), _count, lambda c: NOTHING, part="nodes"),
+    Alias("strategy", f"{A}strategy", (), _strategy, lambda c: NOTHING, default="fsdp"),
+    Alias("parallel.offload", f"{A}fsdp_config.param_offload", (), _flag, part="weights"),
+    Alias("parallel.offload", f"{A}fsdp_config.optimizer_offload", (), _flag, part="optimizer"),
+    Alias("tracking", "trainer.logger", (), _trackers, lambda c: NOTHING),
+)
+# fmt: on
+
+NEUTRAL: Final[Mapping[str, tuple[object, ...]]] = {
+    f"{R}rollout.top_p": (1,),
+    f"{R}rollout.top_k": (-1, 0),
+    f"{R}rollout.do_sample": (True,),
+    f"{R}rollout.ignore_eos": (False,),
+    f"{R}rollout.multi_turn.enable": (False,),
+    f"{R}model.lora_adapter_path": (),
+    f"{R}model.custom_chat_template": (),
+    f"{A}policy_loss.loss_mode": ("vanilla",),
+    f"{A}optim.optimizer": ("AdamW", "adamw", "adam"),
+    f"{A}loss_scale_factor": (),
+    f"{G}use_pf_ppo": (False,),
+    f"{G}rollout_correction.rollout_rs": (),
+    f"{G}rollout_correction.bypass_mode": (False,),
+    "data.shuffle": (True,),
+    "data.custom_cls.path": (),
+    "data.train_max_samples": (-1,),
+    "distillation.enabled": (False,),
+}
+"""verl keys with no counterpart that change learning, unless null or one of these values."""

@@ -1,0 +1,141 @@
+"""Stacks layers of settings into a run config, and writes one back out."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from autotune.config import keys, paths
+from autotune.config.keys import flatten
+from autotune.config.layers import Layer, Setting, file_layer, mapping_layer, parse_overrides
+from autotune.config.presets import PRESETS
+from autotune.config.run_config import RunConfig
+from autotune.config.yaml_files import dump_yaml
+from trainer.errors import InputError
+from trainer.tasks.defaults import TASKS
+
+__all__ = ["differences", "dump_config", "flatten", "load_run_config", "with_values"]
+
+Overrides = Sequence[str] | Mapping[str, object]
+"""`KEY=VALUE` arguments, or the same as a mapping."""
+
+# In the reward, GRPO's division by the spread would blow a tiny KL term up to unit size wherever a
+# group's scores are equal, whatever the coefficient.
+_GRPO_DEFAULTS = {"kl.placement": "loss", "rollout.n": 8}
+
+_WORDING = {
+    "Input should": "it should",
+    "valid tuple": "list",
+    "Tuple should": "the list should",
+    " after validation": "",
+    "Field required": "the list is too short",
+}
+
+
+class ConflictError(InputError):
+    """Settings that are each valid, but cannot run together."""
+
+
+def load_run_config(
+    path: Path | None, overrides: Overrides = (), preset: str | None = None
+) -> RunConfig:
+    """Defaults, then the task's, the preset's, the file's and the overrides."""
+    return resolve(overridden(file_layer(path) if path else {}, overrides, preset))
+
+
+def with_values(config: RunConfig, values: Mapping[str, object]) -> RunConfig:
+    return _validate(overridden(_own_layer(flatten(config)), values, None))
+
+
+def dump_config(config: RunConfig, folder: Path) -> str:
+    """The YAML of a file in `folder` that repeats this config."""
+    flat = {key: paths.relative(key, value, folder) for key, value in flatten(config).items()}
+    return dump_yaml(keys.nest(flat))
+
+
+def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """A line for each dotted key that changed. A path counts as the same after a move."""
+    return [
+        f"{key}: {_show(old.get(key))} -> {_show(new.get(key))}"
+        for key in {**old, **new}
+        if paths.last_part(key, old.get(key)) != paths.last_part(key, new.get(key))
+    ]
+
+
+def overridden(layer: Layer, overrides: Overrides, preset: str | None) -> Layer:
+    values = dict(overrides) if isinstance(overrides, Mapping) else parse_overrides(overrides)
+    if preset:
+        values["preset"] = preset
+    return stack(layer, mapping_layer(values, below=layer))
+
+
+def stack(*layers: Layer) -> Layer:
+    """Later layers win."""
+    merged: Layer = {}
+    for layer in layers:
+        if "steps" in layer:
+            merged.pop("epochs", None)  # both set the length, and `epochs` would prevail
+        merged |= layer
+    return merged
+
+
+def resolve(layer: Layer) -> RunConfig:
+    """Put the task and the preset that `layer` names beneath it."""
+    task = _named(layer.get("task"), TASKS)
+    preset = _named(layer.get("preset"), PRESETS)
+    stacked = stack(task, preset, layer)
+    is_grpo = "algorithm" in stacked and stacked["algorithm"].value == "grpo"
+    return _validate(stack(_own_layer(_GRPO_DEFAULTS if is_grpo else {}), stacked))
+
+
+def _named(setting: Setting | None, table: Mapping[str, Mapping[str, object]]) -> Layer:
+    if setting is None or setting.value is None:
+        return {}
+    if not isinstance(setting.value, str) or setting.value not in table:
+        raise setting.error(f"is {_show(setting.value)}; choose one of {', '.join(table)}")
+    return _own_layer(table[setting.value], f"{setting.spelling} {setting.value}")
+
+
+def _own_layer(values: Mapping[str, object], place: str = "") -> Layer:
+    return {key: Setting(value, key, place) for key, value in values.items()}
+
+
+def _validate(layer: Layer) -> RunConfig:
+    values = {key: _coerced(key, setting) for key, setting in layer.items()}
+    try:
+        return RunConfig.model_validate(keys.nest(values))
+    except ValidationError as error:
+        raise explain(error, layer) from None
+
+
+def explain(error: ValidationError, layer: Layer) -> InputError:
+    """The first problem that pydantic found, in the words and at the place that the user wrote."""
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    where = ".".join(map(str, first["loc"]))
+    key = next((key for key in layer if f"{where}.".startswith(f"{key}.")), None)
+    if key is None:
+        return ConflictError(problem)
+    for theirs, ours in _WORDING.items():
+        problem = problem.replace(theirs, ours)
+    return layer[key].error(f"is {_show(layer[key].value)}: {problem}")
+
+
+def _coerced(key: str, setting: Setting) -> object:
+    value, types = setting.value, keys.types_of(key)
+    if key == "watchdog.mode" and value is False:
+        return "off"  # what a YAML 1.1 tool makes of an unquoted `off`
+    if key == "tracking" and not isinstance(value, list | tuple):
+        return [] if value is None else [value]
+    if isinstance(value, bool) and types and bool not in types:
+        raise setting.error(f"is {_show(value)}, but it is not a switch")
+    return value
+
+
+def _show(value: object) -> str:
+    text = dump_yaml([value]).strip()[1:-1] if _is_plain(value) else repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _is_plain(value: object) -> bool:
+    return value is None or type(value) in (bool, int, float, str, list)

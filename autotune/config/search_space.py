@@ -1,0 +1,199 @@
+"""A search-space file: a base config, the parameters to sweep and how to search them."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from autotune.config import keys, paths
+from autotune.config.layers import (
+    Layer,
+    Setting,
+    file_layer,
+    leaves,
+    mapping_layer,
+    parse_overrides,
+)
+from autotune.config.loading import ConflictError, Overrides, explain, overridden, resolve, stack
+from autotune.config.parameters import Choices, Interval, Parameter, read_parameters, twins
+from autotune.config.presets import PRESETS
+from autotune.config.run_config import RunConfig
+from autotune.config.search_settings import SearchSettings
+from autotune.config.yaml_files import Block, read_yaml
+from autotune.store.run_records import Value
+from trainer.errors import InputError
+
+__all__ = ["Choices", "Interval", "Parameter", "SearchSpace", "load_search_space"]
+
+_MAX_CORNERS = 256
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    path: Path
+    parameters: dict[str, Parameter]
+    settings: SearchSettings
+    _base_layer: Layer
+    _written: dict[str, Setting]
+    """Where each parameter was written, for messages."""
+
+    def config_for(self, params: Mapping[str, Value]) -> RunConfig:
+        """Raises `InputError` for a combination that cannot run."""
+        return resolve(stack(self._base_layer, self._layer(params)))
+
+    @cached_property
+    def base(self) -> RunConfig:
+        """The config with nothing sampled, or the first corner if it only runs with something."""
+        try:
+            return resolve(self._base_layer)
+        except ConflictError:
+            return self.corners[0]
+
+    @cached_property
+    def corners(self) -> list[RunConfig]:
+        """Configs that can run, from the ends of the ranges: all of them, or a fixed sample."""
+        configs, conflict = [], None
+        for params in self._corner_params():
+            try:
+                configs.append(self.config_for(params))
+            except ConflictError as error:
+                conflict = error
+        if not configs:
+            raise InputError(f"{self.path}: no combination in this space can run: {conflict}")
+        return configs
+
+    def baselines(self) -> dict[str, RunConfig]:
+        """What the winner has to beat: the user's own values, then the presets."""
+        layers = {}
+        if any(key in self._base_layer for key in self.parameters):
+            layers["yours"] = self._base_layer
+        for preset in self.settings.baselines:
+            # A preset stays below the file, except on swept keys, or it would repeat `yours`.
+            swept = self.parameters.keys() & PRESETS[preset].keys()
+            kept = {key: value for key, value in self._base_layer.items() if key not in swept}
+            layers[preset] = kept | {"preset": Setting(preset, "preset")}
+        configs: dict[str, RunConfig] = {}
+        for name, layer in layers.items():
+            try:
+                config = resolve(layer)
+            except ConflictError:
+                flat = keys.flatten(self.base)
+                config = resolve(layer | self._layer({key: flat[key] for key in self.parameters}))
+            if config not in configs.values():
+                configs[name] = config
+        return configs
+
+    def describe(self) -> dict[str, object]:
+        """The base and the ranges under dotted keys, as JSON values, to tell what has changed."""
+        described: dict[str, object] = {
+            key: paths.last_part(key, value) for key, value in keys.flatten(self.base).items()
+        }
+        for key, parameter in self.parameters.items():
+            described[f"parameters.{key}"] = (
+                [paths.last_part(key, value) for value in parameter.values]
+                if isinstance(parameter, Choices)
+                else asdict(parameter)
+            )
+        return described
+
+    def _layer(self, params: Mapping[str, Value]) -> Layer:
+        return {
+            target: replace(self._written[key], value=value)
+            for key, value in params.items()
+            for target in (key, *twins(self._written[key].spelling, value))
+        }
+
+    def _corner_params(self) -> Iterator[dict[str, Value]]:
+        extremes = [parameter.extremes for parameter in self.parameters.values()]
+        if math.prod(map(len, extremes)) <= _MAX_CORNERS:
+            combinations = list(itertools.product(*extremes))
+        else:
+            # Every value appears at least once, so that a bad one is caught before the sweep.
+            count, draw = max(_MAX_CORNERS, *map(len, extremes)), random.Random(0)
+            columns = [draw.sample(list(values * count)[:count], count) for values in extremes]
+            combinations = list(zip(*columns, strict=True))
+        return (dict(zip(self.parameters, values, strict=True)) for values in combinations)
+
+
+def load_search_space(
+    path: Path, overrides: Overrides = (), preset: str | None = None
+) -> SearchSpace:
+    """`overrides` change the base config, or a search setting such as `sampler`."""
+    document = read_yaml(path)
+    swept = document.get("parameters")
+    if not isinstance(swept, Block) or not swept:
+        misspelt = next((key for key in document if keys.suggest(key, ["parameters"])), None)
+        if misspelt not in (None, "parameters"):
+            raise _unknown(Setting(None, str(misspelt), document.places[str(misspelt)]))
+        raise InputError(
+            f"{path} has nothing to sweep: it needs `parameters`, with a range or a list for each "
+            "key (`autotune init` writes an example, and `autotune train` runs a single config)"
+        )
+    given = overrides if isinstance(overrides, Mapping) else parse_overrides(overrides)
+    for_search = {key: value for key, value in given.items() if _is_search_setting(key)}
+    for_base = {key.removeprefix("base."): given[key] for key in given if key not in for_search}
+    settings = _settings(document, for_search, path.parent)
+    parameters = read_parameters(swept, path.parent)
+    space = SearchSpace(
+        path,
+        {key: parameter for key, (parameter, _) in parameters.items()},
+        settings,
+        overridden(_base_layer(document, path.parent), for_base, preset),
+        {key: written for key, (_, written) in parameters.items()},
+    )
+    _ = space.corners, space.base  # a bad value is reported now, not in the middle of a sweep
+    return space
+
+
+def shipped_spaces() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # A wheel holds them inside the package, and a checkout beside it.
+    folders = (package / "search_spaces", package.parent / "search_spaces")
+    folder = next(folder for folder in folders if folder.is_dir())
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _is_search_setting(key: str) -> bool:
+    return key.split(".")[0] in SearchSettings.model_fields and not keys.is_key(key)
+
+
+def _base_layer(document: Block, folder: Path) -> Layer:
+    base = document.get("base")
+    if dotted := next((key for key in document if key.startswith(("base.", "parameters."))), None):
+        raise InputError(f"{document.places[dotted]}: write `{dotted}` indented under its heading")
+    if isinstance(base, str):
+        beside = folder / Path(base).expanduser()
+        return file_layer(beside if beside.exists() or not Path(base).exists() else Path(base))
+    if base is None or isinstance(base, Block):
+        return mapping_layer(base or {}, folder)
+    raise InputError(f"{document.places['base']}: `base` must be a run config, or the path of one")
+
+
+def _settings(document: Block, overrides: Mapping[str, object], folder: Path) -> SearchSettings:
+    written = {
+        setting.spelling: replace(
+            setting, value=paths.absolute(setting.spelling, setting.value, start)
+        )
+        for values, start in ((document, folder), (overrides, Path()))
+        for setting in leaves(values)
+        if setting.spelling.split(".")[0] not in ("base", "parameters")
+    }
+    if strange := next((key for key in written if key not in keys.fields(SearchSettings)), None):
+        raise _unknown(written[strange])
+    values = keys.nest({key: setting.value for key, setting in written.items()})
+    try:
+        return SearchSettings.model_validate(values)
+    except ValidationError as error:
+        raise explain(error, written) from None
+
+
+def _unknown(setting: Setting) -> InputError:
+    if keys.is_key(setting.spelling) or keys.is_section(setting.spelling):
+        return setting.error("is a run setting, so it belongs under `base` or `parameters`")
+    known = ["base", "parameters", *keys.fields(SearchSettings)]
+    return setting.error(f"is unknown{keys.suggest(setting.spelling, known)}")

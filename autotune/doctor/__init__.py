@@ -1,0 +1,1 @@
+"""Diagnoses a training log, and says what to do about it."""

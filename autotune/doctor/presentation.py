@@ -1,0 +1,108 @@
+"""A diagnosis as labelled sentences, and as JSON."""
+
+import math
+from dataclasses import asdict
+
+from autotune.doctor.advice import Advice
+from autotune.doctor.diagnosis import Diagnosis
+from autotune.watchdog.verdict import Verdict
+
+_ENDINGS = {
+    "finished": "The job finished.",
+    "unknown": "The log does not say. The job may still be running.",
+    "out_of_memory": "The job ran out of memory.",
+    "communication": "The job's processes lost each other.",
+    "preempted": "The job was pre-empted or cancelled.",
+    "error": "The job crashed.",
+}
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    if not diagnosis.records:
+        return "The job ended before its first step."
+    if diagnosis.verdict == "healthy" and diagnosis.failure:
+        return f"Healthy until the job died after step {diagnosis.last_step}: {diagnosis.summary}."
+    return f"{diagnosis.verdict.capitalize()}: {diagnosis.summary}."
+
+
+def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
+    """Rows of a label and its text, which may have several lines."""
+    rows = _timeline(diagnosis)
+    ending = _ENDINGS[diagnosis.ended]
+    if failure := diagnosis.failure:
+        where = f", line {failure.line:,}" if failure.line else ""
+        ending += f" Its first error{where}:\n{failure.quote}"
+    rows.append(("Ended", ending))
+    if advice:
+        rows.append(("Likely cause", f"{advice.cause}."))
+        rows.append(("Change", "\n".join(advice.changes)))
+    if not diagnosis.sound and diagnosis.verdict != "stalled" and diagnosis.records:
+        rows.append(("Checkpoint", _checkpoint(diagnosis)))
+    if advice:
+        rows += [("Resume", "\n".join(advice.resume)), ("Also", "\n".join(advice.remarks))]
+    rows.append(("Note", "\n".join(diagnosis.notices)))
+    return [(label, text) for label, text in rows if text]
+
+
+def finding_line(finding: Verdict) -> str:
+    return f"step {finding.step:<6} {finding.severity:<8} {finding.rule}: {finding.seen}"
+
+
+def as_json(diagnosis: Diagnosis, advice: Advice | None) -> dict[str, object]:
+    trouble = diagnosis.trouble
+    return {
+        "format": diagnosis.format,
+        "records": diagnosis.records,
+        "verdict": diagnosis.verdict,
+        "ended": diagnosis.ended,
+        "onset_step": trouble.onset_step if trouble else None,
+        "alarm_step": trouble.step if trouble and trouble.severity == "alarm" else None,
+        "last_good_step": diagnosis.context.last_good_step,
+        "summary": headline(diagnosis),
+        "error": diagnosis.failure.quote if diagnosis.failure else None,
+        "checkpoint": asdict(diagnosis.checkpoint) if diagnosis.checkpoint else None,
+        "advice": asdict(advice) if advice else None,
+        "keys": [asdict(use) for use in diagnosis.keys],
+        "notices": diagnosis.notices,
+        "findings": [
+            {
+                "step": finding.step,
+                "rule": finding.rule,
+                "severity": finding.severity,
+                "message": finding.seen,
+                "onset_step": finding.onset_step,
+                "evidence": finite_evidence(finding),
+            }
+            for finding in diagnosis.findings
+        ],
+    }
+
+
+def finite_evidence(finding: Verdict) -> dict[str, float | None]:
+    return {name: v if math.isfinite(v) else None for name, v in finding.evidence.items()}
+
+
+def _timeline(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    trouble, good = diagnosis.trouble, diagnosis.context.last_good_step
+    if trouble is None:
+        return []
+    onset = trouble.onset_step or trouble.step
+    text = f"Step {onset}. The {trouble.severity} came at step {trouble.step}."
+    signs = [f for f in diagnosis.findings if f.severity != "note" and f.step < onset]
+    if signs:
+        text += f" The first sign was at step {signs[0].step}: {signs[0].seen}."
+    return [("Onset", text), ("Last good step", "None." if good is None else str(good))]
+
+
+def _checkpoint(diagnosis: Diagnosis) -> str:
+    checkpoint = diagnosis.checkpoint
+    if diagnosis.format == "autotune":
+        return ""
+    if checkpoint:
+        return f"Step {checkpoint.step}" + (f": {checkpoint.path}" if checkpoint.path else ".")
+    if diagnosis.trouble is None:
+        return "The log shows none. Take the newest, global_step_N or checkpoint-N."
+    newest = diagnosis.newest_sound_step
+    if newest < 1:
+        return "The trouble began too early for one. Start again."
+    return f"The log shows none from before the onset. Take one whose step N is {newest} or less."

@@ -1,0 +1,1 @@
+"""One supervisor, and what it needs from each kind of trainer."""

@@ -1,0 +1,1 @@
+"""Drives our own trainer."""

@@ -1,0 +1,1 @@
+"""Drives TRL's `GRPOTrainer` from inside, as a callback."""

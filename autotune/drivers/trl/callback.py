@@ -1,0 +1,132 @@
+"""The autopilot as a callback for TRL's `GRPOTrainer`."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from autotune.config.loading import dump_config, load_run_config, with_values
+from autotune.config.run_config import RunConfig
+from autotune.drivers.command.logbook import LogbookState
+from autotune.drivers.trl.flight import TrlFlight
+from autotune.store import files
+from autotune.store.lock import locked
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from trainer.errors import InputError
+
+_SETTINGS = ("watchdog", "notify", "preset", "outside.score")
+_INTERNALS = ("beta", "_buffered_inputs", "_step", "_get_per_token_logps_and_entropies")
+_STATE_FILE = "autotune.json"
+
+
+class AutopilotCallback(TrainerCallback):
+    """Watches a run, resizes its steps, changes `beta` and the learning rate, rolls back and stops.
+
+        trainer.add_callback(AutopilotCallback(trainer))
+
+    `settings` takes the `watchdog.*` and `notify.*` keys of a run config, and `preset`. The run
+    folder is `out`, or `autotune/` in TRL's `output_dir`. After `train()` the trainer holds the
+    returned model, and `result` describes it.
+    """
+
+    def __init__(
+        self,
+        trainer: Any,
+        settings: Mapping[str, object] | None = None,
+        *,
+        out: str | Path | None = None,
+    ) -> None:
+        if missing := [name for name in _INTERNALS if not hasattr(trainer, name)]:
+            raise InputError(
+                f"AutopilotCallback needs TRL's GRPOTrainer; {type(trainer).__name__} has no "
+                f"`{missing[0]}`"
+            )
+        settings = dict(settings or {})
+        if other := next((key for key in settings if not key.startswith(_SETTINGS)), None):
+            raise InputError(
+                f"`{other}` is not a setting of the callback, which takes `watchdog.*`, "
+                "`notify.*` and `preset`; the rest come from the trainer"
+            )
+        self.result: RunResult | None = None
+        self._trainer = trainer
+        self._config = load_run_config(None, settings)
+        self._folder = RunFolder(Path(out or Path(trainer.args.output_dir, "autotune")))
+        self._flight: TrlFlight | None = None
+        self._held = ExitStack()
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self._held.close()  # an earlier `train()` may have ended in an exception
+        folder, config = self._folder, self._described(args, state)
+        if state.is_world_process_zero:
+            self._held.enter_context(locked(folder.path))
+        else:
+            # Every process comes to the same decisions, and only the first one's record is kept.
+            folder = RunFolder(Path(self._held.enter_context(tempfile.TemporaryDirectory())))
+            config = with_values(config, {"notify.command": None, "notify.webhook": None})
+        folder.write_config(dump_config(config, folder.path))
+        saved = files.read_record(_state_path(args, state), LogbookState)
+        self._flight = TrlFlight(self._trainer, config, folder, saved)
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        if self._flight:
+            self._flight.before_update()
+
+    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
+        if self._flight:
+            self._flight.after_update()
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        control.should_log = True  # TRL averages between logs, which would hide an onset
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
+    ) -> None:
+        if self._flight:
+            self._flight.logged(given.get("logs") or {})
+            if self._flight.book.stop_reason:
+                control.should_training_stop = True
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        if self._flight and args.should_save:
+            files.write_record(_state_path(args, state), self._flight.book.state())
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        flight, self._flight = self._flight, None
+        with self._held:
+            self.result = flight.land() if flight else None
+
+    def _described(self, args: Any, state: TrainerState) -> RunConfig:
+        """The trainer's main settings in our keys, for the folder's readers."""
+        prompts = args.generation_batch_size // args.num_generations
+        values = {
+            "algorithm": "grpo",
+            "seed": args.seed,
+            "steps": state.max_steps,
+            "tracking": [],
+            "model.path": self._trainer.model.config.name_or_path or None,
+            "data.batch_size": prompts,
+            "rollout.n": args.num_generations,
+            "rollout.max_response_tokens": args.max_completion_length,
+            "rollout.temperature": args.temperature,
+            "actor.lr": args.learning_rate,
+            "actor.epochs": args.num_iterations,
+            "kl.placement": "loss",
+            "kl.controller": "fixed",
+            "kl.coef": args.beta,
+        }
+        return with_values(self._config, {key: v for key, v in values.items() if v is not None})
+
+
+def _state_path(args: TrainingArguments, state: TrainerState) -> Path:
+    """Inside TRL's checkpoint, so that it is resumed and deleted with it."""
+    return Path(args.output_dir or "", f"checkpoint-{state.global_step}", _STATE_FILE)

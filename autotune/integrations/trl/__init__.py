@@ -1,0 +1,1 @@
+"""TRL: the export to it."""

@@ -1,0 +1,135 @@
+"""A run config as the arguments of TRL's `GRPOConfig`."""
+
+import math
+from collections.abc import Iterator
+
+from autotune.config import keys
+from autotune.config.alias_table import ALIASES, loss_coef
+from autotune.config.run_config import RunConfig
+from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+
+_LOSS_TYPES = {
+    "token-mean": "dapo",
+    "seq-mean-token-mean": "grpo",
+    "seq-mean-token-sum-norm": "dr_grpo",
+}
+_GROUP = 8
+"""TRL's own number of responses to a prompt, for a config that has no groups."""
+_WORKED_OUT = (
+    "algorithm steps epochs data.batch_size actor.mini_batch_size actor.betas actor.lr_schedule "
+    "actor.lr_warmup_ratio actor.min_lr_ratio actor.loss_aggregation advantage.divide_by_std "
+    "kl.coef kl.loss_coef kl.placement kl.loss_estimator model.max_tokens model.compile "
+    "rollout.engine rollout.gpu_memory_utilization rollout.importance_cap"
+)
+"""Keys that the functions below carry over, as they have no single counterpart."""
+_IN_THE_SCRIPT = {
+    "model": ("model.path",),
+    "peft_config": ("model.lora_rank", "model.lora_alpha", "model.target_modules"),
+    "train_dataset": ("data.train",),
+    "eval_dataset": ("data.val",),
+    "reward_funcs": ("reward.function", "reward.model", "reward.grader"),
+}
+"""`GRPOTrainer`'s own arguments, which no `GRPOConfig` holds."""
+
+
+def to_trl(config: RunConfig) -> Export:
+    flat = keys.flatten(config)
+    settings: dict[str, object] = {
+        alias.trl: flat[alias.key]
+        for alias in ALIASES
+        if alias.trl and in_effect(config, alias.key)
+    }
+    settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
+    carried = {alias.key for alias in ALIASES if alias.trl} | set(_WORKED_OUT.split())
+    homes = {key: argument for argument, held in _IN_THE_SCRIPT.items() for key in held}
+    missing = [
+        f"{item} (GRPOTrainer's `{homes[key]}`)" if (key := item.split("=")[0]) in homes else item
+        for item in left_over(config, carried)
+    ]
+    return Export(settings, missing, [*shared_warnings(config, "TRL"), *_warnings(config)])
+
+
+def _batches(config: RunConfig) -> dict[str, object]:
+    """TRL counts responses and optimizer updates, where we count prompts and rollout batches."""
+    group = config.rollout.n if config.rollout.n > 1 else _GROUP
+    batch = config.data.batch_size
+    mini = config.actor.mini_batch_size or batch
+    share = math.ceil(mini * group / config.workers)
+    budget, longest = token_budget(config)
+    fitting = range(1, min(share, budget // longest) + 1)
+    micro = max(size for size in fitting if share % size == 0)
+    updates = math.ceil(batch / mini)
+    length = {"num_train_epochs": config.epochs} if config.epochs else {}
+    return {
+        "num_generations": group,
+        "per_device_train_batch_size": micro,
+        "gradient_accumulation_steps": share // micro,
+        "steps_per_generation": share // micro * updates,
+        **(length or {"max_steps": config.steps * updates * config.actor.epochs}),
+    }
+
+
+def _loss(config: RunConfig) -> dict[str, object]:
+    kl = config.kl
+    estimator = kl.estimator if kl.placement == "reward" else kl.loss_estimator
+    return {
+        "beta": kl.coef if kl.placement == "reward" else loss_coef(config),
+        # Weighted by the probability ratio, k3 has the gradient of k2 and of the `+` forms.
+        "use_bias_correction_kl": estimator != "k3",
+        "loss_type": _LOSS_TYPES.get(config.actor.loss_aggregation, "dr_grpo"),
+        "scale_rewards": "group" if config.advantage.divide_by_std else "none",
+        "disable_dropout": True,
+    }
+
+
+def _optimizer(config: RunConfig) -> dict[str, object]:
+    actor = config.actor
+    settings: dict[str, object] = {
+        "adam_beta1": actor.betas[0],
+        "adam_beta2": actor.betas[1],
+        "lr_scheduler_type": "cosine" if actor.lr_schedule == "cosine" else "constant_with_warmup",
+        "warmup_steps": min(actor.lr_warmup_ratio, 0.999),  # below 1, it is a share of the run
+    }
+    if actor.lr_schedule == "cosine" and actor.min_lr_ratio:
+        settings["lr_scheduler_type"] = "cosine_with_min_lr"
+        settings["lr_scheduler_kwargs"] = {"min_lr_rate": actor.min_lr_ratio}
+    return settings
+
+
+def _engine(config: RunConfig) -> dict[str, object]:
+    settings: dict[str, object] = {"use_vllm": config.rollout.engine == "vllm"}
+    if config.rollout.engine == "vllm":
+        settings["vllm_gpu_memory_utilization"] = config.rollout.gpu_memory_utilization
+        settings["vllm_importance_sampling_mode"] = "token_truncate"
+        settings["vllm_importance_sampling_clip_max"] = config.rollout.importance_cap
+    if config.model.dtype != "auto" or config.model.device == "cpu":
+        settings["bf16"] = config.model.dtype == "bfloat16"
+    if config.model.compile:
+        settings["torch_compile"] = True
+    return settings
+
+
+def _warnings(config: RunConfig) -> Iterator[str]:
+    kl, actor = config.kl, config.actor
+    if config.algorithm == "ppo":
+        yield "This run used PPO. GRPO has no critic, so these values are only a starting point."
+    if config.rollout.n == 1:
+        yield f"GRPO needs groups, so each prompt gets {_GROUP} responses and not one."
+    if kl.placement != "loss" and kl.coef:
+        yield (
+            "TRL puts the KL penalty in the loss only, where the same coefficient has another "
+            "strength than in the reward."
+        )
+    if kl.controller != "fixed":
+        yield f"TRL's `beta` never adapts, where here the {kl.controller} controller moves it."
+    if kl.placement != "reward" and kl.loss_estimator in ("k1", "abs"):
+        yield f"TRL estimates KL with k3, not {kl.loss_estimator}."
+    if actor.loss_aggregation not in _LOSS_TYPES:
+        yield f"TRL has no {actor.loss_aggregation} loss; `dr_grpo` differs by a constant factor."
+    if config.advantage.filter_groups or config.reward.overlong_buffer_tokens:
+        yield "TRL's config has neither DAPO's group filter nor its overlong penalty."
+    mini = actor.mini_batch_size or config.data.batch_size
+    if config.data.batch_size % mini or mini * config.rollout.n % config.workers:
+        yield "TRL needs mini-batches that divide evenly, so the batch was rounded up."
+    if config.workers > 1:
+        yield f"The batch sizes are for {config.workers} processes."

@@ -1,0 +1,1 @@
+"""verl: its keys, its launch scripts and the export to it."""

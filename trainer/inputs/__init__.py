@@ -1,0 +1,1 @@
+"""From a config to the prompts, the model and the reward."""

@@ -1,0 +1,187 @@
+"""A look at the starting model's responses and their rewards, before compute is spent on them."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from trainer.config import TrainerConfig
+from trainer.data.examples import Prompt
+from trainer.errors import InputError
+from trainer.inputs.setup import Setup, prepare, release_device
+from trainer.inputs.sources import reward_config
+from trainer.models.policy import Policy
+from trainer.rewards.causes import constant_cause
+from trainer.rewards.reward import Failure, quoted
+from trainer.step.batch import unpadded
+
+_RESPONSES, _FEWEST_GROUPS, _LARGEST_GROUP = 32, 8, 8
+# A rare reward looks constant at first, so sampling goes on until it varies or these run out.
+_MOST_RESPONSES, _MOST_TOKENS = 256, 24_000
+_STANDARD_ERRORS = 2.8
+"""A gain of this many passes a test at the 5% level four times in five."""
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    rewards: tuple[float, float]
+    """The lowest and the highest seen."""
+    truncated: float
+    """Share of the responses that reached the length limit."""
+    no_signal_groups: float | None
+    """Share of the prompts whose responses all scored the same; `None` without groups."""
+    detectable_gain: float
+    """The smallest gain in score that the validation set shows reliably."""
+    lines: tuple[str, ...]
+    """Plain text for the user, the data's notices included."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Response:
+    prompt: Prompt
+    text: str
+    tokens: int
+    ended: bool
+    reward: float
+    failure: Failure | None
+
+
+def probe(config: TrainerConfig) -> Probe:
+    """Raises `InputError` if the reward always fails, or is constant and that is not allowed."""
+    found = _probe(config, prepare(config))
+    release_device()
+    return found
+
+
+def _probe(config: TrainerConfig, setup: Setup) -> Probe:
+    group = min(config.rollout.n, _LARGEST_GROUP)
+    responses = _sample_until_varied(config, setup, group)
+    rewards = _finite(responses)
+    failures = [response.failure for response in responses if response.failure]
+    if not rewards:
+        raise InputError(f"none of {len(responses)} responses could be scored: {failures[0]}")
+    truncated = statistics.fmean(not response.ended for response in responses)
+    groups = [responses[start : start + group] for start in range(0, len(responses), group)]
+    flat = statistics.fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
+    gain = _STANDARD_ERRORS * statistics.pstdev(rewards) * math.sqrt(2 / len(setup.val))
+    summary = (
+        f"Probe: {len(responses)} responses of the starting model score "
+        f"{statistics.fmean(rewards):.3g} ({min(rewards):.3g} to {max(rewards):.3g}); "
+        f"{truncated:.0%} are truncated"
+        + ("." if flat is None else f"; {flat:.0%} of groups have no signal.")
+    )
+    lines = [*_data_lines(setup), summary, *_sample_lines(setup, responses)]
+    if _varies(rewards):
+        lines.append(
+            f"  {len(setup.val)} validation prompts can detect a gain of about {gain:.2g}."
+        )
+        lines += _cautions(config, rewards, flat)
+    else:
+        lines.append(_constant(config, setup, responses, truncated))
+    if failures:
+        lines.append(f"  {len(failures)} could not be scored. The first: {failures[0]}")
+    return Probe((min(rewards), max(rewards)), truncated, flat, gain, tuple(lines))
+
+
+def _sample_until_varied(config: TrainerConfig, setup: Setup, group: int) -> list[_Response]:
+    model = config.model
+    if config.workers > 1 and config.strategy == "fsdp2":
+        # Fresh adapters change no output, and spare this one process a trainable copy.
+        model = model.model_copy(update={"lora_rank": 1})
+    policy = Policy(model, setup.model_path, stop_tokens=setup.stop_tokens)
+    generator = torch.Generator().manual_seed(0)
+    order = torch.randperm(len(setup.train), generator=generator).tolist()
+    count = max(_RESPONSES // group, _FEWEST_GROUPS)
+    responses: list[_Response] = []
+    while len(responses) < _MOST_RESPONSES and sum(r.tokens for r in responses) < _MOST_TOKENS:
+        first = len(responses) // group
+        prompts = [
+            setup.train[order[(first + n // group) % len(order)]] for n in range(count * group)
+        ]
+        uniforms_BT = torch.rand(
+            len(prompts), config.rollout.max_response_tokens, generator=generator
+        )
+        responses += _respond(config, setup, policy, prompts, uniforms_BT)
+        if _varies(_finite(responses)) or not _finite(responses) or _may_be_constant(config, setup):
+            break
+    return responses
+
+
+def _respond(
+    config: TrainerConfig,
+    setup: Setup,
+    policy: Policy,
+    prompts: Sequence[Prompt],
+    uniforms_BT: torch.Tensor,
+) -> Iterator[_Response]:
+    rows = [prompt.tokens for prompt in prompts]
+    sampled = policy.sample(rows, uniforms_BT, temperature=config.rollout.temperature)
+    tokens = unpadded(sampled.sequences)
+    texts = setup.decode(tokens)
+    scores = setup.reward.score(prompts, texts)
+    failures = {failure.row: failure for failure in scores.failures}
+    for row, prompt in enumerate(prompts):
+        ended, reward = bool(sampled.ended_B[row]), scores.values[row]
+        yield _Response(prompt, texts[row], len(tokens[row]), ended, reward, failures.get(row))
+
+
+def _finite(responses: Sequence[_Response]) -> list[float]:
+    return [response.reward for response in responses if response.failure is None]
+
+
+def _varies(rewards: Sequence[float]) -> bool:
+    return bool(rewards) and not math.isclose(min(rewards), max(rewards), rel_tol=1e-6)
+
+
+def _may_be_constant(config: TrainerConfig, setup: Setup) -> bool:
+    """Replay learns from stored responses, which may well beat the starting model's own."""
+    return config.reward.allow_constant or (
+        config.rollout.engine == "replay"
+        and (
+            len({response.score for prompt in setup.train for response in prompt.stored}) > 1
+            or all(response.score is None for response in setup.train[0].stored)
+        )
+    )
+
+
+def _constant(
+    config: TrainerConfig, setup: Setup, responses: Sequence[_Response], truncated: float
+) -> str:
+    value, count = _finite(responses)[0], len(_finite(responses))
+    cause = constant_cause(
+        reward_config(config, setup.train),
+        [response.prompt for response in responses],
+        [response.text for response in responses],
+        value,
+        truncated,
+    )
+    found = f"The reward is constant: all {count} responses score {value:g}. Likely cause: {cause}."
+    if _may_be_constant(config, setup):
+        return f"  {found}"
+    advice = "Nothing can be learned from it; reward.allow_constant=true trains all the same."
+    raise InputError("\n".join([found, *_sample_lines(setup, responses), advice]))
+
+
+def _data_lines(setup: Setup) -> list[str]:
+    sizes = f"{len(setup.train)} training, {len(setup.val)} validation and {len(setup.test)} test"
+    return [f"Data: {sizes} prompts.", *(f"  {notice}" for notice in setup.notices)]
+
+
+def _sample_lines(setup: Setup, responses: Sequence[_Response]) -> list[str]:
+    shown = next(response for response in responses if response.failure is None)
+    lines = [f"  The model reads {quoted(shown.prompt.text)}"]
+    for part in setup.reward.parts:
+        lines.append(
+            f"  {part.name.capitalize()} reads {part.scorer.shown(shown.prompt, shown.text)}"
+        )
+    return [*lines, f"  That response scores {shown.reward:.3g}."]
+
+
+def _cautions(config: TrainerConfig, rewards: Sequence[float], flat: float | None) -> Iterator[str]:
+    low, high = config.reward.clip or (-math.inf, math.inf)
+    if max(rewards) <= low or min(rewards) >= high:
+        yield f"  reward.clip=[{low:g}, {high:g}] makes all of these rewards equal."
+    if flat == 1 and config.algorithm == "grpo" and config.rollout.engine != "replay":
+        yield "  The reward varies only between prompts, and GRPO learns nothing from that."

@@ -1,0 +1,154 @@
+"""A causal model's body: from tokens to final hidden states, by the packed or the plain path."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+
+from trainer.errors import InputError
+from trainer.models.config import ModelConfig
+from trainer.models.packed.agreement import agrees, once, probe_tokens, trusted
+from trainer.models.packed.families import describe
+from trainer.models.packed.packing import pack_responses
+from trainer.models.packed.trunk import Trunk
+from trainer.models.placement import Placement
+from trainer.models.plain import left_padded, response_hidden
+from trainer.sequences import Sequences
+
+
+class Network(nn.Module):
+    """The root that FSDP2 wraps. Only the plain path calls the layers, as FSDP2 needs."""
+
+    def __init__(self, model: PreTrainedModel, config: ModelConfig, placement: Placement) -> None:
+        super().__init__()
+        self.model = model
+        self.placement = placement
+        self.trunk = self._checked_trunk() if config.fast_path else None
+        if not self.trunk and (flaw := once("plain", model, placement, self._plain_flaw)):
+            raise InputError(f"{model.name_or_path} ({model.config.model_type}) is {flaw}.")
+        # A frozen model may be shared with others, and neither setting would help it.
+        if any(weight.requires_grad for weight in model.parameters()):
+            if config.gradient_checkpointing:
+                self.enable_gradient_checkpointing()
+            if config.compile:
+                self._compile()
+
+    @property
+    def decoder(self) -> nn.Module:
+        decoder: nn.Module = self.model.get_decoder()
+        return decoder
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        """The transformer blocks."""
+        stacks = [stack for stack in self.decoder.modules() if isinstance(stack, nn.ModuleList)]
+        return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
+
+    def forward(self, sequences: Sequences) -> Tensor:
+        """The float32 states that predict each response token, in the mask's order."""
+        if self.trunk:
+            return self._packed_hidden(self.trunk, sequences)
+        return self._plain_hidden(sequences)
+
+    def run_decoder(
+        self, tokens_BL: Tensor, mask_BL: Tensor, cache: object = None, *, use_cache: bool = False
+    ) -> tuple[Tensor, object]:
+        """`mask_BL` also covers what `cache` holds. Gives hidden states and the grown cache."""
+        decoder = self.decoder
+        positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)[:, -tokens_BL.shape[1] :]
+        cache_name = _cache_name(type(decoder).forward)
+        with self.placement.autocast():
+            output = decoder(
+                input_ids=tokens_BL,
+                attention_mask=mask_BL.long(),
+                position_ids=positions_BL,
+                use_cache=use_cache,
+                **{cache_name: cache},
+            )
+        return output[0].float(), getattr(output, cache_name, None)
+
+    def enable_gradient_checkpointing(self) -> None:
+        if self.trunk:
+            self.trunk = replace(self.trunk, checkpointed=True)
+            return
+        # transformers' own switch acts in training mode only, which would bring dropout back.
+        for layer in self.layers:
+            layer.forward = partial(_checkpointed, partial(type(layer).forward, layer))
+
+    def _compile(self) -> None:
+        if self.trunk:
+            self.trunk = replace(self.trunk, compiled=True)
+            return
+        for layer in self.layers:
+            layer.forward = partial(
+                _compiled, layer.forward, torch.compile(layer.forward, dynamic=True)
+            )
+
+    def _packed_hidden(self, trunk: Trunk, sequences: Sequences) -> Tensor:
+        packed, predictors_N = pack_responses(sequences, trunk.heads, self.placement.device)
+        with self.placement.autocast():
+            wanted = trunk(packed.tokens_M, packed.positions_M, packed.attention, packed.wanted)
+        return wanted.index_select(0, predictors_N)
+
+    def _plain_hidden(self, sequences: Sequences) -> Tensor:
+        device = self.placement.device
+        return response_hidden(lambda *padded: self.run_decoder(*padded)[0], sequences, device)
+
+    def _plain_flaw(self) -> str | None:
+        """Encoders load as causal models, and recurrent models may ignore the mask."""
+        device = next(self.model.parameters()).device
+        tokens = probe_tokens(self.model)
+        tokens_BL, mask_BL = left_padded([tokens[:3], tokens[3:]], device)
+        alone_LH = self.run_decoder(tokens_BL[:1, 2:], mask_BL[:1, 2:])[0][0]
+        first_1H = self.run_decoder(tokens_BL[:1, 2:3], mask_BL[:1, 2:3])[0][0]
+        if not alone_LH.isfinite().all():
+            return "damaged: its output is not finite"
+        if not agrees(first_1H[0], alone_LH[0], self.placement):
+            return "not a causal language model: a token sees later ones"
+        _, cache = self.run_decoder(tokens_BL[:, :-1], mask_BL[:, :-1], use_cache=True)
+        if cache is not None:
+            next_B1H, _ = self.run_decoder(tokens_BL[:, -1:], mask_BL, cache, use_cache=True)
+            if agrees(next_B1H[0], alone_LH[-1:], self.placement):
+                return None
+        return "not supported: padding or its cache changes what it computes"
+
+    def _checked_trunk(self) -> Trunk | None:
+        if (trunk := describe(self.decoder)) is None:
+            return None
+
+        def both() -> tuple[Tensor, Tensor]:
+            tokens = probe_tokens(self.model)
+            responses_BT = torch.tensor([tokens[5:], tokens[:3], tokens[3:6]])
+            mask_BT = torch.arange(3) < torch.tensor([[3], [2], [3]])
+            probe = Sequences((tokens[:4], tokens[:4], tokens[6:]), responses_BT, mask_BT)
+            return self._packed_hidden(trunk, probe), self._plain_hidden(probe)
+
+        return trunk if trusted(self.model, self.placement, both) else None
+
+
+@cache
+def _cache_name(forward: Callable[..., Any]) -> str:
+    """transformers renamed the argument within the versions that we support."""
+    arguments = inspect.signature(forward).parameters
+    return next(
+        (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
+    )
+
+
+def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+
+
+def _compiled(
+    eager: Callable[..., Any], fast: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Decoding stays eager: its growing cache would be compiled again and again."""
+    return (fast if torch.is_grad_enabled() else eager)(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""The fast path: a transformer over packed tokens, with no padding."""

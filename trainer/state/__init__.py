@@ -1,0 +1,1 @@
+"""What a run saves and restores: snapshots, checkpoints and the place in the data."""

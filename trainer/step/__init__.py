@@ -1,0 +1,1 @@
+"""The parts of a training step: collect, score, update and evaluate."""

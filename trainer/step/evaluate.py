@@ -1,0 +1,117 @@
+"""The policy on held-out prompts, with the same random numbers in every run."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+import torch
+
+from trainer.config import TrainerConfig
+from trainer.data.examples import Prompt
+from trainer.inputs.setup import Setup
+from trainer.interface import Evaluation, Sample, Split
+from trainer.sequences import Sequences, Tokens
+from trainer.state.position import Stream, uniforms
+from trainer.step.batch import from_tokens, unpadded
+from trainer.step.models import Networks
+from trainer.step.score import Scoring
+from trainer.step.text_measures import diversity, repetition
+
+_SAMPLES = 8
+_PERPLEXITY_PROMPTS = 64
+_KEPT_STARTS = 8
+
+# Every trial of a sweep starts from the same model. Each entry holds its setup, whose identity is
+# part of the key, so that the id cannot pass to another.
+_starts: dict[Hashable, tuple[Setup, Evaluation]] = {}
+
+
+class Evaluator:
+    def __init__(
+        self, config: TrainerConfig, setup: Setup, networks: Networks, scoring: Scoring
+    ) -> None:
+        self._config = config
+        self._setup = setup
+        self._networks = networks
+        self._scoring = scoring
+
+    def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
+        """As `evaluate`, for a policy that still equals the reference, which `model` stands for."""
+        config, setup, rollout = self._config, self._setup, self._config.rollout
+        key = (
+            (model, split),
+            tuple(map(id, (*self._prompts(split), setup.reward, setup.monitor))),
+            (rollout.engine, rollout.max_response_tokens, rollout.temperature, config.eval.greedy),
+            (config.model.device, config.model.dtype, config.model.fast_path),
+        )
+        if key in _starts:
+            return _starts[key][1]
+        evaluation = self.evaluate(split)
+        # A reward that failed may work next time.
+        if all(map(math.isfinite, (*evaluation.rewards, *(evaluation.monitor_rewards or ())))):
+            _starts[key] = setup, evaluation
+        if len(_starts) > _KEPT_STARTS:
+            del _starts[next(iter(_starts))]
+        return evaluation
+
+    def evaluate(self, split: Split) -> Evaluation:
+        setup, prompts = self._setup, self._prompts(split)
+        limit = self._config.rollout.max_response_tokens
+        uniforms_BT = uniforms(len(prompts), limit, Stream.EVALUATION, split == "test")
+        tokens = [prompt.tokens for prompt in prompts]
+        sampled = self._networks.sample(tokens, uniforms_BT, self._config.eval.greedy)
+        responses = unpadded(sampled.sequences)
+        texts = setup.decode(responses)
+        rewards = self._scoring(setup.reward, prompts, texts)
+        monitored = self._scoring(setup.monitor, prompts, texts) if setup.monitor else None
+        mask_BT = sampled.sequences.mask_BT
+        reference_BT = self._networks.logprobs(sampled.sequences, reference=True)
+        kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
+        entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
+        score, score_error = _mean_and_error(rewards)
+        variety = diversity(tokens, texts)
+        shown = zip(prompts[:_SAMPLES], texts, rewards, strict=False)
+        return Evaluation(
+            score=score,
+            score_error=score_error,
+            rewards=tuple(rewards),
+            lengths=tuple(map(len, responses)),
+            finite=math.isfinite(kl) and self._networks.policy_is_finite(),
+            kl=kl,
+            entropy=float(entropy_BT[mask_BT].mean()),
+            repetition=repetition(responses),
+            diversity=1.0 if variety is None else variety,
+            perplexity=self._perplexity() if split == "val" else None,
+            monitor_rewards=None if monitored is None else tuple(monitored),
+            samples=tuple(Sample(p.plain, t, r if math.isfinite(r) else None) for p, t, r in shown),
+        )
+
+    def _prompts(self, split: Split) -> Sequence[Prompt]:
+        held_out = self._setup.val if split == "val" else self._setup.test
+        return held_out[: self._config.eval.prompts]
+
+    def _perplexity(self) -> float | None:
+        if self._fixed_text is None:
+            return None
+        logprobs_BT = self._networks.logprobs(self._fixed_text)
+        return float((-logprobs_BT[self._fixed_text.mask_BT].double().mean()).exp())
+
+    @cached_property
+    def _fixed_text(self) -> Sequences | None:
+        pairs = map(self._continuation, self._prompts("val")[:_PERPLEXITY_PROMPTS])
+        usable = [(start, rest) for start, rest in pairs if rest]
+        return from_tokens(*zip(*usable, strict=True)) if usable else None
+
+    def _continuation(self, prompt: Prompt) -> tuple[Tokens, Tokens]:
+        """The prompt's best stored response; without one, the prompt's own text."""
+        if not prompt.stored:
+            return prompt.tokens[:1], prompt.tokens[1:]
+        best = max(prompt.stored, key=lambda r: -math.inf if r.score is None else r.score)
+        tokens = best.tokens or self._setup.tokenizer.encode(best.text, add_special_tokens=False)
+        return prompt.tokens, tuple(tokens[: self._config.rollout.max_response_tokens])
+
+
+def _mean_and_error(rewards: Sequence[float]) -> tuple[float, float]:
+    valid = torch.tensor([r for r in rewards if math.isfinite(r)], dtype=torch.float64)
+    error = float(valid.std()) / math.sqrt(len(valid)) if len(valid) > 1 else 0.0
+    return float(valid.mean()), error

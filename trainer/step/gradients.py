@@ -1,0 +1,185 @@
+"""The gradient of one mini-batch, summed over micro-batches."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trainer.algorithms.kl import estimate_kl, update_kl
+from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
+from trainer.config import TrainerConfig
+from trainer.models.batches import micro_batches
+from trainer.sequences import Sequences
+from trainer.step.batch import Rollouts, distinct_rows
+from trainer.step.models import Networks
+from trainer.step.settings import StepSettings
+from trainer.step.targets import Targets
+
+
+class _Inputs(NamedTuple):
+    """What the losses know about each token."""
+
+    copies: Tensor
+    """How many identical responses this one stands for. `weight` counts them already."""
+    weight: Tensor
+    importance: Tensor
+    old_logprobs: Tensor
+    reference_logprobs: Tensor
+    advantages: Tensor
+    old_values: Tensor
+    returns: Tensor
+
+
+@dataclass(frozen=True)
+class MiniBatch:
+    """One worker's share of a mini-batch. Its loss weights are those of the whole."""
+
+    sequences: Sequences
+    inputs_KBT: Tensor
+    """The K fields of `_Inputs`, stacked so that they reach the device in one copy."""
+    tokens: int
+    """In all shares together, as is `importance`."""
+    importance: float
+
+
+class Totals(NamedTuple):
+    """Sums over tokens."""
+
+    policy_loss: float
+    value_loss: float
+    clipped: float
+    update_kl: float
+
+
+class Gradients:
+    def __init__(self, config: TrainerConfig, networks: Networks) -> None:
+        self._config = config
+        self._networks = networks
+        self._policy = networks.policy
+        self._checkpointing = config.model.gradient_checkpointing
+        self._offloading = False
+
+    def mini_batch(self, batch: Rollouts, targets: Targets, rows: list[int]) -> MiniBatch:
+        part = batch.select(rows)
+        mask_BT = part.sequences.mask_BT
+        limit = self._config.rollout.max_response_tokens
+        weights_BT = loss_weights(mask_BT, self._config.actor.loss_aggregation, limit)
+        alike = part.groups_B, part.rewards_B, part.ended_B, part.importance_BT.sum(1)
+        firsts, kinds_B = distinct_rows(part.sequences, *(column.tolist() for column in alike))
+        copies_B = torch.bincount(kinds_B)[kinds_B]
+        own = list(self._networks.layout.group.share(firsts))
+        if not own:
+            # A row of no weight keeps this worker in step with the others.
+            own, copies_B = [0], torch.zeros_like(copies_B)
+        inputs = _Inputs(
+            mask_BT * copies_B[:, None].float(),
+            weights_BT * copies_B[:, None],
+            part.importance_BT,
+            part.old_logprobs_BT,
+            part.reference_logprobs_BT,
+            targets.advantages_BT[rows],
+            targets.values_BT[rows],
+            targets.returns_BT[rows],
+        )
+        return MiniBatch(
+            part.sequences.select(own),
+            torch.stack(inputs)[:, own],
+            int(mask_BT.sum()),
+            float(part.importance_BT.sum()),
+        )
+
+    def accumulate(self, mini: MiniBatch, settings: StepSettings) -> Tensor:
+        """Add this worker's part to the gradients, and return its part of the `Totals`."""
+        batches = micro_batches(mini.sequences, self._policy.max_tokens)
+        idle = self._networks.layout.idle_passes(len(batches))
+        totals = torch.zeros(len(Totals._fields), device=self._policy.device)
+        offload = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._offloading else None
+        for number, rows in enumerate([*batches, *[range(1)] * idle]):
+            part = mini.sequences.select(rows)
+            inputs_KN = mini.inputs_KBT[:, rows[0] : rows[-1] + 1][:, part.mask_BT]
+            if number >= len(batches):
+                inputs_KN = torch.zeros_like(inputs_KN)
+            with offload or nullcontext():
+                self._backward(part, inputs_KN.to(self._policy.device), settings, totals)
+        return totals
+
+    def _backward(
+        self, part: Sequences, inputs_KN: Tensor, settings: StepSettings, totals: Tensor
+    ) -> None:
+        ppo = settings.knobs.algorithm == "ppo"
+        critic, head = self._networks.critic, self._networks.value_head
+        if ppo and critic is not None:
+            self._value_loss(critic.values(part), inputs_KN, totals).backward()
+        shared = ppo and head is not None
+        if not (settings.train_policy or shared):
+            return
+        with torch.set_grad_enabled(settings.train_policy):
+            hidden_NH = self._policy.hidden(part)
+        losses = []
+        if settings.train_policy:
+            losses.append(self._policy_loss(part, hidden_NH, inputs_KN, settings, totals))
+        if ppo and head is not None:
+            weight = self._config.critic.loss_weight
+            losses.append(weight * self._value_loss(head(hidden_NH), inputs_KN, totals))
+        torch.autograd.backward(losses)
+
+    def _value_loss(self, values_N: Tensor, inputs_KN: Tensor, totals: Tensor) -> Tensor:
+        inputs = _Inputs(*inputs_KN)
+        losses_N = value_loss(values_N, inputs.old_values, inputs.returns, self._config.critic.clip)
+        loss = losses_N @ inputs.weight
+        totals[1] += loss.detach()
+        return loss
+
+    def _policy_loss(
+        self,
+        part: Sequences,
+        hidden_NH: Tensor,
+        inputs_KN: Tensor,
+        settings: StepSettings,
+        totals: Tensor,
+    ) -> Tensor:
+        entropy_coef = settings.knobs.entropy_coef
+
+        def chunk_loss(chunk: slice, logprobs_n: Tensor, entropy_n: Tensor | None) -> Tensor:
+            inputs = _Inputs(*inputs_KN[:, chunk])
+            losses_n, clipped_n = policy_loss(
+                logprobs_n, inputs.old_logprobs, inputs.advantages, self._config.actor
+            )
+            loss = losses_n @ (inputs.weight * inputs.importance)
+            moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach()) * inputs.importance
+            totals[0] += loss.detach()
+            totals[2:] += torch.stack([clipped_n, moved_n]) @ inputs.copies
+            if settings.loss_kl_coef:
+                kl_n = estimate_kl(logprobs_n, inputs.reference_logprobs, settings.loss_estimator)
+                loss = loss + settings.loss_kl_coef * (kl_n @ inputs.weight)
+            if entropy_n is not None:
+                loss = loss - entropy_coef * (entropy_n @ inputs.weight)
+            return loss
+
+        targets_N = part.responses_BT[part.mask_BT].to(self._policy.device)
+        temperature = self._config.rollout.temperature
+        return self._policy.token_loss(
+            hidden_NH, targets_N, temperature, chunk_loss, with_entropy=entropy_coef > 0
+        )
+
+    def economize(self, mini: MiniBatch) -> str | None:
+        """The next way to need less memory. None of them changes the gradient."""
+        if self._networks.layout.sharded:
+            # The other workers are waiting inside the pass that failed, so it cannot start over.
+            raise MemoryError(
+                "Out of memory while computing sharded gradients. Resume with `model.max_tokens` "
+                f"below {self._policy.max_tokens}, `model.gradient_checkpointing` or "
+                "`parallel.offload`."
+            )
+        if remedy := self._networks.halve_budget(mini.sequences):
+            return remedy
+        if not self._checkpointing:
+            self._checkpointing = True
+            self._networks.enable_gradient_checkpointing()
+            return "gradient checkpointing"
+        if not self._offloading and self._policy.device.type != "cpu":
+            self._offloading = True
+            return "activations offloaded to the host"
+        return None

@@ -1,0 +1,183 @@
+"""The models of one run, and the passes without gradients that the workers divide."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config import TrainerConfig
+from trainer.data.hub import locate_model
+from trainer.errors import InputError
+from trainer.inputs.setup import Setup
+from trainer.models.batches import micro_batches
+from trainer.models.critic import Critic, ValueHead
+from trainer.models.loading import load_tokenizer
+from trainer.models.policy import Policy
+from trainer.parallel.layout import Layout
+from trainer.rollout.engine import open_engine
+from trainer.sequences import Sampled, Sequences, Tokens
+from trainer.step.batch import distinct_rows, join_sampled
+from trainer.step.out_of_memory import Retrier
+
+
+class Networks:
+    """Each pass takes the whole batch and returns the whole result, on the host."""
+
+    def __init__(
+        self, config: TrainerConfig, setup: Setup, layout: Layout, retrier: Retrier
+    ) -> None:
+        self.layout = layout
+        self._retrier = retrier
+        self._temperature = config.rollout.temperature
+        self.policy = Policy(
+            config.model,
+            setup.model_path,
+            seed=config.seed,
+            stop_tokens=setup.stop_tokens,
+            sharded=layout.sharded,
+        )
+        for network in (self.policy.network, self.policy.reference):
+            layout.place(network, network.layers)
+        self.critic: Critic | None = None
+        self.value_head: ValueHead | None = None
+        if config.algorithm == "ppo" and config.critic.shared:
+            self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
+        elif config.algorithm == "ppo":
+            path = _critic_folder(config, setup)
+            self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
+            layout.place(self.critic, self.critic.network.layers)
+        self._engine = open_engine(config, setup.model_path, self.policy)
+        self._engine_is_stale = True
+        self._sample_rows: int | None = None
+
+    def critic_parameters(self) -> dict[str, nn.Parameter]:
+        module = self.critic or self.value_head
+        named = module.named_parameters() if module else ()
+        return {name: parameter for name, parameter in named if parameter.requires_grad}
+
+    def weights_changed(self) -> None:
+        self._engine_is_stale = True
+
+    def sample(
+        self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool = False
+    ) -> Sampled:
+        rows = list(self.layout.group.share(range(len(prompts))))
+        own, own_BT = [prompts[row] for row in rows], uniforms_BT[rows]
+        with self.layout.whole(self.policy.network):
+            parts = self._sample(own, own_BT, greedy) if own else []
+        if parts and self.layout.group.size > 1:
+            parts = [join_sampled(parts)]  # Only what is on the host can go to another worker.
+        return join_sampled(self.layout.group.gather(parts))
+
+    def _sample(self, prompts: list[Tokens], uniforms_BT: Tensor, greedy: bool) -> list[Sampled]:
+        sampler = self._engine or self.policy
+        draw = partial(sampler.sample, temperature=self._temperature, greedy=greedy)
+
+        def in_pieces() -> list[Sampled]:
+            size = self._sample_rows or len(prompts)
+            starts = range(0, len(prompts), size)
+            return [draw(prompts[s : s + size], uniforms_BT[s : s + size]) for s in starts]
+
+        def halve_rows() -> str | None:
+            rows = min(self._sample_rows or len(prompts), len(prompts))
+            self._sample_rows = max(rows // 2, 1)
+            return f"{self._sample_rows} responses at a time" if rows > 1 else None
+
+        if self._engine is None:
+            return self._retrier.run("sampling", in_pieces, halve_rows)
+        self._engine.wake()
+        if self._engine_is_stale:
+            self._engine.weights_changed()
+            self._engine_is_stale = False
+        drawn = draw(prompts, uniforms_BT)
+        self._engine.sleep()
+        return [drawn]
+
+    def logprobs(self, sequences: Sequences, reference: bool = False) -> Tensor:
+        def own_logprobs(own: Sequences) -> Tensor:
+            return self.policy.logprobs(own, self._temperature, reference).cpu()[own.mask_BT]
+
+        network = self.policy.reference if reference else self.policy.network
+        return self._divided("scoring tokens", network, sequences, own_logprobs)
+
+    @torch.no_grad()
+    def values(self, sequences: Sequences) -> Tensor:
+        def own_values(own: Sequences) -> Tensor:
+            batches = micro_batches(own, self.policy.max_tokens)
+            return torch.cat([self._values(own.select(rows)) for rows in batches]).cpu()
+
+        network = self.critic or self.policy.network
+        return self._divided("estimating values", network, sequences, own_values)
+
+    def _values(self, sequences: Sequences) -> Tensor:
+        if self.critic is not None:
+            return self.critic.values(sequences)
+        assert self.value_head is not None
+        values_N: Tensor = self.value_head(self.policy.hidden(sequences))
+        return values_N
+
+    def _divided(
+        self,
+        doing: str,
+        network: nn.Module,
+        sequences: Sequences,
+        per_token: Callable[[Sequences], Tensor],
+    ) -> Tensor:
+        group = self.layout.group
+        firsts, kinds_B = distinct_rows(sequences)
+        own = sequences.select(group.share(firsts))
+        parts = []
+        with self.layout.whole(network):
+            if len(own):
+                work = partial(per_token, own)
+                parts = [self._retrier.run(doing, work, partial(self.halve_budget, own))]
+        results_N, mask_BT = torch.cat(group.gather(parts)), sequences.mask_BT[firsts]
+        return torch.zeros(mask_BT.shape).masked_scatter_(mask_BT, results_N)[kinds_B]
+
+    def halve_budget(self, sequences: Sequences) -> str | None:
+        """Halve the micro-batches that these rows make. `None` once each goes alone."""
+        pairs = zip(sequences.prompts, sequences.mask_BT.sum(1).tolist(), strict=True)
+        row_tokens = [len(prompt) + response for prompt, response in pairs]
+        in_use = min(self.policy.max_tokens, len(row_tokens) * max(row_tokens))
+        if len(row_tokens) == 1 or in_use < 2 * min(row_tokens):
+            return None
+        self.policy.max_tokens = in_use // 2
+        return f"`model.max_tokens` at {self.policy.max_tokens}"
+
+    def enable_gradient_checkpointing(self) -> None:
+        for owner in (self.policy, self.critic):
+            if owner is not None:
+                owner.network.enable_gradient_checkpointing()
+
+    def policy_is_finite(self) -> bool:
+        weights = map(self.layout.local, self.policy.named_parameters().values())
+        finite = bool(torch.stack([weight.sum() for weight in weights]).isfinite().all())
+        return all(self.layout.group.gather([finite]))
+
+    def reference_checksum(self) -> tuple[int, ...]:
+        """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
+        weights = map(self.layout.local, self.policy.reference.parameters())
+        bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in weights]
+        sums = [int(own.sum(dtype=own.dtype)) for own in bits]
+        return tuple(self.layout.group.gather(sums) if self.layout.sharded else sums)
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.close()
+            self._engine = None
+
+
+def _critic_folder(config: TrainerConfig, setup: Setup) -> str:
+    """The critic reads the policy's token ids, so they must mean the same to it."""
+    if config.critic.path is None:
+        return setup.model_path
+    folder = locate_model(config.critic.path, "critic.path")
+    if any(folder.glob("tokenizer*")):
+        own = load_tokenizer(str(folder)).get_vocab()
+        if not own.items() >= setup.tokenizer.get_vocab().items():
+            raise InputError(
+                f"critic.path: {config.critic.path} has another tokenizer than the policy. Use a "
+                "model of the policy's family, or unset it to start the critic from the policy."
+            )
+    return str(folder)

@@ -1,0 +1,111 @@
+"""The second half of a step: epochs of mini-batch updates."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+from torch import Tensor
+
+from trainer.algorithms.importance import weighted_mean
+from trainer.algorithms.kl import update_kl
+from trainer.config import TrainerConfig
+from trainer.signals import Signals
+from trainer.state.position import Stream, permutation
+from trainer.step.batch import Rollouts
+from trainer.step.gradients import Gradients, MiniBatch, Totals
+from trainer.step.models import Networks
+from trainer.step.optimizer import Optimizer
+from trainer.step.out_of_memory import Retrier
+from trainer.step.settings import StepSettings
+from trainer.step.targets import Targets
+
+# Update KL is measured on a quarter of the responses, but on no more tokens than steady it.
+_MEASURED_SHARE = 0.25
+_ENOUGH_TOKENS = 4096
+
+
+class Updater:
+    def __init__(self, config: TrainerConfig, networks: Networks, retrier: Retrier) -> None:
+        self._config = config
+        self._networks = networks
+        self._retrier = retrier
+        self._gradients = Gradients(config, networks)
+        layout = networks.layout
+        self.optimizers = {
+            "policy": Optimizer(networks.policy.named_parameters(), config.actor, layout)
+        }
+        if parameters := networks.critic_parameters():
+            self.optimizers["critic"] = Optimizer(parameters, config.critic, layout)
+
+    def update(
+        self, batch: Rollouts, targets: Targets, settings: StepSettings, stop_kl: float | None
+    ) -> Signals:
+        """Returns the batch's signals with the losses and gradient norms filled in."""
+        ppo = settings.knobs.algorithm == "ppo"
+        done: list[Totals] = []
+        policy_norms, critic_norms = [], []
+        for rows in self._mini_batches(batch, settings.knobs.epochs):
+            mini = self._gradients.mini_batch(batch, targets, rows)
+            totals = self._gradient(mini, settings)
+            # This pass saw, for free, how far the earlier mini-batches have moved the policy.
+            if done and stop_kl is not None and totals.update_kl > stop_kl * mini.importance:
+                self._drop_gradients()
+                break
+            done.append(totals._replace(clipped=totals.clipped / mini.tokens))
+            if ppo:
+                critic_norms.append(self.optimizers["critic"].step(settings.critic_lr))
+            if settings.train_policy:
+                policy_norms.append(self.optimizers["policy"].step(settings.lr))
+                self._networks.weights_changed()
+        mean = Totals(*map(fmean, zip(*done, strict=True)))
+        signals = batch.signals
+        if ppo:
+            signals = replace(
+                signals, value_loss=mean.value_loss, critic_grad_norm=fmean(critic_norms)
+            )
+        if settings.train_policy:
+            signals = replace(
+                signals,
+                policy_loss=mean.policy_loss,
+                clip_fraction=mean.clipped,
+                grad_norm=fmean(policy_norms),
+            )
+        return signals
+
+    def measure_kl(self, batch: Rollouts) -> float:
+        """KL between the policy that `batch` was collected with and the present one."""
+        count = len(batch.sequences)
+        share = min(_MEASURED_SHARE, _ENOUGH_TOKENS / int(batch.sequences.mask_BT.sum()))
+        wanted = max(round(share * count), min(count, 2))
+        part = batch.select([row * count // wanted for row in range(wanted)])
+        moved_BT = update_kl(part.old_logprobs_BT, self._networks.logprobs(part.sequences))
+        return weighted_mean(moved_BT, part.importance_BT)
+
+    def _mini_batches(self, batch: Rollouts, epochs: int) -> Iterator[list[int]]:
+        """Whole groups. The prompts arrive shuffled, so only later epochs shuffle them again."""
+        by_prompt: dict[int, list[int]] = {}
+        for row, group in enumerate(batch.groups_B.tolist()):
+            by_prompt.setdefault(group, []).append(row)
+        groups = list(by_prompt.values())
+        size = self._config.actor.mini_batch_size or len(groups)
+        for epoch in range(epochs):
+            if epoch and size < len(groups):
+                key = self._config.seed, batch.draw, epoch
+                groups = [groups[g] for g in permutation(len(groups), Stream.MINI_BATCHES, *key)]
+            for start in range(0, len(groups), size):
+                yield [row for group in groups[start : start + size] for row in group]
+
+    def _gradient(self, mini: MiniBatch, settings: StepSettings) -> Totals:
+        def from_scratch() -> Tensor:
+            self._drop_gradients()
+            return self._gradients.accumulate(mini, settings)
+
+        economize = partial(self._gradients.economize, mini)
+        totals = self._retrier.run("computing gradients", from_scratch, economize)
+        self._networks.layout.group.sum([totals])
+        return Totals(*totals.tolist())
+
+    def _drop_gradients(self) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.drop_gradients()
