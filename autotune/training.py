@@ -7,6 +7,7 @@ from pathlib import Path
 
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
+from autotune.config import keys
 from autotune.config.loading import Overrides, differences, dump_config, flatten, load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.drivers.opening import open_run
@@ -20,23 +21,11 @@ from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
 from trainer.errors import InputError
+from trainer.section import Is
 
 logger = logging.getLogger(__name__)
 
-FREE_TO_CHANGE = (
-    "tracking",
-    "notify.",
-    "checkpoint.",
-    "workers",
-    "strategy",
-    "parallel.",
-    "model.device",
-    "model.max_tokens",
-    "model.gradient_checkpointing",
-    "model.compile",
-    "rollout.gpu_memory_utilization",
-)
-"""Keys that say where and how a run is computed, not what it learns."""
+FREE_TO_CHANGE = tuple(key for key in keys.fields() if keys.marked(key, Is.FREE_ON_RESUME))
 
 
 def train(
@@ -151,8 +140,7 @@ def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
 
 
 def _refuse_changes(config: RunConfig, folder: RunFolder) -> None:
-    changed = differences(flatten(load_run_config(folder.config_path)), flatten(config))
-    if changed := [line for line in changed if not line.startswith(FREE_TO_CHANGE)]:
+    if changed := differences(flatten(load_run_config(folder.config_path)), flatten(config)):
         raise InputError(
             f"{folder.path} holds a run with other settings. Resume it with its own, or choose "
             "another folder.\n  " + "\n  ".join(changed)

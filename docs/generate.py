@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from autotune.config import aliases, keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
+from trainer.section import Is
 from trainer.signals import Signals
 
 DOCS = Path(__file__).parent
@@ -44,15 +45,18 @@ def _cell(text: str | None) -> str:
 
 
 def _config_tables() -> Iterator[str]:
+    yield "\nThese are the keys that most runs need. The rest are [advanced](#advanced-keys).\n"
+    yield from _key_table(RunConfig, [key for key in keys.fields() if keys.marked(key, Is.BASIC)])
+    yield "\n## Search settings\n"
+    yield "These stand at the top level of a [search space](search-spaces.md).\n"
+    yield from _key_table(SearchSettings, list(keys.fields(SearchSettings)))
+    yield "\n## Advanced keys"
     sections: dict[str, list[str]] = {}
-    for key in keys.fields():
+    for key in (key for key in keys.fields() if not keys.marked(key, Is.BASIC)):
         sections.setdefault(key.rpartition(".")[0], []).append(key)
     for section, names in sections.items():
         yield f"\n### {f'`{section}`' if section else 'Top level'}\n"
         yield from _key_table(RunConfig, names)
-    yield "\n## Search settings\n"
-    yield "These stand at the top level of a [search space](search-spaces.md).\n"
-    yield from _key_table(SearchSettings, list(keys.fields(SearchSettings)))
 
 
 def _key_table(model: type[BaseModel], names: list[str]) -> Iterator[str]:
@@ -64,6 +68,8 @@ def _key_table(model: type[BaseModel], names: list[str]) -> Iterator[str]:
         meaning = _cell(field.description)
         if any(f"`{choice}`" not in meaning for choice in choices):
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        if keys.marked(key, Is.FREE_ON_RESUME):
+            meaning += " It may change on resume."
         yield f"| `{key}` | `{default}` | {meaning} |"
 
 

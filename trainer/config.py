@@ -1,53 +1,59 @@
 """Everything that decides what a trainer learns. Importing it does not import torch."""
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from trainer.algorithms.config import ActorConfig, AdvantageConfig, CriticConfig, KLConfig
+from trainer.algorithms.config import (
+    NO_CRITIC,
+    ActorConfig,
+    AdvantageConfig,
+    CriticConfig,
+    KLConfig,
+)
 from trainer.data.config import DataConfig
 from trainer.models.config import ModelConfig
 from trainer.parallel.config import ParallelConfig
 from trainer.rewards.config import RewardConfig
 from trainer.rollout.config import RolloutConfig
-from trainer.section import Section
+from trainer.section import Is, Section
 
 
 class EvalConfig(Section):
-    prompts: PositiveInt = 128
+    prompts: Annotated[PositiveInt, Is.BASIC] = 128
     """Most prompts in each of the validation and test sets."""
-    every_steps: PositiveInt | None = None
+    every_steps: Annotated[PositiveInt | None, Is.BASIC] = None
     """Steps between validations; a quarter of the run if unset."""
     greedy: bool = False
     """Take the likeliest token instead of sampling with fixed random numbers."""
 
 
 class TrainerConfig(Section):
-    task: str | None = None
+    task: Annotated[str | None, Is.BASIC, Is.PROBED] = None
     """A built-in set of defaults: `sentiment`, `arithmetic` or `gsm8k`."""
-    seed: NonNegativeInt = 0
+    seed: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Seeds the order of the data, sampling and new weights. Evaluation does not depend on it."""
-    steps: PositiveInt = 100
+    steps: Annotated[PositiveInt, Is.BASIC] = 100
     """Length of the run. Steps that are undone or rolled back count."""
-    epochs: PositiveInt | None = None
+    epochs: Annotated[PositiveInt | None, Is.BASIC] = None
     """Length of the run in passes over the training prompts, in place of `steps`."""
-    algorithm: Literal["ppo", "grpo"] = "ppo"
+    algorithm: Annotated[Literal["ppo", "grpo"], Is.BASIC] = "ppo"
     """PPO learns a critic; GRPO compares the responses to one prompt."""
-    workers: PositiveInt = 1
+    workers: Annotated[PositiveInt, Is.BASIC, Is.FREE_ON_RESUME] = 1
     """Processes that share one run."""
-    strategy: Literal["ddp", "fsdp2"] = "ddp"
+    strategy: Annotated[Literal["ddp", "fsdp2"], Is.BASIC, Is.FREE_ON_RESUME] = "ddp"
     """With several workers, `ddp` copies the model to each and `fsdp2` shards it."""
-    model: ModelConfig = ModelConfig()
+    model: Annotated[ModelConfig, Is.PROBED] = ModelConfig()
     data: DataConfig = DataConfig()
     rollout: RolloutConfig = RolloutConfig()
     reward: RewardConfig = RewardConfig()
     actor: ActorConfig = ActorConfig()
-    critic: CriticConfig = CriticConfig()
+    critic: Annotated[CriticConfig, NO_CRITIC] = CriticConfig()
     kl: KLConfig = KLConfig()
     advantage: AdvantageConfig = AdvantageConfig()
     eval: EvalConfig = EvalConfig()
-    parallel: ParallelConfig = ParallelConfig()
+    parallel: Annotated[ParallelConfig, Is.FREE_ON_RESUME] = ParallelConfig()
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:

@@ -1,4 +1,13 @@
-"""The base of every config section."""
+"""The base of every config section, and the facts that can be stated about a key.
+
+A fact stands on the key's field: `path: Annotated[str, Is.BASIC, Is.PATH]`. On a section, it holds
+for every key inside.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,3 +18,24 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+class Is(Enum):
+    BASIC = auto()
+    """Most people need it. The reference lists every other key as advanced."""
+    PATH = auto()
+    """It may name files, which are looked for beside the config that names them."""
+    SECRET = auto()
+    """It tends to hold a token, so reports and trackers leave it out."""
+    FREE_ON_RESUME = auto()
+    """It says where or how a run is computed, not what it learns."""
+    PROBED = auto()
+    """It changes how the starting model scores, so the probe's finding depends on it."""
+
+
+@dataclass(frozen=True)
+class Inert:
+    """The key has no effect in a run whose whole config satisfies `when`."""
+
+    when: Callable[[Any], bool]
+    reason: str

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune.cluster.machine import Node
+from autotune.config import keys
 from autotune.config.loading import flatten
-from autotune.config.paths import PATH_KEYS
 from autotune.config.run_config import RunConfig
 from trainer.errors import InputError
+from trainer.section import Is
 
 _ANSWER_S = 120
 _APPEAR_S = 5
@@ -47,7 +48,7 @@ def check_shared(folder: Path, configs: Sequence[RunConfig]) -> None:
 def _local_paths(config: RunConfig) -> Iterator[str]:
     """Reward functions are left out, because they travel with each job."""
     for key, value in flatten(config).items():
-        if key in PATH_KEYS:
+        if keys.marked(key, Is.PATH):
             for path in map(str, value if isinstance(value, list) else [value]):
                 if os.path.isabs(path) and os.path.exists(path) and not path.endswith(".py"):
                     yield path

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from trainer.section import Section
+from trainer.section import Is, Section
 
 
 def _text(value: object) -> object:
@@ -27,13 +27,13 @@ OutsideValue = bool | int | float | str | list[int] | list[float] | list[str] | 
 
 
 class CommandConfig(Section):
-    resume_command: Arguments | None = None
+    resume_command: Annotated[Arguments | None, Is.BASIC] = None
     """Restarts the trainer from `{checkpoint}`. Without it, the watchdog can only stop the run."""
     values: dict[str, OutsideValue] = {}  # noqa: RUF012 - pydantic copies defaults
     """Settings of the trainer that we have no key for. Each is a placeholder, and can be swept."""
-    env: dict[str, Annotated[str, BeforeValidator(_text)]] = {}  # noqa: RUF012
+    env: Annotated[dict[str, Annotated[str, BeforeValidator(_text)]], Is.SECRET] = {}  # noqa: RUF012
     """Variables added to the trainer's environment, with placeholders."""
-    cwd: str | None = None
+    cwd: Annotated[str | None, Is.PATH] = None
     """The folder that the trainer runs in; the working directory if unset."""
     score: Literal["auto", "validation", "reward"] = "auto"
     """What ranks the run. `auto` is validation if the trainer prints it, else recent reward."""

@@ -9,7 +9,9 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from autotune.config.run_config import RunConfig
+from autotune.config.search_settings import SearchSettings
 from autotune.store.run_records import Value
+from trainer.section import Is
 
 
 @functools.cache
@@ -28,6 +30,23 @@ def fields(model: type[BaseModel] = RunConfig) -> dict[str, FieldInfo]:
 def types_of(key: str) -> frozenset[object]:
     """The plain types that a key accepts; none for a key that is not ours."""
     return frozenset(_plain_types(fields()[key].annotation)) if key in fields() else frozenset()
+
+
+@functools.cache
+def facts(key: str) -> tuple[object, ...]:
+    """What is stated on the field of a run's or a search's key, and on the sections above it."""
+    found: list[object] = []
+    level = RunConfig.model_fields | SearchSettings.model_fields
+    for name in key.split("."):
+        if name not in level:
+            break
+        found += level[name].metadata
+        level = getattr(level[name].annotation, "model_fields", {})
+    return tuple(found)
+
+
+def marked(key: str, *any_of: Is) -> bool:
+    return any(fact in facts(key) for fact in any_of)
 
 
 def open_parent(key: str) -> str | None:

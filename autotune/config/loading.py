@@ -12,6 +12,7 @@ from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.yaml_files import dump_yaml
 from trainer.errors import InputError
+from trainer.section import Is
 from trainer.tasks.defaults import TASKS
 
 __all__ = ["differences", "dump_config", "flatten", "load_run_config", "with_values"]
@@ -54,11 +55,12 @@ def dump_config(config: RunConfig, folder: Path) -> str:
 
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
-    """A line for each dotted key that changed. A path counts as the same after a move."""
+    """A line for each change that a resume must refuse. A path counts as the same after a move."""
     return [
         f"{key}: {_show(old.get(key))} -> {_show(new.get(key))}"
         for key in {**old, **new}
-        if paths.last_part(key, old.get(key)) != paths.last_part(key, new.get(key))
+        if not keys.marked(key, Is.FREE_ON_RESUME)
+        and paths.last_part(key, old.get(key)) != paths.last_part(key, new.get(key))
     ]
 
 

@@ -5,20 +5,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-PATH_KEYS = frozenset(
-    {
-        "model.path",
-        "critic.path",
-        "data.train",
-        "data.val",
-        "data.test",
-        "reward.function",
-        "reward.model",
-        "reward.monitor",
-        "outside.cwd",
-        "start_from",
-    }
-)
+from autotune.config import keys
+from trainer.section import Is
 
 
 def absolute(key: str, value: object, folder: Path) -> object:
@@ -55,7 +43,7 @@ def _exists(path: str) -> bool:
 
 
 def _each_path(key: str, value: object, change: Callable[[str], str]) -> object:
-    if key not in PATH_KEYS:
+    if not keys.marked(key, Is.PATH):
         return value
     if isinstance(value, list | tuple):
         return [_each_path(key, item, change) for item in value]

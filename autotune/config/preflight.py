@@ -1,72 +1,17 @@
 """Warnings, before compute is spent, about settings that cannot do what they seem to."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Sequence
 
+from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
+from trainer.section import Inert
 
 _MOST_ERROR = 0.2
 """The adaptive controller clips its relative error to this."""
 _LEAST_USEFUL_FACTOR = 1.25
 _RUNAWAY_FACTOR = 1000
-
-
-def _one_update(config: RunConfig) -> bool:
-    whole_batch = config.actor.mini_batch_size in (None, config.data.batch_size)
-    return whole_batch and config.actor.epochs == 1 and config.rollout.engine == "native"
-
-
-def _loss_coef_alone(config: RunConfig) -> bool:
-    return config.kl.placement == "loss" and config.kl.loss_coef is not None
-
-
-# Keys, when they have no effect, and why.
-_INERT: list[tuple[str, Callable[[RunConfig], bool], str]] = [
-    (
-        "kl.target kl.final_target kl.horizon",
-        lambda config: config.kl.controller == "fixed",
-        "the KL controller is fixed; set kl.controller to adaptive",
-    ),
-    (
-        "kl.coef kl.final_coef kl.target kl.horizon kl.controller",
-        _loss_coef_alone,
-        "kl.loss_coef is set, and the penalty is in the loss alone",
-    ),
-    (
-        "kl.loss_coef kl.loss_estimator",
-        lambda config: config.kl.placement == "reward",
-        "the KL penalty is not in the loss; set kl.placement",
-    ),
-    (
-        "critic.* advantage.gamma advantage.lam",
-        lambda config: config.algorithm == "grpo",
-        "GRPO has no critic",
-    ),
-    ("advantage.divide_by_std", lambda config: config.algorithm == "ppo", "only GRPO uses it"),
-    (
-        "actor.clip_low actor.clip_high actor.dual_clip",
-        _one_update,
-        "with one update a step, the probability ratio is always 1",
-    ),
-    (
-        "model.lora_alpha model.target_modules",
-        lambda config: config.model.lora_rank == 0,
-        "model.lora_rank is 0",
-    ),
-    (
-        "reward.overlong_penalty",
-        lambda config: config.reward.overlong_buffer_tokens == 0,
-        "reward.overlong_buffer_tokens is 0",
-    ),
-    (
-        "model.max_tokens model.gradient_checkpointing model.fast_path model.compile",
-        lambda config: True,
-        "it changes speed and memory, but not the score",
-    ),
-    ("watchdog.*.*", lambda config: config.watchdog.mode == "off", "the watchdog is off"),
-]
 
 
 def preflight(space: SearchSpace, rewards: tuple[float, float] | None = None) -> list[str]:
@@ -90,10 +35,9 @@ def preflight_run(config: RunConfig) -> list[str]:
 
 def _inert_parameters(space: SearchSpace) -> Iterator[str]:
     for key in space.parameters:
-        for patterns, inert, reason in _INERT:
-            named = any(fnmatchcase(key, pattern) for pattern in patterns.split())
-            if named and all(map(inert, space.corners)):
-                yield f"`{key}` is swept but cannot matter: {reason}"
+        for fact in keys.facts(key):
+            if isinstance(fact, Inert) and all(map(fact.when, space.corners)):
+                yield f"`{key}` is swept but cannot matter: {fact.reason}"
                 break
 
 

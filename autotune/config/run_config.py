@@ -1,6 +1,6 @@
 """A run's whole config: the trainer's, and what autotune adds around it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import PositiveFloat, PositiveInt, field_validator
 
@@ -8,13 +8,15 @@ from autotune.config.changes import parse_changes
 from autotune.config.command_config import Arguments, CommandConfig
 from autotune.watchdog.config import WatchdogConfig
 from trainer.config import TrainerConfig
-from trainer.section import Section
+from trainer.section import Inert, Is, Section
 
 Preset = Literal["conservative", "balanced", "aggressive"]
 
+_OFF = Inert(lambda run: run.watchdog.mode == "off", "the watchdog is off")
+
 
 class CheckpointConfig(Section):
-    every_steps: PositiveInt = 50
+    every_steps: Annotated[PositiveInt, Is.BASIC] = 50
     """Steps between the checkpoints that a run resumes from."""
     every_seconds: PositiveFloat = 900
     """A checkpoint is also written when this long has passed since the last."""
@@ -23,25 +25,27 @@ class CheckpointConfig(Section):
 
 
 class NotifyConfig(Section):
-    command: Arguments | None = None
+    command: Annotated[Arguments | None, Is.SECRET] = None
     """A program and its arguments, run without a shell. It gets the event as JSON on stdin."""
-    webhook: str | None = None
+    webhook: Annotated[str | None, Is.BASIC, Is.SECRET] = None
     """An address that the event is posted to, as JSON."""
     timeout_s: PositiveFloat = 10
     """How long either may take."""
 
 
 class RunConfig(TrainerConfig):
-    preset: Preset | None = None
+    preset: Annotated[Preset | None, Is.BASIC] = None
     """A named set of KL and watchdog settings, below the file's own."""
-    tracking: tuple[Literal["mlflow", "wandb"], ...] = ("mlflow",)
+    tracking: Annotated[tuple[Literal["mlflow", "wandb"], ...], Is.BASIC, Is.FREE_ON_RESUME] = (
+        "mlflow",
+    )
     """The trackers that mirror the folder."""
     changes: tuple[str, ...] = ()
     """Settings that change after a step, as STEP:KEY=VALUE, such as `20:actor.lr=3e-4`."""
-    watchdog: WatchdogConfig = WatchdogConfig()
-    checkpoint: CheckpointConfig = CheckpointConfig()
-    notify: NotifyConfig = NotifyConfig()
-    command: Arguments | None = None
+    watchdog: Annotated[WatchdogConfig, _OFF] = WatchdogConfig()
+    checkpoint: Annotated[CheckpointConfig, Is.FREE_ON_RESUME] = CheckpointConfig()
+    notify: Annotated[NotifyConfig, Is.FREE_ON_RESUME] = NotifyConfig()
+    command: Annotated[Arguments | None, Is.BASIC] = None
     """An outside trainer to run in place of ours: arguments with placeholders, and no shell."""
     outside: CommandConfig = CommandConfig()
 

@@ -9,7 +9,7 @@ from pydantic.functional_validators import field_validator
 
 from autotune.config.run_config import Preset
 from trainer.errors import InputError
-from trainer.section import Section
+from trainer.section import Is, Section
 
 MAX_TRIALS = 10_000
 Unit = Literal["steps", "hours", "gpu-hours"]
@@ -97,7 +97,7 @@ class SearchSettings(Section):
     """Search for high score and low KL together, and report the front."""
     baselines: tuple[Preset, ...] = ("conservative", "aggressive")
     """Presets that run first, unpruned and outside the sampler, for the winner to beat."""
-    start_from: str | None = None
+    start_from: Annotated[str | None, Is.PATH] = None
     """The folder of an earlier study, whose trials guide the sampler."""
     keep_models: PositiveInt = 5
     """Trained models are kept for this many of the best trials, and for the baselines."""

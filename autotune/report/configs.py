@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from autotune.config import keys
 from autotune.config.yaml_files import dump_yaml, read_yaml
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_records import Manifest
+from trainer.section import Is
 
-# Reports and trackers are shared, and these settings tend to hold tokens.
-_SECRETS = ("notify.webhook", "notify.command", "outside.env")
+_SECRETS = tuple(key for key in keys.fields() if keys.marked(key, Is.SECRET))
 
 
 def shareable(manifest: Manifest) -> Manifest:

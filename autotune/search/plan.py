@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.config import keys
 from autotune.config.changes import KNOBS
 from autotune.config.loading import flatten, with_values
 from autotune.config.parameters import Choices, Parameter
-from autotune.config.paths import PATH_KEYS
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.config.search_space import SearchSpace
@@ -15,18 +15,10 @@ from autotune.search.proposals import Params, grid, sampler_for
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
+from trainer.section import Is
 
 _DEFAULT_TRIALS = 8
 _DEFAULT_VALIDATIONS = 4
-_INPUTS = (
-    *PATH_KEYS,
-    "task",
-    "model.",
-    "reward.grader",
-    "reward.judge",
-    "rollout.temperature",
-    "rollout.max_response_tokens",
-)
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,7 @@ class Plan:
     @property
     def sweeps_inputs(self) -> bool:
         """Whether one trial's model or reward can be broken while another's is sound."""
-        return any(key.startswith(_INPUTS) for key in self.space.parameters)
+        return any(keys.marked(key, Is.PATH, Is.PROBED) for key in self.space.parameters)
 
     @property
     def reruns(self) -> int:

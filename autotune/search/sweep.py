@@ -9,8 +9,8 @@ from autotune import training
 from autotune.cluster import nodes
 from autotune.cluster.connection import ray_cluster, ray_is_running
 from autotune.cluster.machine import Node
+from autotune.config import keys
 from autotune.config.loading import flatten
-from autotune.config.paths import PATH_KEYS
 from autotune.config.preflight import preflight
 from autotune.interrupts import Interrupted, StopRequest, deferred_signals
 from autotune.report import quiet
@@ -24,6 +24,7 @@ from autotune.search.request import Request
 from autotune.search.study import Study, refuse_changes
 from autotune.store.lock import locked
 from autotune.store.study_folder import StudyFolder
+from trainer.section import Is
 
 
 def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | None:
@@ -104,7 +105,7 @@ def _place(plan: Plan, machines: list[Node]) -> Placement:
 
 def _inputs(flat: Mapping[str, object]) -> str:
     outside = ("task", "command", "rollout.engine", "algorithm")
-    return repr([flat[key] for key in flat if key in PATH_KEYS or key in outside])
+    return repr([flat[key] for key in flat if keys.marked(key, Is.PATH) or key in outside])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from autotune.watchdog.detectors.config import DetectorConfig
 from autotune.watchdog.table_config import Cut, Raise, TableConfig
-from trainer.section import Section
+from trainer.section import Is, Section
 
 
 class GuardConfig(Section):
@@ -103,7 +103,7 @@ class HealthConfig(Section):
 
 
 class WatchdogConfig(Section):
-    mode: Literal["auto", "table", "observe", "off"] = "auto"
+    mode: Annotated[Literal["auto", "table", "observe", "off"], Is.BASIC] = "auto"
     """`auto` acts with judgement, `table` literally; `observe` only records; `off` runs no rule."""
     table: TableConfig = TableConfig()
     detectors: DetectorConfig = DetectorConfig()

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from trainer.section import Section
+from trainer.section import Inert, Is, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -18,9 +18,31 @@ LossAggregation = Literal[
     "seq-mean-token-sum-norm",
 ]
 
+NO_CRITIC = Inert(lambda run: run.algorithm == "grpo", "GRPO has no critic")
+_NOT_GRPO = Inert(lambda run: run.algorithm == "ppo", "only GRPO uses it")
+_ONE_UPDATE = Inert(
+    lambda run: (
+        run.actor.mini_batch_size in (None, run.data.batch_size)
+        and run.actor.epochs == 1
+        and run.rollout.engine == "native"
+    ),
+    "with one update a step, the probability ratio is always 1",
+)
+_FIXED = Inert(
+    lambda run: run.kl.controller == "fixed",
+    "the KL controller is fixed; set kl.controller to adaptive",
+)
+_LOSS_COEF_ALONE = Inert(
+    lambda run: run.kl.placement == "loss" and run.kl.loss_coef is not None,
+    "kl.loss_coef is set, and the penalty is in the loss alone",
+)
+_NOT_IN_LOSS = Inert(
+    lambda run: run.kl.placement == "reward", "the KL penalty is not in the loss; set kl.placement"
+)
+
 
 class OptimizerConfig(Section):
-    lr: PositiveFloat = 1e-6
+    lr: Annotated[PositiveFloat, Is.BASIC] = 1e-6
     """AdamW's learning rate."""
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     """AdamW's decay rates."""
@@ -37,28 +59,28 @@ class OptimizerConfig(Section):
 
 
 class ActorConfig(OptimizerConfig):
-    mini_batch_size: PositiveInt | None = None
+    mini_batch_size: Annotated[PositiveInt | None, Is.BASIC] = None
     """Prompts in one optimizer update; the whole batch if unset."""
-    epochs: PositiveInt = 1
+    epochs: Annotated[PositiveInt, Is.BASIC] = 1
     """Passes over each step's responses."""
-    clip_low: PositiveFloat = 0.2
+    clip_low: Annotated[PositiveFloat, Is.BASIC, _ONE_UPDATE] = 0.2
     """The probability ratio is clipped below 1 minus this."""
-    clip_high: PositiveFloat = 0.2
+    clip_high: Annotated[PositiveFloat, Is.BASIC, _ONE_UPDATE] = 0.2
     """The probability ratio is clipped above 1 plus this."""
-    dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    dual_clip: Annotated[float, Field(gt=1), _ONE_UPDATE] = 3.0
     """Bound on the ratio where the advantage is negative."""
-    entropy_coef: NonNegativeFloat = 0.0
+    entropy_coef: Annotated[NonNegativeFloat, Is.BASIC] = 0.0
     """Weight of the entropy bonus."""
     loss_aggregation: LossAggregation = "token-mean"
     """How token losses become one number."""
 
 
 class CriticConfig(OptimizerConfig):
-    lr: PositiveFloat = 1e-5
+    lr: Annotated[PositiveFloat, Is.BASIC] = 1e-5
     """AdamW's learning rate."""
     shared: bool = False
     """Put a value head on the policy instead of training a second model."""
-    path: str | None = None
+    path: Annotated[str | None, Is.PATH] = None
     """The model that a separate critic starts from, such as a reward model; else the policy."""
     clip: PositiveFloat = 0.5
     """Values are clipped to this distance from their old ones."""
@@ -69,36 +91,36 @@ class CriticConfig(OptimizerConfig):
 
 
 class KLConfig(Section):
-    coef: NonNegativeFloat = 0.001
+    coef: Annotated[NonNegativeFloat, Is.BASIC, _LOSS_COEF_ALONE] = 0.001
     """Weight of the penalty on reference KL, wherever it is placed."""
-    loss_coef: NonNegativeFloat | None = None
+    loss_coef: Annotated[NonNegativeFloat | None, _NOT_IN_LOSS] = None
     """A fixed weight for the loss alone, in place of `coef`."""
-    placement: Literal["reward", "loss", "both"] = "reward"
+    placement: Annotated[Literal["reward", "loss", "both"], Is.BASIC] = "reward"
     """Where the penalty acts."""
     estimator: KLEstimator = "k1"
     """Estimator for the penalty in the reward."""
-    loss_estimator: KLEstimator = "k3"
+    loss_estimator: Annotated[KLEstimator, _NOT_IN_LOSS] = "k3"
     """Estimator for the penalty in the loss."""
-    controller: KLController = "fixed"
+    controller: Annotated[KLController, Is.BASIC, _LOSS_COEF_ALONE] = "fixed"
     """How the coefficient follows the target."""
-    target: PositiveFloat = 0.1
+    target: Annotated[PositiveFloat, Is.BASIC, _FIXED, _LOSS_COEF_ALONE] = 0.1
     """Reference KL that the controller aims for, in nats per token."""
-    horizon: PositiveFloat = 10000
+    horizon: Annotated[PositiveFloat, _FIXED, _LOSS_COEF_ALONE] = 10000
     """Responses over which the controller moves the coefficient by about a fifth."""
     smoothing: Decay = 0.9
     """Weight of the past in the KL that the `moving_average` controller follows."""
-    final_coef: NonNegativeFloat | None = None
+    final_coef: Annotated[NonNegativeFloat | None, _LOSS_COEF_ALONE] = None
     """If set, the coefficient moves linearly to this by the last step."""
-    final_target: PositiveFloat | None = None
+    final_target: Annotated[PositiveFloat | None, _FIXED] = None
     """If set, the target moves linearly to this by the last step."""
 
 
 class AdvantageConfig(Section):
-    gamma: Fraction = 1.0
+    gamma: Annotated[Fraction, NO_CRITIC] = 1.0
     """GAE's discount."""
-    lam: Fraction = 1.0
+    lam: Annotated[Fraction, NO_CRITIC] = 1.0
     """GAE's trade between bias and variance."""
-    divide_by_std: bool = True
+    divide_by_std: Annotated[bool, _NOT_GRPO] = True
     """GRPO divides by the spread of each group."""
     filter_groups: bool = False
     """Drop groups whose rewards are all equal, and sample others (DAPO)."""

@@ -1,31 +1,31 @@
 """Settings under `data`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import PositiveInt
 
-from trainer.section import Section
+from trainer.section import Is, Section
 
 Sources = str | tuple[str, ...]
 
 
 class DataConfig(Section):
-    train: Sources | None = None
+    train: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
     """Training prompts: a file, several files or a Hugging Face data set, `name[:subset][@split]`.
     They replace the task's prompts."""
-    val: Sources | None = None
+    val: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
     """Validation prompts; held out from `train` if unset."""
-    test: Sources | None = None
+    test: Annotated[Sources | None, Is.PATH] = None
     """Test prompts; held out from `train` if unset."""
-    batch_size: PositiveInt = 32
+    batch_size: Annotated[PositiveInt, Is.BASIC] = 32
     """Prompts in one step."""
-    max_prompt_tokens: PositiveInt = 512
+    max_prompt_tokens: Annotated[PositiveInt, Is.BASIC] = 512
     """Longer prompts are counted, and handled as `long_prompts` says."""
     long_prompts: Literal["filter", "truncate", "error"] = "filter"
     """What to do with a prompt past `max_prompt_tokens`. `truncate` keeps its end."""
-    prompt_column: str | None = None
+    prompt_column: Annotated[str | None, Is.BASIC] = None
     """The column that holds the prompt; found by its usual names if unset."""
-    answer_column: str | None = None
+    answer_column: Annotated[str | None, Is.BASIC] = None
     """The column that holds the ground truth; found by its usual names if unset."""
     response_column: str | None = None
     """The column that holds a stored response, for replay; found by its usual names if unset."""
@@ -33,5 +33,5 @@ class DataConfig(Section):
     """Stop at a row that cannot be used, or count it and go on."""
     chat_template: bool = True
     """Render prompts with the tokenizer's chat template, where it has one."""
-    system_prompt: str | None = None
+    system_prompt: Annotated[str | None, Is.BASIC] = None
     """A system message for the prompts that have none."""

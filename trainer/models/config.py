@@ -1,32 +1,35 @@
 """Settings under `model`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from trainer.section import Section
+from trainer.section import Inert, Is, Section
+
+_NO_LORA = Inert(lambda run: run.model.lora_rank == 0, "model.lora_rank is 0")
+_SPEED_ONLY = Inert(lambda run: True, "it changes speed and memory, but not the score")
 
 
 class ModelConfig(Section):
-    path: str | None = None
+    path: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """A Hugging Face model name or folder. `arithmetic` builds its own model."""
-    lora_rank: NonNegativeInt = 0
+    lora_rank: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Rank of the LoRA adapters; 0 trains every weight."""
-    lora_alpha: PositiveFloat | None = None
+    lora_alpha: Annotated[PositiveFloat | None, _NO_LORA] = None
     """LoRA scale; twice the rank if unset."""
-    target_modules: str | tuple[str, ...] = "all-linear"
+    target_modules: Annotated[str | tuple[str, ...], _NO_LORA] = "all-linear"
     """The layers that get adapters."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Is.FREE_ON_RESUME] = "auto"
     """`auto` takes a GPU where there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Precision of the matrix products: `auto` is float32 on a CPU. On a GPU it is bfloat16,
     except for small models that are not stored in it, which it would make inexact."""
-    max_tokens: PositiveInt | None = None
+    max_tokens: Annotated[PositiveInt | None, Is.BASIC, Is.FREE_ON_RESUME, _SPEED_ONLY] = None
     """Tokens in one micro-batch: 2048 on a CPU and 8192 on a GPU if unset. It bounds memory and
     does not change the result."""
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: Annotated[bool, Is.BASIC, Is.FREE_ON_RESUME, _SPEED_ONLY] = False
     """Recompute activations in the backward pass, to save memory."""
-    fast_path: bool = True
+    fast_path: Annotated[bool, _SPEED_ONLY] = True
     """Use the packed implementation where it is known to match the model's own."""
-    compile: bool = False
+    compile: Annotated[bool, Is.FREE_ON_RESUME, _SPEED_ONLY] = False
     """Run the update through `torch.compile`."""

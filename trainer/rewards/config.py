@@ -1,24 +1,28 @@
 """Settings under `reward`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
-from trainer.section import Section
+from trainer.section import Inert, Is, Section
 
 GraderName = Literal["exact", "gsm8k", "gsm8k_flexible", "math"]
 
+_NO_BUFFER = Inert(
+    lambda run: run.reward.overlong_buffer_tokens == 0, "reward.overlong_buffer_tokens is 0"
+)
+
 
 class JudgeConfig(Section):
-    url: str | None = None
+    url: Annotated[str | None, Is.BASIC] = None
     """An OpenAI-compatible endpoint, up to and including `/v1`. Setting it turns the judge on."""
-    model: str | None = None
+    model: Annotated[str | None, Is.BASIC] = None
     """The model that the endpoint is asked for."""
-    rubric: str = "Rate how correct and helpful the response is."
+    rubric: Annotated[str, Is.BASIC] = "Rate how correct and helpful the response is."
     """What the judge is told to look for. It also sees the ground truth, where there is one."""
     scale: PositiveInt = 10
     """The judge marks from 0 to this, and the reward is the mark divided by it."""
-    api_key_env: str | None = None
+    api_key_env: Annotated[str | None, Is.BASIC] = None
     """The name of the environment variable that holds the key. The key is never written down."""
     timeout_s: PositiveFloat = 60
     """How long one request may take, and the longest `Retry-After` that is waited out."""
@@ -40,23 +44,23 @@ class WeightsConfig(Section):
 
 
 class RewardConfig(Section):
-    grader: GraderName | None = None
+    grader: Annotated[GraderName | None, Is.BASIC, Is.PROBED] = None
     """A built-in comparison with the ground truth. Whichever of `grader`, `function`, `model` and
     `judge` are set are summed, and replace the task's reward."""
-    function: str | None = None
+    function: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """`file.py:name`, a function with verl's signature. It replaces the task's reward."""
     function_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
     """Further keyword arguments for `function`."""
     timeout_s: PositiveFloat = 30
     """How long one call of a reward function may take."""
-    model: str | None = None
+    model: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """A sequence-classification model that scores each response."""
     model_label: str | None = None
     """The class whose probability is the reward, for a model with several; `positive`, or else
     the second of two, if unset. A model with one output gives its logit."""
     model_max_tokens: PositiveInt | None = None
     """Most tokens that the reward model reads; its own limit if unset. The prompt is cut first."""
-    judge: JudgeConfig = JudgeConfig()
+    judge: Annotated[JudgeConfig, Is.PROBED] = JudgeConfig()
     weights: WeightsConfig = WeightsConfig()
     allow_constant: bool = False
     """Train even if the probe finds that every response of the starting model scores the same."""
@@ -68,7 +72,7 @@ class RewardConfig(Section):
     """Subtracted from the reward of a response that never ends its text."""
     overlong_buffer_tokens: NonNegativeInt = 0
     """DAPO's overlong penalty grows over this many tokens before the response limit."""
-    overlong_penalty: float = 1.0
+    overlong_penalty: Annotated[float, _NO_BUFFER] = 1.0
     """The overlong penalty of a response that reaches the limit."""
-    monitor: str | None = None
+    monitor: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """An independent score for evaluation only: `file.py:name` or a model. It exposes hacking."""

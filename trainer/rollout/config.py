@@ -4,19 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from trainer.section import Section
+from trainer.section import Is, Section
 
 
 class RolloutConfig(Section):
-    engine: Literal["native", "vllm", "replay"] = "native"
+    engine: Annotated[Literal["native", "vllm", "replay"], Is.BASIC] = "native"
     """`native` samples from the policy, `vllm` through vLLM, `replay` reads stored responses."""
-    n: PositiveInt = 1
+    n: Annotated[PositiveInt, Is.BASIC] = 1
     """Responses to each prompt. GRPO needs at least 2."""
-    max_response_tokens: PositiveInt = 512
+    max_response_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROBED] = 512
     """Sampling stops here if the model has not ended the text."""
-    temperature: PositiveFloat = 1.0
+    temperature: Annotated[PositiveFloat, Is.BASIC, Is.PROBED] = 1.0
     """Sampling temperature. Log-probabilities are taken at the same one."""
     importance_cap: PositiveFloat = 2.0
     """Ceiling of the importance weights that correct `vllm` and `replay` responses."""
-    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] = 0.5
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1), Is.FREE_ON_RESUME] = 0.5
     """Share of the GPU that vLLM may take."""
