@@ -29,7 +29,7 @@ class Ledger:
         self._steps = {folder.run(t.number): t.steps for t in trials if t.state != "running"}
         unfinished = [folder.run(t.number) for t in trials if t.state == "running"]
         for run in unfinished + folder.reruns():
-            self._steps[run] = max((signals.step for signals in run.read_metrics()), default=0)
+            self._steps[run] = run.last_step()
         if complete := [t.steps for t in trials if t.state == "complete"]:
             self._epoch_steps = max(complete)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.config.loading import with_values
-from autotune.search.jobs import Job, final_result
+from autotune.search.jobs import Job
 from autotune.search.study import Study, is_feasible
 from autotune.store.ranking import YOURS, ranked
 from autotune.store.run_records import RunResult
@@ -130,13 +130,13 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
         Job(with_values(config, values | {"seed": seed}), study.folder.rerun(f"{name}-seed{seed}"))
         for seed in range(first, first + settings.confirmation.seeds)
     ]
-    results = [final_result(job.folder) for job in jobs]
+    results = [job.folder.final_result() for job in jobs]
     counted = [r if r and is_feasible(r, settings.kl_budget) else None for r in results]
     return Candidate(trial, settled, jobs, counted)
 
 
 def _missing(candidates: Sequence[Candidate]) -> list[Job]:
-    return [job for c in candidates for job in c.jobs if final_result(job.folder) is None]
+    return [job for c in candidates for job in c.jobs if job.folder.final_result() is None]
 
 
 def _summary(candidate: Candidate) -> Rerun:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from autotune.report.text import count
 from autotune.search import confirmation, population
 from autotune.search.budget import Ledger
-from autotune.search.jobs import Job, Order, Progress, final_result
+from autotune.search.jobs import Job, Order, Progress
 from autotune.search.notices import Notices
 from autotune.search.placement import Placement
 from autotune.search.proposals import Params, Proposer
@@ -209,9 +209,9 @@ class Director:
             self._fail(job, progress.reason)
         elif progress.end == "refused":
             self.stop(InputError(progress.reason))
-        elif progress.end == "no_space":
+        elif progress.end == "disk_full":
             self.stop(OSError(f"{progress.reason}. Free some space; the same command goes on"))
-        elif progress.end == "lost" and final_result(job.folder) is None:
+        elif progress.end == "lost" and job.folder.final_result() is None:
             self._restart(job, progress)
         elif progress.end != "paused":
             self._settle(job)
@@ -225,7 +225,7 @@ class Director:
             self._fail(job, f"its process was lost {times}: {progress.reason}")
 
     def _fail(self, job: Job, reason: str | None) -> None:
-        steps = max((signals.step for signals in job.folder.read_metrics()), default=0)
+        steps = job.folder.last_step()
         job.folder.write_result(RunResult(status="failed", reason=reason, steps=steps))
         self._settle(job)
 

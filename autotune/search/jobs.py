@@ -1,6 +1,5 @@
 """One stretch of work on a run: what the sweep asks for, and how a worker carries it out."""
 
-import re
 import time
 import traceback
 from collections.abc import Callable
@@ -20,10 +19,8 @@ from trainer.signals import Signals
 _REPORT_EVERY_S = 0.5
 _WAIT_S = 0.1
 _LOCK_WAIT_S = 60
-# By its words, because safetensors and Ray pass it on in exceptions of their own.
-_NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
 
-End = Literal["finished", "paused", "lost", "refused", "no_space"]
+End = Literal["finished", "paused", "lost", "refused", "disk_full"]
 """`finished` left a result, if only a failed one. After the others, the run can go on."""
 
 
@@ -110,7 +107,7 @@ class Execution:
         while is_locked(job.folder.path) and time.monotonic() < deadline:
             time.sleep(0.1)
         self._stack.enter_context(locked(job.folder.path))
-        if final_result(job.folder):
+        if job.folder.final_result():
             return Progress(end="finished")
         progress = self._probe(job.config) if job.probe else Progress()
         if not progress.end:
@@ -160,35 +157,16 @@ class Execution:
 
     def _failure(self, error: Exception) -> Progress:
         traceback.print_exception(error)
-        folder = self._job.folder
-        reason = str(error) if isinstance(error, InputError) else describe(error)
-        if _disk_is_full(error):
-            return Progress(end="no_space", reason=reason)
+        folder, result = self._job.folder, RunResult.of_error(error, self._step)
+        if result.outcome == "disk_full":
+            return Progress(end="disk_full", reason=result.reason)
         try:
-            if final_result(folder) is None:
-                folder.write_result(RunResult(status="failed", reason=reason, steps=self._step))
+            if folder.final_result() is None:
+                folder.write_result(result)
         except OSError as unwritten:
-            return Progress(end="no_space", reason=describe(unwritten))
-        return Progress(end="finished", reason=reason)
+            return Progress(end="disk_full", reason=RunResult.of_error(unwritten, 0).reason)
+        return Progress(end="finished", reason=result.reason)
 
 
 def step_at(share: float, total_steps: int) -> int:
     return max(1, int(share * total_steps + 1e-9))
-
-
-def final_result(folder: RunFolder) -> RunResult | None:
-    """A run's result, unless it only says that the disk was full: such a run can go on."""
-    result = folder.read_result()
-    return None if result and _NO_SPACE.search(result.reason or "") else result
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".rstrip(": ")
-
-
-def _disk_is_full(error: BaseException | None) -> bool:
-    while error is not None:
-        if _NO_SPACE.search(str(error)):
-            return True
-        error = error.__cause__ or error.__context__
-    return False

@@ -13,9 +13,6 @@ from autotune.config.search_settings import SearchSettings
 from autotune.search.jobs import step_at
 from trainer.signals import Signals
 
-PRUNED = "pruned: "
-"""Begins the reason of a run that the sweep ended, as against one that its watchdog stopped."""
-
 _FEWEST_FOR_A_MEDIAN = 3
 
 
@@ -61,7 +58,7 @@ class Pruner:
         else:
             self._disqualified.discard(number)
         reason = self._judge(number, check, reached[-1]) if reached else None
-        return reason and f"{PRUNED}at step {check.step}, {reason}"
+        return reason and f"at step {check.step}, {reason}"
 
     def disqualify(self, number: int) -> None:
         """A run that ended hacked may have been on its way there when it led the others."""

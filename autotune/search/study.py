@@ -1,6 +1,5 @@
 """A study that is being written: its trials' records, its journal and its `best.yaml`."""
 
-import importlib.metadata
 import json
 import math
 import shutil
@@ -9,20 +8,17 @@ from collections.abc import Sequence
 from autotune.config.loading import differences, dump_config
 from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
-from autotune.search.jobs import final_result
 from autotune.search.journal import Journal
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params
-from autotune.search.pruning import PRUNED
 from autotune.store.ranking import best_trial, pareto_front, ranked
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import RunResult
+from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord, TrialState
 from autotune.training import FREE_TO_CHANGE
 from trainer.errors import InputError
 
-_PACKAGES = ("rlhf-autotune", "torch", "transformers", "ray", "optuna")
 _FIXED_SETTINGS = ("kl_budget", "pareto", "baselines")
 
 
@@ -43,7 +39,7 @@ class Study:
         self._journal = Journal(folder, plan.space, self._manifest.name)
         self._journal.open(self.trials)
         for trial in self.running:
-            if final_result(folder.run(trial.number)):
+            if folder.run(trial.number).final_result():
                 self.settle(trial.number)
         self.write_best()
 
@@ -131,7 +127,7 @@ class Study:
             budget_unit=plan.budget.unit if plan.budget else None,
             reruns=plan.reruns,
             command=list(command),
-            versions=_versions(),
+            versions=versions("ray", "optuna"),
             space=json.loads(json.dumps(_identity(plan))),
         )
 
@@ -160,8 +156,7 @@ def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
 
 
 def _has_work(folder: StudyFolder) -> bool:
-    runs = (folder.run(trial.number) for trial in folder.read_trials())
-    return any(signals.step for run in runs for signals in run.read_metrics())
+    return any(folder.run(trial.number).last_step() for trial in folder.read_trials())
 
 
 def _identity(plan: Plan) -> dict[str, object]:
@@ -175,11 +170,11 @@ def _identity(plan: Plan) -> dict[str, object]:
 def _state(result: RunResult) -> TrialState:
     if result.status == "failed":
         return "failed"
-    return "pruned" if (result.reason or "").startswith(PRUNED) else "complete"
+    return "pruned" if result.outcome == "pruned" else "complete"
 
 
 def _reason(result: RunResult, kl_budget: float | None) -> str | None:
-    reasons = [(result.reason or "").removeprefix(PRUNED), *result.problems]
+    reasons = [result.reason, *result.problems]
     if _over_budget(result, kl_budget):
         reasons.append(f"its KL of {result.kl:.3g} is over the budget of {kl_budget:g}")
     return "; ".join(filter(None, reasons)) or None
@@ -191,13 +186,3 @@ def _over_budget(result: RunResult, kl_budget: float | None) -> bool:
 
 def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for name in _PACKAGES:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions

@@ -73,6 +73,10 @@ class RunFolder:
     def read_metrics(self) -> list[Signals]:
         return _read(self.metrics_path, _decode)
 
+    def last_step(self) -> int:
+        """The last step on record; 0 if none has been taken."""
+        return max((row["step"] for row in _read(self.metrics_path, from_json)), default=0)
+
     def read_curves(self, names: Iterable[str]) -> dict[str, tuple[list[int], list[float]]]:
         """Each signal's steps and values, where it was measured. Quicker than `read_metrics`."""
         rows = _read(self.metrics_path, from_json)
@@ -99,7 +103,13 @@ class RunFolder:
         files.write_record(self._result_path, result)
 
     def read_result(self) -> RunResult | None:
-        return files.read_record(self._result_path, RunResult)
+        result = files.read_record(self._result_path, RunResult)
+        return result.migrated() if result else None
+
+    def final_result(self) -> RunResult | None:
+        """The result, unless it only says that the disk was full: such a run can go on."""
+        result = self.read_result()
+        return result if result and result.outcome != "disk_full" else None
 
     def sync(self) -> None:
         """Put the records on the disk, so that a power cut leaves no gap before a checkpoint."""

@@ -1,9 +1,14 @@
 """The records in a run folder, other than `Signals`."""
 
+import platform
+import re
+from contextlib import suppress
+from importlib import metadata
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from trainer.errors import InputError
 from trainer.interface import Sample
 
 FORMAT = 1
@@ -11,6 +16,11 @@ FORMAT = 1
 Action = Literal["note", "adjust", "undo", "rollback", "stop"]
 Value = bool | int | float | str | list[float] | list[str] | None
 """What a config key can hold, as JSON."""
+Outcome = Literal["completed", "stopped", "pruned", "failed", "disk_full"]
+"""Why a run ended: the watchdog stops a run, a sweep prunes one, and `disk_full` can go on."""
+
+# By its words, because safetensors and Ray pass it on in exceptions of their own.
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 
 
 class Record(BaseModel):
@@ -47,8 +57,10 @@ class RunResult(Record):
 
     format: int = FORMAT
     status: Literal["completed", "stopped", "failed"]
+    outcome: Outcome = Field(default_factory=lambda known: known.get("status"))
+    """`status`, or the finer kind of it: `pruned` is `stopped`, and `disk_full` is `failed`."""
     reason: str | None = None
-    """Why the run stopped or failed."""
+    """Why the run stopped or failed, for people to read."""
     healthy: bool = False
     problems: list[str] = []
     """Why the returned model is not healthy."""
@@ -71,3 +83,41 @@ class RunResult(Record):
     """The run-config keys that the watchdog moved, with the values that it settled on."""
     seconds: float = 0.0
     versions: dict[str, str] = {}
+
+    @classmethod
+    def of_error(cls, error: BaseException, steps: int) -> "RunResult":
+        """The result of a run that `error` ended, in one of our own processes."""
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        return cls(
+            status="failed",
+            outcome="disk_full" if _disk_is_full(error) else "failed",
+            reason=f"{kind}{error}".rstrip(": "),
+            steps=steps,
+            versions=versions(),
+        )
+
+    def migrated(self) -> "RunResult":
+        """Release 0.1.0 wrote no `outcome`, and told these two by their reasons."""
+        reason = self.reason or ""
+        if "outcome" in self.model_fields_set:
+            return self
+        if reason != (rest := reason.removeprefix("pruned: ")):
+            return self.model_copy(update={"outcome": "pruned", "reason": rest})
+        if self.status == "failed" and _DISK_FULL.search(reason):
+            return self.model_copy(update={"outcome": "disk_full"})
+        return self
+
+
+def versions(*more: str) -> dict[str, str]:
+    """Of Python, the packages that shape a run and `more`, as far as they are installed."""
+    found = {"python": platform.python_version()}
+    for package in ("rlhf-autotune", "torch", "transformers", "peft", "vllm", *more):
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def _disk_is_full(error: BaseException | None) -> bool:
+    return error is not None and bool(
+        _DISK_FULL.search(str(error)) or _disk_is_full(error.__cause__ or error.__context__)
+    )

@@ -221,6 +221,23 @@ def test_a_full_disk_stops_the_sweep_without_failing_a_trial(plain, tmp_path, fo
     assert story(sweep(plan_of(tmp_path, trials=2), folder).trials) == story(plain.trials[:2])
 
 
+def test_an_outside_trainer_that_finds_no_space_fails_its_rerun_once(tmp_path, folder):
+    script = tmp_path / "train.sh"
+    script.write_text(
+        f'echo "$1" >> {tmp_path}/seeds; [ "$(wc -l < {tmp_path}/seeds)" -lt 9 ] || exit 0\n'
+        'if [ "$1" -ge 1000 ]; then\n'
+        '  echo "Traceback (most recent call last):"\n'
+        '  echo "OSError: [Errno 28] No space left on device"; exit 1\n'
+        "fi\n"
+        'for n in 1 2 3 4 5 6 7 8; do echo "step:$n - critic/score/mean:0.$n"; done\n'
+    )
+    base = {"task": None, "command": ["sh", str(script), "{seed}", "{actor.lr}"]}
+    sweep(plan_of(tmp_path, base=base, trials=1, confirm=True, confirmation={"seeds": 2}), folder)
+    assert (tmp_path / "seeds").read_text().split() == ["0", "1000", "1001"]
+    assert all("No space left" in rerun.read_result().reason for rerun in folder.reruns())
+    assert folder.read_confirmation().reruns[0].failure_rate == 1
+
+
 def test_a_constant_reward_is_refused_before_any_trial_takes_a_step(tmp_path, folder):
     (tmp_path / "flat.py").write_text("def score(solution_str, **_):\n    return 1.0\n")
     plan = plan_of(tmp_path, base={"reward.function": "flat.py:score"})

@@ -58,3 +58,18 @@ def test_a_live_process_holds_the_lock_and_a_dead_one_does_not(tmp_path):
     assert not is_locked(tmp_path)
     with locked(tmp_path):
         assert is_locked(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "outcome"),
+    [
+        ("completed", None, "completed"),
+        ("stopped", "pruned: at step 2, its policy was not healthy", "pruned"),
+        ("stopped", "Reward collapsed; stopped.", "stopped"),
+        ("failed", "OSError: [Errno 28] No space left on device", "disk_full"),
+        ("failed", "ValueError: no", "failed"),
+    ],
+)
+def test_a_result_from_before_outcomes_were_recorded_gets_one(tmp_path, status, reason, outcome):
+    (tmp_path / "result.json").write_text(json.dumps({"status": status, "reason": reason}))
+    assert RunFolder(tmp_path).read_result().outcome == outcome

@@ -10,12 +10,11 @@ from pydantic import ConfigDict
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.command.curve import Curve
-from autotune.drivers.native.landing import versions
 from autotune.drivers.notify import Event, notify
 from autotune.pilot.actions import Abilities, Action, config_key, plain_note
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import FORMAT, Record, RunResult
+from autotune.store.run_records import FORMAT, Record, RunResult, versions
 from trainer.interface import Knobs
 from trainer.signals import Signals
 
@@ -183,6 +182,8 @@ class Logbook:
             seconds=time.monotonic() - self._began,
             versions=versions(),
         )
+        if result.status == "stopped" and pruned:
+            result = result.model_copy(update={"outcome": "pruned"})
         if not pruned:
             state = "healthy" if result.healthy else "not healthy"
             ending = f"The run {result.status} after {self.step} steps, {state}. {reason or ''}"

@@ -1,17 +1,13 @@
 """The end of a run of our own trainer: the returned model, its test, and the result."""
 
 import math
-import platform
-from importlib import metadata
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.native.flight import Flight
 from autotune.pilot import health
 from autotune.pilot.actions import config_key
 from autotune.store.checkpoints import write_folder
-from autotune.store.run_records import RunResult
-
-_PACKAGES = ("rlhf-autotune", "torch", "transformers", "peft", "vllm")
+from autotune.store.run_records import RunResult, versions
 
 
 def land(flight: Flight, pruned: str | None) -> RunResult:
@@ -31,6 +27,7 @@ def land(flight: Flight, pruned: str | None) -> RunResult:
         reason = f"{reason or ''} The returned model is only the starting one.".strip()
     result = RunResult(
         status="stopped" if pruned or flight.stop_reason else "completed",
+        outcome="pruned" if pruned else "stopped" if flight.stop_reason else "completed",
         reason=reason,
         healthy=not problems,
         problems=problems,
@@ -51,16 +48,6 @@ def land(flight: Flight, pruned: str | None) -> RunResult:
     flight.folder.write_result(result)
     flight.folder.checkpoints.remove()
     return result
-
-
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return found
 
 
 def _choose(flight: Flight) -> int:

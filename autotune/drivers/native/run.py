@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.native.flight import Flight
-from autotune.drivers.native.landing import land, versions
+from autotune.drivers.native.landing import land
 from autotune.drivers.notify import Event, notify
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -111,15 +111,11 @@ class OwnRun:
         try:
             yield
         except Exception as error:
-            reason = (
-                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            )
-            result = RunResult(
-                status="failed", reason=reason, steps=self._reached, versions=versions()
-            )
+            result = RunResult.of_error(error, self._reached)
             # A full disk must not hide the error that it caused.
             with contextlib.suppress(OSError):
                 self._folder.write_result(result)
-            event = Event("end", str(self._folder.path), self._reached, f"The run failed: {reason}")
+            text = f"The run failed: {result.reason}"
+            event = Event("end", str(self._folder.path), self._reached, text)
             notify(self._config.notify, event)
             raise
