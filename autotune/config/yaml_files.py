@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from trainer.data.text import sniff_encoding
+from trainer.data.text import open_text
 from trainer.errors import InputError
 
 MAX_BYTES = 256 * 1024
@@ -71,14 +71,11 @@ _Dumper.add_representer(
 
 def read_yaml(path: Path) -> Block:
     """The mapping in a YAML or JSON file."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
+    with open_text(path, errors="replace") as stream:
+        text = stream.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config")
-    value = parse_yaml(data.decode(sniff_encoding(data), "replace"), str(path))
+    value = parse_yaml(text, str(path))
     if value is None:
         return Block()
     if not isinstance(value, Block):

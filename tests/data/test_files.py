@@ -37,6 +37,8 @@ SAVED = {
     "title.csv": f"Questions, with answers,,,\n\n{CSV}".encode(),
     "spare-columns.csv": CSV.replace("\n", ",,\n").encode(),
     "packed.csv.gz": gzip.compress(CSV.encode()),
+    "unpacked.csv.gz": CSV.encode(),
+    "packed.csv": gzip.compress(CSV.encode()),
     "lines.jsonl": JSONL.encode(),
     "lines-bom-crlf.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "lines.jsonl.gz": gzip.compress(JSONL.encode("utf-16")),
@@ -55,6 +57,24 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name):
     assert [
         (e.plain, e.ground_truth, e.stored[0].text, e.stored[0].score) for e in found
     ] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("prompt", "encoding", "named"),
+    [
+        ("Сколько будет 2+2?", "cp1251", "Windows-1251"),
+        ("5 € or 3 × 4 at 20°C?", "cp1252", "Windows-1252"),
+        ("二加二等于多少？", "gbk", "GB18030"),
+        ("Café?", "utf-16", "UTF-16"),
+        ("Café?", "utf-8-sig", None),
+        ("Plain \x1b[32mgreen", "ascii", None),
+    ],
+)
+def test_an_encoding_that_is_not_utf8_is_named(tmp_path, prompt, encoding, named):
+    (tmp_path / "rows.csv").write_bytes(f"prompt,answer\n{prompt},4\n".encode(encoding))
+    found = read(tmp_path / "rows.csv")
+    assert found.train[0].plain == prompt
+    assert [f" as {named}." in notice for notice in found.notices] == [True] * bool(named)
 
 
 BROKEN = {
@@ -79,10 +99,10 @@ BROKEN = {
     "role.jsonl": (b'{"prompt": [{"content": "a"}]}\n', "jsonl:1: each message needs"),
     "indented.json": (b'[\n {"prompt": "a"},\n {"prompt": b}\n]', "json:3: not valid JSON"),
     "cut.json": (b'[\n {"prompt": "a"},\n', "cut short"),
-    "damaged.jsonl": ('{"prompt": "é"}\n'.encode() + b'{"prompt": "\xff"}\n', "jsonl:2: not utf-8"),
+    "damaged.jsonl": (JSONL.encode() * 500 + b'{"prompt": "\xff"}\n', "jsonl:1001: not utf-8"),
     "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-12], "damaged or cut short"),
     "text.parquet": (b"prompt\na\n", "not a readable Parquet"),
-    "book.xlsx": (b"PK\x03\x04", "Excel"),
+    "paper.csv": (b"%PDF-1.4", "not text, but application/pdf"),
     "notes.docx": (b"hello", "unknown kind of file"),
 }
 

@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from trainer.data.hub import first_line
 from trainer.data.tables import column_name, read_table
-from trainer.data.text import open_bytes, open_text, read_text
+from trainer.data.text import Notify, open_bytes, open_text
 from trainer.errors import InputError
 
 SUFFIXES = (".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".text")
@@ -29,72 +30,69 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
+def read_rows(path: Path, is_known: Callable[[str], bool], notify: Notify) -> Iterator[Row]:
     """`is_known` recognises column names, which is how a table's header is found."""
-    with open_bytes(path) as binary:
-        magic = binary.read(4)
     suffix = suffix_of(path)
-    if magic == b"PAR1" or suffix in (".parquet", ".pq"):
-        return _parquet_rows(path)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json_rows(path)
-    if suffix in (".csv", ".tsv"):
-        return _table_rows(path, is_known)
-    with open_text(path) as stream:
-        first = next((line.strip() for line in stream if line.strip()), "")
-    if re.match(r'\{\s*"|\[\s*(\{|$)', first):
-        return _json_rows(path)
-    # Spreadsheets save "Unicode text" as .txt, with tabs.
-    if "\t" in first and any(map(is_known, first.split("\t"))):
-        return _table_rows(path, is_known)
-    if suffix not in (".txt", ".text"):
-        raise InputError(f"{path}: unknown kind of file; use one of {', '.join(SUFFIXES)}")
-    return _text_rows(path)
+    with open_bytes(path) as binary:
+        if suffix in (".parquet", ".pq") or binary.peek().startswith(b"PAR1"):
+            yield from _parquet_rows(path, binary.read())
+            return
+    with open_text(path, notify=notify) as stream:
+        head = list(islice(stream, 200))
+        first, lines = "".join(head).lstrip().partition("\n")[0], chain(head, stream)
+        if suffix in (".csv", ".tsv"):
+            yield from _table_rows(path, lines, is_known)
+        elif suffix in (".jsonl", ".ndjson", ".json") or re.match(r'\{\s*"|\[\s*(\{|$)', first):
+            yield from _json_rows(path, "".join(lines))
+        elif "\t" in first and any(map(is_known, first.split("\t"))):
+            # Spreadsheets save "Unicode text" as .txt, with tabs.
+            yield from _table_rows(path, lines, is_known)
+        elif suffix in (".txt", ".text"):
+            yield from _text_rows(path, lines)
+        else:
+            raise InputError(f"{path}: unknown kind of file; use one of {', '.join(SUFFIXES)}")
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path, content: bytes) -> Iterator[Row]:
     import pyarrow
     import pyarrow.parquet
 
-    with open_bytes(path) as binary:
-        content = io.BytesIO(binary.read())
-    if content.getvalue().startswith(b"version https://git-lfs"):
+    if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: this is a Git LFS pointer, not the data; run `git lfs pull`")
     try:
-        records = pyarrow.parquet.ParquetFile(content).read(use_threads=False).to_pylist()
+        records = (
+            pyarrow.parquet.ParquetFile(io.BytesIO(content)).read(use_threads=False).to_pylist()
+        )
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
     for number, record in enumerate(records, 1):
         yield Row(f"{path}, row {number}", record)
 
 
-def _text_rows(path: Path) -> Iterator[Row]:
-    with open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
-            if text := line.replace("\ufeff", "").strip():
-                yield Row(f"{path}:{number}", {"prompt": text})
+def _text_rows(path: Path, lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if text := line.replace("\ufeff", "").strip():
+            yield Row(f"{path}:{number}", {"prompt": text})
 
 
-def _table_rows(path: Path, is_known: Callable[[str], bool]) -> Iterator[Row]:
-    with open_text(path) as stream:
-        table = read_table(stream, str(path), is_known)
-        names = [column_name(cell) for cell in table.header]
-        if twice := [name for name in names if name and names.count(name) > 1]:
-            raise InputError(f"{path}:{table.header_line}: two columns are called `{twice[0]}`")
-        width = max(index for index, name in enumerate(["", *names]) if name or not index)
-        for line, cells in table.rows:
-            problem = None
-            if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-                problem = f"{len(cells)} cells, but the header has {width}"
-                if len(cells) > width:
-                    problem += f"; put quotes around text that holds {table.delimiter!r}"
-            fields = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
-            yield Row(f"{path}:{line}", fields, problem)
+def _table_rows(path: Path, lines: Iterable[str], is_known: Callable[[str], bool]) -> Iterator[Row]:
+    table = read_table(lines, str(path), is_known)
+    names = [column_name(cell) for cell in table.header]
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{path}:{table.header_line}: two columns are called `{twice[0]}`")
+    width = max(index for index, name in enumerate(["", *names]) if name or not index)
+    for line, cells in table.rows:
+        problem = None
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            problem = f"{len(cells)} cells, but the header has {width}"
+            if len(cells) > width:
+                problem += f"; put quotes around text that holds {table.delimiter!r}"
+        fields = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
+        yield Row(f"{path}:{line}", fields, problem)
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
     """One list, one object around a list, or any run of values, whatever the suffix says."""
-    text = read_text(path)
     start = _skip(_SPACE, text, 0)
     listed = text.startswith("[", start) and not re.match(r"\[.*\][ \t]*\n\s*\[", text[start:])
     if listed and not text.rstrip().endswith("]"):

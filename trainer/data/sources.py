@@ -15,6 +15,7 @@ from trainer.data.files import SUFFIXES, Row, read_rows, suffix_of
 from trainer.data.hub import first_line, is_hub_name
 from trainer.data.hub_data import check_dataset, read_dataset
 from trainer.data.splits import ExampleT, Splits
+from trainer.data.text import Notify
 from trainer.errors import InputError
 
 _SPLIT_NAMES = {
@@ -62,7 +63,7 @@ def read_sources(sources: Sources | None, key: str, config: DataConfig) -> Split
     found: dict[str, list[Example]] = {split: [] for split in _SPLIT_NAMES}
     notices: list[str] = []
     for source in listed(sources):
-        for split, name, rows in _parts(source, key, config):
+        for split, name, rows in _parts(source, key, config, notices.append):
             examples, skipped = _examples(rows, name, config)
             found[split] += examples
             notices += skipped
@@ -82,14 +83,16 @@ def group_responses(examples: Sequence[ExampleT]) -> list[ExampleT]:
     ]
 
 
-def _parts(source: str, key: str, config: DataConfig) -> Iterator[tuple[str, str, Iterable[Row]]]:
+def _parts(
+    source: str, key: str, config: DataConfig, notify: Notify
+) -> Iterator[tuple[str, str, Iterable[Row]]]:
     files = files_of(source, key)
     if files is None:
         yield from read_dataset(source, key, _SPLIT_NAMES)
         return
     for split, paths in files.items():
         for path in paths:
-            yield split, str(path), read_rows(path, partial(is_known, config=config))
+            yield split, str(path), read_rows(path, partial(is_known, config=config), notify)
 
 
 def _folder_files(folder: Path, key: str) -> dict[str, list[Path]]:

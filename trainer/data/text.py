@@ -1,92 +1,75 @@
-"""Text files as people save them: gzipped or not, in any usual encoding, with any line ends."""
+"""Opens a user's text file: compressed or not, in any usual encoding, with any line ends."""
 
-import codecs
-import gzip
 import io
-import zlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any
+
+import chardet
+from xopen import xopen
 
 from trainer.errors import InputError
 
-_SNIFFED_BYTES = 65536
-_GZIP_MAGIC = b"\x1f\x8b"
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+Notify = Callable[[str], object]
+_log = logging.getLogger(__name__)
+_HEAD_BYTES = 65536
+# Offered every code page, chardet takes Windows-1252 with a few `€` or `°` for Russian or Thai.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"),
 )
-_OTHER_FORMATS = (
-    (b"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save it as CSV"),
-    (b"\xd0\xcf\x11\xe0", "an old Excel workbook; save it as CSV"),
-    (b"PAR1", "a Parquet file, not text"),
-    (b"%PDF-", "a PDF file, not text"),
-    (b"\xfd7zXZ\x00", "compressed with xz; unpack it, or use gzip"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"),
+_DOCUMENTS = (
+    "application/pdf",
+    "application/zip",
+    "application/vnd.apache",
+    "application/vnd.open",
 )
-
-
-def sniff_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with `head`; Windows-1252 if it is no Unicode."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 8, 8 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
-    # One proper multi-byte character shows a UTF-8 file with damage, not another encoding.
-    if "\ufffd" in text and text.replace("\ufffd", "").isascii() and b"\xef\xbf\xbd" not in head:
-        return "cp1252"
-    return "utf-8"
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
-    """Open `path`, unpacking it if it is gzipped, whatever its name says."""
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """Open `path`, unpacking gzip, bzip2, xz or zstd."""
     try:
-        buffered = io.BufferedReader(io.FileIO(path), _SNIFFED_BYTES)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
+        file = io.FileIO(path)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    with buffered:
-        if not buffered.peek(2).startswith(_GZIP_MAGIC):
-            yield buffered
-            return
-        try:
-            yield gzip.GzipFile(fileobj=buffered)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{path}: the gzip file is damaged or cut short ({error})") from None
+        raise InputError(f"cannot read {path}: {str(error.strerror).lower()}") from None
+    file.name = ""  # xopen would believe a `.gz` that a browser has already unpacked.
+    with io.BufferedReader(file) as packed, xopen(packed, "rb", threads=0) as unpacked:
+        yield io.BufferedReader(_NamesDamage(unpacked, path), _HEAD_BYTES)
 
 
 @contextmanager
-def open_text(path: Path, *, errors: str = "strict") -> Iterator[TextIO]:
-    """Stream `path` as text with `\\n` line ends. Logs may pass `errors="replace"`."""
+def open_text(
+    path: Path, *, errors: str = "strict", notify: Notify = _log.warning
+) -> Iterator[io.TextIOWrapper]:
+    """Stream `path` with `\\n` line ends. `notify` is told of an encoding that is not UTF-8."""
     with open_bytes(path) as binary:
-        head = binary.read(_SNIFFED_BYTES)
-        for magic, what in _OTHER_FORMATS:
-            if head.startswith(magic):
-                raise InputError(f"{path}: this is {what}")
-        encoding = sniff_encoding(head)
-        binary.seek(0)
+        found = chardet.detect(binary.peek(), include_encodings=_ENCODINGS, compat_names=False)
+        if (found["mime_type"] or "").startswith(_DOCUMENTS):
+            raise InputError(f"{path}: this is not text, but {found['mime_type']}")
+        encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
+        if not encoding.startswith("utf-8"):
+            name = encoding.upper().replace("CP125", "Windows-125")
+            notify(f"Read {path} as {name}. If its text looks wrong, save it as UTF-8.")
         try:
-            yield io.TextIOWrapper(binary, encoding, errors)  # type: ignore[type-var]
+            yield io.TextIOWrapper(binary, encoding, errors)
         except UnicodeDecodeError:
-            line = _first_undecodable_line(path)
+            with open_text(path, errors="replace", notify=len) as stream:
+                line = next((n for n, text in enumerate(stream, 1) if "\ufffd" in text), 1)
             raise InputError(f"{path}:{line}: not {encoding} text; save it as UTF-8") from None
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as stream:
-        return stream.read()
+class _NamesDamage(io.RawIOBase):
+    def __init__(self, stream: Any, path: Path) -> None:
+        self._stream, self._path = stream, path
 
+    def readable(self) -> bool:
+        return True
 
-def _first_undecodable_line(path: Path) -> int:
-    with open_text(path, errors="replace") as stream:
-        return next((number for number, line in enumerate(stream, 1) if "\ufffd" in line), 1)
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._stream.readinto(buffer))
+        except Exception as error:  # Each decompressor has error types of its own.
+            raise InputError(f"{self._path}: the file is damaged or cut short ({error})") from None
