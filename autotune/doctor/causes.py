@@ -1,36 +1,12 @@
 """The likely cause of a run's trouble, from what else moved around its onset."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from autotune.doctor.diagnosis import Context, Diagnosis
+from autotune.watchdog.rules import rule_named
+from autotune.watchdog.rules.base import Cause as Cause
+from autotune.watchdog.rules.base import Cure
 
-Remedy = Literal[
-    "lr", "kl", "length", "entropy_off", "entropy_on", "estimator", "correction", "memory"
-]
+Remedy = Cure
 
-
-@dataclass(frozen=True)
-class Cause:
-    text: str
-    remedies: tuple[Remedy, ...] = ()
-    check: str = ""
-    """What to look at, where no setting is the cure."""
-
-
-_BY_RULE = {
-    "non_finite": Cause(
-        "The update overflowed",
-        ("lr",),
-        "Train in bf16 rather than fp16, and check that no reward is NaN.",
-    ),
-    "reward_hacking": Cause(
-        "The policy found a way to be rewarded without doing the task",
-        ("kl",),
-        "Read its responses, and close the gap in the reward.",
-    ),
-    "degenerate_text": Cause("The policy drifted into text that says nothing", ("lr", "kl")),
-}
 _CRASHES = {
     "out_of_memory": Cause("The job ran out of memory", ("memory",)),
     "communication": Cause(
@@ -57,7 +33,7 @@ def likely_cause(diagnosis: Diagnosis) -> Cause | None:
     if trouble.rule == "stalled":
         return _why_stalled(diagnosis.context, trouble.evidence["reward"])
     moved = _moved(diagnosis.context)
-    cause = _BY_RULE.get(trouble.rule) or _why_it_fell(moved)
+    cause = rule_named(trouble.rule).cause or _why_it_fell(moved)
     numbers = "; ".join(moved.values())
     remedies = cause.remedies + _CRASHES.get(diagnosis.ended, Cause("")).remedies
     return Cause(f"{cause.text}: {numbers}" if numbers else cause.text, remedies, cause.check)

@@ -12,7 +12,7 @@ from autotune.logs.records import Recorder
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.history import KEPT, History
 from autotune.watchdog.noise import mean, median, noise
-from autotune.watchdog.table import table_rules
+from autotune.watchdog.rules import RULES
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
@@ -21,10 +21,8 @@ Health = Literal["healthy", "degraded", "stalled", "collapsed"]
 
 MOST_FINDINGS = 1000
 
-_RUIN = ("collapse", "non_finite", "degenerate_text")
 _RUINED_SHARE = 0.7
 """A validation score that has lost this much is a collapse, whatever the training reward does."""
-_NAMESAKES = ("collapse", "reward_hacking")
 _COMPARED = ("entropy", "response_tokens", "truncated", "kl", "grad_norm", "engine_kl")
 _CONTEXT_RECORDS = 8
 _FEW_RECORDS = 8
@@ -73,9 +71,10 @@ class Examination:
     def __init__(self, config: WatchdogConfig | None = None) -> None:
         config = config or WatchdogConfig()
         self.findings: list[Verdict] = []
-        self._watchdog = Watchdog(config.detectors)
+        self._watchdog = Watchdog(config)
         self._falling_share = config.detectors.falling_share
-        self._table, self._check = table_rules(config), config.table.check_steps
+        self._rows = list(dict.fromkeys(rule.row for rule in RULES.values() if rule.row))
+        self._check = config.table.check_steps
         self._raised: dict[str, tuple[Verdict, Context, int]] = {}
         self._lineage: deque[tuple[int, int]] = deque(maxlen=100_000)
         self._first: int | None = None
@@ -189,11 +188,11 @@ class Examination:
         # The rows look only at whole checks, and a long run needs only some of those.
         if self._count > _ALL_CHECKS and len(history["reward"].steps) % (16 * self._check):
             return []
-        for rule in self._table[:]:
-            if verdict := rule(history):
-                self._table.remove(rule)
+        for row in self._rows[:]:
+            if verdict := row.detect(self._watchdog.view):
+                self._rows.remove(row)
                 # Two rows share a name with a detector, whose alarm means far more.
-                name = f"table_{verdict.rule}" if verdict.rule in _NAMESAKES else verdict.rule
+                name = f"table_{verdict.rule}" if RULES[verdict.rule].detector else verdict.rule
                 seen = f"{verdict.seen} (fixed table)"
                 notes.append(Verdict(name, verdict.step, "note", seen, verdict.evidence))
         return notes
@@ -204,7 +203,7 @@ class Examination:
             for rule, verdict in self._watchdog.standing.items()
         }
         alarms = [verdict for verdict in standing.values() if verdict.severity == "alarm"]
-        if ruin := [verdict for verdict in alarms if verdict.rule in _RUIN]:
+        if ruin := [verdict for verdict in alarms if RULES[verdict.rule].ruins]:
             return "collapsed", min(ruin, key=lambda verdict: verdict.onset_step or 0)
         if alarms:
             lost = self._watchdog.standing[alarms[0].rule].evidence.get("share", 0)
@@ -261,7 +260,7 @@ class Examination:
 def _newest_sound_step(trouble: Verdict, context: Context) -> int:
     """Validation measures the weights after its step, but a reward those from before it."""
     onset = trouble.onset_step or trouble.step
-    if trouble.rule in ("score_falling", "reward_hacking"):
+    if RULES[trouble.rule].after_update:
         return onset - 1
     return min(onset - 2, context.last_good_step or 0)
 

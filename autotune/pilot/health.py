@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.table import is_degenerate
+from autotune.watchdog.rules.text import FAULTS, is_degenerate
 from trainer.interface import Evaluation
 
 Problem = tuple[str, str]
@@ -19,15 +19,29 @@ def problems(policy: Evaluation, start: Evaluation, config: WatchdogConfig) -> l
     if not math.isfinite(policy.score):
         return [("invalid_reward", "the reward failed on every validation response")]
     found = []
-    for measure, fault in (
-        ("repetition", "repetitive"),
-        ("diversity", "the same whatever the prompt"),
-    ):
+    for measure, fault in FAULTS.items():
         before, now = getattr(start, measure), getattr(policy, measure)
         if before is not None and now is not None and is_degenerate(measure, before, now, config):
             seen = f"the text is {fault} ({measure} went from {before:.2f} to {now:.2f})"
             found.append(("degenerate_text", seen))
-    return found + regressions(policy, start, "at the start", config.health.sigmas)
+    found += regressions(policy, start, "at the start", config.health.sigmas)
+    # A low score has little to lose, so no fall from it is ever clear. Far from the starting model
+    # the burden of proof is therefore the policy's.
+    moved = drift(policy, start)
+    if not found and moved > config.health.far_drift and lead(policy.rewards, start.rewards) < 1:
+        seen = (
+            f"the model moved {moved:.2g} nats a token from the starting one with nothing to show "
+            f"for it (validation score went from {start.score:.3g} to {policy.score:.3g})"
+        )
+        return [("collapse", seen)]
+    return found
+
+
+def drift(policy: Evaluation, start: Evaluation) -> float:
+    """Nats a token: the KL on the policy's own text, or what it has lost on fixed text if more."""
+    if policy.perplexity and start.perplexity:
+        return max(policy.kl, math.log(policy.perplexity / start.perplexity))
+    return policy.kl
 
 
 def regressions(policy: Evaluation, other: Evaluation, when: str, sigmas: float) -> list[Problem]:

@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from autotune.watchdog.detectors.config import DetectorConfig
-from autotune.watchdog.table_config import Cut, Raise, TableConfig
+from autotune.watchdog.thresholds import Cut, DetectorConfig, Raise, TableConfig
 from trainer.section import Is, Section
 
 
@@ -100,6 +99,9 @@ class HealthConfig(Section):
     """Standard errors, paired by prompt, by which a policy must trail to be clearly worse."""
     return_sigmas: PositiveFloat = 2.0
     """Standard errors by which the last policy must trail for an earlier one to be returned."""
+    far_drift: PositiveFloat = 1.0
+    """A policy that has moved this far from the starting model, in nats per token, is healthy only
+    if it has a gain to show for it."""
 
 
 class WatchdogConfig(Section):

@@ -1,19 +1,17 @@
 """Runs the rules on one record at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from autotune.watchdog.detectors.config import DetectorConfig
-from autotune.watchdog.detectors.registry import DETECTORS
-from autotune.watchdog.detectors.scene import Scene
+from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.history import History
+from autotune.watchdog.rules import RULES
+from autotune.watchdog.rules.base import Check, Rule
 from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.view import RunView
 from trainer.signals import Signals
 
-Rule = Callable[[History], Verdict | None]
-
-_NEEDED = frozenset(name for _, needs in DETECTORS for name in needs)
 _QUIET_RECORDS = 30
 """A warning that passes and comes back within this many records is the same trouble."""
 _STRIDE_RECORDS, _LONGEST_STRIDE, _LOW_RECORDS = 512, 16, 48
@@ -22,43 +20,65 @@ _STRIDE_RECORDS, _LONGEST_STRIDE, _LOW_RECORDS = 512, 16, 48
 class Watchdog:
     """Whatever it says at a step depends only on the records up to that step.
 
-    Every verdict of `rules` is passed on. A detector's is passed on when its trouble begins or
-    grows into an alarm, and stays in `standing` for as long as the trouble lasts.
+    Every verdict of the table's rows is passed on. A detector's is passed on when its trouble
+    begins or grows into an alarm, and stays in `standing` for as long as the trouble lasts.
     """
 
-    def __init__(self, detectors: DetectorConfig | None, rules: Sequence[Rule] = ()) -> None:
+    def __init__(
+        self,
+        config: WatchdogConfig,
+        _old: Any = None,
+        *,
+        detectors: bool = True,
+        table: bool = False,
+        rules: Collection[Rule] = RULES.values(),
+    ) -> None:
+        if not isinstance(config, WatchdogConfig):
+            detectors, table = config is not None, _old is not None
+            config = _old or WatchdogConfig(detectors=config)
         self.history = History()
         self.standing: dict[str, Verdict] = {}
-        self._config = detectors
-        self._rules = rules
-        self._speaking: list[str | None] = [None] * len(DETECTORS)
+        omens = frozenset(rule.name for rule in rules if rule.foretells_collapse)
+        self.view = RunView(self.history, config, self.standing, omens)
+        self._rows = {rule.row: None for rule in rules if rule.row and table}
+        self._detectors: dict[Check, list[str]] = {}
+        for rule in rules:
+            if rule.detector and detectors:
+                self._detectors.setdefault(rule.detector, []).append(rule.name)
+        self._needed = {name for check in (*self._rows, *self._detectors) for name in check.needs}
         self._last_seen: dict[str, int] = {}
 
     def observe(self, signals: Signals) -> list[Verdict]:
         self.history.append(signals)
-        verdicts = [v for rule in self._rules if (v := rule(self.history))] if self._rules else []
-        if self._config is not None and self._due(signals):
-            verdicts += self._detect(Scene(self.history, self._config, self.standing))
-        return verdicts
+        due = self._detectors and self._due(signals)
+        if not (self._rows or due):
+            return []
+        measured = {name for name in self._needed if getattr(signals, name) is not None}
+        rows = [row for row in self._rows if not measured.isdisjoint(row.needs)]
+        breaches = [verdict for row in rows if (verdict := row.detect(self.view))]
+        return breaches + self._detect(measured) if due else breaches
 
     def rewind(self, step: int) -> None:
         """Forget the records after `step`, whose state a rollback has just restored."""
         self.history.rewind(step)
-        self.standing = {}
-        self._speaking = [None] * len(DETECTORS)
+        self.standing.clear()
         self._last_seen = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "history": self.history.state_dict(),
-            "standing": [asdict(self.standing[rule]) if rule else None for rule in self._speaking],
+            "standing": {name: asdict(verdict) for name, verdict in self.standing.items()},
             "last_seen": dict(self._last_seen),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history.load_state_dict(state["history"])
-        self._speaking = [fields and fields["rule"] for fields in state["standing"]]
-        self.standing = {old["rule"]: Verdict(**old) for old in state["standing"] if old}
+        saved = state["standing"]
+        if isinstance(saved, list):  # The first release kept a place for each detector.
+            saved = {fields["rule"]: fields for fields in saved if fields}
+        self.standing.clear()
+        for names in self._detectors.values():
+            self.standing.update({name: Verdict(**saved[name]) for name in names if name in saved})
         self._last_seen = dict(state["last_seen"])
 
     def _due(self, signals: Signals) -> bool:
@@ -72,26 +92,24 @@ class Watchdog:
         rare = signals.score is not None or signals.monitor_score is not None
         return rare or bool(self.history.not_finite)
 
-    def _detect(self, scene: Scene) -> list[Verdict]:
-        history, news = self.history, []
+    def _detect(self, measured: set[str]) -> list[Verdict]:
+        history, standing, news = self.history, self.standing, []
         rewards = history["reward"]
         if rewards and rewards.steps[-1] == history.latest.step:
             history.peaks.update(history.latest.step, rewards.values)
-        measured = {name for name in _NEEDED if getattr(history.latest, name) is not None}
-        for index, (detect, needs) in enumerate(DETECTORS):
-            if measured.isdisjoint(needs):
+        for check, names in self._detectors.items():
+            if measured.isdisjoint(check.needs):
                 continue
-            verdict, rule = detect(scene), self._speaking[index]
-            old = self.standing.pop(rule) if rule else None
-            self._speaking[index] = verdict.rule if verdict else None
+            verdict = check.detect(self.view)
+            old = [standing.pop(name) for name in names if name in standing]
             if verdict:
-                if self._is_news(verdict, old):
+                if self._is_news(verdict, *old):
                     news.append(verdict)
-                self.standing[verdict.rule] = verdict
+                standing[verdict.rule] = verdict
                 self._last_seen[verdict.rule] = history.since_rewind
         return news
 
-    def _is_news(self, verdict: Verdict, old: Verdict | None) -> bool:
+    def _is_news(self, verdict: Verdict, old: Verdict | None = None) -> bool:
         if old is not None and old.severity == "alarm":
             return False
         if verdict.severity == "alarm":

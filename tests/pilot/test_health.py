@@ -35,7 +35,8 @@ def losing(count):
 @pytest.mark.parametrize(
     ("rule", "sick", "near_miss"),
     [
-        ("non_finite", policy(finite=False), policy(kl=40.0)),
+        ("non_finite", policy(finite=False), policy((1.0,) * 100, kl=40.0)),
+        ("collapse", policy(kl=1.1), policy(kl=0.9)),
         ("degenerate_text", policy((1.0,) * 100, repetition=0.4), policy(repetition=0.3)),
         ("degenerate_text", policy((1.0,) * 100, diversity=0.2), policy(diversity=0.3)),
         ("score_falling", policy(losing(10)), policy(losing(8))),
@@ -47,6 +48,13 @@ def test_each_problem_is_found_and_a_near_miss_is_healthy(rule, sick, near_miss)
     start = policy(monitor_rewards=losing(0))
     assert [found for found, _ in health.problems(sick, start, WatchdogConfig())] == [rule]
     assert not health.problems(near_miss, start, WatchdogConfig())
+
+
+@pytest.mark.parametrize("right_at_start", [0, 1, 3, 8, 9, 30])
+@pytest.mark.parametrize("moved", [{"kl": 9.4}, {"perplexity": 900.0}])
+def test_a_ruined_model_is_unhealthy_however_little_it_had_to_lose(right_at_start, moved):
+    start = policy([float(n < right_at_start) for n in range(64)], perplexity=3.0)
+    assert health.problems(policy([0.0] * 64, **moved), start, WatchdogConfig())
 
 
 def test_a_lead_is_a_paired_t_statistic_that_skips_failed_rewards():

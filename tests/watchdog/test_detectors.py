@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from autotune.watchdog.detectors.config import DetectorConfig
+from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
 
@@ -21,7 +21,7 @@ def ramp(start, end, count, spread=0.0):
 
 
 def watch(every=1, config=None, **columns):
-    watchdog, verdicts = Watchdog(config or DetectorConfig()), []
+    watchdog, verdicts = Watchdog(config or WatchdogConfig()), []
     for index, values in enumerate(zip(*columns.values(), strict=True), 1):
         verdicts += watchdog.observe(
             Signals(index * every, **dict(zip(columns, values, strict=True)))
@@ -239,7 +239,9 @@ def test_a_collapse_late_in_a_long_run_is_seen_at_once():
 def test_fewer_sigmas_act_earlier():
     rewards = level(0.6, 40, 0.15) + level(0.25, 40, 0.15)
     steps = [
-        watch(reward=rewards, config=DetectorConfig(sigmas=sigmas))[0].standing["collapse"].step
+        watch(reward=rewards, config=WatchdogConfig(detectors={"sigmas": sigmas}))[0]
+        .standing["collapse"]
+        .step
         for sigmas in (2.5, 6)
     ]
     assert steps[0] < steps[1]

@@ -5,7 +5,6 @@ import math
 import pytest
 
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.table import table_rules
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
 
@@ -13,7 +12,7 @@ from trainer.signals import Signals
 def fired(columns, config=None):
     """The rules that fire on records given as a list, or a constant, for each signal."""
     count = max((len(v) for v in columns.values() if isinstance(v, list)), default=12)
-    watchdog = Watchdog(None, table_rules(config or WatchdogConfig()))
+    watchdog = Watchdog(config or WatchdogConfig(), detectors=False, table=True)
     verdicts = []
     for index in range(count):
         row = {name: v[index] if isinstance(v, list) else v for name, v in columns.items()}

@@ -19,7 +19,9 @@ from trainer.errors import InputError
 from trainer.models.loading import quiet
 from trainer.tasks import arithmetic
 
-_FOLDER = "arithmetic-3"
+_SEED = int(os.environ.get("AUTOTUNE_ARITHMETIC_SEED") or 0)
+"""Another seed stands in for another processor, whose rounding also builds another model."""
+_FOLDER = "arithmetic-3" + (f"-seed-{_SEED}" if _SEED else "")
 """Change the number with the recipe, or users keep the model of the old one."""
 _END = "<|endoftext|>"
 _PROMPT_TOKENS, _ANSWER_TOKENS = 6, 4
@@ -55,7 +57,7 @@ def _build(folder: Path) -> None:
     torch.set_num_threads(1)
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.manual_seed(0)
+            torch.manual_seed(_SEED)
             model = _warm_started(tokenizer)
     finally:
         torch.set_num_threads(threads)

@@ -5,20 +5,19 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import NamedTuple
 
-from autotune.watchdog.detectors.scene import Scene
 from autotune.watchdog.history import KEPT, Track
 from autotune.watchdog.noise import mean, noise, turning_point
 from autotune.watchdog.peaks import Level
+from autotune.watchdog.rules.base import Check, Remedy, Rule
 from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.view import PAST_CHECKS, RunView
 
 _WINDOWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _NOISE_VALUES = 64
 # A healthy run can dip deeply for a few records, so a short fall must be deeper than a long one.
 _DEPTH = {2: 1.75, 3: 1.3, 4: 1.3, 6: 1.15}
-# With one of these standing, the fall has a cause, and needs this much less proof.
-_SIGNS = ("entropy_rising", "entropy_falling", "length_rising", "length_falling", "kl_negative",
-          "kl_jump", "gradient_explosion", "engine_gap", "degenerate_text")  # fmt: skip
 _EASED = 0.75
+"""The share of the proof that a fall needs when an early sign has foretold it."""
 _RECOVERED = 0.65
 
 
@@ -30,25 +29,25 @@ class Fall(NamedTuple):
     from_start: bool = False
 
 
-def falling_reward(scene: Scene) -> Verdict | None:
+def falling_reward(run: RunView) -> Verdict | None:
     """`collapse`, or short of that `reward_falling`."""
-    config, standing, track = scene.config, scene.standing, scene.history["reward"]
-    if _rests_on_first_values(scene):
+    config, standing, track = run.config.detectors, run.standing, run.history["reward"]
+    if _rests_on_first_values(run):
         fall = _fall_at_start(track, config.collapse_share * _EASED, config.sigmas / 2)
-        return _verdict(scene, "collapse", fall) if fall else None
-    if "collapse" in standing and (old := _lasting(scene, "collapse", config.collapse_share)):
+        return _verdict(run, "collapse", fall) if fall else None
+    if "collapse" in standing and (old := _lasting(run, "collapse", config.collapse_share)):
         return old
     # The newest values may be the fall itself, which is no noise.
-    level = scene.history.peaks.level(len(track), noise(track.values[-_NOISE_VALUES:-2]))
-    ease = _EASED if any(sign in standing for sign in _SIGNS) else 1.0
+    level = run.history.peaks.level(len(track), noise(track.values[-_NOISE_VALUES:-2]))
+    ease = 1.0 if run.omens.isdisjoint(standing) else _EASED
     fall = level and _fall(track, level, config.collapse_share * ease, config.sigmas * ease)
     if fall := fall or _fall_at_start(track, config.collapse_share, config.sigmas):
-        return _verdict(scene, "collapse", fall)
+        return _verdict(run, "collapse", fall)
     for rule in ("collapse", "reward_falling"):
-        if rule in standing and (old := _lasting(scene, rule, config.falling_share)):
+        if rule in standing and (old := _lasting(run, rule, config.falling_share)):
             return old if rule == "reward_falling" else _eased(old)
     if level and (fall := _fall(track, level, config.falling_share, config.sigmas)):
-        return _verdict(scene, "reward_falling", fall)
+        return _verdict(run, "reward_falling", fall)
     return None
 
 
@@ -117,10 +116,10 @@ def _fall_at_start(track: Track, share: float, sigmas: float) -> Fall | None:
     return None
 
 
-def _rests_on_first_values(scene: Scene) -> bool:
+def _rests_on_first_values(run: RunView) -> bool:
     """One or two values may have been luck, so such an alarm is proved again at each record."""
-    old = scene.standing.get("collapse")
-    young = len(scene.history["reward"]) <= _NOISE_VALUES
+    old = run.standing.get("collapse")
+    young = len(run.history["reward"]) <= _NOISE_VALUES
     return old is not None and young and bool(old.evidence.get("from_start"))
 
 
@@ -146,12 +145,12 @@ def _unheard_of(recent: list[float], before: list[float], level: float, sigmas: 
     return share > usual and len(recent) * surprise >= 0.6 * sigmas**2
 
 
-def _verdict(scene: Scene, rule: str, fall: Fall) -> Verdict:
-    track = scene.history["reward"]
+def _verdict(run: RunView, rule: str, fall: Fall) -> Verdict:
+    track = run.history["reward"]
     turn = _turn(track.values, fall)
     onset, shown = track.steps[turn], max(fall.level, mean(track.values[max(0, turn - 8) : turn]))
     seen = f"reward fell from {shown:.3g} to {fall.now:.3g}, starting at step {onset}"
-    return scene.verdict(
+    return run.verdict(
         rule,
         "alarm" if rule == "collapse" else "warning",
         seen,
@@ -179,9 +178,9 @@ def _turn(values: list[float], fall: Fall) -> int:
     return min(first + turn - len(lead), len(values) - 1)
 
 
-def _lasting(scene: Scene, rule: str, share: float) -> Verdict | None:
+def _lasting(run: RunView, rule: str, share: float) -> Verdict | None:
     """The standing verdict, unless the reward has come most of the way back from `share`."""
-    old, track = scene.standing[rule], scene.history["reward"]
+    old, track = run.standing[rule], run.history["reward"]
     level, at_stake = old.evidence["before"], old.evidence["stake"]
     since = len(track) - bisect_left(track.steps, old.onset_step or 0)
     window = min(_steady_window(old.evidence["noise"], at_stake), max(since, 1))
@@ -196,3 +195,39 @@ def _eased(old: Verdict) -> Verdict:
 def _steady_window(spread: float, at_stake: float) -> int:
     """How many values it takes to know a mean to within 6% of the stake."""
     return max(2, math.ceil(min(spread / (0.06 * at_stake), 8) ** 2))
+
+
+def _too_certain(run: RunView) -> Verdict | None:
+    entropy, table = run.checked("entropy"), run.config.table
+    kl = run.history["kl"].mean(table.check_steps)
+    if entropy is None or kl is None or entropy >= table.collapse_entropy or kl <= table.kl_high:
+        return None
+    seen = f"KL was {kl:.3g} with entropy {entropy:.2g}"
+    return run.breach("collapse", seen, run.check_onset("entropy"), kl=kl, entropy=entropy)
+
+
+def _stays_down(run: RunView) -> Verdict | None:
+    size, track = run.config.table.check_steps, run.history["reward"]
+    if run.checked("reward") is None or len(track) < 3 * size:
+        return None
+    skips = range(0, min(len(track) - size + 1, PAST_CHECKS * size), size)
+    means = [track.mean(size, skip) or 0.0 for skip in skips]
+    now, peak = max(means[:2]), max(means[2:])
+    if peak - now <= run.config.table.collapse_fall * abs(peak):
+        return None
+    seen = f"reward fell from {peak:.3g} and stayed at or under {now:.3g} for two checks"
+    return run.breach("collapse", seen, track.steps[-2 * size], peak=peak, reward=now)
+
+
+_FALLING = Check(falling_reward, ("reward",))
+FALLS = (
+    Rule(
+        "collapse",
+        _FALLING,
+        Check(lambda run: _too_certain(run) or _stays_down(run), ("entropy", "reward")),
+        Remedy(lambda k, config, _: {"kl_coef": k.kl_coef * config.table.collapse_factor}),
+        rolls_back=True,
+        ruins=True,
+    ),
+    Rule("reward_falling", _FALLING),
+)

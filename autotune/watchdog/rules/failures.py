@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 
-from autotune.watchdog.detectors.scene import Scene
 from autotune.watchdog.noise import mean, noise
+from autotune.watchdog.rules.base import Cause, Check, Rule
 from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.view import RunView
 
 _LOSSES = {"policy_loss": "the loss", "value_loss": "the value loss"}
 # Trainers skip a step whose gradient overflows, and TRL prints 0 for a loss that is NaN.
@@ -13,41 +14,41 @@ _LASTING_RECORDS = 5
 _FEWEST_RECORDS = 5
 
 
-def non_finite(scene: Scene) -> Verdict | None:
-    broken = scene.history.not_finite
+def non_finite(run: RunView) -> Verdict | None:
+    broken = run.history.not_finite
     for name, what in _LOSSES.items():
         if name in broken:
-            return scene.verdict("non_finite", "alarm", f"{what} is not finite", broken[name][0])
+            return run.verdict("non_finite", "alarm", f"{what} is not finite", broken[name][0])
     for name, what in _LASTING.items():
         if name in broken and broken[name][1] >= _LASTING_RECORDS:
             since, count = broken[name]
             seen = f"{what} has not been finite for {count} records"
             # A column that never held a number may be the logger's fault.
-            severity = "alarm" if scene.history[name] else "warning"
-            return scene.verdict("non_finite", severity, seen, since, records=count)  # type: ignore[arg-type]
+            severity = "alarm" if run.history[name] else "warning"
+            return run.verdict("non_finite", severity, seen, since, records=count)  # type: ignore[arg-type]
     return None
 
 
-def stalled(scene: Scene) -> Verdict | None:
+def stalled(run: RunView) -> Verdict | None:
     """A run that has learned all there is also has no signal, so only one with no gain stalls."""
-    history, track = scene.history, scene.history["reward"]
-    since = history.latest.step - scene.config.stalled_steps
-    if len(track) < _FEWEST_RECORDS or track.steps[0] > since + 1 or "collapse" in scene.standing:
+    history, track = run.history, run.history["reward"]
+    since = history.latest.step - run.config.detectors.stalled_steps
+    if len(track) < _FEWEST_RECORDS or track.steps[0] > since + 1 or "collapse" in run.standing:
         return None
     count = max(_FEWEST_RECORDS, len(track) - bisect_right(track.steps, since))
-    seen = _no_signal(scene, track.last(count))
+    seen = _no_signal(run, track.last(count))
     if seen is None or _has_gained(track.values, count):
         return None
-    old = scene.standing.get("stalled")
-    return old or scene.verdict(
+    old = run.standing.get("stalled")
+    return old or run.verdict(
         "stalled", "warning", seen, track.steps[-count], reward=track.values[-1]
     )
 
 
-def _no_signal(scene: Scene, rewards: list[float]) -> str | None:
-    history, count = scene.history, len(rewards)
+def _no_signal(run: RunView, rewards: list[float]) -> str | None:
+    history, count = run.history, len(rewards)
     low, high = min(rewards), max(rewards)
-    held = 0.5 if "stalled" in scene.standing else 1
+    held = 0.5 if "stalled" in run.standing else 1
     if low == high and not any(history["reward_variance"].last(count)):
         return f"reward has been {low:.3g} for {count} records, so no response beats another"
     if low == 0 and rewards.count(0) >= 0.5 * held * count and mean(rewards) * held <= 0.015:
@@ -65,3 +66,16 @@ def _has_gained(values: list[float], count: int) -> bool:
     now, start = mean(values[-count:]), mean(values[: max(1, min(8, len(values) - count))])
     solved = 0.9 <= now <= 1 == max(values) and min(values) < 1
     return solved or now - start > max(0.02 * abs(now), 0.016, noise(values[:32]))
+
+
+STALLED = Rule("stalled", Check(stalled, ("reward",)))
+NON_FINITE = Rule(
+    "non_finite",
+    Check(non_finite, (*_LOSSES, *_LASTING)),
+    cause=Cause(
+        "The update overflowed",
+        ("lr",),
+        "Train in bf16 rather than fp16, and check that no reward is NaN.",
+    ),
+    ruins=True,
+)

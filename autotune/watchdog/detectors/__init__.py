@@ -1,1 +1,0 @@
-"""Rules that scale with the run's own noise."""

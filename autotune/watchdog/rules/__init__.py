@@ -1,0 +1,30 @@
+"""Every rule. A new one is a `Rule` in a file of this package, and a line here."""
+
+from autotune.watchdog.rules import collapse, critic, failures, kl, ranges, reward, text, validation
+from autotune.watchdog.rules.base import Rule
+
+# A detector sees the verdicts of those above it, and of two rows the graver comes first.
+_IN_ORDER = (
+    failures.NON_FINITE,
+    *ranges.EARLY_SIGNS,
+    text.DEGENERATE_TEXT,
+    kl.CRITICAL,
+    *collapse.FALLS,
+    failures.STALLED,
+    reward.VARIANCE,
+    *validation.SETBACKS,
+    critic.DIVERGED,
+    *kl.BANDS,
+    text.ENTROPY_LOW,
+    reward.FLAT,
+    critic.UNFIT,
+    Rule("step_room", routine=True),
+    Rule("kl_relaxed", routine=True),
+)
+RULES = {rule.name: rule for rule in _IN_ORDER}
+assert len(RULES) == len(_IN_ORDER), "two rules share a name"
+
+
+def rule_named(name: str) -> Rule:
+    """An incident with nothing special about it, such as a failed notification, has no record."""
+    return RULES.get(name) or Rule(name)

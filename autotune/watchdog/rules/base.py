@@ -1,0 +1,73 @@
+"""The record that holds all that is true of one rule."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from autotune.watchdog.config import WatchdogConfig
+from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.view import RunView
+from trainer.interface import Knobs
+
+Cure = Literal[
+    "lr", "kl", "length", "entropy_off", "entropy_on", "estimator", "correction", "memory"
+]
+"""A change that the doctor can put in any trainer's words."""
+
+
+class Check(NamedTuple):
+    """Rules that exclude one another, as `kl_high` and `kl_elevated` do, share one check."""
+
+    detect: Callable[[RunView], Verdict | None]
+    needs: tuple[str, ...]
+    """It runs on each record that brings one of these signals."""
+
+
+class Remedy(NamedTuple):
+    change: Callable[[Knobs, WatchdogConfig, Verdict], Mapping[str, Any]]
+    signal: str | None = "reward"
+    """The signal that shows whether it helped, by moving in the direction of `sign`."""
+    sign: int = 1
+    when: Literal["stuck", "surging", "unguarded", "within_ceiling", "always"] = "stuck"
+    """When `auto` applies it. Healthy runs breach most rows, so the default is a stuck run."""
+
+
+class Cause(NamedTuple):
+    text: str
+    remedies: tuple[Cure, ...] = ()
+    check: str = ""
+    """What to look at, where no setting is the cure."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    detector: Check | None = None
+    """Scales with the run's own noise, and gives warnings and alarms."""
+    row: Check | None = None
+    """The monitoring table's fixed threshold, which gives notes. `table` mode runs only these."""
+    remedy: Remedy | None = None
+    advice: str = ""
+    """What an incident tells the user to do."""
+    cause: Cause | None = None
+    """The doctor's explanation, where the rule alone settles it."""
+    rolls_back: bool = False
+    """Whether the table's remedy is a rollback."""
+    stops: Callable[[Verdict, WatchdogConfig], bool] = lambda verdict, config: False
+    """Whether the table stops the run."""
+    about_policy: bool = True
+    """False for a fault of the reward itself, which no rollback changes."""
+    after_update: bool = False
+    """Whether it reads validation, which sees a step's own weights, and not those before it."""
+    drift: bool = False
+    """Whether the reward itself leads the policy astray, so that only a shorter leash helps."""
+    foretells_collapse: bool = False
+    """While it stands, a fall in reward has a cause, and needs less proof."""
+    ruins: bool = False
+    """Whether its alarm means that the run has collapsed."""
+    routine: bool = False
+    """Whether it is everyday tuning, which reports list last."""
+
+
+def slower(knobs: Knobs, config: WatchdogConfig, _: Verdict | None = None) -> dict[str, float]:
+    return {"lr": knobs.lr * config.recovery.lr_factor}

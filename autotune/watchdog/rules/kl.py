@@ -1,0 +1,89 @@
+"""The table's rows about reference KL."""
+
+import math
+
+from autotune.watchdog.rules.base import Check, Remedy, Rule
+from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.view import RunView
+
+_MUST_BE_FINITE = ("kl", "entropy", "policy_loss", "update_kl")
+
+
+def critical(run: RunView) -> Verdict | None:
+    for name in _MUST_BE_FINITE:
+        value = getattr(run.history.latest, name)
+        if value is not None and not math.isfinite(value):
+            return run.breach("kl_critical", f"{name} is not finite", **{name: value})
+    return run.above("kl_critical", "kl", "mean KL", run.check_onset("kl"))
+
+
+def runaway(run: RunView) -> Verdict | None:
+    kl, table = run.checked("kl"), run.config.table
+    checks, size = 0, table.check_steps
+    while kl is not None and checks < 2 * table.kl_runaway_checks:
+        if (run.history["kl"].mean(size, skip=checks * size) or 0) <= table.kl_runaway:
+            break
+        checks += 1
+    if kl is None or checks < table.kl_runaway_checks:
+        return None
+    seen = f"KL stayed above {table.kl_runaway:g} for {checks} checks, and is {kl:.3g}"
+    return run.breach("kl_runaway", seen, kl=kl, checks=checks)
+
+
+def high(run: RunView) -> Verdict | None:
+    return run.above("kl_high", "kl", "mean KL") or run.above("kl_elevated", "kl", "mean KL")
+
+
+def low(run: RunView) -> Verdict | None:
+    kl, limit = run.checked("kl"), run.config.table.kl_low
+    if kl is None or kl >= limit or not run.warmed_up:
+        return None
+    return run.breach("kl_low", f"mean KL was {kl:.3g}, below {limit:g}", kl=kl)
+
+
+def unsteady(run: RunView) -> Verdict | None:
+    kl, table = run.checked("kl"), run.config.table
+    if kl is None or kl <= table.kl_unsteady:
+        return None
+    spread = math.dist(run.history["kl"].last(table.check_steps), [kl] * table.check_steps)
+    if (spread := spread / math.sqrt(table.check_steps)) <= table.kl_unsteady_spread:
+        return None
+    seen = f"mean KL was {kl:.3g}, and it varied by {spread:.2g} between steps"
+    return run.breach("kl_unsteady", seen, kl=kl, spread=spread)
+
+
+def variance(run: RunView) -> Verdict | None:
+    return run.above("kl_variance", "kl_variance", "the variance of KL between responses")
+
+
+def _scaled(knob: str, factor: str) -> Remedy:
+    return Remedy(lambda k, config, _: {knob: getattr(k, knob) * getattr(config.table, factor)})
+
+
+def _raised(name: str) -> Rule:
+    remedy = Remedy(_scaled("kl_coef", f"{name}_factor").change, "kl", -1, "within_ceiling")
+    return Rule(name, row=Check(high, ("kl",)), remedy=remedy)
+
+
+CRITICAL = Rule("kl_critical", row=Check(critical, _MUST_BE_FINITE), rolls_back=True)
+BANDS = (
+    Rule(
+        "kl_runaway",
+        row=Check(runaway, ("kl",)),
+        remedy=Remedy(lambda *_: {"kl_controller": "fixed"}, "kl", -1),
+        stops=lambda seen, config: seen.evidence["checks"] >= 2 * config.table.kl_runaway_checks,
+    ),
+    _raised("kl_high"),
+    _raised("kl_elevated"),
+    Rule(
+        "kl_low",
+        row=Check(low, ("kl",)),
+        remedy=_scaled("kl_target", "kl_low_factor")._replace(when="surging"),
+    ),
+    Rule("kl_unsteady", row=Check(unsteady, ("kl",)), remedy=_scaled("lr", "kl_unsteady_factor")),
+    Rule(
+        "kl_variance",
+        row=Check(variance, ("kl_variance",)),
+        remedy=Remedy(lambda *_: {"kl_estimator": "k3+"}),
+    ),
+)
