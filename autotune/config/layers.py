@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config import aliases, keys, paths
-from autotune.config.yaml_files import Block, parse_yaml, read_yaml
+from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
 from trainer.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def unknown(setting: Setting) -> InputError:
 def leaves(values: Mapping[str, object], prefix: str = "", place: str = "") -> Iterator[Setting]:
     for name, value in values.items():
         key = prefix + name.lstrip("+")
-        here = values.places[name] if isinstance(values, Block) and not place else place
+        here = values.places[name] if isinstance(values, YamlMapping) and not place else place
         if isinstance(value, Mapping) and not keys.open_parent(key):
             yield from leaves(value, f"{key}.", place)
         elif not (value is None and keys.is_section(key)):  # a heading with nothing under it

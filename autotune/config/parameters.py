@@ -8,7 +8,7 @@ from typing import cast
 
 from autotune.config import aliases, keys
 from autotune.config.layers import Setting, mapping_layer, unknown
-from autotune.config.yaml_files import Block
+from autotune.config.yaml_files import YamlMapping
 from autotune.store.run_records import Value
 
 _WORDS = ("low", "high", "log", "step", "choices")
@@ -39,7 +39,7 @@ class Choices:
 Parameter = Interval | Choices
 
 
-def read_parameters(block: Block, folder: Path) -> dict[str, tuple[Parameter, Setting]]:
+def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Parameter, Setting]]:
     """Each swept key under its own name, with its range and where it was written."""
     found: dict[str, tuple[Parameter, Setting]] = {}
     for setting in _entries(block, ""):
@@ -63,23 +63,25 @@ def twins(spelling: str, value: Value) -> list[str]:
     ]
 
 
-def _entries(block: Block, prefix: str) -> Iterator[Setting]:
+def _entries(block: YamlMapping, prefix: str) -> Iterator[Setting]:
     for name, value in block.items():
         spelling = prefix + name
-        if isinstance(value, Block) and _holds_parameters(value):
+        if isinstance(value, YamlMapping) and _holds_parameters(value):
             yield from _entries(value, f"{spelling}.")
         else:
             yield Setting(value, spelling, block.places[name])
 
 
-def _holds_parameters(block: Block) -> bool:
+def _holds_parameters(block: YamlMapping) -> bool:
     """Tells `actor: {lr: [...]}` from a range, even one whose words are misspelt."""
-    return any(isinstance(item, Block | list) for word, item in block.items() if word != "choices")
+    return any(
+        isinstance(item, YamlMapping | list) for word, item in block.items() if word != "choices"
+    )
 
 
 def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
     spec = setting.value
-    if isinstance(spec, Block):
+    if isinstance(spec, YamlMapping):
         if word := next((word for word in spec if word not in _WORDS), None):
             raise setting.error(f"has `{word}`, but a range is made of low, high, log and step")
         if "choices" not in spec:
@@ -100,7 +102,7 @@ def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
     return Choices(tuple(values))
 
 
-def _interval(key: str, setting: Setting, spec: Block) -> Interval:
+def _interval(key: str, setting: Setting, spec: YamlMapping) -> Interval:
     low, high = _number(setting, spec, "low"), _number(setting, spec, "high")
     step = None if spec.get("step") is None else _number(setting, spec, "step")
     log = {"yes": True, "on": True, "no": False, "off": False}.get(
@@ -127,7 +129,7 @@ def _interval(key: str, setting: Setting, spec: Block) -> Interval:
     return Interval(int(low), int(high), log, True, step and int(step))
 
 
-def _number(setting: Setting, spec: Block, word: str) -> float:
+def _number(setting: Setting, spec: YamlMapping, word: str) -> float:
     value = spec.get(word)
     if value is None:
         raise setting.error(f"has a range with no `{word}`")

@@ -24,7 +24,7 @@ from autotune.config.parameters import Choices, Interval, Parameter, read_parame
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
-from autotune.config.yaml_files import Block, read_yaml
+from autotune.config.yaml_files import YamlMapping, read_yaml
 from autotune.store.run_records import Value
 from trainer.errors import InputError
 
@@ -126,7 +126,7 @@ def load_search_space(
     """`overrides` change the base config, or a search setting such as `sampler`."""
     document = read_yaml(path)
     swept = document.get("parameters")
-    if not isinstance(swept, Block) or not swept:
+    if not isinstance(swept, YamlMapping) or not swept:
         misspelt = next((key for key in document if keys.suggest(key, ["parameters"])), None)
         if misspelt not in (None, "parameters"):
             raise _unknown(Setting(None, str(misspelt), document.places[str(misspelt)]))
@@ -162,19 +162,21 @@ def _is_search_setting(key: str) -> bool:
     return key.split(".")[0] in SearchSettings.model_fields and not keys.is_key(key)
 
 
-def _base_layer(document: Block, folder: Path) -> Layer:
+def _base_layer(document: YamlMapping, folder: Path) -> Layer:
     base = document.get("base")
     if dotted := next((key for key in document if key.startswith(("base.", "parameters."))), None):
         raise InputError(f"{document.places[dotted]}: write `{dotted}` indented under its heading")
     if isinstance(base, str):
         beside = folder / Path(base).expanduser()
         return file_layer(beside if beside.exists() or not Path(base).exists() else Path(base))
-    if base is None or isinstance(base, Block):
+    if base is None or isinstance(base, YamlMapping):
         return mapping_layer(base or {}, folder)
     raise InputError(f"{document.places['base']}: `base` must be a run config, or the path of one")
 
 
-def _settings(document: Block, overrides: Mapping[str, object], folder: Path) -> SearchSettings:
+def _settings(
+    document: YamlMapping, overrides: Mapping[str, object], folder: Path
+) -> SearchSettings:
     written = {
         setting.spelling: replace(
             setting, value=paths.absolute(setting.spelling, setting.value, start)

@@ -1,10 +1,13 @@
-"""Reads YAML as plain data, within limits, and remembers the line of every key."""
+"""Reads YAML 1.2 as plain data, within limits, and remembers the line of every key."""
 
+import io
 import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, Node, SafeConstructor, SafeRepresenter, ScalarNode
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from trainer.data.text import open_text
 from trainer.errors import InputError
@@ -15,151 +18,124 @@ MAX_VALUES = 20_000
 """Counted with aliases expanded, so that a small file cannot stand for a huge one."""
 
 _TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = ("map", "seq", "str", "int", "float", "bool", "null", "merge", "timestamp", "value")
+_TOO_DEEP = f"is nested deeper than {MAX_DEPTH} levels, the limit for a config"
 
 
-class Block(dict[str, object]):
+class YamlMapping(dict[str, object]):
     """A mapping that can say where each of its keys was written."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.places: dict[str, str] = {}
+    places: dict[str, str]
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2's scalars. PyYAML's own read `1e-5` as text, `off` as false and `010` as 8."""
-
-    yaml_implicit_resolvers = {}  # noqa: RUF012
-    depth = 0
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise _too_deep(self.name)
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+class _Constructor(SafeConstructor):
+    def mapping(self, node: MappingNode) -> YamlMapping:
+        self.flatten_mapping(node)
+        mapping = YamlMapping((k.value, self.construct_object(v, True)) for k, v in node.value)
+        mapping.places = {key.value: _place(key) for key, _ in node.value}
+        return mapping
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes any text that either version of YAML would read as something else."""
+class _Representer(SafeRepresenter):
+    """What it writes means the same in YAML 1.1, which TRL reads."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
 
+    def text(self, text: str) -> Any:
+        quoted = re.fullmatch(r"(?i)yes|no|on|off|[-+]?[\d_.]+:.*|.*\?.*", text)
+        # Outside double quotes, some line breaks are read back as spaces.
+        style = '"' if not text.isprintable() else "'" if quoted else None
+        return self.represent_scalar(_TAG + "str", text, style)
 
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?\d+(_\d+)*",
-    "float": r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?",
-    "merge": r"<<",
-}.items():
-    for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
-
-_Dumper.add_representer(
-    # Outside double quotes, PyYAML reads some line breaks back as spaces.
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        _TAG + "str", text, None if text.isprintable() else '"'
-    ),
-)
-_Dumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence(_TAG + "seq", items, flow_style=True)
-)
+    def number(self, number: float) -> Any:
+        node = self.represent_float(number)
+        node.value = re.sub(r"^(-?\d+)e", r"\1.0e", node.value)
+        return node
 
 
-def read_yaml(path: Path) -> Block:
-    """The mapping in a YAML or JSON file."""
+_Constructor.add_constructor(_TAG + "map", _Constructor.mapping)
+for _kind in ("timestamp", "value"):  # `2026-01-01` and `=` are text
+    _Constructor.add_constructor(_TAG + _kind, _Constructor.construct_yaml_str)
+_Representer.add_representer(str, _Representer.text)
+_Representer.add_representer(float, _Representer.number)
+_Representer.add_representer(YamlMapping, _Representer.represent_dict)
+_Representer.add_representer(list, lambda r, items: r.represent_sequence(_TAG + "seq", items, True))
+
+
+def read_limited(path: Path) -> str:
     with open_text(path, errors="replace") as stream:
         text = stream.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config")
-    value = parse_yaml(text, str(path))
-    if value is None:
-        return Block()
-    if not isinstance(value, Block):
+    return text
+
+
+def read_yaml(path: Path) -> YamlMapping:
+    """The mapping in a YAML or JSON file."""
+    value = parse_yaml(read_limited(path), str(path))
+    if not isinstance(value, YamlMapping | None):
         raise InputError(f"{path} must hold lines of `key: value`")
-    return value
+    return value or YamlMapping()
 
 
 def parse_yaml(text: str, name: str) -> object:
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
+    stream = io.StringIO(text)
+    stream.name = name
     try:
-        loader = _Loader(text)
-        loader.name = name
-        node = loader.get_single_node()
-        return None if node is None else _build(node, name, 0, iter(range(MAX_VALUES)))
-    except yaml.MarkedYAMLError as error:
+        if (node := yaml.compose(stream)) is None:
+            return None
+        _check(node, name)
+        return yaml.constructor.construct_document(node)
+    except MaxDepthExceededError:
+        raise InputError(f"{name} {_TOO_DEEP}") from None
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
-        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{name} is not a text file") from error
+        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from None
+    except YAMLError:
+        raise InputError(f"{name} is not a text file") from None
+    except (ValueError, LookupError, AssertionError) as error:
+        raise InputError(f"{name} holds a value that cannot be read: {error}") from None
 
 
 def dump_yaml(data: object) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 100
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(data, stream)
+    return stream.getvalue()
 
 
-def _too_deep(name: str) -> InputError:
-    return InputError(f"{name} is nested deeper than {MAX_DEPTH} levels, the limit for a config")
+def _place(node: Node) -> str:
+    return f"{node.start_mark.name}:{node.start_mark.line + 1}"
 
 
-def _build(node: yaml.Node, name: str, depth: int, allowance: Iterator[int]) -> object:
-    if depth > MAX_DEPTH:
-        raise _too_deep(name)
-    if next(allowance, None) is None:
-        raise InputError(
-            f"{name} holds more than {MAX_VALUES:,} values with its aliases expanded, "
-            "the limit for a config"
-        )
-    kind = node.tag.removeprefix(_TAG)
-    if isinstance(node, yaml.SequenceNode) and kind == "seq":
-        return [_build(item, name, depth + 1, allowance) for item in node.value]
-    if isinstance(node, yaml.MappingNode) and kind == "map":
-        return _build_block(node, name, depth + 1, allowance)
-    return _scalar(node, kind, f"{name}:{node.start_mark.line + 1}")
-
-
-def _build_block(node: yaml.MappingNode, name: str, depth: int, allowance: Iterator[int]) -> Block:
-    block = Block()
-    merged: list[object] = []
-    for key, item in node.value:
-        place = f"{name}:{key.start_mark.line + 1}"
-        if not isinstance(key, yaml.ScalarNode):
-            raise InputError(f"{place}: a key must be plain text")
-        value = _build(item, name, depth, allowance)
-        if key.tag == _TAG + "merge":
-            merged += value if isinstance(value, list) else [value]
-        elif key.value in block:
-            raise InputError(f"{place}: `{key.value}` is already set at {block.places[key.value]}")
-        else:
-            block[key.value], block.places[key.value] = value, place
-    for other in merged:
-        if not isinstance(other, Block):
-            raise InputError(f"{name}:{node.start_mark.line + 1}: `<<` needs a mapping")
-        for inherited in (key for key in other if key not in block):
-            block[inherited], block.places[inherited] = other[inherited], other.places[inherited]
-    return block
-
-
-def _scalar(node: yaml.Node, kind: str, place: str) -> object:
-    if isinstance(node, yaml.ScalarNode):
-        text: str = node.value
-        try:
-            match kind:
-                case "str":
-                    return text
-                case "null":
-                    return None
-                case "bool":
-                    return text.lower() == "true"
-                case "int":
-                    return int(text)
-                case "float":
-                    return float(text)
-        except ValueError as error:
-            raise InputError(f"{place}: `{text[:40]}` is not a usable number") from error
-    raise InputError(f"{place}: the tag `{kind}` is not allowed; a config holds plain data only")
+def _check(root: Node, name: str) -> None:
+    """Visit every value as often as aliases repeat it, before any is built."""
+    waiting = [(root, 0)]
+    for _ in range(MAX_VALUES):
+        node, depth = waiting.pop()
+        if depth > MAX_DEPTH:
+            raise InputError(f"{name} {_TOO_DEEP}")
+        if (kind := str(node.tag).removeprefix(_TAG)) not in _PLAIN_TAGS:
+            raise InputError(f"{_place(node)}: the tag `{kind}` is not allowed in a config")
+        if isinstance(node, MappingNode):
+            seen: dict[str, Node] = {}
+            for key, item in node.value:
+                if not isinstance(key, ScalarNode):
+                    raise InputError(f"{_place(key)}: a key must be plain text")
+                if (first := seen.setdefault(key.value, key)) is not key:
+                    problem = f"`{key.value}` is already set at {_place(first)}"
+                    raise InputError(f"{_place(key)}: {problem}")
+                waiting.append((item, depth + 1))
+        elif not isinstance(node, ScalarNode):
+            waiting += [(item, depth + 1) for item in node.value]
+        if not waiting:
+            return
+    raise InputError(
+        f"{name} holds more than {MAX_VALUES:,} values with its aliases expanded, "
+        "the limit for a config"
+    )

@@ -36,6 +36,13 @@ def test_overrides_are_read_as_a_shell_user_writes_them():
     assert (config.tracking, config.seed) == ((), 2)
 
 
+def test_words_for_switches_and_exponents_are_read_by_the_type_of_their_key(tmp_path):
+    text = "watchdog.mode: off\neval.greedy: yes\ndata.chat_template: no\nactor.lr: 1e-5\n"
+    config = load_run_config(write(tmp_path, text + "data.system_prompt: no"))
+    assert (config.watchdog.mode, config.actor.lr, config.data.system_prompt) == ("off", 1e-5, "no")
+    assert (config.eval.greedy, config.data.chat_template) == (True, False)
+
+
 def test_steps_in_a_higher_layer_replace_epochs(tmp_path):
     config = load_run_config(write(tmp_path, "epochs: 3"), ["steps=5"])
     assert (config.steps, config.epochs) == (5, None)

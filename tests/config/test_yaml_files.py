@@ -1,4 +1,5 @@
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +19,12 @@ scalars = (
 @given(st.dictionaries(st.text(min_size=1, max_size=5), scalars | st.lists(scalars, max_size=3)))
 def test_what_is_dumped_reads_back_the_same(data):
     assert parse_yaml(dump_yaml(data), "f") == data
+
+
+def test_what_is_dumped_means_the_same_in_the_older_yaml():
+    values = [1e-5, 1e20, "off", "Yes", "1:30", "a?b", "010", "2026-01-01", "="]
+    data = {"list": values} | {f"key{index}": value for index, value in enumerate(values)}
+    assert yaml.safe_load(dump_yaml(data)) == data
 
 
 def test_scalars_mean_what_people_mean():
