@@ -28,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         completion = {"choices": [{"message": {"content": turn}}]}
         reply = completion if status == 200 else {"error": f"bad {self.headers['Authorization']}"}
         self.send_response(status)
-        for header in headers.items():
+        for header in {**headers, "Content-Type": "application/json"}.items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
@@ -85,7 +85,7 @@ def test_retry_after_is_waited_out(server):
     [
         ((503, {}), 2, "HTTP 503"),
         ((401, {}), 1, "HTTP 401"),
-        ((429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 1, "asks for a wait"),
+        ((429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), 1, "HTTP 429"),
     ],
 )
 def test_retries_are_bounded_and_the_key_stays_out_of_messages(server, turn, tries, message):

@@ -17,7 +17,7 @@ from trainer.data.dialogues import (
     to_messages,
 )
 from trainer.data.examples import Example, Message, StoredResponse
-from trainer.data.files import Row
+from trainer.data.files import DataRow
 from trainer.data.tables import column_name, parse_number
 
 PROMPT = (
@@ -48,7 +48,7 @@ def is_known(written: str, config: DataConfig) -> bool:
     return _name(written) in _KNOWN or _name(written) in [_name(one) for one in by_hand if one]
 
 
-def to_example(row: Row, config: DataConfig) -> Example:
+def to_example(row: DataRow, config: DataConfig) -> Example:
     """Raises `BadRow`. Columns that mean nothing here go into `extra_info`."""
     if row.problem:
         raise BadRow(row.problem)

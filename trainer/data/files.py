@@ -19,7 +19,7 @@ _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class DataRow:
     origin: str
     fields: Mapping[str, object]
     problem: str | None = None
@@ -30,7 +30,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_rows(path: Path, is_known: Callable[[str], bool], notify: Notify) -> Iterator[Row]:
+def read_rows(path: Path, is_known: Callable[[str], bool], notify: Notify) -> Iterator[DataRow]:
     """`is_known` recognises column names, which is how a table's header is found."""
     suffix = suffix_of(path)
     with open_bytes(path) as binary:
@@ -53,7 +53,7 @@ def read_rows(path: Path, is_known: Callable[[str], bool], notify: Notify) -> It
             raise InputError(f"{path}: unknown kind of file; use one of {', '.join(SUFFIXES)}")
 
 
-def _parquet_rows(path: Path, content: bytes) -> Iterator[Row]:
+def _parquet_rows(path: Path, content: bytes) -> Iterator[DataRow]:
     import pyarrow
     import pyarrow.parquet
 
@@ -66,16 +66,18 @@ def _parquet_rows(path: Path, content: bytes) -> Iterator[Row]:
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
     for number, record in enumerate(records, 1):
-        yield Row(f"{path}, row {number}", record)
+        yield DataRow(f"{path}, row {number}", record)
 
 
-def _text_rows(path: Path, lines: Iterable[str]) -> Iterator[Row]:
+def _text_rows(path: Path, lines: Iterable[str]) -> Iterator[DataRow]:
     for number, line in enumerate(lines, 1):
         if text := line.replace("\ufeff", "").strip():
-            yield Row(f"{path}:{number}", {"prompt": text})
+            yield DataRow(f"{path}:{number}", {"prompt": text})
 
 
-def _table_rows(path: Path, lines: Iterable[str], is_known: Callable[[str], bool]) -> Iterator[Row]:
+def _table_rows(
+    path: Path, lines: Iterable[str], is_known: Callable[[str], bool]
+) -> Iterator[DataRow]:
     table = read_table(lines, str(path), is_known)
     names = [column_name(cell) for cell in table.header]
     if twice := [name for name in names if name and names.count(name) > 1]:
@@ -88,10 +90,10 @@ def _table_rows(path: Path, lines: Iterable[str], is_known: Callable[[str], bool
             if len(cells) > width:
                 problem += f"; put quotes around text that holds {table.delimiter!r}"
         fields = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
-        yield Row(f"{path}:{line}", fields, problem)
+        yield DataRow(f"{path}:{line}", fields, problem)
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
+def _json_rows(path: Path, text: str) -> Iterator[DataRow]:
     """One list, one object around a list, or any run of values, whatever the suffix says."""
     start = _skip(_SPACE, text, 0)
     listed = text.startswith("[", start) and not re.match(r"\[.*\][ \t]*\n\s*\[", text[start:])
@@ -105,7 +107,7 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
     return (_row(f"{path}, item {number}", value) for number, value in enumerate(inner, 1))
 
 
-def _json_values(path: Path, text: str, position: int) -> Iterator[Row]:
+def _json_values(path: Path, text: str, position: int) -> Iterator[DataRow]:
     decoder, line, counted = json.JSONDecoder(), 1, 0
     while (position := _skip(_SEPARATORS, text, position)) < len(text):
         line, counted = line + text.count("\n", counted, position), position
@@ -117,7 +119,7 @@ def _json_values(path: Path, text: str, position: int) -> Iterator[Row]:
             if (position and text[position - 1] != "\n") or text.startswith("{\n", position):
                 # Inside an indented document there is no safe place to go on from.
                 raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg})") from None
-            yield Row(f"{path}:{line}", {}, f"not valid JSON ({error.msg.removesuffix(' at')})")
+            yield DataRow(f"{path}:{line}", {}, f"not valid JSON ({error.msg.removesuffix(' at')})")
             position = text.find("\n", position) + 1 or len(text)
         else:
             yield _row(f"{path}:{line}", value)
@@ -131,12 +133,12 @@ def _wrapped_records(fields: Mapping[str, object]) -> list[object] | None:
     return None
 
 
-def _row(origin: str, value: object) -> Row:
+def _row(origin: str, value: object) -> DataRow:
     if isinstance(value, dict):
-        return Row(origin, value)
+        return DataRow(origin, value)
     if isinstance(value, str | list):
-        return Row(origin, {"prompt": value})
-    return Row(origin, {}, f"expected an object with a prompt, found {json.dumps(value)}")
+        return DataRow(origin, {"prompt": value})
+    return DataRow(origin, {}, f"expected an object with a prompt, found {json.dumps(value)}")
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trainer.data.files import Row
+from trainer.data.files import DataRow
 from trainer.data.hub import check_on_hub, first_line
 from trainer.errors import InputError
 
@@ -16,7 +16,7 @@ def check_dataset(name: str, key: str) -> None:
 
 def read_dataset(
     source: str, key: str, split_names: Mapping[str, Sequence[str]]
-) -> Iterator[tuple[str, str, Iterable[Row]]]:
+) -> Iterator[tuple[str, str, Iterable[DataRow]]]:
     """Our name for each split, its name for messages, and its rows. A named split is `train`."""
     import datasets
 
@@ -43,7 +43,11 @@ def read_dataset(
     for ours, theirs in picked.items():
         if theirs:
             label, records = f"{full_name}@{theirs}", loaded[theirs].to_list()
-            yield ours, label, [Row(f"{label}, row {n}", one) for n, one in enumerate(records, 1)]
+            yield (
+                ours,
+                label,
+                [DataRow(f"{label}, row {n}", one) for n, one in enumerate(records, 1)],
+            )
 
 
 def _is_cached(name: str) -> bool:

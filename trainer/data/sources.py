@@ -11,7 +11,7 @@ from trainer.data.columns import is_known, to_example
 from trainer.data.config import DataConfig, Sources
 from trainer.data.dialogues import BadRow
 from trainer.data.examples import Example
-from trainer.data.files import SUFFIXES, Row, read_rows, suffix_of
+from trainer.data.files import SUFFIXES, DataRow, read_rows, suffix_of
 from trainer.data.hub import first_line, is_hub_name
 from trainer.data.hub_data import check_dataset, read_dataset
 from trainer.data.splits import ExampleT, Splits
@@ -85,7 +85,7 @@ def group_responses(examples: Sequence[ExampleT]) -> list[ExampleT]:
 
 def _parts(
     source: str, key: str, config: DataConfig, notify: Notify
-) -> Iterator[tuple[str, str, Iterable[Row]]]:
+) -> Iterator[tuple[str, str, Iterable[DataRow]]]:
     files = files_of(source, key)
     if files is None:
         yield from read_dataset(source, key, _SPLIT_NAMES)
@@ -107,7 +107,7 @@ def _folder_files(folder: Path, key: str) -> dict[str, list[Path]]:
 
 
 def _examples(
-    rows: Iterable[Row], name: str, config: DataConfig
+    rows: Iterable[DataRow], name: str, config: DataConfig
 ) -> tuple[list[Example], list[str]]:
     examples, bad = [], []
     for row in rows:

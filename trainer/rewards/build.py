@@ -4,7 +4,7 @@ from trainer.models.config import ModelConfig
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import FunctionScorer, names_function
 from trainer.rewards.graders import Grader
-from trainer.rewards.reward import Part, Reward, Scorer
+from trainer.rewards.reward import Part, Reward
 
 
 def named_parts(config: RewardConfig) -> list[str]:
@@ -40,11 +40,10 @@ def build_reward(config: RewardConfig, model: ModelConfig) -> Reward:
 def build_monitor(config: RewardConfig, model: ModelConfig) -> Reward | None:
     if config.monitor is None:
         return None
-    scorer: Scorer
     if names_function(config.monitor):
         scorer = FunctionScorer(config.monitor, "reward.monitor", {}, config.timeout_s)
-    else:
-        from trainer.rewards.classifier import ClassifierScorer
+        return Reward((Part("the monitor", scorer),))
+    from trainer.rewards.classifier import ClassifierScorer
 
-        scorer = ClassifierScorer(config.monitor, "reward.monitor", model, None, None)
-    return Reward((Part("the monitor", scorer),))
+    classifier = ClassifierScorer(config.monitor, "reward.monitor", model, None, None)
+    return Reward((Part("the monitor", classifier),))

@@ -25,7 +25,7 @@ class JudgeConfig(Section):
     api_key_env: Annotated[str | None, Is.BASIC] = None
     """The name of the environment variable that holds the key. The key is never written down."""
     timeout_s: PositiveFloat = 60
-    """How long one request may take, and the longest `Retry-After` that is waited out."""
+    """How long the endpoint may be silent during a request."""
     retries: NonNegativeInt = 3
     """Further tries after a time-out, a busy server or an answer without a mark."""
     concurrency: PositiveInt = 8

@@ -123,9 +123,8 @@ def _train(
         warmup = (done + 1) / max(1, _WARMUP_SHARE * len(batches))
         optimizer.param_groups[0]["lr"] = settings.lr * min(warmup, 1 - done / len(batches))
         total = 0.0
-        for (
-            example
-        ) in batch:  # One at a time: a prompt's responses pad well, and memory stays small.
+        # One at a time: a prompt's responses pad well, and memory stays small.
+        for example in batch:
             with placement.autocast():
                 loss = _loss(model, reader, example) / len(batch)
             loss.backward()

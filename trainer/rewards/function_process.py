@@ -4,17 +4,20 @@ It reads batches of calls, and answers each call with `(row, None)` as it starts
 `(row, score or reason)` as it ends.
 """
 
+import asyncio
 import importlib.util
 import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
 from typing import Any
 
 from trainer.child import GONE, connect
+from trainer.errors import InputError
 
 _CONCURRENT_CALLS = 32
 Function = Callable[..., Any]
@@ -26,67 +29,49 @@ def main() -> None:
     path, name, keywords, timeout_s = connection.recv()
     try:
         function = _load(path, name, keywords)
-    except _Unusable as error:
+    except InputError as error:
         connection.send(str(error))
         return
     connection.send(None)
-    serve = _Server(function, path, connection, timeout_s)
-    try:
+    # One loop for the whole run, since clients that the function keeps are bound to it.
+    with asyncio.Runner() as runner, suppress(*GONE):
         while True:
-            serve(connection.recv())
-    except GONE:
-        return
+            calls = connection.recv()
+            if waiting := list(_call_each(function, calls, connection, path)):
+                runner.run(_await_all(waiting, connection, path, timeout_s))
 
 
-class _Unusable(Exception):
-    pass
+def _call_each(
+    function: Function, calls: Calls, connection: Connection, path: str
+) -> Iterator[tuple[int, Any]]:
+    """Yields the results that have yet to be awaited."""
+    for row, arguments in calls:
+        connection.send((row, None))
+        try:
+            if inspect.isawaitable(result := function(**arguments)):
+                yield row, result
+            else:
+                connection.send((row, _to_score(result)))
+        except (Exception, SystemExit) as error:
+            connection.send((row, _describe(error, path)))
 
 
-class _Server:
-    def __init__(
-        self, function: Function, path: str, connection: Connection, timeout_s: float
-    ) -> None:
-        self._function, self._path = function, path
-        self._send, self._timeout_s = connection.send, timeout_s
-        self._runner: Any = None
+async def _await_all(
+    waiting: list[tuple[int, Any]], connection: Connection, path: str, timeout_s: float
+) -> None:
+    slots = asyncio.Semaphore(_CONCURRENT_CALLS)
 
-    def __call__(self, calls: Calls) -> None:
-        waiting = []
-        for row, arguments in calls:
-            self._send((row, None))
+    async def finish(row: int, result: Any) -> None:
+        async with slots:
+            connection.send((row, None))
             try:
-                result = self._function(**arguments)
-                if inspect.isawaitable(result):
-                    waiting.append((row, result))
-                    continue
-                outcome = _to_score(result)
+                async with asyncio.timeout(timeout_s) as limit:
+                    outcome = _to_score(await result)
             except (Exception, SystemExit) as error:
-                outcome = _describe(error, self._path)
-            self._send((row, outcome))
-        if waiting:
-            import asyncio
+                outcome = _describe(error, path)
+            connection.send((row, too_slow(timeout_s) if limit.expired() else outcome))
 
-            # One loop for the whole run, since clients that the function keeps are bound to it.
-            self._runner = self._runner or asyncio.Runner()
-            self._runner.run(self._await_all(waiting))
-
-    async def _await_all(self, waiting: list[tuple[int, Any]]) -> None:
-        import asyncio
-
-        slots = asyncio.Semaphore(_CONCURRENT_CALLS)
-
-        async def finish(row: int, result: Any) -> None:
-            async with slots:
-                self._send((row, None))
-                limit = asyncio.timeout(self._timeout_s)
-                try:
-                    async with limit:
-                        outcome = _to_score(await result)
-                except (Exception, SystemExit) as error:
-                    outcome = _describe(error, self._path)
-                self._send((row, too_slow(self._timeout_s) if limit.expired() else outcome))
-
-        await asyncio.gather(*(finish(*one) for one in waiting))
+    await asyncio.gather(*(finish(*one) for one in waiting))
 
 
 def too_slow(timeout_s: float) -> str:
@@ -104,11 +89,11 @@ def _load(path: str, name: str, keywords: list[str]) -> Function:
         # From the source: cached bytecode misses an edit that keeps the size within one second.
         exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     except (Exception, SystemExit) as error:
-        raise _Unusable(f"cannot be imported: it {_describe(error, path)}") from None
+        raise InputError(f"cannot be imported: it {_describe(error, path)}") from None
     function: Function | None = getattr(module, name, None)
     if not callable(function):
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", "") == spec.name]
-        raise _Unusable(f"has no function `{name}`; it defines {', '.join(own) or 'none'}")
+        raise InputError(f"has no function `{name}`; it defines {', '.join(own) or 'none'}")
     return _by_keyword(function, name, keywords)
 
 
@@ -121,7 +106,7 @@ def _by_keyword(function: Function, name: str, keywords: list[str]) -> Function:
     try:
         signature.bind(**dict.fromkeys(kept))
     except TypeError as error:
-        raise _Unusable(
+        raise InputError(
             f"has `{name}{signature}`, which cannot be called with the keywords "
             f"{', '.join(keywords)}: {error}"
         ) from None

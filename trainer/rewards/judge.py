@@ -3,33 +3,20 @@
 import asyncio
 import os
 import re
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-import httpx
+import openai
 
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards.config import JudgeConfig
 from trainer.rewards.reward import Unscored, quoted, shorten
 
-_FIRST_WAIT_S = 0.5
 _MARK = r"(-?\d+(?:\.\d+)?)"
 _LABELLED_MARK = re.compile(rf"(?:score|rating)\W{{0,8}}?{_MARK}", re.IGNORECASE)
 _BARE_MARK = re.compile(rf"\W*?{_MARK}(?:\s*/\s*\d+)?\W*")
-
-
-class _Failed(Exception):
-    """One try failed. `wait_s` is `None` if another cannot help."""
-
-    def __init__(self, reason: str, wait_s: float | None = 0.0, *, server: bool = True) -> None:
-        super().__init__(reason)
-        self.wait_s = wait_s
-        self.server = server
-        """Whether the fault lies with the endpoint, and not with this sample."""
 
 
 class JudgeScorer:
@@ -52,8 +39,8 @@ class JudgeScorer:
             self._key and self._key.isascii() and self._key.isprintable()
         ):
             raise InputError("the variable that reward.judge.api_key_env names holds no key")
-        path = url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self._config, self._url = config, url._replace(path=path).geturl()
+        path = url.path.rstrip("/").removesuffix("/chat/completions")
+        self._config, self._url = config, url._replace(path=path)
         self._faults_in_a_row = 0
 
     def __call__(
@@ -89,83 +76,56 @@ class JudgeScorer:
     async def _ask_all(self, questions: Sequence[str]) -> list[float | Unscored]:
         self._faults_in_a_row = 0
         slots = asyncio.Semaphore(self._config.concurrency)
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        async with httpx.AsyncClient(headers=headers, timeout=None) as client:
+        async with openai.AsyncOpenAI(
+            base_url=self._url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(self._url.query)),
+            # Never `None`, or the client would send OPENAI_API_KEY to whatever endpoint this is.
+            api_key=self._key or "none",
+            timeout=self._config.timeout_s,
+            max_retries=self._config.retries,
+        ) as client:
             return await asyncio.gather(*(self._ask(client, slots, one) for one in questions))
 
     async def _ask(
-        self, client: httpx.AsyncClient, slots: asyncio.Semaphore, question: str
+        self, client: openai.AsyncOpenAI, slots: asyncio.Semaphore, question: str
     ) -> float | Unscored:
+        config = self._config
         async with slots:
             # A dead endpoint costs one round of retries, not one for each response.
-            if self._faults_in_a_row >= max(3, self._config.concurrency):
+            if self._faults_in_a_row >= max(3, config.concurrency):
                 return Unscored("was not asked, since the endpoint kept failing")
-            tries = 0
-            while True:
-                tries += 1
+            for _ in range(config.retries + 1):
                 try:
-                    mark = await self._try(client, question)
-                except _Failed as failure:
-                    if failure.wait_s is None or tries > self._config.retries:
-                        self._faults_in_a_row += failure.server
-                        return Unscored(f"{failure} (try {tries})")
-                    await asyncio.sleep(failure.wait_s or _FIRST_WAIT_S * 2 ** min(tries - 1, 5))
-                else:
-                    self._faults_in_a_row = 0
-                    return mark
+                    reply = await client.chat.completions.create(
+                        model=str(config.model),
+                        messages=[{"role": "user", "content": question}],
+                        temperature=0,
+                    )
+                    text = str(reply.choices[0].message.content)
+                except (
+                    openai.APIError,
+                    AttributeError,
+                    LookupError,
+                    TypeError,
+                    ValueError,
+                ) as error:
+                    # A request that is refused for its content says nothing of the endpoint.
+                    self._faults_in_a_row += getattr(error, "status_code", 0) not in (400, 413, 422)
+                    return Unscored(self._describe(error))
+                self._faults_in_a_row = 0
+                bare = _BARE_MARK.fullmatch(text)
+                marks = [bare.group(1)] if bare else _LABELLED_MARK.findall(text)
+                if marks and 0 <= float(marks[-1]) <= config.scale:
+                    return float(marks[-1]) / config.scale
+            return Unscored(f"gave no mark from 0 to {config.scale}: {self._quoted(text)}")
 
-    async def _try(self, client: httpx.AsyncClient, question: str) -> float:
-        config = self._config
-        body = {
-            "model": config.model,
-            "messages": [{"role": "user", "content": question}],
-            "temperature": 0,
-        }
-        try:
-            # Bounds the whole request; httpx's own limit restarts with every byte received.
-            async with asyncio.timeout(config.timeout_s):
-                reply = await client.post(self._url, json=body)
-        except TimeoutError:
-            raise _Failed(
-                f"gave no answer within reward.judge.timeout_s={config.timeout_s:g}"
-            ) from None
-        except httpx.HTTPError as error:
-            raise _Failed(f"could not be reached: {self._quoted(repr(error))}") from None
-        if reply.is_success:
-            return self._mark(reply) / config.scale
-        status = reply.status_code
-        reason = f"answered HTTP {status}: {self._quoted(reply.text)}"
-        if status not in (408, 409, 429) and status < 500:
-            raise _Failed(reason, None, server=status not in (400, 413, 422))
-        wait_s = _retry_after_s(reply.headers.get("Retry-After", ""))
-        if wait_s > config.timeout_s:
-            raise _Failed(f"{reason}; it asks for a wait of {wait_s:.0f} s, past timeout_s", None)
-        raise _Failed(reason, wait_s)
-
-    def _mark(self, reply: httpx.Response) -> float:
-        try:
-            text = str(reply.json()["choices"][0]["message"]["content"])
-        except (ValueError, LookupError, TypeError):
-            raise _Failed(f"sent no chat completion: {self._quoted(reply.text)}") from None
-        bare = _BARE_MARK.fullmatch(text)
-        marks = [bare.group(1)] if bare else _LABELLED_MARK.findall(text)
-        if not marks or not 0 <= float(marks[-1]) <= self._config.scale:
-            reason = f"gave no mark from 0 to {self._config.scale}: {self._quoted(text)}"
-            raise _Failed(reason, server=False)
-        return float(marks[-1])
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, openai.APITimeoutError):
+            return f"gave no answer within reward.judge.timeout_s={self._config.timeout_s:g}"
+        if isinstance(error, openai.APIStatusError):
+            return f"answered HTTP {error.status_code}: {self._quoted(error.response.text)}"
+        return f"sent no chat completion: {self._quoted(repr(error.__cause__ or error))}"
 
     def _quoted(self, text: str) -> str:
         """Servers echo the key in their errors, and these messages end up in files."""
         return shorten(" ".join((text.replace(self._key, "<key>") if self._key else text).split()))
-
-
-def _retry_after_s(header: str) -> float:
-    """The header holds seconds or a date."""
-    try:
-        return max(0.0, float(header))
-    except ValueError:
-        pass
-    try:
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
-        return 0.0
