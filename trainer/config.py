@@ -12,6 +12,7 @@ from trainer.algorithms.config import (
     CriticConfig,
     KLConfig,
 )
+from trainer.algorithms.registry import ALGORITHMS, algorithm_named
 from trainer.data.config import DataConfig
 from trainer.models.config import ModelConfig
 from trainer.parallel.config import ParallelConfig
@@ -38,7 +39,7 @@ class TrainerConfig(Section):
     """Length of the run. Steps that are undone or rolled back count."""
     epochs: Annotated[PositiveInt | None, Is.BASIC] = None
     """Length of the run in passes over the training prompts, in place of `steps`."""
-    algorithm: Annotated[Literal["ppo", "grpo"], Is.BASIC] = "ppo"
+    algorithm: Annotated[Literal[*ALGORITHMS], Is.BASIC] = "ppo"  # type: ignore[valid-type]
     """PPO learns a critic; GRPO compares the responses to one prompt."""
     workers: Annotated[PositiveInt, Is.BASIC, Is.FREE_ON_RESUME] = 1
     """Processes that share one run."""
@@ -74,8 +75,11 @@ class TrainerConfig(Section):
             )
         # Replay takes however many responses are stored.
         if self.rollout.n == 1 and self.rollout.engine != "replay":
-            if self.algorithm == "grpo":
-                yield "GRPO compares the responses to one prompt: set `rollout.n` to 2 or more"
+            if (algorithm := algorithm_named(self.algorithm)).needs_groups:
+                yield (
+                    f"{algorithm.title} compares the responses to one prompt: set `rollout.n` to "
+                    "2 or more"
+                )
             elif self.advantage.filter_groups:
                 yield "`advantage.filter_groups` needs groups: set `rollout.n` to 2 or more"
         buffer, limit = self.reward.overlong_buffer_tokens, self.rollout.max_response_tokens
@@ -88,7 +92,7 @@ class TrainerConfig(Section):
     def _learning_conflicts(self) -> Iterator[str]:
         if (clip := self.reward.clip) and clip[0] >= clip[1]:
             yield f"`reward.clip` is [{clip[0]:g}, {clip[1]:g}], but must go from low to high"
-        if self.algorithm != "ppo":
+        if not algorithm_named(self.algorithm).needs_critic:
             return
         if self.critic.shared and self.critic.path is not None:
             yield "`critic.path` names a separate critic: unset it, or set `critic.shared` to false"

@@ -8,7 +8,7 @@ from typing import Literal, Protocol, TypeVar
 from trainer.algorithms.config import KLController, KLEstimator
 from trainer.signals import Signals
 
-RolloutsT = TypeVar("RolloutsT")
+BatchT = TypeVar("BatchT")
 SnapshotT = TypeVar("SnapshotT")
 Split = Literal["val", "test"]
 
@@ -25,7 +25,7 @@ class Knobs:
     entropy_coef: float = 0.0
     epochs: int = 1
     critic_lr: float | None = None
-    algorithm: Literal["ppo", "grpo"] = "grpo"
+    algorithm: str = "grpo"
     reward_clip: tuple[float, float] | None = None
 
 
@@ -64,8 +64,8 @@ class Notice:
     message: str
 
 
-class Learner(Protocol[RolloutsT, SnapshotT]):
-    """A trainer. Its rollouts and snapshots are opaque to the caller."""
+class Learner(Protocol[BatchT, SnapshotT]):
+    """A trainer. Its batches and snapshots are opaque to the caller."""
 
     @property
     def total_steps(self) -> int:
@@ -83,16 +83,16 @@ class Learner(Protocol[RolloutsT, SnapshotT]):
 
     def set_knobs(self, knobs: Knobs) -> None: ...
 
-    def collect(self) -> RolloutsT:
+    def collect(self) -> BatchT:
         """Sample and score the next batch. It may be dropped without an update."""
 
-    def inspect(self, rollouts: RolloutsT) -> Signals:
+    def inspect(self, batch: BatchT) -> Signals:
         """The signals that are known before any update: rewards, KL, entropy and text."""
 
     def update(
-        self, rollouts: RolloutsT, *, measure_kl: bool = False, stop_kl: float | None = None
+        self, batch: BatchT, *, measure_kl: bool = False, stop_kl: float | None = None
     ) -> Signals:
-        """Learn from `rollouts`, which stay valid for another try after `restore`.
+        """Learn from `batch`, which stays valid for another try after `restore`.
 
         `measure_kl` fills in `update_kl` and changes nothing else. Once update KL passes
         `stop_kl`, the remaining mini-batches are skipped.

@@ -141,7 +141,7 @@ def _overlong(name: str) -> tuple[str, ...]:
 # fmt: off
 ALIASES: Final = (
     Alias("algorithm", f"{G}adv_estimator", (f"{G}name",), _algorithm,
-          lambda c: "gae" if c.algorithm == "ppo" else "grpo", default="gae"),
+          lambda c: {"ppo": "gae"}.get(c.algorithm, c.algorithm), default="gae"),
     Alias("seed", "data.seed", trl="seed"),
     Alias("steps", "trainer.total_training_steps", (), _positive,
           lambda c: None if c.epochs else c.steps, part="steps"),

@@ -10,6 +10,7 @@ from autotune.config.alias_parts import Parts, join
 from autotune.config.alias_table import ALIASES, FUNCTION_KWARGS, NEUTRAL, NOTHING, A, Alias, G, R
 from autotune.config.verl_keys import is_verl_key, verl_keys
 from autotune.config.yaml_files import parse_yaml
+from trainer.algorithms.registry import ALGORITHMS
 from trainer.errors import InputError
 
 _BY_SPELLING = {spelling: alias for alias in ALIASES for spelling in alias.spellings}
@@ -147,7 +148,8 @@ def _join(result: Translation, parts: Translation, below: Mapping[str, object]) 
         elif key not in used:
             result.ignored.append(origin)
     _drop_unused(result, "kl.loss_coef", given.get(("kl.placement", "loss")) is False)
-    _drop_unused(result, "critic.path", result.values.get("algorithm") == "grpo")
+    algorithm = ALGORITHMS.get(str(result.values.get("algorithm")))
+    _drop_unused(result, "critic.path", algorithm is not None and not algorithm.needs_critic)
 
 
 def _context(result: Translation) -> dict[str, object]:

@@ -11,6 +11,7 @@ from autotune.config.layers import Layer, Setting, file_layer, mapping_layer, pa
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.yaml_files import dump_yaml
+from trainer.algorithms.registry import ALGORITHMS
 from trainer.errors import InputError
 from trainer.section import Is
 from trainer.tasks.defaults import TASKS
@@ -22,7 +23,7 @@ Overrides = Sequence[str] | Mapping[str, object]
 
 # In the reward, GRPO's division by the spread would blow a tiny KL term up to unit size wherever a
 # group's scores are equal, whatever the coefficient.
-_GRPO_DEFAULTS = {"kl.placement": "loss", "rollout.n": 8}
+_GROUP_DEFAULTS = {"kl.placement": "loss", "rollout.n": 8}
 
 _WORDING = {
     "Input should": "it should",
@@ -86,8 +87,9 @@ def resolve(layer: Layer) -> RunConfig:
     task = _named(layer.get("task"), TASKS)
     preset = _named(layer.get("preset"), PRESETS)
     stacked = stack(task, preset, layer)
-    is_grpo = "algorithm" in stacked and stacked["algorithm"].value == "grpo"
-    return _validate(stack(_own_layer(_GRPO_DEFAULTS if is_grpo else {}), stacked))
+    algorithm = ALGORITHMS.get(str(stacked["algorithm"].value)) if "algorithm" in stacked else None
+    defaults = _GROUP_DEFAULTS if algorithm and algorithm.needs_groups else {}
+    return _validate(stack(_own_layer(defaults), stacked))
 
 
 def _named(setting: Setting | None, table: Mapping[str, Mapping[str, object]]) -> Layer:

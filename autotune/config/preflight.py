@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
+from trainer.algorithms.registry import algorithm_named
 from trainer.section import Inert
 
 _MOST_ERROR = 0.2
@@ -73,7 +74,7 @@ def _log_reach(config: RunConfig) -> float:
 
 def _magnified_kl(configs: Sequence[RunConfig]) -> Iterator[str]:
     if all(
-        c.algorithm == "grpo"
+        "divide_by_std" in algorithm_named(c.algorithm).reads
         and c.kl.placement != "loss"
         and c.advantage.divide_by_std
         and c.kl.coef

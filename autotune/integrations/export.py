@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
+from trainer.algorithms.registry import algorithm_named
 
 # These say how autotune runs, watches or measures a job, not what the job learns.
 _OUR_MACHINERY = (
@@ -44,11 +45,13 @@ class Export:
 
 def in_effect(config: RunConfig, key: str) -> bool:
     """Whether `key` changes anything, given the rest of the config."""
-    kl, ppo = config.kl, config.algorithm == "ppo"
+    kl, algorithm = config.kl, algorithm_named(config.algorithm)
     conditions = {
-        ("critic.", "advantage.gamma", "advantage.lam"): ppo,
+        ("critic.",): algorithm.needs_critic,
+        ("advantage.gamma",): "gamma" in algorithm.reads,
+        ("advantage.lam",): "lam" in algorithm.reads,
         ("critic.loss_weight",): config.critic.shared,
-        ("advantage.divide_by_std",): not ppo,
+        ("advantage.divide_by_std",): "divide_by_std" in algorithm.reads,
         ("advantage.max_refills",): config.advantage.filter_groups,
         ("kl.estimator",): kl.placement != "loss",
         ("kl.loss_",): kl.placement != "reward",

@@ -10,6 +10,7 @@ from autotune.search.jobs import Job, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store.run_folder import RunFolder
+from trainer.algorithms.registry import algorithm_named
 
 _STEPS_TO_JUDGE = 3
 _COPIES_IN_A_CHECKPOINT = 3
@@ -73,7 +74,9 @@ class Notices:
     def _disk_bytes(self, trials: int) -> float:
         plan, base = self._study.plan, self._study.plan.space.base
         open_runs = trials if plan.has_population else min(trials, self._placement.slots)
-        networks = 2 if base.algorithm == "ppo" and not base.critic.shared else 1
+        networks = (
+            2 if algorithm_named(base.algorithm).needs_critic and not base.critic.shared else 1
+        )
         kept = min(trials, plan.settings.keep_models + len(plan.baselines))
         models = kept * base.checkpoint.save_model / (_STATE_PER_MODEL * networks)
         return self._state_bytes * (open_runs * _COPIES_IN_A_CHECKPOINT + models)

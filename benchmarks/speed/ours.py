@@ -13,7 +13,7 @@ from benchmarks.speed.meter import Meter
 from trainer.build import build_learner
 from trainer.config import TrainerConfig
 from trainer.step.gradients import Gradients
-from trainer.step.models import Networks
+from trainer.step.models import Models
 from trainer.step.optimizer import Optimizer
 from trainer.step.score import Scoring
 
@@ -48,9 +48,9 @@ def configure(job: Job, folder: Path) -> TrainerConfig:
 def main() -> None:
     meter = Meter()
     job = meter.job
-    meter.time(Networks, "sample", "sampling")
-    meter.time(Networks, "logprobs", "reference")
-    meter.time(Networks, "values", "scoring")
+    meter.time(Models, "sample", "sampling")
+    meter.time(Models, "logprobs", "reference")
+    meter.time(Models, "values", "scoring")
     meter.time(Scoring, "__call__", "scoring")
     meter.time(Gradients, "accumulate", "gradients")
     meter.time(Optimizer, "step", "optimizer")

@@ -8,14 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import pad
 
-from trainer.algorithms.advantages import explained_variance, gae, grpo, has_signal, whiten
+from tests.algorithms.support import grpo, policy_loss
+from trainer.algorithms.advantages.gae import gae
+from trainer.algorithms.aggregation import loss_weights
 from trainer.algorithms.config import ActorConfig, KLConfig, OptimizerConfig
 from trainer.algorithms.controllers import adapt, control
 from trainer.algorithms.importance import effective_share, truncated_weights
 from trainer.algorithms.kl import estimate_kl, update_kl
-from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
+from trainer.algorithms.losses.clip import value_loss
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.algorithms.shaping import Moments, on_last_token, overlong_penalty
+from trainer.algorithms.statistics import explained_variance, has_signal, whiten
 
 t = torch.tensor
 approx = pytest.approx
@@ -69,10 +72,14 @@ def test_gae():
 
 def test_grpo():
     rewards, groups = t([1.0, 0, 0, 5, 5, 2]), t([0, 0, 0, 1, 1, 2])
-    assert grpo(rewards, groups, False).tolist() == approx([2 / 3, -1 / 3, -1 / 3, 0, 0, 2])
+    assert grpo(rewards, groups, False).tolist() == approx([2 / 3, -1 / 3, -1 / 3, 0, 0, 0])
     third = 3**-0.5
-    expected = [2 * third, -third, -third, 0, 0, 2]
+    expected = [2 * third, -third, -third, 0, 0, 0]
     assert grpo(rewards, groups, True).tolist() == approx(expected, abs=1e-5)
+
+
+def test_responses_without_a_sibling_are_compared_with_each_other():
+    assert grpo(t([1.0, 0, 1]), t([0, 1, 2]), False).tolist() == approx([1 / 3, -2 / 3, 1 / 3])
 
 
 @given(st.floats(-1e4, 1e4, width=32), st.integers(2, 64))

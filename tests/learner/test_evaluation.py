@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.learner.support import make_learner, train
-from trainer.step.text_measures import diversity, repetition
+from trainer.step.measures import diversity, repetition
 
 REVIEWS = [
     "a warm and funny story that I would gladly see again",

@@ -55,7 +55,7 @@ def test_weights_that_are_not_finite_give_nan_signals_until_restored(algorithm):
     learner = make_learner({"algorithm": algorithm, "kl.controller": "adaptive"})
     start, first = learner.snapshot(), learner.evaluate("val")
     with torch.no_grad():
-        for weight in learner.networks.policy.named_parameters().values():
+        for weight in learner.models.policy.named_parameters().values():
             weight.fill_(math.nan)
 
     (signals,) = train(learner, 1, measure_kl=True)
@@ -71,7 +71,7 @@ def test_weights_that_are_not_finite_give_nan_signals_until_restored(algorithm):
 def test_a_diverged_critic_does_not_reach_the_policy_and_grpo_can_take_over():
     learner = make_learner({"rollout.n": 1, "data.batch_size": 24})
     with torch.no_grad():
-        learner.networks.critic.head.weight.fill_(math.inf)
+        learner.models.critic.head.weight.fill_(math.inf)
     start = tensors(learner, "policy")
 
     (signals,) = train(learner, 1)
@@ -90,7 +90,7 @@ def exhaust_memory():
 
 def fail_when(learner, method, too_large):
     """Make a real allocation fail inside one of the policy's methods."""
-    policy = learner.networks.policy
+    policy = learner.models.policy
     original = getattr(policy, method)
 
     def limited(*arguments, **options):

@@ -13,13 +13,13 @@ from tokenizers.models import WordLevel
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from tests.learner.support import identical, make_config, make_learner, tensors, train
-from trainer.algorithms.advantages import has_signal
 from trainer.algorithms.shaping import Moments
+from trainer.algorithms.statistics import has_signal
 from trainer.errors import InputError
 from trainer.inputs.setup import prepare
 from trainer.state.position import Position, next_batch
-from trainer.step.settings import initial_knobs, step_settings
-from trainer.step.targets import grpo_targets, shaped_rewards
+from trainer.step.score import shaped_rewards
+from trainer.step.settings import fallback_keys, initial_knobs, step_settings
 
 BASE = {"steps": 4, "kl.coef": 0.1, "actor.epochs": 2, "actor.lr": 3e-3}
 
@@ -73,7 +73,6 @@ def test_no_setting_is_inert(values, baseline):
         ("entropy_coef", "actor.entropy_coef", 0.1),
         ("epochs", "actor.epochs", 1),
         ("critic_lr", "critic.lr", 1e-2),
-        ("algorithm", "algorithm", "grpo"),
         ("reward_clip", "reward.clip", (0.0, 0.5)),
     ],
 )
@@ -111,13 +110,24 @@ def test_a_grpo_run_cannot_turn_to_ppo():
         learner.set_knobs(replace(learner.knobs, algorithm="ppo"))
 
 
-def test_grpo_without_groups_or_without_siblings():
-    rewards, config = torch.tensor([[1.0], [0.0], [1.0]]), make_config().advantage
-    config = config.model_copy(update={"divide_by_std": False})
-    alone = grpo_targets(rewards, torch.tensor([0, 1, 2]), config)
-    assert alone.advantages_BT[:, 0].tolist() == pytest.approx([1 / 3, -2 / 3, 1 / 3])
-    orphan = grpo_targets(rewards, torch.tensor([0, 0, 1]), config)
-    assert orphan.advantages_BT[:, 0].tolist() == [0.5, -0.5, 0]
+@pytest.mark.parametrize(
+    ("placement", "loss_coef", "weight"),
+    [("reward", None, 0.1), ("reward", 0.5, 0.1), ("both", None, 0.1), ("both", 0.5, 0.5)],
+)
+def test_the_fallback_from_ppo_moves_kl_to_the_loss(placement, loss_coef, weight):
+    values = {"kl.coef": 0.1, "kl.placement": placement, "kl.loss_coef": loss_coef, "rollout.n": 1}
+    config = make_config(values | {"algorithm": "ppo"})
+    knobs = replace(initial_knobs(config), algorithm="grpo")
+    settled = make_config(values | {"algorithm": "grpo"} | fallback_keys(config, knobs))
+    for one, its_knobs in [(config, knobs), (settled, initial_knobs(settled))]:
+        settings = step_settings(one, its_knobs, 0, 10)
+        assert (settings.reward_kl_coef, settings.loss_kl_coef) == (0, weight)
+        assert settings.loss_estimator == "k3"
+
+
+def test_after_the_fallback_a_run_learns_as_grpo_with_kl_in_the_loss():
+    fallen = weights_after({"algorithm": "ppo", "kl.placement": "reward"}, algorithm="grpo")
+    assert identical(fallen, weights_after({"algorithm": "grpo", "kl.placement": "loss"}))
 
 
 def test_logged_rewards_stay_raw():
@@ -149,7 +159,7 @@ def test_the_critic_can_start_from_a_reward_model_with_the_policys_tokens(tmp_pa
     scorer.save_pretrained(tmp_path)
     setup.tokenizer.save_pretrained(tmp_path)
     learner = make_learner({"critic.path": str(tmp_path)})
-    assert torch.equal(learner.networks.critic.head.weight, scorer.score.weight)
+    assert torch.equal(learner.models.critic.head.weight, scorer.score.weight)
     assert train(learner, 1)[0].critic_grad_norm > 0
 
     other = Tokenizer(WordLevel({"yes": 0, "no": 1}, unk_token="no"))

@@ -95,7 +95,7 @@ def test_a_finished_learner_frees_its_state_without_the_garbage_collector():
     learner = make_learner()
     train(learner, 1), learner.evaluate("val")
     snapshot = learner.snapshot()
-    moments = learner._updater.optimizers["policy"].tensors
+    moments = learner._optimizers["policy"].tensors
     held = [weakref.ref(next(iter(one.values()))) for one in (moments, snapshot.tensors)]
     learner.close()
     del learner, snapshot, moments
@@ -153,7 +153,7 @@ def test_a_changed_reference_is_noticed():
     learner = make_learner()
     train(learner, 1)
     assert learner.reference_intact()
-    weight = next(learner.networks.policy.reference.parameters()).view(-1)
+    weight = next(learner.models.policy.reference.parameters()).view(-1)
     original = weight[0].clone()
     try:
         weight[0] = torch.nextafter(original, original + 1)

@@ -33,7 +33,7 @@ def test_two_workers_learn_and_roll_back_from_a_collapse(strategy, algorithm, tm
     folder = RunFolder(tmp_path)
 
     def ruin(worker):
-        for weight in worker._learner.networks.policy.named_parameters().values():
+        for weight in worker._learner.models.policy.named_parameters().values():
             weight.detach().mul_(0.1)
 
     with closing(open_run(config, folder)) as run:
@@ -97,7 +97,7 @@ def test_the_users_reward_runs_on_the_workers_and_a_stuck_step_is_ended(tmp_path
 def test_an_error_in_one_worker_is_raised_as_itself():
     def sabotage(worker):
         if worker._learner._layout.group.rank == 1:
-            worker._learner.networks.policy.sample = lambda *_, **__: 1 / 0
+            worker._learner.models.policy.sample = lambda *_, **__: 1 / 0
 
     with closing(build_learner(make_config({"workers": 2}))) as learner:
         in_workers(learner, sabotage)

@@ -6,12 +6,15 @@ import torch
 from verl.trainer.ppo import core_algos, rollout_corr_helper
 from verl.workers.config import ActorConfig as VerlActorConfig
 
-from trainer.algorithms.advantages import gae, grpo, whiten
+from tests.algorithms.support import grpo, policy_loss
+from trainer.algorithms.advantages.gae import gae
+from trainer.algorithms.aggregation import loss_weights
 from trainer.algorithms.config import ActorConfig
 from trainer.algorithms.controllers import adapt
 from trainer.algorithms.importance import truncated_weights
 from trainer.algorithms.kl import estimate_kl
-from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
+from trainer.algorithms.losses.clip import value_loss
+from trainer.algorithms.statistics import whiten
 
 ROWS, WIDTH = 12, 9
 MODES = [
@@ -69,7 +72,7 @@ def test_grpo(mask, divide, binary):
     rewards = noise() * mask
     if binary:
         rewards = (rewards > 0).float() * (torch.arange(WIDTH) == 0)
-    groups = torch.randint(0, 6, (ROWS,)).sort().values
+    groups = torch.tensor([0, 0, 1, 1, 1, 3, 3, 3, 3, 3, 4, 4])
     theirs, _ = core_algos.compute_grpo_outcome_advantage(
         rewards, mask.float(), groups.numpy(), norm_adv_by_std_in_grpo=divide
     )

@@ -23,7 +23,7 @@ def test_every_exported_folder_loads_as_the_trained_policy(tmp_path, rank):
         for _ in range(3):
             learner.update(learner.collect())
         learner.save_model(tmp_path / "saved")
-        trained, start = (learner.networks.logprobs(sequences, ref)[0] for ref in (False, True))
+        trained, start = (learner.models.logprobs(sequences, ref)[0] for ref in (False, True))
 
     written = export_model(tmp_path / "saved", model_folder(config), tmp_path / "out")
 

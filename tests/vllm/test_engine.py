@@ -27,8 +27,8 @@ def gaps(learner, config):
     """How far the engine's log-probabilities lie from the policy's, and from the reference's."""
     prompts = [prompt.tokens for prompt in prepare(config).val]
     uniforms = torch.rand(len(prompts), 4, generator=torch.Generator().manual_seed(0))
-    sampled = learner.networks.sample(prompts, uniforms)
-    ours = [learner.networks.logprobs(sampled.sequences, reference) for reference in (False, True)]
+    sampled = learner.models.sample(prompts, uniforms)
+    ours = [learner.models.logprobs(sampled.sequences, reference) for reference in (False, True)]
     return sampled, *(float((sampled.logprobs_BT - one).abs().max()) for one in ours)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from trainer.algorithms.registry import algorithm_named
 from trainer.section import Inert, Is, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -18,8 +19,16 @@ LossAggregation = Literal[
     "seq-mean-token-sum-norm",
 ]
 
-NO_CRITIC = Inert(lambda run: run.algorithm == "grpo", "GRPO has no critic")
-_NOT_GRPO = Inert(lambda run: run.algorithm == "ppo", "only GRPO uses it")
+
+def _unread(key: str) -> Inert:
+    return Inert(
+        lambda run: key not in algorithm_named(run.algorithm).reads, "the algorithm does not use it"
+    )
+
+
+NO_CRITIC = Inert(
+    lambda run: not algorithm_named(run.algorithm).needs_critic, "the algorithm has no critic"
+)
 _ONE_UPDATE = Inert(
     lambda run: (
         run.actor.mini_batch_size in (None, run.data.batch_size)
@@ -116,11 +125,11 @@ class KLConfig(Section):
 
 
 class AdvantageConfig(Section):
-    gamma: Annotated[Fraction, NO_CRITIC] = 1.0
+    gamma: Annotated[Fraction, _unread("gamma")] = 1.0
     """GAE's discount."""
-    lam: Annotated[Fraction, NO_CRITIC] = 1.0
+    lam: Annotated[Fraction, _unread("lam")] = 1.0
     """GAE's trade between bias and variance."""
-    divide_by_std: Annotated[bool, _NOT_GRPO] = True
+    divide_by_std: Annotated[bool, _unread("divide_by_std")] = True
     """GRPO divides by the spread of each group."""
     filter_groups: bool = False
     """Drop groups whose rewards are all equal, and sample others (DAPO)."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
 from trainer.errors import InputError
@@ -183,5 +184,9 @@ def _cautions(config: TrainerConfig, rewards: Sequence[float], flat: float | Non
     low, high = config.reward.clip or (-math.inf, math.inf)
     if max(rewards) <= low or min(rewards) >= high:
         yield f"  reward.clip=[{low:g}, {high:g}] makes all of these rewards equal."
-    if flat == 1 and config.algorithm == "grpo" and config.rollout.engine != "replay":
-        yield "  The reward varies only between prompts, and GRPO learns nothing from that."
+    algorithm = algorithm_named(config.algorithm)
+    if flat == 1 and algorithm.needs_groups and config.rollout.engine != "replay":
+        yield (
+            f"  The reward varies only between prompts, and {algorithm.title} learns nothing "
+            "from that."
+        )

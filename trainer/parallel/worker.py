@@ -87,7 +87,7 @@ class Worker:
         setup = prepare(config)
         self._learner = LocalLearner(config, setup, layout)
         prompts = hash(tuple(p.tokens for p in (*setup.train, *setup.val, *setup.test)))
-        weights = () if layout.sharded else self._learner.networks.reference_checksum()
+        weights = () if layout.sharded else self._learner.models.reference_checksum()
         if len(set(group.gather([(prompts, weights)]))) > 1:
             raise InputError(
                 "The workers' machines hold different copies of the model or of the data. "

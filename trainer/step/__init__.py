@@ -1,1 +1,1 @@
-"""The parts of a training step: collect, score, update and evaluate."""
+"""A training step, which `training_step.py` shows from top to bottom, and evaluation."""

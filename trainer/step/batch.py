@@ -1,18 +1,34 @@
 """One step's responses, with all that an update needs to know about them. They stay on the host."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from trainer.algorithms.statistics import has_signal
+from trainer.config import TrainerConfig
 from trainer.sequences import Sampled, Sequences
 from trainer.signals import Signals
 
 
+class Scored(NamedTuple):
+    sampled: Sampled
+    groups_B: Tensor
+    rewards_B: Tensor
+
+
+class Targets(NamedTuple):
+    advantages_BT: Tensor
+    values_BT: Tensor
+    """Zero without a critic, as are the returns."""
+    returns_BT: Tensor
+
+
 @dataclass(frozen=True)
-class Rollouts:
+class Batch:
     sequences: Sequences
     groups_B: Tensor
     """The number of each response's prompt. The responses to one prompt are neighbours."""
@@ -29,24 +45,34 @@ class Rollouts:
     signals: Signals
     """What is known before the update."""
 
-    def select(self, rows: Sequence[int]) -> "Rollouts":
+    def select(self, rows: Sequence[int]) -> "Batch":
         index = torch.tensor(rows, dtype=torch.long)
-        return Rollouts(
-            self.sequences.select(rows),
-            self.groups_B[index],
-            self.rewards_B[index],
-            self.ended_B[index],
-            self.old_logprobs_BT[index],
-            self.reference_logprobs_BT[index],
-            self.importance_BT[index],
-            self.draw,
-            self.signals,
-        )
+        tensors = {k: v[index] for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, sequences=self.sequences.select(rows), **tensors)  # type: ignore[arg-type]
 
-    def scored(self) -> "Rollouts":
+    def scored(self) -> "Batch":
         """Without the responses whose reward failed, which must never reach the weights."""
         valid_B = self.rewards_B.isfinite()
         return self if valid_B.all() else self.select(valid_B.nonzero()[:, 0].tolist())
+
+
+def refilled(first: Scored, draw: Callable[[], Scored], config: TrainerConfig) -> Scored:
+    """DAPO's dynamic sampling, bounded. With no useful group at all, only the KL term acts."""
+    wanted, count, kept = config.data.batch_size, 0, []
+    for refill in range(config.advantage.max_refills + 1):
+        sampled, groups_B, rewards_B = draw() if refill else first
+        useful = has_signal(rewards_B, groups_B).nonzero()[: wanted - count, 0]
+        if len(useful):
+            rows = torch.isin(groups_B, useful).nonzero()[:, 0].tolist()
+            groups_B = count + torch.searchsorted(useful, groups_B[rows])
+            kept.append((select_sampled(sampled, rows), groups_B, rewards_B[rows]))
+            count += len(useful)
+        if count == wanted:
+            break
+    if not kept:
+        return first
+    parts, groups, rewards = zip(*kept, strict=True)
+    return Scored(join_sampled(parts), torch.cat(groups), torch.cat(rewards))
 
 
 def join_sampled(parts: Sequence[Sampled]) -> Sampled:
@@ -93,14 +119,9 @@ def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list
     Short answers often come out alike within a group, and then need only one pass over a model.
     """
     keys = zip(sequences.prompts, map(tuple, unpadded(sequences)), *more, strict=True)
-    kinds: dict[Hashable, int] = {}
-    firsts: list[int] = []
-    kind_of_row = []
-    for row, key in enumerate(keys):
-        kind_of_row.append(kinds.setdefault(key, len(kinds)))
-        if len(kinds) > len(firsts):
-            firsts.append(row)
-    return firsts, torch.tensor(kind_of_row)
+    firsts: dict[Hashable, int] = {}
+    first_B = torch.tensor([firsts.setdefault(key, row) for row, key in enumerate(keys)])
+    return list(firsts.values()), first_B.unique(return_inverse=True)[1]
 
 
 def from_tokens(

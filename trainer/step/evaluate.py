@@ -13,9 +13,9 @@ from trainer.interface import Evaluation, Sample, Split
 from trainer.sequences import Sequences, Tokens
 from trainer.state.position import Stream, uniforms
 from trainer.step.batch import from_tokens, unpadded
-from trainer.step.models import Networks
+from trainer.step.measures import diversity, repetition
+from trainer.step.models import Models
 from trainer.step.score import Scoring
-from trainer.step.text_measures import diversity, repetition
 
 _SAMPLES = 8
 _PERPLEXITY_PROMPTS = 64
@@ -28,11 +28,11 @@ _starts: dict[Hashable, tuple[Setup, Evaluation]] = {}
 
 class Evaluator:
     def __init__(
-        self, config: TrainerConfig, setup: Setup, networks: Networks, scoring: Scoring
+        self, config: TrainerConfig, setup: Setup, models: Models, scoring: Scoring
     ) -> None:
         self._config = config
         self._setup = setup
-        self._networks = networks
+        self._models = models
         self._scoring = scoring
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
@@ -59,13 +59,13 @@ class Evaluator:
         limit = self._config.rollout.max_response_tokens
         uniforms_BT = uniforms(len(prompts), limit, Stream.EVALUATION, split == "test")
         tokens = [prompt.tokens for prompt in prompts]
-        sampled = self._networks.sample(tokens, uniforms_BT, self._config.eval.greedy)
+        sampled = self._models.sample(tokens, uniforms_BT, self._config.eval.greedy)
         responses = unpadded(sampled.sequences)
         texts = setup.decode(responses)
         rewards = self._scoring(setup.reward, prompts, texts)
         monitored = self._scoring(setup.monitor, prompts, texts) if setup.monitor else None
         mask_BT = sampled.sequences.mask_BT
-        reference_BT = self._networks.logprobs(sampled.sequences, reference=True)
+        reference_BT = self._models.logprobs(sampled.sequences, reference=True)
         kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
         score, score_error = _mean_and_error(rewards)
@@ -76,7 +76,7 @@ class Evaluator:
             score_error=score_error,
             rewards=tuple(rewards),
             lengths=tuple(map(len, responses)),
-            finite=math.isfinite(kl) and self._networks.policy_is_finite(),
+            finite=math.isfinite(kl) and self._models.policy_is_finite(),
             kl=kl,
             entropy=float(entropy_BT[mask_BT].mean()),
             repetition=repetition(responses),
@@ -93,7 +93,7 @@ class Evaluator:
     def _perplexity(self) -> float | None:
         if self._fixed_text is None:
             return None
-        logprobs_BT = self._networks.logprobs(self._fixed_text)
+        logprobs_BT = self._models.logprobs(self._fixed_text)
         return float((-logprobs_BT[self._fixed_text.mask_BT].double().mean()).exp())
 
     @cached_property

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trainer.algorithms.aggregation import loss_weights
+from trainer.algorithms.base import LossInputs
 from trainer.algorithms.kl import estimate_kl, update_kl
-from trainer.algorithms.losses import loss_weights, policy_loss, value_loss
+from trainer.algorithms.losses.clip import policy_loss, value_loss
 from trainer.config import TrainerConfig
 from trainer.models.batches import micro_batches
 from trainer.sequences import Sequences
-from trainer.step.batch import Rollouts, distinct_rows
-from trainer.step.models import Networks
+from trainer.step.batch import Batch, Targets, distinct_rows
+from trainer.step.models import Models
 from trainer.step.settings import StepSettings
-from trainer.step.targets import Targets
 
 
 class _Inputs(NamedTuple):
@@ -54,14 +55,14 @@ class Totals(NamedTuple):
 
 
 class Gradients:
-    def __init__(self, config: TrainerConfig, networks: Networks) -> None:
+    def __init__(self, config: TrainerConfig, models: Models) -> None:
         self._config = config
-        self._networks = networks
-        self._policy = networks.policy
+        self._models = models
+        self._policy = models.policy
         self._checkpointing = config.model.gradient_checkpointing
         self._offloading = False
 
-    def mini_batch(self, batch: Rollouts, targets: Targets, rows: list[int]) -> MiniBatch:
+    def mini_batch(self, batch: Batch, targets: Targets, rows: list[int]) -> MiniBatch:
         part = batch.select(rows)
         mask_BT = part.sequences.mask_BT
         limit = self._config.rollout.max_response_tokens
@@ -69,7 +70,7 @@ class Gradients:
         alike = part.groups_B, part.rewards_B, part.ended_B, part.importance_BT.sum(1)
         firsts, kinds_B = distinct_rows(part.sequences, *(column.tolist() for column in alike))
         copies_B = torch.bincount(kinds_B)[kinds_B]
-        own = list(self._networks.layout.group.share(firsts))
+        own = list(self._models.layout.group.share(firsts))
         if not own:
             # A row of no weight keeps this worker in step with the others.
             own, copies_B = [0], torch.zeros_like(copies_B)
@@ -79,9 +80,7 @@ class Gradients:
             part.importance_BT,
             part.old_logprobs_BT,
             part.reference_logprobs_BT,
-            targets.advantages_BT[rows],
-            targets.values_BT[rows],
-            targets.returns_BT[rows],
+            *(target_BT[rows] for target_BT in targets),
         )
         return MiniBatch(
             part.sequences.select(own),
@@ -93,7 +92,7 @@ class Gradients:
     def accumulate(self, mini: MiniBatch, settings: StepSettings) -> Tensor:
         """Add this worker's part to the gradients, and return its part of the `Totals`."""
         batches = micro_batches(mini.sequences, self._policy.max_tokens)
-        idle = self._networks.layout.idle_passes(len(batches))
+        idle = self._models.layout.idle_passes(len(batches))
         totals = torch.zeros(len(Totals._fields), device=self._policy.device)
         offload = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._offloading else None
         for number, rows in enumerate([*batches, *[range(1)] * idle]):
@@ -108,19 +107,19 @@ class Gradients:
     def _backward(
         self, part: Sequences, inputs_KN: Tensor, settings: StepSettings, totals: Tensor
     ) -> None:
-        ppo = settings.knobs.algorithm == "ppo"
-        critic, head = self._networks.critic, self._networks.value_head
-        if ppo and critic is not None:
+        models = self._models
+        needed = settings.algorithm.needs_critic
+        critic, head = (models.critic, models.value_head) if needed else (None, None)
+        if critic is not None:
             self._value_loss(critic.values(part), inputs_KN, totals).backward()
-        shared = ppo and head is not None
-        if not (settings.train_policy or shared):
+        if head is None and not settings.train_policy:
             return
         with torch.set_grad_enabled(settings.train_policy):
             hidden_NH = self._policy.hidden(part)
         losses = []
         if settings.train_policy:
             losses.append(self._policy_loss(part, hidden_NH, inputs_KN, settings, totals))
-        if ppo and head is not None:
+        if head is not None:
             weight = self._config.critic.loss_weight
             losses.append(weight * self._value_loss(head(hidden_NH), inputs_KN, totals))
         torch.autograd.backward(losses)
@@ -145,7 +144,7 @@ class Gradients:
         def chunk_loss(chunk: slice, logprobs_n: Tensor, entropy_n: Tensor | None) -> Tensor:
             inputs = _Inputs(*inputs_KN[:, chunk])
             losses_n, clipped_n = policy_loss(
-                logprobs_n, inputs.old_logprobs, inputs.advantages, self._config.actor
+                LossInputs(logprobs_n, inputs.old_logprobs, inputs.advantages, self._config.actor)
             )
             loss = losses_n @ (inputs.weight * inputs.importance)
             moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach()) * inputs.importance
@@ -166,18 +165,18 @@ class Gradients:
 
     def economize(self, mini: MiniBatch) -> str | None:
         """The next way to need less memory. None of them changes the gradient."""
-        if self._networks.layout.sharded:
+        if self._models.layout.sharded:
             # The other workers are waiting inside the pass that failed, so it cannot start over.
             raise MemoryError(
                 "Out of memory while computing sharded gradients. Resume with `model.max_tokens` "
                 f"below {self._policy.max_tokens}, `model.gradient_checkpointing` or "
                 "`parallel.offload`."
             )
-        if remedy := self._networks.halve_budget(mini.sequences):
+        if remedy := self._models.halve_budget(mini.sequences):
             return remedy
         if not self._checkpointing:
             self._checkpointing = True
-            self._networks.enable_gradient_checkpointing()
+            self._models.enable_gradient_checkpointing()
             return "gradient checkpointing"
         if not self._offloading and self._policy.device.type != "cpu":
             self._offloading = True

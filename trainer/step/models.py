@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.data.hub import locate_model
 from trainer.errors import InputError
@@ -21,7 +22,7 @@ from trainer.step.batch import distinct_rows, join_sampled
 from trainer.step.out_of_memory import Retrier
 
 
-class Networks:
+class Models:
     """Each pass takes the whole batch and returns the whole result, on the host."""
 
     def __init__(
@@ -41,9 +42,10 @@ class Networks:
             layout.place(network, network.layers)
         self.critic: Critic | None = None
         self.value_head: ValueHead | None = None
-        if config.algorithm == "ppo" and config.critic.shared:
+        needs_critic = algorithm_named(config.algorithm).needs_critic
+        if needs_critic and config.critic.shared:
             self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
-        elif config.algorithm == "ppo":
+        elif needs_critic:
             path = _critic_folder(config, setup)
             self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
             layout.place(self.critic, self.critic.network.layers)

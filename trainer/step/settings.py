@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trainer.algorithms.config import KLEstimator
+from trainer.algorithms.registry import Algorithm, algorithm_named
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.config import TrainerConfig
 from trainer.interface import Knobs
@@ -11,6 +12,7 @@ from trainer.interface import Knobs
 @dataclass(frozen=True, slots=True)
 class StepSettings:
     knobs: Knobs
+    algorithm: Algorithm
     lr: float
     critic_lr: float
     train_policy: bool
@@ -35,30 +37,54 @@ def initial_knobs(config: TrainerConfig) -> Knobs:
         kl_estimator=kl.loss_estimator if kl.placement == "loss" else kl.estimator,
         entropy_coef=config.actor.entropy_coef,
         epochs=config.actor.epochs,
-        critic_lr=config.critic.lr if config.algorithm == "ppo" else None,
+        critic_lr=config.critic.lr if algorithm_named(config.algorithm).needs_critic else None,
         algorithm=config.algorithm,
         reward_clip=config.reward.clip,
     )
 
 
 def step_settings(config: TrainerConfig, knobs: Knobs, step: int, total: int) -> StepSettings:
-    kl = config.kl
+    kl, algorithm = config.kl, algorithm_named(knobs.algorithm)
     final_coef = kl.final_coef if _fixed_loss_weight(config) is None else None
     coef = linear(knobs.kl_coef, kl.coef, final_coef, step, total)
     loss_coef = kl.loss_coef if kl.placement == "both" and kl.loss_coef is not None else coef
+    reward_coef = 0.0 if kl.placement == "loss" else coef
+    loss_coef = 0.0 if kl.placement == "reward" else loss_coef
+    if _fell_back(config, knobs):
+        reward_coef, loss_coef = 0.0, max(reward_coef, loss_coef)
     knob_reaches_loss = kl.placement == "loss" or knobs.kl_estimator != kl.estimator
     return StepSettings(
         knobs=knobs,
+        algorithm=algorithm,
         lr=knobs.lr * lr_factor(config.actor, step, total),
         critic_lr=(knobs.critic_lr or config.critic.lr) * lr_factor(config.critic, step, total),
-        train_policy=knobs.algorithm == "grpo" or step >= config.critic.warmup_steps,
+        train_policy=not algorithm.needs_critic or step >= config.critic.warmup_steps,
         kl_coef=coef,
         kl_target=linear(knobs.kl_target, kl.target, kl.final_target, step, total),
-        reward_kl_coef=0.0 if kl.placement == "loss" else coef,
+        reward_kl_coef=reward_coef,
         reward_estimator=kl.estimator if kl.placement == "loss" else knobs.kl_estimator,
-        loss_kl_coef=0.0 if kl.placement == "reward" else loss_coef,
+        loss_kl_coef=loss_coef,
         loss_estimator=knobs.kl_estimator if knob_reaches_loss else kl.loss_estimator,
     )
+
+
+def fallback_keys(config: TrainerConfig, knobs: Knobs) -> dict[str, str | float | None]:
+    """What a config needs, besides `algorithm`, to train as a run does that dropped its critic."""
+    if not _fell_back(config, knobs):
+        return {}
+    # Two are the fewest with which a config may ask for groups.
+    keys: dict[str, str | float | None] = {"rollout.n": 2} if config.rollout.n == 1 else {}
+    if config.kl.placement != "loss":
+        settings = step_settings(config, knobs, 0, 1)
+        keys |= {"kl.placement": "loss", "kl.loss_estimator": settings.loss_estimator}
+        if config.kl.loss_coef is not None:
+            keys["kl.loss_coef"] = settings.loss_kl_coef
+    return keys
+
+
+def _fell_back(config: TrainerConfig, knobs: Knobs) -> bool:
+    """KL then leaves the reward, where a group of equal scores would scale it to unit size."""
+    return knobs.algorithm != config.algorithm
 
 
 def _fixed_loss_weight(config: TrainerConfig) -> float | None:

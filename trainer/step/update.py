@@ -1,4 +1,4 @@
-"""The second half of a step: epochs of mini-batch updates."""
+"""Epochs of mini-batch updates."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,13 +12,12 @@ from trainer.algorithms.kl import update_kl
 from trainer.config import TrainerConfig
 from trainer.signals import Signals
 from trainer.state.position import Stream, permutation
-from trainer.step.batch import Rollouts
+from trainer.step.batch import Batch, Targets
 from trainer.step.gradients import Gradients, MiniBatch, Totals
-from trainer.step.models import Networks
+from trainer.step.models import Models
 from trainer.step.optimizer import Optimizer
 from trainer.step.out_of_memory import Retrier
 from trainer.step.settings import StepSettings
-from trainer.step.targets import Targets
 
 # Update KL is measured on a quarter of the responses, but on no more tokens than steady it.
 _MEASURED_SHARE = 0.25
@@ -26,23 +25,22 @@ _ENOUGH_TOKENS = 4096
 
 
 class Updater:
-    def __init__(self, config: TrainerConfig, networks: Networks, retrier: Retrier) -> None:
+    def __init__(self, config: TrainerConfig, models: Models, retrier: Retrier) -> None:
         self._config = config
-        self._networks = networks
+        self._models = models
         self._retrier = retrier
-        self._gradients = Gradients(config, networks)
-        layout = networks.layout
+        self._gradients = Gradients(config, models)
+        layout = models.layout
         self.optimizers = {
-            "policy": Optimizer(networks.policy.named_parameters(), config.actor, layout)
+            "policy": Optimizer(models.policy.named_parameters(), config.actor, layout)
         }
-        if parameters := networks.critic_parameters():
+        if parameters := models.critic_parameters():
             self.optimizers["critic"] = Optimizer(parameters, config.critic, layout)
 
     def update(
-        self, batch: Rollouts, targets: Targets, settings: StepSettings, stop_kl: float | None
+        self, batch: Batch, targets: Targets, settings: StepSettings, stop_kl: float | None
     ) -> Signals:
         """Returns the batch's signals with the losses and gradient norms filled in."""
-        ppo = settings.knobs.algorithm == "ppo"
         done: list[Totals] = []
         policy_norms, critic_norms = [], []
         for rows in self._mini_batches(batch, settings.knobs.epochs):
@@ -53,36 +51,31 @@ class Updater:
                 self._drop_gradients()
                 break
             done.append(totals._replace(clipped=totals.clipped / mini.tokens))
-            if ppo:
+            if settings.algorithm.needs_critic:
                 critic_norms.append(self.optimizers["critic"].step(settings.critic_lr))
             if settings.train_policy:
                 policy_norms.append(self.optimizers["policy"].step(settings.lr))
-                self._networks.weights_changed()
+                self._models.weights_changed()
         mean = Totals(*map(fmean, zip(*done, strict=True)))
-        signals = batch.signals
-        if ppo:
-            signals = replace(
-                signals, value_loss=mean.value_loss, critic_grad_norm=fmean(critic_norms)
-            )
-        if settings.train_policy:
-            signals = replace(
-                signals,
-                policy_loss=mean.policy_loss,
-                clip_fraction=mean.clipped,
-                grad_norm=fmean(policy_norms),
-            )
-        return signals
+        return replace(
+            batch.signals,
+            value_loss=mean.value_loss if critic_norms else None,
+            critic_grad_norm=fmean(critic_norms) if critic_norms else None,
+            policy_loss=mean.policy_loss if policy_norms else None,
+            clip_fraction=mean.clipped if policy_norms else None,
+            grad_norm=fmean(policy_norms) if policy_norms else None,
+        )
 
-    def measure_kl(self, batch: Rollouts) -> float:
+    def measure_kl(self, batch: Batch) -> float:
         """KL between the policy that `batch` was collected with and the present one."""
         count = len(batch.sequences)
         share = min(_MEASURED_SHARE, _ENOUGH_TOKENS / int(batch.sequences.mask_BT.sum()))
         wanted = max(round(share * count), min(count, 2))
         part = batch.select([row * count // wanted for row in range(wanted)])
-        moved_BT = update_kl(part.old_logprobs_BT, self._networks.logprobs(part.sequences))
+        moved_BT = update_kl(part.old_logprobs_BT, self._models.logprobs(part.sequences))
         return weighted_mean(moved_BT, part.importance_BT)
 
-    def _mini_batches(self, batch: Rollouts, epochs: int) -> Iterator[list[int]]:
+    def _mini_batches(self, batch: Batch, epochs: int) -> Iterator[list[int]]:
         """Whole groups. The prompts arrive shuffled, so only later epochs shuffle them again."""
         by_prompt: dict[int, list[int]] = {}
         for row, group in enumerate(batch.groups_B.tolist()):
@@ -103,7 +96,7 @@ class Updater:
 
         economize = partial(self._gradients.economize, mini)
         totals = self._retrier.run("computing gradients", from_scratch, economize)
-        self._networks.layout.group.sum([totals])
+        self._models.layout.group.sum([totals])
         return Totals(*totals.tolist())
 
     def _drop_gradients(self) -> None:

@@ -7,6 +7,7 @@ from autotune.config import keys
 from autotune.config.alias_table import ALIASES, loss_coef
 from autotune.config.run_config import RunConfig
 from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+from trainer.algorithms.registry import algorithm_named
 
 _LOSS_TYPES = {
     "token-mean": "dapo",
@@ -111,7 +112,7 @@ def _engine(config: RunConfig) -> dict[str, object]:
 
 def _warnings(config: RunConfig) -> Iterator[str]:
     kl, actor = config.kl, config.actor
-    if config.algorithm == "ppo":
+    if algorithm_named(config.algorithm).needs_critic:
         yield "This run used PPO. GRPO has no critic, so these values are only a starting point."
     if config.rollout.n == 1:
         yield f"GRPO needs groups, so each prompt gets {_GROUP} responses and not one."

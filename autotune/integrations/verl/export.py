@@ -7,6 +7,7 @@ from autotune.config import keys
 from autotune.config.alias_table import ALIASES, FUNCTION_KWARGS, NOTHING, OVERLONG, A, Alias, G, R
 from autotune.config.run_config import RunConfig
 from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+from trainer.algorithms.registry import algorithm_named
 
 _ADDED = ("reward.reward_kwargs.", FUNCTION_KWARGS)
 """Keys that verl's config lacks until an override adds them."""
@@ -89,7 +90,7 @@ def _kl_warnings(config: RunConfig) -> Iterator[str]:
         )
     if kl.controller == "moving_average" and kl.placement != "loss":
         yield "verl has no moving-average controller; its adaptive one follows each step's KL."
-    if config.algorithm == "ppo" and config.critic.shared:
+    if algorithm_named(config.algorithm).needs_critic and config.critic.shared:
         yield "verl trains a separate critic, so `critic.lr` may need to change."
 
 

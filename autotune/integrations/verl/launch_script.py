@@ -14,6 +14,7 @@ from autotune.config.run_config import RunConfig
 from autotune.config.yaml_files import MAX_BYTES, dump_yaml
 from autotune.integrations.verl.shell_script import Script, Word
 from autotune.integrations.verl.shell_words import UNKNOWN, ShellError
+from trainer.algorithms.registry import algorithm_named
 from trainer.data.text import open_text
 from trainer.errors import InputError
 
@@ -177,7 +178,7 @@ def _defaults(written: dict[str, object], notes: list[str]) -> dict[str, object]
 def _ranges(config: RunConfig) -> Iterator[tuple[str, str]]:
     """Few and narrow: a large model affords about eight trials, and the user's values do work."""
     yield "actor.lr", _around(config.actor.lr, 3, 5)
-    if config.algorithm == "ppo":
+    if algorithm_named(config.algorithm).needs_critic:
         yield "critic.lr", _around(config.critic.lr, 3, 3)
     kl = config.kl
     if kl.coef:

@@ -1,0 +1,173 @@
+"""One training step, top to bottom: roll out, score, estimate advantages, update, report.
+
+It comes in two halves, so that a driver can refuse a batch's rewards or try its update again.
+"""
+
+import time
+from dataclasses import replace
+from pkgutil import resolve_name
+
+import torch
+
+from trainer.algorithms.base import AdvantageInputs, Estimator
+from trainer.algorithms.controllers import control
+from trainer.algorithms.importance import truncated_weights
+from trainer.algorithms.statistics import explained_variance
+from trainer.config import TrainerConfig
+from trainer.inputs.setup import Setup
+from trainer.rollout.replay import replay
+from trainer.signals import Signals
+from trainer.state.position import Position, Stream, next_batch, uniforms
+from trainer.state.snapshots import Progress
+from trainer.step.batch import Batch, Scored, Targets, refilled, unpadded
+from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
+from trainer.step.models import Models
+from trainer.step.out_of_memory import Retrier
+from trainer.step.score import Scoring, reference_kl, shaped_rewards
+from trainer.step.settings import StepSettings, initial_knobs, step_settings
+from trainer.step.update import Updater
+
+
+class TrainingStep:
+    def __init__(
+        self,
+        config: TrainerConfig,
+        setup: Setup,
+        models: Models,
+        scoring: Scoring,
+        retrier: Retrier,
+    ) -> None:
+        self._config, self._setup, self._models = config, setup, models
+        self._scoring, self._retrier = scoring, retrier
+        self._collect_seconds = 0.0
+        self.updater = Updater(config, models, retrier)
+        self.position = Position()
+        self.progress = Progress(initial_knobs(config))
+        steps_per_epoch = max(len(setup.train) // config.data.batch_size, 1)
+        self.total_steps = config.epochs * steps_per_epoch if config.epochs else config.steps
+
+    def collect(self) -> Batch:
+        started = time.perf_counter()
+        # The signals describe an unfiltered batch: filtering would pull the reward towards 0.5.
+        scored, signals = self._roll_out_and_score()
+        if self._config.advantage.filter_groups:
+            scored = refilled(scored, lambda: self._roll_out_and_score()[0], self._config)
+        batch = self._with_logprobs(scored, signals)
+        self._collect_seconds = time.perf_counter() - started
+        return batch
+
+    def learn(self, batch: Batch, measure_kl: bool, stop_kl: float | None) -> Signals:
+        started, settings = time.perf_counter(), self.settings()
+        valid, signals = batch.scored(), batch.signals
+        if len(valid.sequences):
+            targets = self._estimate_advantages(valid, settings)
+            signals = self.updater.update(valid, targets, settings, stop_kl)
+            if settings.algorithm.needs_critic:
+                mask_BT = valid.sequences.mask_BT
+                fit = explained_variance(targets.values_BT[mask_BT], targets.returns_BT[mask_BT])
+                signals = replace(signals, explained_variance=fit)
+            if settings.train_policy and (measure_kl or stop_kl is not None):
+                signals = replace(signals, update_kl=self.updater.measure_kl(valid))
+        self._advance(batch, settings)
+        failures = sum(self._models.layout.group.gather([self._retrier.take_failures()]))
+        seconds, self._collect_seconds = self._collect_seconds + time.perf_counter() - started, 0.0
+        signals = replace(signals, allocation_failures=failures, step_seconds=seconds)
+        return self.report(signals, settings)
+
+    def _roll_out_and_score(self) -> tuple[Scored, Signals]:
+        config, train, n = self._config, self._setup.train, self._config.rollout.n
+        size = config.data.batch_size
+        numbers, self.position = next_batch(self.position, len(train), size, config.seed)
+        prompts = [train[number] for number in numbers]
+        stored = replay(prompts) if config.rollout.engine == "replay" else None
+        if stored:
+            sampled, groups = stored.sampled, stored.groups
+        else:
+            groups = [group for group in range(size) for _ in range(n)]
+            shape = len(groups), config.rollout.max_response_tokens
+            uniforms_BT = uniforms(*shape, Stream.SAMPLING, config.seed, self.position.draws)
+            sampled = self._models.sample([prompts[g].tokens for g in groups], uniforms_BT)
+
+        responses = unpadded(sampled.sequences)
+        texts = self._setup.decode(responses)
+        known = stored.scores if stored else ()
+        rewards = self._scoring(self._setup.reward, [prompts[g] for g in groups], texts, known)
+        scored = Scored(sampled, torch.tensor(groups), torch.tensor(rewards))
+        signals = reward_signals(scored)
+        if not stored:  # Stored text says nothing about the policy.
+            variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
+            signals = replace(signals, repetition=repetition(responses[::n]), diversity=variety)
+        return scored, signals
+
+    def _with_logprobs(self, scored: Scored, signals: Signals) -> Batch:
+        """Tokens that another engine wrote are weighted by how likely the policy finds them."""
+        sampled, rollout = scored.sampled, self._config.rollout
+        sequences = sampled.sequences
+        reference_BT = self._models.logprobs(sequences, reference=True)
+        old_BT, importance_BT = sampled.logprobs_BT, sequences.mask_BT.float()
+        if rollout.engine != "native":
+            behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
+            old_BT = self._models.logprobs(sequences)
+            importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
+        batch = Batch(
+            sequences,
+            scored.groups_B,
+            scored.rewards_B,
+            sampled.ended_B,
+            old_BT,
+            reference_BT,
+            importance_BT,
+            self.position.draws,
+            signals,
+        )
+        return replace(batch, signals=policy_signals(batch, sampled, rollout.engine))
+
+    def _estimate_advantages(self, batch: Batch, settings: StepSettings) -> Targets:
+        config, algorithm, sequences = self._config, settings.algorithm, batch.sequences
+        rewards_BT, moments = shaped_rewards(batch, config, settings, self.progress.reward_moments)
+        self.progress = replace(self.progress, reward_moments=moments)
+        zeros_BT = torch.zeros_like(rewards_BT)
+        values_BT = self._models.values(sequences) if algorithm.needs_critic else zeros_BT
+        estimate: Estimator = resolve_name(f"trainer.algorithms.advantages.{algorithm.estimator}")
+        advantages_BT, returns_BT = estimate(
+            AdvantageInputs(
+                rewards_BT, sequences.mask_BT, batch.groups_B, values_BT, config.advantage
+            )
+        )
+        return Targets(advantages_BT, values_BT, zeros_BT if returns_BT is None else returns_BT)
+
+    def _advance(self, batch: Batch, settings: StepSettings) -> None:
+        """Count the step, and let the controller move the KL coefficient."""
+        progress, knobs = self.progress, settings.knobs
+        kl_B = reference_kl(batch, settings).sum(1) / batch.sequences.mask_BT.sum(1)
+        # Stored responses are not the policy's: for them, only the weighted estimate means much.
+        replayed = batch.signals.kl if self._config.rollout.engine == "replay" else None
+        coef, average = control(
+            knobs.kl_controller,
+            knobs.kl_coef,
+            progress.kl_average,
+            kl=float(kl_B.mean()) if replayed is None else replayed,
+            target=settings.kl_target,
+            responses=len(kl_B),
+            config=self._config.kl,
+        )
+        self.progress = replace(
+            progress,
+            knobs=replace(knobs, kl_coef=coef),
+            kl_average=average,
+            policy_step=progress.policy_step + 1,
+        )
+
+    def report(self, signals: Signals, settings: StepSettings) -> Signals:
+        return replace(
+            signals,
+            step=self.progress.policy_step,
+            policy_step=self.progress.policy_step,
+            lr=settings.lr,
+            kl_coef=settings.kl_coef,
+            kl_target=settings.kl_target,
+        )
+
+    def settings(self) -> StepSettings:
+        progress = self.progress
+        return step_settings(self._config, progress.knobs, progress.policy_step, self.total_steps)
