@@ -52,7 +52,7 @@ def command(
         raise InputError("--silence, --notify-command and --notify-webhook need --follow")
     if out is not None and out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"-o would overwrite the log itself, {log}")
-    curve = output.Curve()
+    curve = output.ChartRecords()
     if follow:
         from autotune.cli.doctor_follow import watch
 

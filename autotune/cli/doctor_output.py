@@ -19,7 +19,7 @@ _TO_PASTE = ("Change", "Resume", "Checkpoint", "Ended")
 _MOST_FINDINGS, _MOST_RECORDS = 30, 20_000
 
 
-class Curve:
+class ChartRecords:
     """The records to draw. A long run's are thinned as they come, so that memory stays bounded."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ def print_finding(finding: Verdict, *, to_stderr: bool = False) -> None:
 
 
 def write_report(
-    out: Path, log: Path, diagnosis: Diagnosis, advice: Advice | None, curve: Curve
+    out: Path, log: Path, diagnosis: Diagnosis, advice: Advice | None, curve: ChartRecords
 ) -> Path:
     from autotune.report.html import write_log_report
     from autotune.store.run_records import Incident

@@ -1,11 +1,8 @@
 """The likely cause of a run's trouble, from what else moved around its onset."""
 
-from autotune.doctor.diagnosis import Context, Diagnosis
+from autotune.doctor.diagnosis import Diagnosis, OnsetContext
 from autotune.watchdog.rules import rule_named
-from autotune.watchdog.rules.base import Cause as Cause
-from autotune.watchdog.rules.base import Cure
-
-Remedy = Cure
+from autotune.watchdog.rules.base import Cause
 
 _CRASHES = {
     "out_of_memory": Cause("The job ran out of memory", ("memory",)),
@@ -39,7 +36,7 @@ def likely_cause(diagnosis: Diagnosis) -> Cause | None:
     return Cause(f"{cause.text}: {numbers}" if numbers else cause.text, remedies, cause.check)
 
 
-def _moved(context: Context) -> dict[str, str]:
+def _moved(context: OnsetContext) -> dict[str, str]:
     """The signs that stand out, each with its numbers."""
     found = {}
     for name in filter(context.before.__contains__, context.after):
@@ -93,7 +90,7 @@ def _why_it_fell(moved: dict[str, str]) -> Cause:
     )
 
 
-def _why_stalled(context: Context, reward: float) -> Cause:
+def _why_stalled(context: OnsetContext, reward: float) -> Cause:
     length, longest = context.after.get("response_tokens"), context.longest_response
     pinned = length == longest and (longest or 0) >= 16 and (longest or 0) % 1 == 0
     if context.after.get("truncated", float(pinned)) >= 0.8:

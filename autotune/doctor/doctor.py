@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.doctor.diagnosis import Diagnosis, Examination
+from autotune.doctor.diagnosis import Diagnosis
+from autotune.doctor.replay import Replay
 from autotune.logs.records import Recorder
-from autotune.logs.sources import FORMATS, Source
+from autotune.logs.sources import FORMATS, LogSource
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -21,27 +22,27 @@ def diagnose(
     run: str | None = None,
     on_record: Callable[[Signals], None] | None = None,
 ) -> Diagnosis:
-    source = Source(path, Recorder(columns), run)
+    source = LogSource(path, Recorder(columns), run)
     return conclude(source, examine(source, on_record))
 
 
 def examine(
-    source: Source,
+    source: LogSource,
     on_record: Callable[[Signals], None] | None = None,
     on_finding: Callable[[Verdict], None] | None = None,
-) -> Examination:
-    examination = Examination()
+) -> Replay:
+    replay = Replay()
     for signals in source:
-        findings = examination.observe(signals)
+        findings = replay.observe(signals)
         if on_record:
             on_record(signals)
         if on_finding:
             for finding in findings:
                 on_finding(finding)
-    return examination
+    return replay
 
 
-def conclude(source: Source, examination: Examination) -> Diagnosis:
+def conclude(source: LogSource, replay: Replay) -> Diagnosis:
     """A log that shows no reward is refused, unless it shows a crash or a loss that is NaN."""
     recorder = source.recorder
     seen = sorted(filter(None, recorder.keys.seen))
@@ -50,8 +51,8 @@ def conclude(source: Source, examination: Examination) -> Diagnosis:
         raise InputError(
             f"{source.path}: no numbers under `{missing[0]}`. Its keys are: {listed or 'none'}."
         )
-    diagnosis = examination.diagnosis(recorder)
-    if examination.judges:
+    diagnosis = replay.diagnosis(recorder)
+    if replay.judges:
         return diagnosis
     if diagnosis.failure:
         notice = f"No reward was found. The doctor reads {FORMATS}."

@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.doctor.diagnosis import Diagnosis
 from autotune.doctor.doctor import conclude, examine
 from autotune.logs.records import Recorder
-from autotune.logs.sources import Source
+from autotune.logs.sources import LogSource
 from autotune.watchdog.verdict import Verdict
 from trainer.signals import Signals
 
@@ -40,15 +40,15 @@ class Follower:
         self._longest_gap_s, self._last_step, self._silent = 0.0, 0, False
         self._over = False
         while True:
-            self._source = Source(self.path, Recorder(self.columns), self.run, self._wait)
+            self._source = LogSource(self.path, Recorder(self.columns), self.run, self._wait)
             self._files, self._replaced = self._stat(), False
-            examination = examine(self._source, self._pace, self._tell)
+            replay = examine(self._source, self._pace, self._tell)
             # Some formats cannot be read as they grow, and verl empties its file at each launch.
             read = self._files
             while not self._replaced and self._files == read and self._wait():
                 pass
             if self._over:
-                diagnosis = conclude(self._source, examination)
+                diagnosis = conclude(self._source, replay)
                 findings = sorted(diagnosis.findings + self._silences, key=lambda f: f.step)
                 return replace(diagnosis, findings=findings)
 

@@ -60,7 +60,7 @@ def as_json(diagnosis: Diagnosis, advice: Advice | None) -> dict[str, object]:
         "last_good_step": diagnosis.context.last_good_step,
         "summary": headline(diagnosis),
         "error": diagnosis.failure.quote if diagnosis.failure else None,
-        "checkpoint": asdict(diagnosis.checkpoint) if diagnosis.checkpoint else None,
+        "checkpoint": diagnosis.checkpoint._asdict() if diagnosis.checkpoint else None,
         "advice": asdict(advice) if advice else None,
         "keys": [asdict(use) for use in diagnosis.keys],
         "notices": diagnosis.notices,

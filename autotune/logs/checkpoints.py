@@ -1,7 +1,8 @@
 """The checkpoints that a log says were saved, and not since removed."""
 
 import re
-from dataclasses import dataclass
+
+from autotune.integrations.log_format import LoggedCheckpoint
 
 _FOLDER = re.compile(r"(?:global_step_?|checkpoint-)(\d{1,12})(?![\w-])")
 _PATH_SO_FAR = re.compile(r"[^\s'\"\[(=]*$")
@@ -11,14 +12,7 @@ _ROOT = re.compile(r"default_local_dir(?:': '|=)([^\s'\",]+)")
 _MOST = 100_000
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    step: int
-    path: str | None
-    """None where the log shows that one was saved, but not where."""
-
-
-class Checkpoints:
+class LoggedCheckpoints:
     def __init__(self) -> None:
         self.root: str | None = None
         """verl's `trainer.default_local_dir`."""
@@ -43,12 +37,12 @@ class Checkpoints:
     def saved_every(self, steps: int) -> None:
         self._every = steps
 
-    def latest(self, until: int) -> Checkpoint | None:
+    def latest(self, until: int) -> LoggedCheckpoint | None:
         """The newest one saved at step `until` or earlier."""
         if steps := [step for step in self._paths if 0 < step <= until]:
             step = max(steps)
             fallback = f"{self.root}/global_step_{step}" if self.root else None
-            return Checkpoint(step, self._paths[step] or fallback)
+            return LoggedCheckpoint(step, self._paths[step] or fallback)
         if self._every and until >= self._every:
-            return Checkpoint(until - until % self._every, None)
+            return LoggedCheckpoint(until - until % self._every, None)
         return None

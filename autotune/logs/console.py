@@ -1,15 +1,15 @@
 """Reads a trainer's console output as it arrives."""
 
 import re
+from collections.abc import Iterator
+from itertools import chain
 
-from autotune.logs.line_formats import FORMATS
+from autotune.integrations.log_format import LineFormat, LogRow
+from autotune.logs.line_formats import LINE_FORMATS
 from autotune.logs.progress import ProgressBar
 from autotune.logs.records import Recorder
-from autotune.logs.rows import Row
+from autotune.logs.text import LONGEST_LINE, LogText
 from trainer.signals import Signals
-
-LONGEST_LINE = 1 << 20
-"""Characters. The rest of a longer line is skipped."""
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|␛|#033)\[[0-9;?]*[A-Za-z]")
 _PREFIX = re.compile(
@@ -18,13 +18,20 @@ _PREFIX = re.compile(
 )
 
 
+def read(text: LogText, recorder: Recorder) -> Iterator[Signals]:
+    parser = ConsoleParser(recorder)
+    for chunk in chain([text.head], text.rest):
+        yield from parser.feed(chunk)
+    yield from parser.close()
+
+
 class ConsoleParser:
     """Feed it text in pieces of any size. What is not a record goes to `recorder`."""
 
     def __init__(self, recorder: Recorder | None = None) -> None:
         self.recorder = recorder or Recorder()
         self._bar = ProgressBar()
-        self._formats = FORMATS
+        self._formats = LINE_FORMATS
         self._unfinished = ""
         self._line_number = 1
         self._fewest_values = 0
@@ -44,7 +51,7 @@ class ConsoleParser:
     def close(self) -> list[Signals]:
         """Read a last line that lacks its line end, unless it is torn."""
         line, self._unfinished = self._unfinished, ""
-        row = self._formats[-1][1](_COLOUR.sub("", line))
+        row = self._formats[-1].parse(_COLOUR.sub("", line))
         closed = line.rstrip().endswith("}")
         torn = row is not None and not closed and len(row.values) < self._fewest_values
         return [] if torn else self._parts([line])
@@ -59,14 +66,14 @@ class ConsoleParser:
         is_bar = self._follow_bar(line, blank=not line and raw.endswith("  "))
         if not line:
             return None
-        for index, (name, parse) in enumerate(self._formats):
-            if row := parse(line):
-                record = self._add(name, row)
+        for index, line_format in enumerate(self._formats):
+            if row := line_format.parse(line):
+                record = self._add(line_format, row)
                 if record is not None and record.reward is not None:
                     self._formats = self._formats[: index + 1]
                     self._fewest_values = min(self._fewest_values or 1 << 30, len(row.values))
                 if record is not None and (record.reward is not None or not self.recorder.format):
-                    self.recorder.format = name
+                    self.recorder.format = line_format.name
                 return record
         if is_bar:
             # A traceback or a scheduler's message may start on the bar's own line.
@@ -88,12 +95,12 @@ class ConsoleParser:
             (self.recorder.ending.finish if done else self.recorder.ending.advance)()
         return is_bar
 
-    def _add(self, name: str, row: Row) -> Signals | None:
-        if row.step is None and name == "openrlhf-console":
+    def _add(self, line_format: LineFormat, row: LogRow) -> Signals | None:
+        if line_format.redrawn:
             if row.values == self._bar_values:
                 return None
             self._bar_values = row.values
-        elif name == "trl-console":
+        elif line_format.steps_from_bar:
             row = self._place(row)
         before = self.recorder.step
         record = self.recorder.add(row)
@@ -101,21 +108,21 @@ class ConsoleParser:
             return record
         if record.step > self._bar.position:
             self.recorder.ending.advance()
-        elif name != "trl-console":
+        elif not line_format.steps_from_bar:
             # Only TRL's metrics are buffered, and so can arrive after a later step's traceback.
             self.recorder.ending.survive()
         return record
 
-    def _place(self, row: Row) -> Row:
+    def _place(self, row: LogRow) -> LogRow:
         values = row.values
         if "step" in values or "global_step" in values or "train_runtime" in values:
             return row
         if "loss" not in values:
             if any(key.startswith("eval_") for key in values):
-                return Row(values, self._bar.last_step)
+                return LogRow(values, self._bar.last_step)
             if self.recorder.keys.read(values).keys() <= {"epoch"}:
                 return row
         step = self._bar.next_step()
         if self._bar.total is None and not self._bar.interval_known:
             self.recorder.notice("The log gives no steps, so records are counted in their place.")
-        return Row(values, step)
+        return LogRow(values, step)

@@ -56,7 +56,7 @@ _LONGEST_QUOTE = 400
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class Crash:
     kind: Ended
     quote: str
     line: int
@@ -67,7 +67,7 @@ class Ending:
     """Keeps the first error since the run last moved on: whatever came earlier, it survived."""
 
     def __init__(self) -> None:
-        self.failure: Failure | None = None
+        self.failure: Crash | None = None
         self.survived = 0
         """How many errors training went on after."""
         self.advances = 0
@@ -94,11 +94,11 @@ class Ending:
         elif _TRACEBACK in line:
             self._in_traceback = True
             if self.failure is None and not self._harmless:
-                self.failure = Failure("error", _TRACEBACK, number, echo=True)
+                self.failure = Crash("error", _TRACEBACK, number, echo=True)
         elif kind := self._kind(line):
             echo = bool(_ECHO.search(line))
             if not self._harmless:
-                self._fail(Failure(kind, line[:_LONGEST_QUOTE], number, echo))
+                self._fail(Crash(kind, line[:_LONGEST_QUOTE], number, echo))
             self._harmless = False
             self._in_traceback &= echo  # Ray puts the worker's own frames below its message.
 
@@ -125,7 +125,7 @@ class Ending:
 
     def fail(self, reason: str) -> None:
         """The trainer has said so itself."""
-        self.failure = Failure(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
+        self.failure = Crash(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
 
     def _kind(self, line: str) -> Ended | None:
         if line.startswith(("File ", "raise ", "except ", "'", '"')):
@@ -135,7 +135,7 @@ class Ending:
                 return kind
         return "error" if self._in_traceback and _EXCEPTION.match(line) else None
 
-    def _fail(self, failure: Failure) -> None:
+    def _fail(self, failure: Crash) -> None:
         signature = re.sub(r"\d+", "", failure.quote[:40])
         if len(self._pending) < 100:
             self._pending.add(signature)

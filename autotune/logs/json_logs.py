@@ -5,10 +5,13 @@ import re
 from collections.abc import Generator, Iterator
 from itertools import zip_longest
 
-from autotune.logs.line_formats import flatten, verl_record
+from autotune.integrations.log_format import LogRow
+from autotune.integrations.verl.log import file_record
+from autotune.logs.line_formats import flatten
 from autotune.logs.records import Recorder
-from autotune.logs.rows import Row
+from autotune.logs.text import LogText
 from trainer.errors import InputError
+from trainer.signals import Signals
 
 _LIST_OF_DICTS = re.compile(r'(?m)^\s*\[(?=\s*\{)|"(?!data")\w+"\s*:\s*\[(?=\s*\{)')
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
@@ -18,7 +21,20 @@ _LONGEST_RECORD = 1 << 20
 _LONGEST_COLUMNS = 1 << 25
 
 
-def is_document(head: str) -> bool:
+def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
+    if not _is_document(text.head):
+        return None
+    text.read_as_it_grows = False
+    # `trainer_state.json` lies in a checkpoint, or beside them.
+    folder = text.path.parent
+    root = folder.parent if folder.name.startswith("checkpoint-") else folder
+    for path in root.glob("checkpoint-*"):
+        if (step := path.name.removeprefix("checkpoint-")).isdecimal():
+            recorder.checkpoints.add(int(step), str(path))
+    return recorder.add_all(_rows(text.head, text.rest, recorder))
+
+
+def _is_document(head: str) -> bool:
     """Whether `head` begins one JSON document, as opposed to JSON lines or a console's `[INFO]`."""
     text = head[_LEAD_IN.match(head).end() :]  # type: ignore[union-attr]
     if re.match(r'\[\s*\{\s*"', text):
@@ -31,7 +47,7 @@ def is_document(head: str) -> bool:
     return re.search(r'"\s*:\s*\[', text) is not None and '"data"' not in first[:200]
 
 
-def document_rows(head: str, chunks: Iterator[str], recorder: Recorder) -> Iterator[Row]:
+def _rows(head: str, chunks: Iterator[str], recorder: Recorder) -> Iterator[LogRow]:
     start = _HISTORY.search(head) or _LIST_OF_DICTS.search(head)
     if start is None:
         recorder.format = "json"
@@ -47,7 +63,7 @@ def document_rows(head: str, chunks: Iterator[str], recorder: Recorder) -> Itera
         _read_state(around, recorder)
 
 
-def _items(text: str, chunks: Iterator[str]) -> Generator[Row, None, str]:
+def _items(text: str, chunks: Iterator[str]) -> Generator[LogRow, None, str]:
     """Stream a list's dicts, and return the text after it. A torn end is no error."""
     decode, at = json.JSONDecoder().raw_decode, 0
     while True:
@@ -66,7 +82,7 @@ def _items(text: str, chunks: Iterator[str]) -> Generator[Row, None, str]:
             text, at = text[at:] + more, 0
         else:
             if isinstance(item, dict):
-                yield verl_record(item) or Row(flatten(item))
+                yield file_record(item) or LogRow(flatten(item))
 
 
 def _read_state(text: str, recorder: Recorder) -> None:
@@ -80,7 +96,7 @@ def _read_state(text: str, recorder: Recorder) -> None:
         recorder.checkpoints.saved_every(whole("save_steps"))
 
 
-def _columns(head: str, chunks: Iterator[str]) -> Iterator[Row]:
+def _columns(head: str, chunks: Iterator[str]) -> Iterator[LogRow]:
     text = head
     for chunk in chunks:
         text += chunk
@@ -95,4 +111,4 @@ def _columns(head: str, chunks: Iterator[str]) -> Iterator[Row]:
     # A shorter list, such as validation scores, does not say at which steps it was measured.
     columns = {key: values for key, values in columns.items() if len(values) >= longest - 1}
     for values in zip_longest(*columns.values()):
-        yield Row(dict(zip(columns, values, strict=True)))
+        yield LogRow(dict(zip(columns, values, strict=True)))

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
-from autotune.logs.key_table import KEYS, meaning, plain
-from autotune.logs.rows import number
+from autotune.integrations.log_format import number
+from autotune.logs.key_table import KEYS, key_words, meaning
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -108,7 +108,7 @@ class KeyMap:
             f"`{key}` may be scaled by a coefficient, so it was not used. If it is in nats per "
             f"token, pass --column kl={key}."
             for key in sorted(self.seen)
-            if plain(key) in ("kl_loss", "kl_penalty") and "kl" not in self._keys
+            if key_words(key) in ("kl_loss", "kl_penalty") and "kl" not in self._keys
         ]
 
     def missing(self) -> list[str]:
@@ -126,7 +126,7 @@ class KeyMap:
             for signal, rank in claims:
                 if rank < self._ranks.get(signal, math.inf):
                     self._keys[signal], self._ranks[signal] = key, rank
-                    if re.search(rf"lr_1e_4|std|{_SUMMED_KL}", plain(key)):
+                    if re.search(rf"lr_1e_4|std|{_SUMMED_KL}", key_words(key)):
                         self._scaled.add(signal)
 
     def _claims(self, key: str) -> list[tuple[str, int]]:
@@ -136,7 +136,7 @@ class KeyMap:
         return [found] if found and found[0] not in self._columns else []
 
     def _convert(self, signal: str, found: dict[str, float]) -> None:
-        name = plain(self._keys[signal])
+        name = key_words(self._keys[signal])
         if name.endswith("lr_1e_4"):
             found[signal] *= 1e-4
         elif signal == "reward_variance" and "std" in name:
@@ -147,10 +147,13 @@ class KeyMap:
                 found[signal] = summed / length
 
     def _lacks_length(self) -> bool:
-        return plain(self._keys.get("kl", "")) == _SUMMED_KL and "response_tokens" not in self._keys
+        return (
+            key_words(self._keys.get("kl", "")) == _SUMMED_KL
+            and "response_tokens" not in self._keys
+        )
 
     def _unit(self, signal: str) -> str:
-        name = plain(self._keys[signal])
+        name = key_words(self._keys[signal])
         if name == _SUMMED_KL:
             return "summed over the response; divided by its length"
         if name in ("critic_reward", "objective_rlhf_reward"):

@@ -2,12 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
-from pathlib import Path
 
+from autotune.integrations.log_format import number
 from autotune.logs.records import Recorder
-from autotune.logs.rows import number
+from autotune.logs.text import LogText
 from autotune.store.run_folder import RunFolder
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -15,14 +15,15 @@ from trainer.signals import Signals
 _MEASURES = frozenset(field.name for field in fields(Signals)) - {"step", "policy_step"}
 
 
-def is_metrics(head: str) -> bool:
-    first = head.lstrip().partition("\n")[0]
-    return first.startswith("{") and '"policy_step"' in first and '"data"' not in first
+def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
+    first = text.head.lstrip().partition("\n")[0]
+    ours = first.startswith("{") and '"policy_step"' in first and '"data"' not in first
+    return _records(text, recorder) if ours else None
 
 
-def run_records(lines: Iterable[str], path: Path, recorder: Recorder) -> Iterator[Signals]:
-    recorder.format = "autotune"
-    for count, line in enumerate(lines, 1):
+def _records(text: LogText, recorder: Recorder) -> Iterator[Signals]:
+    recorder.format, text.read_as_it_grows = "autotune", False
+    for count, line in enumerate(text.lines(), 1):
         try:
             signals = _decode(line, recorder) if line.strip() else None
         except (ValueError, TypeError, KeyError, OverflowError):
@@ -33,8 +34,8 @@ def run_records(lines: Iterable[str], path: Path, recorder: Recorder) -> Iterato
             recorder.records += signals.step > 0 and signals.step != recorder.step
             recorder.step = signals.step
             yield signals
-    folder = RunFolder(path.parent)
-    if folder.metrics_path == path:
+    folder = RunFolder(text.path.parent)
+    if folder.metrics_path == text.path:
         _read_result(folder, recorder)
 
 

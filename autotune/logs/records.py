@@ -1,12 +1,12 @@
 """Turns rows into one record a step, and gathers what else the log says about the job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from autotune.logs.checkpoints import Checkpoints
+from autotune.integrations.log_format import LogRow, number
+from autotune.logs.checkpoints import LoggedCheckpoints
 from autotune.logs.ending import Ending
 from autotune.logs.keys import KeyMap
-from autotune.logs.rows import Row, number
 from trainer.signals import Signals
 
 _VALIDATION = frozenset(("score", "monitor_score"))
@@ -19,7 +19,7 @@ class Recorder:
     def __init__(self, columns: Mapping[str, str] | None = None) -> None:
         self.keys = KeyMap(columns)
         self.ending = Ending()
-        self.checkpoints = Checkpoints()
+        self.checkpoints = LoggedCheckpoints()
         self.format: str | None = None
         self.notices: list[str] = []
         """What the reader had to assume."""
@@ -33,7 +33,7 @@ class Recorder:
         self._first_logged = 0.0
         self._offset = 0
 
-    def add(self, row: Row) -> Signals | None:
+    def add(self, row: LogRow) -> Signals | None:
         if number(row.values.get("train_runtime") or row.values.get("train/train_runtime")):
             self.ending.finish()
         found = self.keys.read(row.values)
@@ -53,6 +53,9 @@ class Recorder:
             if key in row.values and (number(row.values[key]) or 0) > 0:
                 self.checkpoints.add(step)
         return self._record(step, found, training)
+
+    def add_all(self, rows: Iterable[LogRow]) -> Iterator[Signals]:
+        return filter(None, map(self.add, rows))
 
     def notice(self, text: str) -> None:
         if text not in self.notices:

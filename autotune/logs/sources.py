@@ -1,16 +1,12 @@
 """Finds out what kind of log a path holds, and streams its records."""
 
-import io
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
-from autotune.logs import event_files, json_logs, own_runs, tables
-from autotune.logs.console import LONGEST_LINE, ConsoleParser
+from autotune.logs import console, json_logs, own_runs, tables
 from autotune.logs.records import Recorder
-from autotune.logs.rows import Row
+from autotune.logs.text import LogText
 from trainer.data.text import open_text
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -21,12 +17,14 @@ FORMATS = (
     "or an autotune run"
 )
 
+# The first reader that knows a text reads it. The console's takes any.
+_READERS = (own_runs.read, json_logs.read, tables.read, console.read)
+_EVENT_FILES = "*tfevents*"
 _CHUNK = 1 << 18
-_LINE_END = re.compile(r"\r\n?")
 
 
 @dataclass
-class Source:
+class LogSource:
     """One log. Iterating reads it once, and fills in `recorder`."""
 
     path: Path
@@ -34,13 +32,12 @@ class Source:
     run: str | None = None
     """Which run to read, where a file or folder holds several."""
     wait: Callable[[], bool] | None = None
-    """Called at the end of a growing file, to say whether to look for more. Formats that are
-    rewritten, or that need other files, are read once all the same."""
+    """Called at the end of a growing file, to say whether to look for more."""
 
     def __iter__(self) -> Iterator[Signals]:
         try:
             files = self.files()
-            if files[0].match(event_files.PATTERN):
+            if files[0].match(_EVENT_FILES):
                 yield from self._events(files)
             else:
                 yield from self._text(files[0])
@@ -51,7 +48,7 @@ class Source:
         """The log, then whatever else says how its job stands."""
         path = self._choose_file() if self.path.is_dir() else self.path
         if path.is_dir():
-            return list(path.glob(event_files.PATTERN))
+            return list(path.glob(_EVENT_FILES))
         return [path, *path.parent.glob("result.json")] if path.name == "metrics.jsonl" else [path]
 
     def _choose_file(self) -> Path:
@@ -64,7 +61,7 @@ class Source:
         folders = {
             str(path.parent.relative_to(self.path)): path.parent
             for depth in range(5)
-            for path in self.path.glob("*/" * depth + event_files.PATTERN)
+            for path in self.path.glob("*/" * depth + _EVENT_FILES)
         }
         if self.run is not None and self.run not in folders:
             raise InputError(f"{self.path} has no run `{self.run}`. It has: {', '.join(folders)}")
@@ -82,75 +79,33 @@ class Source:
         return max(states, key=lambda path: (len(path.parent.name), path.parent.name))
 
     def _events(self, files: list[Path]) -> Iterator[Signals]:
+        from autotune.logs.event_files import event_rows  # Protobuf is slow to import.
+
         self.recorder.format = "tensorboard"
-        return self._records(event_files.event_rows(files))
+        return self.recorder.add_all(event_rows(files))
 
     def _text(self, path: Path) -> Iterator[Signals]:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the log to a file first.")
-        with open_text(path, errors="replace") as stream:
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(newline="")  # Progress bars redraw themselves with `\r`.
-            chunks = self._chunks(stream.read)
-            head = next(chunks, "")
-            while _too_short(head) and (more := next(chunks, "")):
-                head += more
+        with open_text(path, errors="replace", notify=self.recorder.notice) as stream:
+            stream.reconfigure(newline="")  # Progress bars redraw themselves with `\r`.
+
+            def chunks() -> Iterator[str]:
+                while (chunk := stream.read(_CHUNK)) or (
+                    text.read_as_it_grows and self.wait and self.wait()
+                ):
+                    if chunk:
+                        yield chunk
+
+            text = LogText(path, "", chunks(), self.run)
+            while _too_short(text.head) and (more := next(text.rest, "")):
+                text.head += more
             try:
-                yield from self._read(path, head, chunks)
+                yield from next(filter(None, (read(text, self.recorder) for read in _READERS)))
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-
-    def _read(self, path: Path, head: str, chunks: Iterator[str]) -> Iterator[Signals]:
-        recorder = self.recorder
-        if own_runs.is_metrics(head):
-            self.wait = None
-            return own_runs.run_records(_lines(chain([head], chunks)), path, recorder)
-        if json_logs.is_document(head):
-            self.wait = None
-            self._find_checkpoints(path.parent)
-            return self._records(json_logs.document_rows(head, chunks, recorder))
-        layout = tables.find_layout(head, path.name, recorder.keys.named)
-        if layout is not None:
-            recorder.format = "csv"
-            lines = _lines(chain([head], chunks))
-            return self._records(tables.table_rows(lines, layout, recorder, self.run))
-        return _console(ConsoleParser(recorder), chain([head], chunks))
-
-    def _find_checkpoints(self, folder: Path) -> None:
-        """`trainer_state.json` lies in a checkpoint, or beside them."""
-        root = folder.parent if folder.name.startswith("checkpoint-") else folder
-        for path in root.glob("checkpoint-*"):
-            if (step := path.name.removeprefix("checkpoint-")).isdecimal():
-                self.recorder.checkpoints.add(int(step), str(path))
-
-    def _chunks(self, read: Callable[[int], str]) -> Iterator[str]:
-        while (chunk := read(_CHUNK)) or (self.wait is not None and self.wait()):
-            if chunk:
-                yield chunk
-
-    def _records(self, rows: Iterable[Row]) -> Iterator[Signals]:
-        return filter(None, map(self.recorder.add, rows))
 
 
 def _too_short(head: str) -> bool:
     """Whether a file that is still being written has yet to show its format."""
     return len(head) < 1000 and head.count("\n") < 2 and not head.rstrip().endswith(("}", "]"))
-
-
-def _console(parser: ConsoleParser, chunks: Iterable[str]) -> Iterator[Signals]:
-    for chunk in chunks:
-        yield from parser.feed(chunk)
-    yield from parser.close()
-
-
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    """Lines that end in `\\n`, however they ended in the file. A torn last one has no end."""
-    rest, split_end = "", False
-    for chunk in chunks:
-        text = rest + (chunk.removeprefix("\n") if split_end else chunk)
-        split_end = chunk.endswith("\r")
-        *lines, rest = _LINE_END.sub("\n", text).split("\n")
-        rest = rest[:LONGEST_LINE]
-        yield from (line + "\n" for line in lines)
-    if rest:
-        yield rest

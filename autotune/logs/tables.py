@@ -4,14 +4,15 @@ import csv
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
-from autotune.logs.key_table import meaning, plain
+from autotune.integrations.log_format import LogRow, number
+from autotune.logs.key_table import key_words, meaning
 from autotune.logs.records import Recorder
-from autotune.logs.rows import Row, number
-from trainer.data.tables import read_table
+from autotune.logs.text import LogText
+from trainer.data.tables import Table, read_table
 from trainer.errors import InputError
+from trainer.signals import Signals
 
 _NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)?")
@@ -21,15 +22,22 @@ _DECIMAL_COMMA = re.compile(
 _MOST_REVERSED, _MOST_VALUES = 20_000, 1_000_000
 
 
-@dataclass(frozen=True)
-class Layout:
-    header: tuple[str, ...]
-    header_line: int
-    delimiter: str
+def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
+    table = _find_table(text.head, text.path.name, recorder.keys.named)
+    if table is None:
+        return None
+    recorder.format = "csv"
+    header = _one_run(table.header, recorder, text.run)
+    cells = _cells(islice(text.lines(), table.header_line, None), table)
+    names = [key_words(cell) for cell in header]
+    if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
+        return recorder.add_all(_long_rows(cells, header, recorder.keys.named))
+    rows = (LogRow(dict(zip(header, row, strict=False))) for row in cells)
+    return recorder.add_all(_oldest_first(rows, header))
 
 
-def find_layout(head: str, name: str, named: Collection[str]) -> Layout | None:
-    """The header of the table that `head` begins, if it is one."""
+def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
+    """The table that `head` begins, if it is one."""
 
     def is_known(cell: str) -> bool:
         return cell in named or (len(cell) < 300 and meaning(_metric(cell)) is not None)
@@ -43,24 +51,10 @@ def find_layout(head: str, name: str, named: Collection[str]) -> Layout | None:
     rows = list(islice((cells for cells in body if any(cells)), 3))
     named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
     numeric = [any(number(cell.replace(",", ".")) is not None for cell in row) for row in rows]
-    if table.header_line > 1 and (len(table.header) == 1 or not rows):
+    stray = table.header_line > 1 and (len(table.header) == 1 or not rows)
+    if stray or table.header[0].startswith("{") or not any(map(is_known, table.header)):
         return None
-    if table.header[0].startswith("{"):
-        return None
-    if any(map(is_known, table.header)) and named_cells and (any(numeric) or not rows):
-        return Layout(table.header, table.header_line, table.delimiter)
-    return None
-
-
-def table_rows(
-    lines: Iterable[str], layout: Layout, recorder: Recorder, run: str | None
-) -> Iterator[Row]:
-    header = _one_run(layout.header, recorder, run)
-    cells = _cells(islice(lines, layout.header_line, None), layout)
-    names = [plain(cell) for cell in header]
-    if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
-        return _long_rows(cells, header, recorder.keys.named)
-    return _oldest_first((Row(dict(zip(header, row, strict=False))) for row in cells), header)
+    return table if named_cells and (any(numeric) or not rows) else None
 
 
 def _metric(cell: str) -> str:
@@ -93,7 +87,7 @@ def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> li
     return names
 
 
-def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
+def _cells(lines: Iterable[str], table: Table) -> Iterator[list[str]]:
     last = ""
 
     def remembered() -> Iterator[str]:
@@ -102,17 +96,17 @@ def _cells(lines: Iterable[str], layout: Layout) -> Iterator[list[str]]:
             last = line
             yield line
 
-    reader = csv.reader(remembered(), delimiter=layout.delimiter, skipinitialspace=True)
-    respell = _respelling(layout.delimiter)
+    reader = csv.reader(remembered(), delimiter=table.delimiter, skipinitialspace=True)
+    respell = _respelling(table.delimiter)
     try:
         for cells in reader:
-            if not last.endswith("\n") and len(cells) < len(layout.header):
+            if not last.endswith("\n") and len(cells) < len(table.header):
                 return  # Torn: its last number may be cut short.
-            if '"' in last or (layout.delimiter != "," and "," in last) or not last.isascii():
+            if '"' in last or (table.delimiter != "," and "," in last) or not last.isascii():
                 cells = [respell(cell) for cell in cells]
             yield cells
     except csv.Error as error:
-        line = layout.header_line + reader.line_num
+        line = table.header_line + reader.line_num
         raise InputError(f"line {line} is not valid CSV ({error})") from None
 
 
@@ -139,9 +133,9 @@ def _step_column(header: list[str]) -> str | None:
 
 def _long_rows(
     cells: Iterator[list[str]], header: list[str], named: Collection[str]
-) -> Iterator[Row]:
+) -> Iterator[LogRow]:
     """`step,metric,value`. Such files are often sorted by metric, so steps are gathered first."""
-    names = [plain(cell) for cell in header]
+    names = [key_words(cell) for cell in header]
     key = next(names.index(name) for name in _NAME_COLUMNS if name in names)
     value, step = names.index("value"), _step_column(header)
     if step is None:
@@ -157,10 +151,10 @@ def _long_rows(
     if next(useful, None):
         raise InputError(f"it has over {_MOST_VALUES:,} values; give each metric a column")
     for at, group in groupby(sorted(kept, key=lambda cell: cell[0]), key=lambda cell: cell[0]):
-        yield Row({"step": at, **{name: text for _, name, text in group}})
+        yield LogRow({"step": at, **{name: text for _, name, text in group}})
 
 
-def _oldest_first(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+def _oldest_first(rows: Iterator[LogRow], header: list[str]) -> Iterator[LogRow]:
     step = _step_column(header) or ""
     head = list(islice(rows, 3))
     steps = [at for row in head if (at := number(row.values.get(step))) is not None]

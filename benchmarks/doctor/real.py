@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autotune.doctor.diagnosis import Diagnosis, Examination
+from autotune.doctor.diagnosis import Diagnosis
 from autotune.doctor.doctor import diagnose, examine
+from autotune.doctor.replay import Replay
 from autotune.logs.records import Recorder
-from autotune.logs.sources import Source
+from autotune.logs.sources import LogSource
 from trainer.signals import Signals
 
 Alteration = Callable[[list[Signals]], list[Signals]]
@@ -67,7 +68,7 @@ def load(folder: Path) -> list[Case]:
 
 
 def replay(records: list[Signals]) -> Diagnosis:
-    examination = Examination()
+    examination = Replay()
     for record in records:
         examination.observe(record)
     return examination.diagnosis(Recorder())
@@ -80,7 +81,7 @@ def cuts_that_change_findings(case: Case, cuts: int) -> int:
         for _ in range(cuts):
             path, steps = Path(folder) / case.path.name, [0]
             path.write_bytes(data[: rng.randrange(len(data) // 20, len(data))])
-            cut = examine(Source(path), lambda record, steps=steps: steps.append(record.step))
+            cut = examine(LogSource(path), lambda record, steps=steps: steps.append(record.step))
             early = [
                 [(f.step, f.rule, f.severity, f.seen) for f in findings if f.step < steps[-1]]
                 for findings in (cut.findings, case.diagnosis.findings)

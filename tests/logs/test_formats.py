@@ -109,7 +109,7 @@ def test_without_a_bar_the_jobs_own_logging_steps_gives_the_steps(read):
 
 
 def test_every_key_in_the_table_means_its_own_signal():
-    assert all(meaning(key)[0] == signal for signal, keys in KEYS.items() for key in keys.split())
+    assert all(meaning(key)[0] == signal for signal, keys in KEYS.items() for key in keys)
 
 
 def test_each_kl_goes_to_its_own_field_in_nats_per_token():

@@ -1,0 +1,8 @@
+"""The trainers whose logs the doctor knows. A new one is a `log.py` and a line here."""
+
+from autotune.integrations.openrlhf.log import OPENRLHF
+from autotune.integrations.trl.log import TRL, TRL_PPO
+from autotune.integrations.verl.log import VERL
+
+# Most specific first: a line goes to the first format that parses it.
+TRAINERS = (TRL_PPO, VERL, OPENRLHF, TRL)
