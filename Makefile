@@ -5,7 +5,7 @@ PEERS := .venv-peers/bin
 GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test lint docs test-peers test-vllm test-faults test-long test-readme \
+.PHONY: demo test lint docs test-compat test-peers test-vllm test-faults test-long test-readme \
 	.venv .venv-peers bench-speed
 
 demo: .venv
@@ -22,6 +22,9 @@ lint: .venv
 
 docs: .venv
 	$(BIN)/python -m docs.generate
+
+test-compat: .venv
+	$(BIN)/pytest -q tests/compat/test_*.py $(ARGS)
 
 test-peers: .venv-peers
 	$(PEERS)/python -m pytest -q tests/peers/test_*.py $(ARGS)
