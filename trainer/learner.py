@@ -12,47 +12,23 @@ from trainer.interface import Evaluation, Knobs, Notice, Split
 from trainer.parallel.group import Group
 from trainer.parallel.layout import Layout
 from trainer.rollout.replay import replay_notices
-from trainer.signals import Signals
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
 from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
-from trainer.step.batch import Batch
 from trainer.step.evaluate import Evaluator
-from trainer.step.models import Models
-from trainer.step.out_of_memory import Retrier
 from trainer.step.score import Scoring
 from trainer.step.training_step import TrainingStep
 
 
-class LocalLearner:
+class LocalLearner(TrainingStep):
     """Implements `trainer.interface.Learner`, which documents its methods."""
 
     def __init__(self, config: TrainerConfig, setup: Setup, layout: Layout | None = None) -> None:
-        self._config = config
-        self._setup = setup
-        self._layout = layout or Layout(Group())
-        self._notices: list[Notice] = []
-        retrier = Retrier(self._notices)
-        self.models = Models(config, setup, self._layout, retrier)
-        scoring = Scoring(self._layout.group, self._notices)
-        self._step = TrainingStep(config, setup, self.models, scoring, retrier)
-        self._optimizers = self._step.updater.optimizers
-        self._evaluator = Evaluator(config, setup, self.models, scoring)
+        super().__init__(config, setup, layout or Layout(Group()))
+        self._evaluator = Evaluator(config, setup, self.models, self._scoring)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
         if config.rollout.engine == "replay" and self._layout.group.rank == 0:
             self._notices += replay_notices(setup.train)
-
-    @property
-    def total_steps(self) -> int:
-        return self._step.total_steps
-
-    @property
-    def policy_step(self) -> int:
-        return self._step.progress.policy_step
-
-    @property
-    def knobs(self) -> Knobs:
-        return self._step.progress.knobs
 
     @property
     def snapshot_bytes(self) -> int:
@@ -63,18 +39,7 @@ class LocalLearner:
         algorithm = algorithm_named(knobs.algorithm)
         if algorithm.needs_critic and "critic" not in self._optimizers:
             raise InputError(f"This run has no critic, so it cannot turn to {algorithm.title}.")
-        self._step.progress = replace(self._step.progress, knobs=knobs)
-
-    def collect(self) -> Batch:
-        return self._step.collect()
-
-    def inspect(self, batch: Batch) -> Signals:
-        return self._step.report(batch.signals, self._step.settings())
-
-    def update(
-        self, batch: Batch, *, measure_kl: bool = False, stop_kl: float | None = None
-    ) -> Signals:
-        return self._step.learn(batch, measure_kl, stop_kl)
+        self._progress = replace(self._progress, knobs=knobs)
 
     def evaluate(self, split: Split) -> Evaluation:
         if self._optimizers["policy"].steps == 0 and self.models.policy_is_finite():
@@ -93,19 +58,19 @@ class LocalLearner:
         copy_tensors(snapshot.tensors, self._live().tensors)
         for name, optimizer in self._optimizers.items():
             optimizer.restored(snapshot.optimizer_steps[name])
-        self._step.progress = snapshot.progress
+        self._progress = snapshot.progress
         if "critic" not in self._optimizers:  # The checkpoint may be that of a PPO run.
             self.set_knobs(replace(self.knobs, algorithm=self._config.algorithm, critic_lr=None))
         self.models.weights_changed()
 
     def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:
-        state, position = snapshot or self._live(), self._step.position
+        state, position = snapshot or self._live(), self._position
         write_checkpoint(folder, state, position, self._layout.group)
 
     def load(self, folder: Path) -> None:
         state, position = read_checkpoint(folder, self._shapes(), self._layout.group)
         self.restore(state)
-        self._step.position = position
+        self._position = position
 
     def load_snapshot(self, folder: Path) -> Snapshot:
         return read_checkpoint(folder, self._shapes(), self._layout.group)[0]
@@ -114,7 +79,7 @@ class LocalLearner:
         """The state itself, not a copy."""
         owners = self._optimizers.items()
         tensors = {f"{owner}/{k}": v for owner, one in owners for k, v in one.tensors.items()}
-        return Snapshot(tensors, {owner: one.steps for owner, one in owners}, self._step.progress)
+        return Snapshot(tensors, {owner: one.steps for owner, one in owners}, self._progress)
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         owners = self._optimizers.items()

@@ -15,6 +15,8 @@ from trainer.algorithms.importance import truncated_weights
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
 from trainer.inputs.setup import Setup
+from trainer.interface import Knobs, Notice
+from trainer.parallel.layout import Layout
 from trainer.rollout.replay import replay
 from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
@@ -29,20 +31,19 @@ from trainer.step.update import Updater
 
 
 class TrainingStep:
-    def __init__(
-        self,
-        config: TrainerConfig,
-        setup: Setup,
-        models: Models,
-        scoring: Scoring,
-        retrier: Retrier,
-    ) -> None:
-        self._config, self._setup, self._models = config, setup, models
-        self._scoring, self._retrier = scoring, retrier
+    """The methods of a `Learner` that train. `LocalLearner` adds evaluation and saving."""
+
+    def __init__(self, config: TrainerConfig, setup: Setup, layout: Layout) -> None:
+        self._config, self._setup, self._layout = config, setup, layout
+        self._notices: list[Notice] = []
+        self._retrier = Retrier(self._notices)
+        self._scoring = Scoring(layout.group, self._notices)
+        self.models = Models(config, setup, layout, self._retrier)
+        self._updater = Updater(config, self.models, self._retrier)
+        self._optimizers = self._updater.optimizers
+        self._position = Position()
+        self._progress = Progress(initial_knobs(config))
         self._collect_seconds = 0.0
-        self.updater = Updater(config, models, retrier)
-        self.position = Position()
-        self.progress = Progress(initial_knobs(config))
         steps_per_epoch = max(len(setup.train) // config.data.batch_size, 1)
         self.total_steps = config.epochs * steps_per_epoch if config.epochs else config.steps
 
@@ -56,28 +57,33 @@ class TrainingStep:
         self._collect_seconds = time.perf_counter() - started
         return batch
 
-    def learn(self, batch: Batch, measure_kl: bool, stop_kl: float | None) -> Signals:
-        started, settings = time.perf_counter(), self.settings()
+    def inspect(self, batch: Batch) -> Signals:
+        return self._report(batch.signals, self._settings())
+
+    def update(
+        self, batch: Batch, *, measure_kl: bool = False, stop_kl: float | None = None
+    ) -> Signals:
+        started, settings = time.perf_counter(), self._settings()
         valid, signals = batch.scored(), batch.signals
         if len(valid.sequences):
             targets = self._estimate_advantages(valid, settings)
-            signals = self.updater.update(valid, targets, settings, stop_kl)
+            signals = self._updater.update(valid, targets, settings, stop_kl)
             if settings.algorithm.needs_critic:
                 mask_BT = valid.sequences.mask_BT
                 fit = explained_variance(targets.values_BT[mask_BT], targets.returns_BT[mask_BT])
                 signals = replace(signals, explained_variance=fit)
             if settings.train_policy and (measure_kl or stop_kl is not None):
-                signals = replace(signals, update_kl=self.updater.measure_kl(valid))
+                signals = replace(signals, update_kl=self._updater.measure_kl(valid))
         self._advance(batch, settings)
-        failures = sum(self._models.layout.group.gather([self._retrier.take_failures()]))
+        failures = sum(self._layout.group.gather([self._retrier.take_failures()]))
         seconds, self._collect_seconds = self._collect_seconds + time.perf_counter() - started, 0.0
         signals = replace(signals, allocation_failures=failures, step_seconds=seconds)
-        return self.report(signals, settings)
+        return self._report(signals, settings)
 
     def _roll_out_and_score(self) -> tuple[Scored, Signals]:
         config, train, n = self._config, self._setup.train, self._config.rollout.n
         size = config.data.batch_size
-        numbers, self.position = next_batch(self.position, len(train), size, config.seed)
+        numbers, self._position = next_batch(self._position, len(train), size, config.seed)
         prompts = [train[number] for number in numbers]
         stored = replay(prompts) if config.rollout.engine == "replay" else None
         if stored:
@@ -85,8 +91,8 @@ class TrainingStep:
         else:
             groups = [group for group in range(size) for _ in range(n)]
             shape = len(groups), config.rollout.max_response_tokens
-            uniforms_BT = uniforms(*shape, Stream.SAMPLING, config.seed, self.position.draws)
-            sampled = self._models.sample([prompts[g].tokens for g in groups], uniforms_BT)
+            uniforms_BT = uniforms(*shape, Stream.SAMPLING, config.seed, self._position.draws)
+            sampled = self.models.sample([prompts[g].tokens for g in groups], uniforms_BT)
 
         responses = unpadded(sampled.sequences)
         texts = self._setup.decode(responses)
@@ -103,11 +109,11 @@ class TrainingStep:
         """Tokens that another engine wrote are weighted by how likely the policy finds them."""
         sampled, rollout = scored.sampled, self._config.rollout
         sequences = sampled.sequences
-        reference_BT = self._models.logprobs(sequences, reference=True)
+        reference_BT = self.models.logprobs(sequences, reference=True)
         old_BT, importance_BT = sampled.logprobs_BT, sequences.mask_BT.float()
         if rollout.engine != "native":
             behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
-            old_BT = self._models.logprobs(sequences)
+            old_BT = self.models.logprobs(sequences)
             importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
         batch = Batch(
             sequences,
@@ -117,17 +123,17 @@ class TrainingStep:
             old_BT,
             reference_BT,
             importance_BT,
-            self.position.draws,
+            self._position.draws,
             signals,
         )
         return replace(batch, signals=policy_signals(batch, sampled, rollout.engine))
 
     def _estimate_advantages(self, batch: Batch, settings: StepSettings) -> Targets:
         config, algorithm, sequences = self._config, settings.algorithm, batch.sequences
-        rewards_BT, moments = shaped_rewards(batch, config, settings, self.progress.reward_moments)
-        self.progress = replace(self.progress, reward_moments=moments)
+        rewards_BT, moments = shaped_rewards(batch, config, settings, self._progress.reward_moments)
+        self._progress = replace(self._progress, reward_moments=moments)
         zeros_BT = torch.zeros_like(rewards_BT)
-        values_BT = self._models.values(sequences) if algorithm.needs_critic else zeros_BT
+        values_BT = self.models.values(sequences) if algorithm.needs_critic else zeros_BT
         estimate: Estimator = resolve_name(f"trainer.algorithms.advantages.{algorithm.estimator}")
         advantages_BT, returns_BT = estimate(
             AdvantageInputs(
@@ -138,7 +144,7 @@ class TrainingStep:
 
     def _advance(self, batch: Batch, settings: StepSettings) -> None:
         """Count the step, and let the controller move the KL coefficient."""
-        progress, knobs = self.progress, settings.knobs
+        progress, knobs = self._progress, settings.knobs
         kl_B = reference_kl(batch, settings).sum(1) / batch.sequences.mask_BT.sum(1)
         # Stored responses are not the policy's: for them, only the weighted estimate means much.
         replayed = batch.signals.kl if self._config.rollout.engine == "replay" else None
@@ -151,23 +157,30 @@ class TrainingStep:
             responses=len(kl_B),
             config=self._config.kl,
         )
-        self.progress = replace(
+        self._progress = replace(
             progress,
             knobs=replace(knobs, kl_coef=coef),
             kl_average=average,
             policy_step=progress.policy_step + 1,
         )
 
-    def report(self, signals: Signals, settings: StepSettings) -> Signals:
+    def _report(self, signals: Signals, settings: StepSettings) -> Signals:
         return replace(
             signals,
-            step=self.progress.policy_step,
-            policy_step=self.progress.policy_step,
+            step=self.policy_step,
+            policy_step=self.policy_step,
             lr=settings.lr,
             kl_coef=settings.kl_coef,
             kl_target=settings.kl_target,
         )
 
-    def settings(self) -> StepSettings:
-        progress = self.progress
-        return step_settings(self._config, progress.knobs, progress.policy_step, self.total_steps)
+    def _settings(self) -> StepSettings:
+        return step_settings(self._config, self.knobs, self.policy_step, self.total_steps)
+
+    @property
+    def policy_step(self) -> int:
+        return self._progress.policy_step
+
+    @property
+    def knobs(self) -> Knobs:
+        return self._progress.knobs

@@ -5,6 +5,7 @@ import math
 from autotune.watchdog.rules.base import Check, Remedy, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import PAST_CHECKS, RunView
+from trainer.algorithms.registry import FALLBACK
 
 
 def unfit(run: RunView) -> Verdict | None:
@@ -43,5 +44,5 @@ UNFIT = Rule("critic_unfit", row=Check(unfit, ("value_loss",)))
 DIVERGED = Rule(
     "critic_diverged",
     row=Check(diverged, ("value_loss",)),
-    remedy=Remedy(lambda *_: {"algorithm": "grpo"}, signal=None, when="always"),
+    remedy=Remedy(lambda *_: {"algorithm": FALLBACK}, signal=None, when="always"),
 )
