@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from autotune.config.alias_table import ALIASES
 from autotune.config.loading import dump_config, flatten, load_run_config, with_values
 from autotune.config.run_config import RunConfig
-from autotune.config.verl_keys import is_verl_key
 from autotune.config.yaml_files import dump_yaml
 from autotune.drivers.command import reaches
 from autotune.integrations.export import Export
-from autotune.integrations.trl.export import to_trl
+from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
+from autotune.integrations.verl.key_table import ALIASES
+from autotune.integrations.verl.translation import is_verl_key
 from autotune.store import files, ranking
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
@@ -113,7 +113,9 @@ def _as_commanded(config: RunConfig, exported: Export, target: Target) -> Export
     told = {alias.key for alias in ALIASES if reaches(config, command, alias.key)}
     if told & {"kl.coef", "kl.loss_coef"}:
         told |= {"kl.coef", "kl.loss_coef", "kl.placement", "beta"}
-    names = told | {name for a in ALIASES if a.key in told for name in (a.verl, a.trl)}
+    names = told | {
+        name for a in ALIASES if a.key in told for name in (a.verl, ARGUMENTS.get(a.key))
+    }
     settings = {name: value for name, value in exported.settings.items() if name in names}
     warning = "These are only the values that `command` was given; its script holds the rest."
     return Export(settings | known, missing, [warning])

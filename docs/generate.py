@@ -10,9 +10,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from autotune.config import aliases, keys
+from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
+from autotune.integrations.verl import translation
 from trainer.section import Is
 from trainer.signals import Signals
 
@@ -113,7 +114,7 @@ def _schema(title: str, properties: dict[str, Any], **more: object) -> dict[str,
 
 def _run_schema() -> dict[str, Any]:
     # Other keys stay allowed, because verl's are accepted too.
-    short = {alias: _same_as(aliases.canonical(alias)) for alias in ("kl_coef", "target_kl")}
+    short = {alias: _same_as(translation.canonical(alias)) for alias in ("kl_coef", "target_kl")}
     return _schema("autotune run config", _properties(RunConfig) | short)
 
 

@@ -31,7 +31,7 @@ class EvalConfig(Section):
 
 
 class TrainerConfig(Section):
-    task: Annotated[str | None, Is.BASIC, Is.PROBED] = None
+    task: Annotated[str | None, Is.BASIC, Is.PROBED, Is.NOT_EXPORTED] = None
     """A built-in set of defaults: `sentiment`, `arithmetic` or `gsm8k`."""
     seed: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Seeds the order of the data, sampling and new weights. Evaluation does not depend on it."""
@@ -53,7 +53,7 @@ class TrainerConfig(Section):
     critic: Annotated[CriticConfig, NO_CRITIC] = CriticConfig()
     kl: KLConfig = KLConfig()
     advantage: AdvantageConfig = AdvantageConfig()
-    eval: EvalConfig = EvalConfig()
+    eval: Annotated[EvalConfig, Is.NOT_EXPORTED] = EvalConfig()
     parallel: Annotated[ParallelConfig, Is.FREE_ON_RESUME] = ParallelConfig()
 
     @model_validator(mode="after")

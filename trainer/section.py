@@ -31,6 +31,8 @@ class Is(Enum):
     """It says where or how a run is computed, not what it learns."""
     PROBED = auto()
     """It changes how the starting model scores, so the probe's finding depends on it."""
+    NOT_EXPORTED = auto()
+    """It says how autotune watches or measures a run, so an export does not miss it."""
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,5 @@ class Inert:
 
     when: Callable[[Any], bool]
     reason: str
+    only_here: bool = False
+    """It may still matter to another trainer, so exports keep it."""

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
 from autotune.store.run_records import Value
-from trainer.section import Is
+from trainer.section import Inert, Is
 
 
 @functools.cache
@@ -43,6 +43,10 @@ def facts(key: str) -> tuple[object, ...]:
         found += level[name].metadata
         level = getattr(level[name].annotation, "model_fields", {})
     return tuple(found)
+
+
+def inert_when(key: str) -> list[Inert]:
+    return [fact for fact in facts(key) if isinstance(fact, Inert)]
 
 
 def marked(key: str, *any_of: Is) -> bool:

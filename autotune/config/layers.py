@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.config import aliases, keys, paths
+from autotune.config import keys, paths
 from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
+from autotune.integrations.verl import translation
 from trainer.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def unknown(setting: Setting) -> InputError:
     if keys.is_section(setting.spelling):
         example = next(key for key in keys.fields() if key.startswith(f"{setting.spelling}."))
         return setting.error(f"is a group of settings; set one of them, such as `{example}`")
-    known = [*keys.fields(), *aliases.known_keys()]
+    known = [*keys.fields(), *translation.known_keys()]
     return setting.error(f"is unknown{keys.suggest(setting.spelling, known)}")
 
 
@@ -89,15 +90,15 @@ def _values(layer: Layer) -> dict[str, object]:
 
 
 def _translated(written: Layer, folder: Path, below: Layer) -> Layer:
-    translation = aliases.translate(_values(written), _values(below))
-    if translation.ignored:
-        ignored = ", ".join(translation.ignored)
+    translated = translation.translate(_values(written), _values(below))
+    if translated.ignored:
+        ignored = ", ".join(translated.ignored)
         logger.warning("These verl keys mean nothing here, and are ignored: %s", ignored)
-    for caution in translation.cautions:
+    for caution in translated.cautions:
         logger.warning("%s", caution)
     layer = {}
-    for key, value in translation.values.items():
-        source = written.get(translation.origins.get(key, key), Setting(value, key))
+    for key, value in translated.values.items():
+        source = written.get(translated.origins.get(key, key), Setting(value, key))
         if not keys.is_key(key):
             raise unknown(source)
         layer[key] = Setting(paths.absolute(key, value, folder), source.spelling, source.place)

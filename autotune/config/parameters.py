@@ -1,17 +1,25 @@
 """The `parameters` of a search space: a range or a list of choices for each swept key."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from autotune.config import aliases, keys
+from pydantic import ValidationError
+
+from autotune.config import keys
 from autotune.config.layers import Setting, mapping_layer, unknown
 from autotune.config.yaml_files import YamlMapping
+from autotune.integrations.verl import translation
 from autotune.store.run_records import Value
+from trainer.section import Section
 
-_WORDS = ("low", "high", "log", "step", "choices")
+
+class _WrittenRange(Section):
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: int | float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,9 @@ def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Paramet
     """Each swept key under its own name, with its range and where it was written."""
     found: dict[str, tuple[Parameter, Setting]] = {}
     for setting in _entries(block, ""):
-        key = aliases.canonical(setting.spelling)
+        key = translation.canonical(setting.spelling)
         if not keys.is_key(key):
-            if setting.spelling in aliases.known_keys():
+            if setting.spelling in translation.known_keys():
                 raise setting.error("is a verl key that means nothing here, so it cannot be swept")
             raise unknown(setting)
         if key in found:
@@ -59,7 +67,9 @@ def twins(spelling: str, value: Value) -> list[str]:
     if keys.is_key(spelling) or not isinstance(value, float):
         return []
     return [
-        key for key, other in aliases.translate({spelling: value}).values.items() if other == value
+        key
+        for key, other in translation.translate({spelling: value}).values.items()
+        if other == value
     ]
 
 
@@ -82,8 +92,10 @@ def _holds_parameters(block: YamlMapping) -> bool:
 def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
     spec = setting.value
     if isinstance(spec, YamlMapping):
-        if word := next((word for word in spec if word not in _WORDS), None):
-            raise setting.error(f"has `{word}`, but a range is made of low, high, log and step")
+        if strange := sorted(spec.keys() - {"choices", *_WrittenRange.model_fields}):
+            raise setting.error(
+                f"has `{strange[0]}`, but a range is made of low, high, log and step"
+            )
         if "choices" not in spec:
             return _interval(key, setting, spec)
         if len(spec) > 1:
@@ -103,13 +115,14 @@ def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
 
 
 def _interval(key: str, setting: Setting, spec: YamlMapping) -> Interval:
-    low, high = _number(setting, spec, "low"), _number(setting, spec, "high")
-    step = None if spec.get("step") is None else _number(setting, spec, "step")
-    log = {"yes": True, "on": True, "no": False, "off": False}.get(
-        str(spec.get("log")).lower(), spec.get("log", False)
-    )
-    if not isinstance(log, bool):
-        raise setting.error("needs `log` to be true or false")
+    try:
+        low, high, log, step = dict(_WrittenRange.model_validate(spec)).values()
+    except ValidationError as error:
+        word = str(error.errors()[0]["loc"][0])
+        if spec.get(word) is None:
+            raise setting.error(f"has a range with no `{word}`") from None
+        kind = "true or false" if word == "log" else "a number"
+        raise setting.error(f"needs `{word}` to be {kind}, not {spec[word]!r}") from None
     if low > high:
         raise setting.error(f"has an empty range: low ({low:g}) is above high ({high:g})")
     if low == high:
@@ -127,16 +140,3 @@ def _interval(key: str, setting: Setting, spec: YamlMapping) -> Interval:
     if any(number != int(number) for number in (low, high, step or 1)):
         raise setting.error("is a whole number, so its range needs whole numbers")
     return Interval(int(low), int(high), log, True, step and int(step))
-
-
-def _number(setting: Setting, spec: YamlMapping, word: str) -> float:
-    value = spec.get(word)
-    if value is None:
-        raise setting.error(f"has a range with no `{word}`")
-    try:
-        number = value if type(value) is int else float(str(value))
-        if math.isfinite(number):
-            return number
-    except (ValueError, OverflowError):
-        pass
-    raise setting.error(f"needs `{word}` to be a number, not {value!r}")

@@ -7,7 +7,6 @@ from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
 from trainer.algorithms.registry import algorithm_named
-from trainer.section import Inert
 
 _MOST_ERROR = 0.2
 """The adaptive controller clips its relative error to this."""
@@ -36,8 +35,8 @@ def preflight_run(config: RunConfig) -> list[str]:
 
 def _inert_parameters(space: SearchSpace) -> Iterator[str]:
     for key in space.parameters:
-        for fact in keys.facts(key):
-            if isinstance(fact, Inert) and all(map(fact.when, space.corners)):
+        for fact in keys.inert_when(key):
+            if all(map(fact.when, space.corners)):
                 yield f"`{key}` is swept but cannot matter: {fact.reason}"
                 break
 

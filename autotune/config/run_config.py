@@ -34,7 +34,7 @@ class NotifyConfig(Section):
 
 
 class RunConfig(TrainerConfig):
-    preset: Annotated[Preset | None, Is.BASIC] = None
+    preset: Annotated[Preset | None, Is.BASIC, Is.NOT_EXPORTED] = None
     """A named set of KL and watchdog settings, below the file's own."""
     tracking: Annotated[tuple[Literal["mlflow", "wandb"], ...], Is.BASIC, Is.FREE_ON_RESUME] = (
         "mlflow",
@@ -42,12 +42,12 @@ class RunConfig(TrainerConfig):
     """The trackers that mirror the folder."""
     changes: tuple[str, ...] = ()
     """Settings that change after a step, as STEP:KEY=VALUE, such as `20:actor.lr=3e-4`."""
-    watchdog: Annotated[WatchdogConfig, _OFF] = WatchdogConfig()
+    watchdog: Annotated[WatchdogConfig, _OFF, Is.NOT_EXPORTED] = WatchdogConfig()
     checkpoint: Annotated[CheckpointConfig, Is.FREE_ON_RESUME] = CheckpointConfig()
     notify: Annotated[NotifyConfig, Is.FREE_ON_RESUME] = NotifyConfig()
-    command: Annotated[Arguments | None, Is.BASIC] = None
+    command: Annotated[Arguments | None, Is.BASIC, Is.NOT_EXPORTED] = None
     """An outside trainer to run in place of ours: arguments with placeholders, and no shell."""
-    outside: CommandConfig = CommandConfig()
+    outside: Annotated[CommandConfig, Is.NOT_EXPORTED] = CommandConfig()
 
     @field_validator("changes")
     @classmethod

@@ -2,33 +2,18 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
-from trainer.algorithms.registry import algorithm_named
+from trainer.section import Is
 
-# These say how autotune runs, watches or measures a job, not what the job learns.
-_OUR_MACHINERY = (
-    "task",
-    "preset",
-    "tracking",
-    "command",
-    "workers",
-    "strategy",
-    "watchdog.",
-    "checkpoint.",
-    "notify.",
-    "outside.",
-    "parallel.",
-    "eval.",
-    "data.test",
-    "data.bad_rows",
-    "model.device",
-    "model.dtype",
-    "model.fast_path",
-    "reward.allow_constant",
-    "reward.monitor",
-    "reward.timeout_s",
+# Exported as off, these would take away what the user's own script switches on.
+_ONLY_WHEN_ON = (
+    "model.gradient_checkpointing",
+    "model.compile",
+    "parallel.offload",
+    "reward.overlong_buffer_tokens",
 )
 _GPU_TOKENS = 16384
 
@@ -45,30 +30,17 @@ class Export:
 
 def in_effect(config: RunConfig, key: str) -> bool:
     """Whether `key` changes anything, given the rest of the config."""
-    kl, algorithm = config.kl, algorithm_named(config.algorithm)
-    conditions = {
-        ("critic.",): algorithm.needs_critic,
-        ("advantage.gamma",): "gamma" in algorithm.reads,
-        ("advantage.lam",): "lam" in algorithm.reads,
-        ("critic.loss_weight",): config.critic.shared,
-        ("advantage.divide_by_std",): "divide_by_std" in algorithm.reads,
-        ("advantage.max_refills",): config.advantage.filter_groups,
-        ("kl.estimator",): kl.placement != "loss",
-        ("kl.loss_",): kl.placement != "reward",
-        ("kl.target", "kl.horizon", "kl.final_target"): kl.controller != "fixed",
-        ("kl.smoothing",): kl.controller == "moving_average",
-        ("actor.min_lr_ratio",): config.actor.lr_schedule == "cosine",
-        ("critic.min_lr_ratio",): config.critic.lr_schedule == "cosine",
-        ("model.lora_alpha", "model.target_modules"): config.model.lora_rank > 0,
-        ("reward.overlong_",): config.reward.overlong_buffer_tokens > 0,
-        ("rollout.importance_cap",): config.rollout.engine != "native",
-        # Exported as false, these would take away what makes the user's own job fit or run fast.
-        ("model.gradient_checkpointing",): config.model.gradient_checkpointing,
-        ("model.compile",): config.model.compile,
-        ("parallel.offload",): config.parallel.offload,
-        ("rollout.gpu_memory_utilization",): config.rollout.engine == "vllm",
-    }
-    return all(holds for prefixes, holds in conditions.items() if key.startswith(prefixes))
+    section, _, name = key.partition(".")
+    if key in _ONLY_WHEN_ON:
+        return bool(attrgetter(key)(config))
+    if name == "min_lr_ratio" and getattr(config, section).lr_schedule != "cosine":
+        return False
+    return not any(inert.when(config) for inert in keys.inert_when(key) if not inert.only_here)
+
+
+def loss_coef(config: RunConfig) -> float:
+    """The weight of the KL penalty, should it be placed in the loss."""
+    return config.kl.coef if config.kl.loss_coef is None else config.kl.loss_coef
 
 
 def token_budget(config: RunConfig) -> tuple[int, int]:
@@ -86,7 +58,7 @@ def left_over(config: RunConfig, carried: Collection[str]) -> list[str]:
         if value != defaults.get(key)
         and in_effect(config, key)
         and (keys.open_parent(key) or key) not in carried
-        and not key.startswith(_OUR_MACHINERY)
+        and not keys.marked(key, Is.NOT_EXPORTED, Is.FREE_ON_RESUME)
     ]
 
 

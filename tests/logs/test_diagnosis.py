@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from autotune.config.verl_keys import is_verl_key
 from autotune.doctor.advice import advise
 from autotune.doctor.doctor import diagnose
+from autotune.integrations.verl.translation import is_verl_key
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from benchmarks.doctor import real, synthetic

@@ -7,12 +7,12 @@ import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from autotune.config.alias_table import ALIASES, NOTHING
 from autotune.config.loading import load_run_config
 from autotune.config.yaml_files import dump_yaml
 from autotune.drivers.command.placeholders import Filler
 from autotune.integrations.trl.export import to_trl
 from autotune.integrations.verl.export import overrides, to_verl
+from autotune.integrations.verl.key_table import ALIASES, NOTHING
 from autotune.integrations.verl.launch_script import read_launch
 
 ROOT = Path(__file__).parents[2]

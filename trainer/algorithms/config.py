@@ -36,6 +36,7 @@ _ONE_UPDATE = Inert(
         and run.rollout.engine == "native"
     ),
     "with one update a step, the probability ratio is always 1",
+    only_here=True,
 )
 _FIXED = Inert(
     lambda run: run.kl.controller == "fixed",
@@ -48,6 +49,10 @@ _LOSS_COEF_ALONE = Inert(
 _NOT_IN_LOSS = Inert(
     lambda run: run.kl.placement == "reward", "the KL penalty is not in the loss; set kl.placement"
 )
+_NOT_IN_REWARD = Inert(lambda run: run.kl.placement == "loss", "the KL penalty is in the loss")
+_NO_AVERAGE = Inert(lambda run: run.kl.controller != "moving_average", "no average is kept")
+_NOT_SHARED = Inert(lambda run: not run.critic.shared, "the critic is not shared")
+_NO_FILTER = Inert(lambda run: not run.advantage.filter_groups, "no group is filtered")
 
 
 class OptimizerConfig(Section):
@@ -93,7 +98,7 @@ class CriticConfig(OptimizerConfig):
     """The model that a separate critic starts from, such as a reward model; else the policy."""
     clip: PositiveFloat = 0.5
     """Values are clipped to this distance from their old ones."""
-    loss_weight: PositiveFloat = 0.5
+    loss_weight: Annotated[PositiveFloat, _NOT_SHARED] = 0.5
     """With `shared`, the weight of the value loss beside the policy loss."""
     warmup_steps: NonNegativeInt = 0
     """Steps in which only the critic learns."""
@@ -106,7 +111,7 @@ class KLConfig(Section):
     """A fixed weight for the loss alone, in place of `coef`."""
     placement: Annotated[Literal["reward", "loss", "both"], Is.BASIC] = "reward"
     """Where the penalty acts."""
-    estimator: KLEstimator = "k1"
+    estimator: Annotated[KLEstimator, _NOT_IN_REWARD] = "k1"
     """Estimator for the penalty in the reward."""
     loss_estimator: Annotated[KLEstimator, _NOT_IN_LOSS] = "k3"
     """Estimator for the penalty in the loss."""
@@ -116,7 +121,7 @@ class KLConfig(Section):
     """Reference KL that the controller aims for, in nats per token."""
     horizon: Annotated[PositiveFloat, _FIXED, _LOSS_COEF_ALONE] = 10000
     """Responses over which the controller moves the coefficient by about a fifth."""
-    smoothing: Decay = 0.9
+    smoothing: Annotated[Decay, _NO_AVERAGE] = 0.9
     """Weight of the past in the KL that the `moving_average` controller follows."""
     final_coef: Annotated[NonNegativeFloat | None, _LOSS_COEF_ALONE] = None
     """If set, the coefficient moves linearly to this by the last step."""
@@ -133,5 +138,5 @@ class AdvantageConfig(Section):
     """GRPO divides by the spread of each group."""
     filter_groups: bool = False
     """Drop groups whose rewards are all equal, and sample others (DAPO)."""
-    max_refills: PositiveInt = 4
+    max_refills: Annotated[PositiveInt, _NO_FILTER] = 4
     """Most extra batches that one step samples to replace dropped groups."""

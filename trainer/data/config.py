@@ -15,7 +15,7 @@ class DataConfig(Section):
     They replace the task's prompts."""
     val: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
     """Validation prompts; held out from `train` if unset."""
-    test: Annotated[Sources | None, Is.PATH] = None
+    test: Annotated[Sources | None, Is.PATH, Is.NOT_EXPORTED] = None
     """Test prompts; held out from `train` if unset."""
     batch_size: Annotated[PositiveInt, Is.BASIC] = 32
     """Prompts in one step."""
@@ -29,7 +29,7 @@ class DataConfig(Section):
     """The column that holds the ground truth; found by its usual names if unset."""
     response_column: str | None = None
     """The column that holds a stored response, for replay; found by its usual names if unset."""
-    bad_rows: Literal["error", "skip"] = "error"
+    bad_rows: Annotated[Literal["error", "skip"], Is.NOT_EXPORTED] = "error"
     """Stop at a row that cannot be used, or count it and go on."""
     chat_template: bool = True
     """Render prompts with the tokenizer's chat template, where it has one."""

@@ -7,7 +7,9 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from trainer.section import Inert, Is, Section
 
 _NO_LORA = Inert(lambda run: run.model.lora_rank == 0, "model.lora_rank is 0")
-_SPEED_ONLY = Inert(lambda run: True, "it changes speed and memory, but not the score")
+_SPEED_ONLY = Inert(
+    lambda run: True, "it changes speed and memory, but not the score", only_here=True
+)
 
 
 class ModelConfig(Section):
@@ -21,7 +23,7 @@ class ModelConfig(Section):
     """The layers that get adapters."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Is.FREE_ON_RESUME] = "auto"
     """`auto` takes a GPU where there is one."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], Is.NOT_EXPORTED] = "auto"
     """Precision of the matrix products: `auto` is float32 on a CPU. On a GPU it is bfloat16,
     except for small models that are not stored in it, which it would make inexact."""
     max_tokens: Annotated[PositiveInt | None, Is.BASIC, Is.FREE_ON_RESUME, _SPEED_ONLY] = None
@@ -29,7 +31,7 @@ class ModelConfig(Section):
     does not change the result."""
     gradient_checkpointing: Annotated[bool, Is.BASIC, Is.FREE_ON_RESUME, _SPEED_ONLY] = False
     """Recompute activations in the backward pass, to save memory."""
-    fast_path: Annotated[bool, _SPEED_ONLY] = True
+    fast_path: Annotated[bool, _SPEED_ONLY, Is.NOT_EXPORTED] = True
     """Use the packed implementation where it is known to match the model's own."""
     compile: Annotated[bool, Is.FREE_ON_RESUME, _SPEED_ONLY] = False
     """Run the update through `torch.compile`."""

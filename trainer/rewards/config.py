@@ -51,7 +51,7 @@ class RewardConfig(Section):
     """`file.py:name`, a function with verl's signature. It replaces the task's reward."""
     function_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
     """Further keyword arguments for `function`."""
-    timeout_s: PositiveFloat = 30
+    timeout_s: Annotated[PositiveFloat, Is.NOT_EXPORTED] = 30
     """How long one call of a reward function may take."""
     model: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """A sequence-classification model that scores each response."""
@@ -62,7 +62,7 @@ class RewardConfig(Section):
     """Most tokens that the reward model reads; its own limit if unset. The prompt is cut first."""
     judge: Annotated[JudgeConfig, Is.PROBED] = JudgeConfig()
     weights: WeightsConfig = WeightsConfig()
-    allow_constant: bool = False
+    allow_constant: Annotated[bool, Is.NOT_EXPORTED] = False
     """Train even if the probe finds that every response of the starting model scores the same."""
     clip: tuple[float, float] | None = None
     """Rewards are clipped to this range for learning. Logged rewards stay raw."""
@@ -74,5 +74,5 @@ class RewardConfig(Section):
     """DAPO's overlong penalty grows over this many tokens before the response limit."""
     overlong_penalty: Annotated[float, _NO_BUFFER] = 1.0
     """The overlong penalty of a response that reaches the limit."""
-    monitor: Annotated[str | None, Is.BASIC, Is.PATH] = None
+    monitor: Annotated[str | None, Is.BASIC, Is.PATH, Is.NOT_EXPORTED] = None
     """An independent score for evaluation only: `file.py:name` or a model. It exposes hacking."""

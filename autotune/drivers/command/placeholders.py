@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from autotune.config import aliases, keys
-from autotune.config.alias_table import ALIASES, NOTHING
+from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.integrations.trl.export import to_trl
+from autotune.integrations.verl import translation
 from autotune.integrations.verl.export import hydra_value, overrides, to_verl, verl_value
+from autotune.integrations.verl.key_table import ALIASES, NOTHING
 from trainer.errors import InputError
 
 # `${name}` is Hydra's or a shell's, and `{{name}}` is a literal `{name}`.
@@ -84,7 +85,7 @@ class Filler:
             return self._port
         if name in _VERL and (value := verl_value(self.config, _VERL[name])) is not NOTHING:
             return value
-        if (key := aliases.canonical(name)) in self._names:
+        if (key := translation.canonical(name)) in self._names:
             return self._names[key]
         if name in _LISTS or name == "command":
             problem = "must be a whole argument" + " of `resume_command`" * (name == "command")
@@ -125,7 +126,7 @@ def reaches(config: RunConfig, template: Sequence[str], key: str) -> bool:
     used = _used(config, template)
     if key.startswith(_VALUES):
         return bool({key, key.removeprefix(_VALUES), "values"} & used)
-    named = {aliases.canonical(name) for name in used}
+    named = {translation.canonical(name) for name in used}
     if "kl.loss_coef" in named - used and config.kl.loss_coef is None:
         named.add("kl.coef")  # verl's `kl_loss_coef` then takes its value
     return key in named or bool({"verl_overrides", "trl_arguments"} & used)

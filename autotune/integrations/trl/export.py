@@ -4,11 +4,33 @@ import math
 from collections.abc import Iterator
 
 from autotune.config import keys
-from autotune.config.alias_table import ALIASES, loss_coef
 from autotune.config.run_config import RunConfig
-from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+from autotune.integrations.export import (
+    Export,
+    in_effect,
+    left_over,
+    loss_coef,
+    shared_warnings,
+    token_budget,
+)
 from trainer.algorithms.registry import algorithm_named
 
+ARGUMENTS = {
+    "seed": "seed",
+    "model.gradient_checkpointing": "gradient_checkpointing",
+    "rollout.n": "num_generations",
+    "rollout.max_response_tokens": "max_completion_length",
+    "rollout.temperature": "temperature",
+    "actor.lr": "learning_rate",
+    "actor.weight_decay": "weight_decay",
+    "actor.max_grad_norm": "max_grad_norm",
+    "actor.epochs": "num_iterations",
+    "actor.clip_low": "epsilon",
+    "actor.clip_high": "epsilon_high",
+    "actor.dual_clip": "delta",
+    "actor.entropy_coef": "entropy_coef",
+}
+"""Our keys whose value an argument of `GRPOConfig` takes as it is."""
 _LOSS_TYPES = {
     "token-mean": "dapo",
     "seq-mean-token-mean": "grpo",
@@ -36,12 +58,10 @@ _IN_THE_SCRIPT = {
 def to_trl(config: RunConfig) -> Export:
     flat = keys.flatten(config)
     settings: dict[str, object] = {
-        alias.trl: flat[alias.key]
-        for alias in ALIASES
-        if alias.trl and in_effect(config, alias.key)
+        name: flat[key] for key, name in ARGUMENTS.items() if in_effect(config, key)
     }
     settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
-    carried = {alias.key for alias in ALIASES if alias.trl} | set(_WORKED_OUT.split())
+    carried = {*ARGUMENTS, *_WORKED_OUT.split()}
     homes = {key: argument for argument, held in _IN_THE_SCRIPT.items() for key in held}
     missing = [
         f"{item} (GRPOTrainer's `{homes[key]}`)" if (key := item.split("=")[0]) in homes else item

@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 
 from autotune.config import keys
-from autotune.config.alias_table import ALIASES, FUNCTION_KWARGS, NOTHING, OVERLONG, A, Alias, G, R
 from autotune.config.run_config import RunConfig
 from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+from autotune.integrations.verl.key_table import (
+    ALIASES,
+    FUNCTION_KWARGS,
+    NOTHING,
+    OVERLONG,
+    A,
+    Alias,
+    G,
+    R,
+)
 from trainer.algorithms.registry import algorithm_named
 
 _ADDED = ("reward.reward_kwargs.", FUNCTION_KWARGS)

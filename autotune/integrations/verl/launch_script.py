@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.config import aliases, keys
-from autotune.config.alias_table import ALIASES, NEUTRAL, NOTHING
+from autotune.config import keys
 from autotune.config.layers import Setting, leaves, parse_overrides, unknown
 from autotune.config.loading import ConflictError, resolve
 from autotune.config.run_config import RunConfig
-from autotune.config.yaml_files import MAX_BYTES, dump_yaml
+from autotune.config.yaml_files import dump_yaml, read_limited
+from autotune.integrations.verl import translation
+from autotune.integrations.verl.key_table import ALIASES, NEUTRAL, NOTHING
 from autotune.integrations.verl.shell_script import Script, Word
 from autotune.integrations.verl.shell_words import UNKNOWN, ShellError
 from trainer.algorithms.registry import algorithm_named
-from trainer.data.text import open_text
 from trainer.errors import InputError
 
 _OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_]\w*(?:\.[\w-]+)+=")
@@ -26,7 +26,7 @@ _VERL_DEFAULTS = {
 
 
 @dataclass
-class Launch:
+class VerlJob:
     """What a script passes to verl."""
 
     settings: dict[str, Setting] = field(default_factory=dict)
@@ -57,11 +57,8 @@ def space_from_script(path: Path) -> tuple[str, list[str]]:
     return "".join(lines), [_printable(note) for note in launch.notes]
 
 
-def read_launch(path: Path) -> Launch:
-    with open_text(path, errors="replace") as stream:
-        text = stream.read(MAX_BYTES + 1)
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a script")
+def read_launch(path: Path) -> VerlJob:
+    text = read_limited(path)
     try:
         script = Script(text)
         launches = list(_launches(script))
@@ -75,7 +72,7 @@ def read_launch(path: Path) -> Launch:
             "verl.trainer.main_ppo data.train_batch_size=256 ...`. A YAML config goes under "
             "`base` as it is."
         )
-    launch = Launch()
+    launch = VerlJob()
     if len(launches) > 1:
         launch.notes.append(f"The script starts {len(launches)} jobs; this is the first.")
     for word in launches[0]:
@@ -110,10 +107,10 @@ def _quoted_launches(command: list[Word]) -> Iterator[list[Word]]:
 
 def _is_verls(text: str) -> bool:
     key = text.lstrip("+").partition("=")[0]
-    return bool(_OVERRIDE.match(text)) and key in aliases.known_keys()
+    return bool(_OVERRIDE.match(text)) and key in translation.known_keys()
 
 
-def _read_word(launch: Launch, word: Word, place: str) -> None:
+def _read_word(launch: VerlJob, word: Word, place: str) -> None:
     key = word.text.lstrip("+").partition("=")[0]
     if word.text.startswith(("--config-name", "--config-path", "--config-dir")):
         note = "The script names a config file, which was not read: add that file's values."
@@ -121,8 +118,8 @@ def _read_word(launch: Launch, word: Word, place: str) -> None:
     if not _OVERRIDE.match(word.text):
         return
     launch.settings.pop(key, None)
-    meaningless = aliases.canonical(key) == key and not keys.is_key(key)
-    if meaningless and not aliases.translate({key: None}).ignored:
+    meaningless = translation.canonical(key) == key and not keys.is_key(key)
+    if meaningless and not translation.translate({key: None}).ignored:
         if not word.text.startswith("+"):
             hint = f"If your own verl has it, write `++{key}`, which Hydra also accepts."
             raise InputError(f"{unknown(Setting(None, key, place))}\n{hint}")
@@ -134,22 +131,22 @@ def _read_word(launch: Launch, word: Word, place: str) -> None:
         launch.settings[key] = Setting(None, key, place)
     else:
         launch.notes.append(
-            f"Set `{aliases.canonical(key)}` under `base`: {place} takes it from a command, an "
+            f"Set `{translation.canonical(key)}` under `base`: {place} takes it from a command, an "
             "argument or a variable that is not set."
         )
 
 
-def _base(launch: Launch) -> dict[str, Setting]:
+def _base(launch: VerlJob) -> dict[str, Setting]:
     """Our keys. Where the script is silent, verl's defaults hold and not ours."""
     written = {key: setting.value for key, setting in launch.settings.items()}
     defaults = _defaults(written, launch.notes)
-    translation = aliases.translate(defaults | written)
-    if ignored := [key for key in translation.ignored if key in written]:
+    translated = translation.translate(defaults | written)
+    if ignored := [key for key in translated.ignored if key in written]:
         launch.notes.append(f"These verl keys mean nothing here: {', '.join(ignored)}.")
-    launch.notes += [f"{caution}." for caution in translation.cautions]
+    launch.notes += [f"{caution}." for caution in translated.cautions]
     base = {}
-    for key, value in translation.values.items():
-        source = launch.settings.get(translation.origins[key], Setting(value, key))
+    for key, value in translated.values.items():
+        source = launch.settings.get(translated.origins[key], Setting(value, key))
         base[key] = Setting(value, source.spelling, source.place)
     if base["kl.placement"].value == "loss":
         # As `kl.coef`, the weight is one that the watchdog can raise. In verl it never adapts.
@@ -159,9 +156,11 @@ def _base(launch: Launch) -> dict[str, Setting]:
 
 
 def _defaults(written: dict[str, object], notes: list[str]) -> dict[str, object]:
-    given = aliases.translate(written).values
+    given = translation.translate(written).values
     defaults = {
-        key: value for key, value in _VERL_DEFAULTS.items() if aliases.canonical(key) not in given
+        key: value
+        for key, value in _VERL_DEFAULTS.items()
+        if translation.canonical(key) not in given
     }
     if not given.get("model.lora_rank"):
         defaults.pop("actor_rollout_ref.model.lora_alpha", None)

@@ -1,5 +1,8 @@
 """Splits shell text into words, and expands them, without running anything."""
 
+# tree-sitter-bash 0.25 cannot replace the lexer. It splits `files=[$a,$b]` and `p=$a/$b.c` into two
+# words without reporting an error, and it fails to parse one of verl's own example scripts.
+
 import ast
 import math
 import operator

@@ -30,7 +30,7 @@ class Fact(NamedTuple):
     text: str
 
 
-class Setting(NamedTuple):
+class SettingRow(NamedTuple):
     key: str
     sampled: str
     settled: str
@@ -58,7 +58,7 @@ class Answer:
     """A word or two: `confirmed`, `tie`, `unconfirmed`, `no winner`, `running` and so on."""
     tone: Tone
     facts: list[Fact]
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[SettingRow] = field(default_factory=list)
     bars: list[Bar] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
 
@@ -80,13 +80,13 @@ def chosen_values(trial: TrialRecord) -> dict[str, Value]:
     return {**preset, **trial.params}
 
 
-def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[Setting]:
+def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[SettingRow]:
     """The swept keys, and any other key that the watchdog moved."""
     settled = trial.settled
     sampled = chosen_values(trial)
     sampled |= {key: settings.get(key) for key in settled if key not in sampled}
     return [
-        Setting(
+        SettingRow(
             key,
             text.setting(value),
             text.setting(settled[key]) if settled.get(key, value) != value else "",

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.report import text
-from autotune.report.answer.sentences import ROUTINE_RULES, Setting, settings_table
+from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
 from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of, series_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
@@ -48,7 +48,7 @@ class TrialView:
     record: TrialRecord | None = None
     outcome: str = ""
     best: bool = False
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[SettingRow] = field(default_factory=list)
     moments: list[Moment] = field(default_factory=list)
     returned_step: int | None = None
 

@@ -1,10 +1,9 @@
 import pytest
 
 from autotune.config import keys
-from autotune.config.alias_table import ALIASES, NEUTRAL, A, G, R
-from autotune.config.aliases import canonical, translate
 from autotune.config.loading import load_run_config
-from autotune.config.verl_keys import is_verl_key
+from autotune.integrations.verl.key_table import ALIASES, NEUTRAL, A, G, R
+from autotune.integrations.verl.translation import canonical, is_verl_key, translate
 from trainer.errors import InputError
 
 IN_REWARD, IN_LOSS = f"{G}use_kl_in_reward", f"{A}use_kl_loss"
@@ -85,7 +84,7 @@ def test_keys_that_mean_nothing_are_listed_and_those_that_change_learning_say_so
         ([f"{G}adv_estimator=rloo"], "it can be gae, grpo"),
         (["trainer.nnodes=two"], "whole number"),
         (["data.train_files=${data.train_files}"], "circle"),
-        (["data.train_files=${nowhere}"], "`nowhere` is not set"),
+        (["data.train_files=${nowhere}"], "'nowhere' not found"),
     ],
 )
 def test_what_cannot_be_honoured_is_an_error(overrides, message):

@@ -1,10 +1,13 @@
-"""The one table of other names for our keys. It drives both reading them and exporting to them."""
+"""The one table of verl's names for our keys. It drives both reading and exporting them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from autotune.config.run_config import RunConfig
+from autotune.integrations.export import loss_coef
+from autotune.integrations.verl import combined_keys as join
 
 R, A, G = "actor_rollout_ref.", "actor_rollout_ref.actor.", "algorithm."
 OVERLONG = "reward.reward_kwargs.overlong_buffer_cfg."
@@ -17,6 +20,7 @@ class Nothing:
 
 
 NOTHING: Final = Nothing()
+Combine = Callable[..., join.Values]
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,12 @@ class Alias:
     """Their value as ours. It raises `ValueError` for one that cannot be honoured."""
     write: Callable[[RunConfig], object] | None = None
     """verl's value, where it is not simply ours."""
-    part: str | None = None
-    """Set where several of verl's keys combine into ours; `alias_parts` joins them."""
+    combined: tuple[Combine, str] | None = None
+    """Where several of verl's keys give ours: the function that joins them, and this argument."""
     default: object = NOTHING
     """verl's default, where ours may differ. A launch script that is silent means this."""
-    trl: str | None = None
-    """The argument of TRL's `GRPOConfig` that takes our value as it is."""
+    stock: object = NOTHING
+    """What verl's configs hold under each of the key's names. It yields to a changed one."""
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -102,11 +106,6 @@ def _verl_estimator(name: str) -> str:
     return name if name.endswith("+") else _VERL_ESTIMATORS[name]
 
 
-def loss_coef(config: RunConfig) -> float:
-    """The weight of the KL penalty, should it be placed in the loss."""
-    return config.kl.coef if config.kl.loss_coef is None else config.kl.loss_coef
-
-
 def _function_part(config: RunConfig, index: int) -> object:
     function = config.reward.function or ""
     path, _, name = function.rpartition(":") if ":" in function else (function, "", "compute_score")
@@ -114,22 +113,18 @@ def _function_part(config: RunConfig, index: int) -> object:
 
 
 def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
-    trl = ours == "actor"
+    warmup = partial(join.warmup, f"{ours}.lr_warmup_ratio")
     return (
-        Alias(f"{ours}.lr", f"{theirs}optim.lr", trl="learning_rate" if trl else None),
-        Alias(f"{ours}.betas", f"{theirs}optim.betas"),
-        Alias(f"{ours}.weight_decay", f"{theirs}optim.weight_decay",
-              trl="weight_decay" if trl else None),
+        *(Alias(f"{ours}.{name}", f"{theirs}optim.{name}")
+          for name in ("lr", "betas", "weight_decay", "min_lr_ratio")),
         Alias(f"{ours}.max_grad_norm", f"{theirs}optim.clip_grad",
-              (f"{G}max_grad_norm",) if trl else (), part="new",
-              trl="max_grad_norm" if trl else None),
-        Alias(f"{ours}.max_grad_norm", None, (f"{theirs}grad_clip",), part="old"),
-        Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type", part="new"),
-        Alias(f"{ours}.lr_schedule", None, (f"{theirs}optim.warmup_style",), part="old"),
-        Alias(f"{ours}.min_lr_ratio", f"{theirs}optim.min_lr_ratio"),
-        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio", part="ratio"),
+              (f"{theirs}grad_clip", *[f"{G}max_grad_norm"] * (ours == "actor")), stock=1.0),
+        Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type",
+              (f"{theirs}optim.warmup_style",), stock="constant"),
+        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio",
+              combined=(warmup, "ratio")),
         Alias(f"{ours}.lr_warmup_ratio", None, (f"{theirs}optim.lr_warmup_steps",), _positive,
-              part="steps"),
+              combined=(warmup, "steps")),
     )  # fmt: skip
 
 
@@ -142,11 +137,12 @@ def _overlong(name: str) -> tuple[str, ...]:
 ALIASES: Final = (
     Alias("algorithm", f"{G}adv_estimator", (f"{G}name",), _algorithm,
           lambda c: {"ppo": "gae"}.get(c.algorithm, c.algorithm), default="gae"),
-    Alias("seed", "data.seed", trl="seed"),
+    Alias("seed", "data.seed"),
     Alias("steps", "trainer.total_training_steps", (), _positive,
-          lambda c: None if c.epochs else c.steps, part="steps"),
+          lambda c: None if c.epochs else c.steps, combined=(join.length, "steps")),
     # verl ends at whichever limit comes first, and an epoch has at least one step.
-    Alias("steps", "trainer.total_epochs", write=lambda c: c.epochs or c.steps, part="epochs",
+    Alias("steps", "trainer.total_epochs", write=lambda c: c.epochs or c.steps,
+          combined=(join.length, "epochs"),
           default=30),
 
     Alias("model.path", f"{R}model.path"),
@@ -154,8 +150,7 @@ ALIASES: Final = (
     Alias("model.lora_alpha", f"{R}model.lora_alpha", default=16,
           write=lambda c: round(c.model.lora_alpha or 2 * c.model.lora_rank) or NOTHING),
     Alias("model.target_modules", f"{R}model.target_modules"),
-    Alias("model.gradient_checkpointing", f"{R}model.enable_gradient_checkpointing", default=True,
-          trl="gradient_checkpointing"),
+    Alias("model.gradient_checkpointing", f"{R}model.enable_gradient_checkpointing", default=True),
     Alias("model.compile", f"{A}use_torch_compile"),
     Alias("model.max_tokens", f"{A}ppo_max_token_len_per_gpu"),
 
@@ -165,46 +160,48 @@ ALIASES: Final = (
     Alias("data.batch_size", "data.train_batch_size", default=1024),
     Alias("data.max_prompt_tokens", "data.max_prompt_length", (f"{R}rollout.max_prompt_length",)),
     Alias("data.long_prompts", "data.filter_overlong_prompts", (), _flag,
-          lambda c: c.data.long_prompts == "filter", part="filter", default=False),
+          lambda c: c.data.long_prompts == "filter", combined=(join.long_prompts, "drop"),
+          default=False),
     Alias("data.long_prompts", "data.truncation", (), _truncation,
-          lambda c: "left" if c.data.long_prompts == "truncate" else "error", part="truncation"),
+          lambda c: "left" if c.data.long_prompts == "truncate" else "error",
+          combined=(join.long_prompts, "truncation")),
 
     Alias("rollout.engine", f"{R}rollout.name", (), _engine, lambda c: "vllm"),
-    Alias("rollout.n", f"{R}rollout.n", default=1, trl="num_generations"),
+    Alias("rollout.n", f"{R}rollout.n", default=1),
     Alias("rollout.max_response_tokens", "data.max_response_length",
-          (f"{R}rollout.max_response_length",), default=512, trl="max_completion_length"),
-    Alias("rollout.temperature", f"{R}rollout.temperature", trl="temperature"),
+          (f"{R}rollout.max_response_length",), default=512),
+    Alias("rollout.temperature", f"{R}rollout.temperature"),
     Alias("rollout.gpu_memory_utilization", f"{R}rollout.gpu_memory_utilization"),
     Alias("rollout.importance_cap", f"{G}rollout_correction.rollout_is_threshold", (),
           lambda value: NOTHING if "_" in str(value) else value),
 
     Alias("reward.function", "reward.custom_reward_function.path", ("custom_reward_function.path",),
-          write=lambda c: _function_part(c, 0), part="path"),
-    Alias("reward.function", "reward.custom_reward_function.name",
-          write=lambda c: _function_part(c, 1), part="name"),
-    Alias("reward.function", None, ("custom_reward_function.name",), part="old_name"),
-    Alias("reward.model", "reward.reward_model.enable", (), _flag,
-          lambda c: c.reward.model is not None, part="enable"),
-    Alias("reward.model", None, ("reward_model.enable",), _flag, part="old_enable"),
+          write=lambda c: _function_part(c, 0), combined=(join.reward_function, "path")),
+    Alias("reward.function", "reward.custom_reward_function.name", ("custom_reward_function.name",),
+          write=lambda c: _function_part(c, 1), combined=(join.reward_function, "name"),
+          stock="compute_score"),
+    Alias("reward.model", "reward.reward_model.enable", ("reward_model.enable",), _flag,
+          lambda c: c.reward.model is not None, (join.reward_model, "enable"), stock=False),
     Alias("reward.model", "reward.reward_model.model_path",
-          ("reward_model.model.path", "reward_model.path"), part="path"),
+          ("reward_model.model.path", "reward_model.path"), combined=(join.reward_model, "path")),
     Alias("reward.clip", None, ("reward_manager.clip_range", "reward.reward_manager.clip_range"),
           _range),
     Alias("reward.overlong_buffer_tokens", f"{OVERLONG}enable", _overlong("enable"), _flag,
-          lambda c: c.reward.overlong_buffer_tokens > 0, part="enable"),
-    Alias("reward.overlong_buffer_tokens", f"{OVERLONG}len", _overlong("len"), part="tokens"),
+          lambda c: c.reward.overlong_buffer_tokens > 0, combined=(join.overlong_buffer, "enable")),
+    Alias("reward.overlong_buffer_tokens", f"{OVERLONG}len", _overlong("len"),
+          combined=(join.overlong_buffer, "tokens")),
     Alias("reward.overlong_penalty", f"{OVERLONG}penalty_factor", _overlong("penalty_factor")),
 
     *_optimizer("actor", A),
     Alias("actor.mini_batch_size", f"{A}ppo_mini_batch_size", default=256,
           write=lambda c: c.actor.mini_batch_size or c.data.batch_size),
-    Alias("actor.epochs", f"{A}ppo_epochs", trl="num_iterations"),
-    Alias("actor.clip_low", f"{A}clip_ratio_low", part="low", trl="epsilon"),
-    Alias("actor.clip_high", f"{A}clip_ratio_high", part="high", trl="epsilon_high"),
+    Alias("actor.epochs", f"{A}ppo_epochs"),
+    Alias("actor.clip_low", f"{A}clip_ratio_low", combined=(join.clips, "low")),
+    Alias("actor.clip_high", f"{A}clip_ratio_high", combined=(join.clips, "high")),
     Alias("actor.clip_low", None, (f"{A}clip_ratio", f"{G}clip_ratio", f"{G}cliprange"),
-          part="both"),
-    Alias("actor.dual_clip", f"{A}clip_ratio_c", trl="delta"),
-    Alias("actor.entropy_coef", f"{A}entropy_coeff", trl="entropy_coef"),
+          combined=(join.clips, "both")),
+    Alias("actor.dual_clip", f"{A}clip_ratio_c"),
+    Alias("actor.entropy_coef", f"{A}entropy_coeff"),
     Alias("actor.loss_aggregation", f"{A}loss_agg_mode"),
 
     *_optimizer("critic", "critic."),
@@ -215,9 +212,11 @@ ALIASES: Final = (
     Alias("critic.warmup_steps", "trainer.critic_warmup"),
 
     Alias("kl.placement", f"{G}use_kl_in_reward", (), _flag,
-          lambda c: c.kl.placement != "loss" and c.kl.coef > 0, part="reward", default=False),
+          lambda c: c.kl.placement != "loss" and c.kl.coef > 0,
+          combined=(join.kl_placement, "reward"), default=False),
     Alias("kl.placement", f"{A}use_kl_loss", (), _flag,
-          lambda c: c.kl.placement != "reward" and loss_coef(c) > 0, part="loss", default=False),
+          lambda c: c.kl.placement != "reward" and loss_coef(c) > 0,
+          combined=(join.kl_placement, "loss"), default=False),
     Alias("kl.coef", f"{G}kl_ctrl.kl_coef", ("kl_coef", f"{G}kl_coef", f"{G}init_kl_coef"),
           default=0.001),
     Alias("kl.loss_coef", f"{A}kl_loss_coef", write=loss_coef, default=0.001),
@@ -246,11 +245,15 @@ ALIASES: Final = (
           lambda c: not c.eval.greedy, default=False),
     Alias("checkpoint.every_steps", "trainer.save_freq", (), _positive),
     # The size of the cluster, and where it logs, stay with whoever launches verl.
-    Alias("workers", "trainer.n_gpus_per_node", (), _count, lambda c: NOTHING, part="gpus"),
-    Alias("workers", "trainer.nnodes", (), _count, lambda c: NOTHING, part="nodes"),
+    Alias("workers", "trainer.n_gpus_per_node", (), _count, lambda c: NOTHING,
+          combined=(join.workers, "gpus")),
+    Alias("workers", "trainer.nnodes", (), _count, lambda c: NOTHING,
+          combined=(join.workers, "nodes")),
     Alias("strategy", f"{A}strategy", (), _strategy, lambda c: NOTHING, default="fsdp"),
-    Alias("parallel.offload", f"{A}fsdp_config.param_offload", (), _flag, part="weights"),
-    Alias("parallel.offload", f"{A}fsdp_config.optimizer_offload", (), _flag, part="optimizer"),
+    Alias("parallel.offload", f"{A}fsdp_config.param_offload", (), _flag,
+          combined=(join.offload, "weights")),
+    Alias("parallel.offload", f"{A}fsdp_config.optimizer_offload", (), _flag,
+          combined=(join.offload, "optimizer")),
     Alias("tracking", "trainer.logger", (), _trackers, lambda c: NOTHING),
 )
 # fmt: on
