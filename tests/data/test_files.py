@@ -67,7 +67,7 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name):
         ("二加二等于多少？", "gbk", "GB18030"),
         ("Café?", "utf-16", "UTF-16"),
         ("Café?", "utf-8-sig", None),
-        ("Plain \x1b[32mgreen", "ascii", None),
+        ("A long and plain text. " * 99 + "\x1b[36m(Task pid=1)\x1b[0m", "ascii", None),
     ],
 )
 def test_an_encoding_that_is_not_utf8_is_named(tmp_path, prompt, encoding, named):

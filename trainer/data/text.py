@@ -46,7 +46,9 @@ def open_text(
 ) -> Iterator[io.TextIOWrapper]:
     """Stream `path` with `\\n` line ends. `notify` is told of an encoding that is not UTF-8."""
     with open_bytes(path) as binary:
-        found = chardet.detect(binary.peek(), include_encodings=_ENCODINGS, compat_names=False)
+        # A console's colour codes would make plain ASCII pass for a code page.
+        head = binary.peek().replace(b"\x1b", b" ")
+        found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)
         if (found["mime_type"] or "").startswith(_DOCUMENTS):
             raise InputError(f"{path}: this is not text, but {found['mime_type']}")
         encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
