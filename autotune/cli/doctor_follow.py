@@ -11,7 +11,7 @@ from autotune.config.run_config import NotifyConfig
 from autotune.doctor.diagnosis import Diagnosis
 from autotune.doctor.follow import Follower
 from autotune.doctor.presentation import headline
-from autotune.drivers.notify import Event, notify
+from autotune.drivers.notify import Notification, notify
 from autotune.interrupts import Interrupted, deferred_signals
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
@@ -38,7 +38,7 @@ def watch(
     def report(finding: Verdict) -> None:
         print_finding(finding, to_stderr=to_stderr)
         if finding.severity == "alarm" or finding.rule == "stalled":
-            notify(config, Event("alarm", str(log), finding.step, finding.seen))
+            notify(config, Notification("alarm", str(log), finding.step, finding.seen))
 
     typer.echo(f"Following {log} until its job ends. Ctrl-C stops.", err=True)
     with deferred_signals() as stop:
@@ -52,5 +52,7 @@ def watch(
     if stop.signal:
         return diagnosis, Interrupted(stop.signal).exit_code
     quote = f" {diagnosis.failure.quote}" if diagnosis.failure else ""
-    notify(config, Event("end", str(log), diagnosis.last_step or 0, headline(diagnosis) + quote))
+    notify(
+        config, Notification("end", str(log), diagnosis.last_step or 0, headline(diagnosis) + quote)
+    )
     return diagnosis, None

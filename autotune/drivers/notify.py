@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Event:
+class Notification:
     event: Literal["rollback", "stop", "end", "alarm"]
     run: str
     """The run's folder, or the log that is followed."""
@@ -25,7 +25,7 @@ class Event:
     """The sentence to show. Chat webhooks look for this name."""
 
 
-def notify(config: NotifyConfig, event: Event) -> list[str]:
+def notify(config: NotifyConfig, event: Notification) -> list[str]:
     """Send `event` to the command and the webhook, and return what went wrong."""
     failures = []
     for name, target, send in (

@@ -2,24 +2,29 @@
 
 from typing import Any
 
-from autotune.drivers.snapshots import Ladder
+from autotune.drivers.protocols import Assessment, RunState
+from autotune.drivers.snapshots import Snapshots
 from autotune.pilot import health
 from autotune.pilot.actions import Checkup
 from autotune.store.checkpoints import Validated
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Learner
+from trainer.interface import Evaluation, Learner, Sample
 
 
-class Examiner:
+class Validator:
     def __init__(
-        self, learner: Learner[Any, Any], ladder: Ladder, config: WatchdogConfig, start: Evaluation
+        self,
+        learner: Learner[Any, Any],
+        snapshots: Snapshots,
+        config: WatchdogConfig,
+        start: Evaluation,
     ) -> None:
         self.start = start
         self.best = Validated(step=0, evaluation=start)
-        """The best healthy policy so far. Where the run can roll back, the ladder holds it."""
+        """The best healthy policy so far. Where the run can roll back, a snapshot holds it."""
         self._learner = learner
-        self._ladder = ladder
+        self._snapshots = snapshots
         self._config = config
         self._current: Validated | None = self.best
 
@@ -28,6 +33,13 @@ class Examiner:
         if self._current is None or self._current.step != step:
             self._current = Validated(step=step, evaluation=self._learner.evaluate("val"))
         return self._current.evaluation
+
+    def samples(self, step: int) -> tuple[Sample, ...]:
+        return self.current(step).samples
+
+    def assess(self, state: RunState) -> Assessment:
+        policy, problems = self.current(state.step), self.problems(state.step)
+        return Assessment(self.start.score, policy.score, policy.score_error, policy.kl, problems)
 
     def rescore(self) -> tuple[float, ...]:
         """What the starting model's worst and best samples score now."""
@@ -44,9 +56,9 @@ class Examiner:
         policy, best = self.current(step), self.best.evaluation
         sound = not self._faults(policy, self.best, self._config.health.return_sigmas)
         if sound and _surely(policy) > _surely(best):
-            self._pin(Validated(step=step, evaluation=policy))
+            self.pin(Validated(step=step, evaluation=policy))
             if self._config.mode != "observe":
-                self._ladder.add(step)
+                self._snapshots.add(step)
 
     def checkup(self, step: int) -> Checkup:
         policy, sigmas = self.current(step), self._config.health.sigmas
@@ -68,23 +80,23 @@ class Examiner:
         return Checkup(setback, improving, gained, best.step)
 
     def rewind(self, step: int, point: int) -> None:
-        """Take in that, during `step`, the policy went back to the one after `point`."""
         self._current = None
         if self.best.step > point:
-            self._pin(Validated(step=point, evaluation=self.current(step)))
+            self.pin(Validated(step=point, evaluation=self.current(step)))
 
-    def choose(self, step: int, *, reward_trusted: bool) -> str | None:
-        """Leave the last policy in the learner; or else the best one, and say why."""
+    def choose(self, state: RunState, *, reward_trusted: bool) -> tuple[int, str] | None:
+        step = state.step
         policy, sigmas = self.current(step), self._config.health.return_sigmas
         faults = self._faults(policy, self.best, sigmas)
         if faults and reward_trusted and not _unscored(faults):
             self._review(step, faults)
             faults = self._faults(policy, self.best, sigmas)
-        if not faults:
-            return None
-        self._ladder.restore(self.best.step)
-        self._current = Validated(step=step, evaluation=self.best.evaluation)
-        return _in_words(faults)
+        if faults:
+            self._snapshots.restore(self.best.step)
+            self._current = Validated(step=step, evaluation=self.best.evaluation)
+        if self._learner.policy_step == 0:
+            return 0, _in_words(faults) or "no step was kept"
+        return (self.best.step, _in_words(faults)) if faults else None
 
     def _faults(self, policy: Evaluation, rival: Validated, sigmas: float) -> list[health.Problem]:
         return health.problems(policy, self.start, self._config) or health.regressions(
@@ -102,8 +114,8 @@ class Examiner:
         merit = _by_monitor if faults[0][0] == "reward_hacking" else _surely
         now = learner.snapshot()
         try:
-            for at in (at for at in self._ladder.steps if at < step):
-                self._ladder.restore(at)
+            for at in (at for at in self._snapshots.restore_points if at < step):
+                self._snapshots.restore(at)
                 policy = learner.evaluate("val")
                 if best is None or (
                     not self._faults(policy, best, self._config.health.return_sigmas)
@@ -112,11 +124,11 @@ class Examiner:
                     best = Validated(step=at, evaluation=policy)
         finally:
             learner.restore(now)
-        self._pin(best or self.best)
+        self.pin(best or self.best)
 
-    def _pin(self, best: Validated) -> None:
+    def pin(self, best: Validated) -> None:
         self.best = best
-        self._ladder.pinned = best.step
+        self._snapshots.pinned = best.step
 
 
 def _unscored(faults: list[health.Problem]) -> bool:

@@ -13,32 +13,20 @@ from trainer.interface import Knobs
 Changes = Mapping[str, Any]
 """New values for fields of `Knobs`."""
 
-CONFIG_KEYS = {
-    "lr": "actor.lr",
-    "kl_coef": "kl.coef",
-    "kl_target": "kl.target",
-    "kl_controller": "kl.controller",
-    "kl_estimator": "kl.estimator",
-    "entropy_coef": "actor.entropy_coef",
-    "epochs": "actor.epochs",
-    "critic_lr": "critic.lr",
-    "algorithm": "algorithm",
-    "reward_clip": "reward.clip",
+_KNOBS = {
+    "lr": ("actor.lr", "the learning rate"),
+    "kl_coef": ("kl.coef", "the KL coefficient"),
+    "kl_target": ("kl.target", "the target KL"),
+    "kl_controller": ("kl.controller", "the KL controller"),
+    "kl_estimator": ("kl.estimator", "the KL estimator"),
+    "entropy_coef": ("actor.entropy_coef", "the entropy coefficient"),
+    "epochs": ("actor.epochs", "the epochs a step"),
+    "critic_lr": ("critic.lr", "the critic's learning rate"),
+    "algorithm": ("algorithm", "the algorithm"),
+    "reward_clip": ("reward.clip", "the reward clip"),
 }
+CONFIG_KEYS = {name: key for name, (key, _) in _KNOBS.items()}
 """The run-config key behind each knob."""
-
-_WORDS = {
-    "lr": "the learning rate",
-    "kl_coef": "the KL coefficient",
-    "kl_target": "the target KL",
-    "kl_controller": "the KL controller",
-    "kl_estimator": "the KL estimator",
-    "entropy_coef": "the entropy coefficient",
-    "epochs": "the epochs a step",
-    "critic_lr": "the critic's learning rate",
-    "algorithm": "the algorithm",
-    "reward_clip": "the reward clip",
-}
 
 
 @dataclass(frozen=True)
@@ -149,7 +137,7 @@ def _change_in_words(name: str, old: object, new: object) -> str:
     verb = "changed"
     if isinstance(old, int | float) and isinstance(new, int | float):
         verb = "raised" if new > old else "lowered"
-    return f"{verb} {_WORDS[name]} from {_shown(old)} to {_shown(new)}"
+    return f"{verb} {_KNOBS[name][1]} from {_shown(old)} to {_shown(new)}"
 
 
 def _shown(value: object) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median_low
 from typing import Any
 
-from autotune.pilot import gate, guard, judgement, recovery, remedies
+from autotune.pilot import gate, remedies
 from autotune.pilot.actions import (
     CONFIG_KEYS,
     Abilities,
@@ -17,10 +17,13 @@ from autotune.pilot.actions import (
     as_value,
     note,
 )
-from autotune.pilot.memory import Memory
+from autotune.pilot.adjustments import Adjuster
+from autotune.pilot.guard import StepGuard
+from autotune.pilot.recovery import Recovery, from_cause, onset
+from autotune.pilot.state import Stateful, migrated
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.table import table_rules
+from autotune.watchdog.rules import rule_named
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.interface import Knobs, Notice
@@ -29,6 +32,19 @@ from trainer.signals import Signals
 _NOTE_AGAIN_STEPS = 100
 """A breach that lasts is noted again after this long, not at every check."""
 _NOTICE_AGAIN_STEPS = 10
+_PARTS = ("issued", "gate", "guard", "adjuster", "recovery")
+
+
+class Issued(Stateful):
+    """What the pilot has done so far."""
+
+    configured: Knobs | None = None
+    """The knobs without it."""
+    touched: list[str] = []
+    """Knobs that were changed on purpose, and so must survive a restore."""
+    interventions: int = 0
+    noted: dict[str, int] = {}
+    """The last step at which each rule left a note."""
 
 
 class Pilot:
@@ -38,12 +54,16 @@ class Pilot:
         self._config = config
         self._abilities = abilities
         self._judges = config.mode in ("auto", "observe")
-        self._watchdog = Watchdog(config.detectors if self._judges else None, table_rules(config))
-        self._memory = Memory()
+        self._watchdog = Watchdog(config, detectors=self._judges, table=True)
+        self._issued = Issued(config=config)
+        self._gate = gate.Gate(config=config)
+        self._guard = StepGuard(config=config)
+        self._adjuster = Adjuster(config=config)
+        self._recovery = Recovery(config=config)
 
     @property
     def interventions(self) -> int:
-        return self._memory.interventions
+        return self._issued.interventions
 
     @property
     def guards(self) -> bool:
@@ -71,34 +91,32 @@ class Pilot:
         if not self._judges or not self._config.gate.max_steps:
             return []
         self._meet(knobs)
-        screened = gate.Gate(self._config.gate, self._memory).screen
-        return self._issue(screened(batch, knobs, rescore, validating), knobs)
+        last_kl = self._guard.last_update_kl
+        return self._issue(self._gate.screen(batch, knobs, last_kl, rescore, validating), knobs)
 
     def stop_kl(self, policy_step: int) -> float | None:
         """The update KL at which the step after `policy_step` should skip its mini-batches."""
         if not self.guards or self._abilities.undo or self._config.mode == "observe":
             return None
-        config = self._config.guard
-        return config.undo_above * guard.target_kl(policy_step + 1, config, self._memory)
+        return self._config.guard.undo_above * self._guard.target_kl(policy_step + 1)
 
     def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:
         """Judge a step's size, given the knobs before it. Never `observe` a step taken back."""
-        config, memory = self._config.guard, self._memory
+        config, guard = self._config.guard, self._guard
         if not self.guards or signals.update_kl is None:
             return []
-        self._meet(knobs)
-        policy_step = signals.policy_step or signals.step
-        memory.first_update = memory.first_update or policy_step
-        target = guard.target_kl(policy_step, config, memory)
-        stride = guard.Stride(signals.step, signals.update_kl, target)
-        if self._abilities.undo and stride.exceeds(config.undo_above):
-            actions = [guard.undo(stride, knobs, config, memory)]
-        elif stride.exceeds(config.rollback_above):
-            verdict = stride.verdict(config.rollback_above, "alarm")
-            changes = {"lr": stride.resized(knobs.lr, config)}
-            actions = [self._roll_back(verdict, Situation(knobs, restore_points), changes)]
+        configured = self._meet(knobs)
+        size = guard.measure(signals.step, signals.policy_step or signals.step, signals.update_kl)
+        if self._abilities.undo and size.exceeds(config.undo_above):
+            actions = [guard.undo(size, knobs)]
+        elif size.exceeds(config.rollback_above):
+            alarm, now = (
+                size.verdict(config.rollback_above, "alarm"),
+                Situation(knobs, restore_points),
+            )
+            actions = [self._roll_back(alarm, now, guard.resized(size, knobs))]
         else:
-            actions = guard.trim(stride, knobs, config, memory)
+            actions = guard.keep(size, knobs, configured.lr)
         return self._issue(actions, knobs)
 
     def observe(
@@ -123,7 +141,10 @@ class Pilot:
             examine = None
         verdicts = self._watchdog.observe(signals)
         decide = self._with_judgement if self._judges else self._literally
-        return self._issue(decide(verdicts, Situation(knobs, restore_points, examine)), knobs)
+        actions = decide(verdicts, Situation(knobs, restore_points, examine))
+        for action in actions if self._config.mode == "auto" else ():
+            self._guard.lr_ceiling = action.changes.get("lr", self._guard.lr_ceiling)
+        return self._issue(actions, knobs)
 
     def relay(self, notice: Notice, step: int) -> list[Action]:
         """Note what the trainer coped with. A reward that keeps failing is noted now and then."""
@@ -132,58 +153,54 @@ class Pilot:
         return [note(Verdict(notice.rule, step, "note", notice.message.rstrip(".")))]
 
     def conclude(self, step: int) -> list[Action]:
-        return recovery.end_probations(step, self._memory)
+        return self._recovery.conclude(step, run_ends=True)
 
     def forget_after(self, step: int) -> None:
         """Take in that the run has gone back to its state after `step`."""
-        memory = self._memory
         self._watchdog.rewind(step)
-        memory.trusted_rewards = [seen for seen in memory.trusted_rewards if seen[0] <= step]
-        memory.rates = []
+        self._gate.trusted_rewards = [at for at in self._gate.trusted_rewards if at[0] <= step]
+        self._guard.rates = []
 
     def reconfigure(self, changes: Changes) -> None:
         """Accept knobs that the user's side changed in mid-run as the configured ones."""
-        memory = self._memory
-        if memory.configured is not None:
-            memory.configured = replace(memory.configured, **changes)
-        memory.touched = sorted({*memory.touched, *changes})
-        memory.probations = [t for t in memory.probations if not changes.keys() & set(t.knobs)]
+        issued, adjuster = self._issued, self._adjuster
+        if issued.configured is not None:
+            issued.configured = replace(issued.configured, **changes)
+        issued.touched = sorted({*issued.touched, *changes})
+        adjuster.probations = [t for t in adjuster.probations if changes.keys().isdisjoint(t.knobs)]
         if "lr" in changes:
-            memory.lr_ceiling, memory.rates = None, []
+            self._guard.lr_ceiling, self._guard.rates = None, []
 
     def settled(self, knobs: Knobs) -> dict[str, Value]:
         """The run-config keys that the pilot moved, and where to."""
-        memory = self._memory
-        if memory.rates:
+        if self._guard.rates:
             # The guard's last rate is an accident of the last few batches.
-            knobs = replace(knobs, lr=median_low(memory.rates))
+            knobs = replace(knobs, lr=median_low(self._guard.rates))
         return {
             CONFIG_KEYS[name]: as_value(getattr(knobs, name))
-            for name in memory.touched
-            if getattr(knobs, name) != getattr(memory.configured, name, None)
+            for name in self._issued.touched
+            if getattr(knobs, name) != getattr(self._issued.configured, name, None)
         }
 
     def state_dict(self) -> dict[str, Any]:
-        memory = self._memory.model_dump(mode="json")
-        return {"memory": memory, "watchdog": self._watchdog.state_dict()}
+        parts = {name: getattr(self, f"_{name}").model_dump(mode="json") for name in _PARTS}
+        return parts | {"watchdog": self._watchdog.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._memory = Memory.model_validate(state["memory"])
+        state = migrated(state)
         self._watchdog.load_state_dict(state["watchdog"])
+        for name in _PARTS:
+            kind = type(getattr(self, f"_{name}"))
+            setattr(self, f"_{name}", kind(**state[name], config=self._config))
 
     def _literally(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
-        table, actions, knobs = self._config.table, [], now.knobs
+        actions, knobs = [], now.knobs
         for verdict in verdicts:
-            rule, changes = verdict.rule, {}
-            if rule in remedies.TABLE_ROLLBACKS:
-                if rule == "collapse":
-                    changes["kl_coef"] = knobs.kl_coef * table.collapse_factor
-                return [self._roll_back(recovery.from_cause(verdict), now, changes)]
-            if rule == "kl_runaway" and verdict.evidence["checks"] >= 2 * table.kl_runaway_checks:
+            rule, changes = rule_named(verdict.rule), remedies.changes(verdict, knobs, self._config)
+            if rule.rolls_back:
+                return [self._roll_back(from_cause(verdict), now, changes)]
+            if rule.stops(verdict, self._config):
                 return [act(verdict, "stop", "stopped early")]
-            mild = rule == "entropy_low" and verdict.evidence["entropy"] >= table.entropy_low
-            if rule in remedies.ADJUSTMENTS and not mild:
-                changes.update(remedies.ADJUSTMENTS[rule].change(knobs, self._config))
             for action in self._adjust(verdict, knobs, changes):
                 actions.append(action)
                 knobs = action.apply(knobs)
@@ -194,35 +211,30 @@ class Pilot:
             rules = {alarm.rule, *(verdict.rule for verdict in verdicts)}
             changes = remedies.after_rollback(rules, now.knobs, self._config)
             return [self._roll_back(alarm, now, changes)]
-        config, memory, history = self._config, self._memory, self._watchdog.history
-        actions, knobs = [], now.knobs
-        for trial in [t for t in memory.probations if t.due_step <= history.latest.step]:
-            memory.probations.remove(trial)
-            actions.append(judgement.conclude(trial, knobs, history, config, memory))
+        adjuster, history, knobs = self._adjuster, self._watchdog.history, now.knobs
+        actions = self._recovery.conclude(history.latest.step)
+        for trial in [t for t in adjuster.probations if t.due_step <= history.latest.step]:
+            actions.append(adjuster.conclude(trial, knobs, history))
             knobs = actions[-1].apply(knobs)
+        recovering = self._recovery.probation is not None
         for verdict in verdicts:
-            changes = judgement.adjustment(verdict, knobs, history, config, memory)
+            changes = adjuster.changes(verdict, knobs, history, recovering=recovering)
             for action in self._adjust(verdict, knobs, changes):
                 actions.append(action)
-                if action.changes and config.mode == "auto":
-                    judgement.begin(action, knobs, history, config, memory)
+                if action.changes and self._config.mode == "auto":
+                    adjuster.begin(action, knobs, history)
                     knobs = action.apply(knobs)
-        if relaxed := judgement.relax(knobs, history, config, memory):
-            actions.append(relaxed)
-        return actions
+        return actions + adjuster.relax(knobs, history)
 
     def _confirmed_alarm(self, verdicts: list[Verdict], now: Situation) -> Verdict | None:
         """The alarm to act on. Held-out prompts can raise one, and can dismiss one."""
-        alarms = [recovery.from_cause(v) for v in verdicts if v.severity == "alarm"]
-        latest = self._watchdog.history.latest
-        held = self._memory.suspicion
+        alarms = [from_cause(v) for v in verdicts if v.severity == "alarm"]
+        latest, held = self._watchdog.history.latest, self._gate.suspicion
         dropped = held is not None and held.step == latest.step
-        breach = judgement.grave_breach(
-            verdicts, self._watchdog.history, self._config, self._memory
-        )
+        breach = self._adjuster.grave_breach(verdicts, self._watchdog.history)
         worried = dropped or breach or any(verdict.severity != "note" for verdict in verdicts)
         if now.examine is None or not (worried or latest.score is not None):
-            return min(alarms, key=recovery.onset, default=None)
+            return min(alarms, key=onset, default=None)
         checkup = now.examine()
         if checkup.improving:
             return None
@@ -230,7 +242,7 @@ class Pilot:
             seen = f"{breach.seen}, with no gain on training or held-out prompts"
             alarms.append(replace(breach, seen=seen, onset_step=checkup.best_step + 1))
         # The checkup has compared the snapshots themselves, so its onset is the surer one.
-        return checkup.setback or min(alarms, key=recovery.onset, default=None)
+        return checkup.setback or min(alarms, key=onset, default=None)
 
     def _adjust(self, verdict: Verdict, knobs: Knobs, changes: Changes) -> list[Action]:
         if self._abilities.adjust and (changes := self._possible(changes, knobs)):
@@ -239,40 +251,32 @@ class Pilot:
             return []
         if verdict.severity == "alarm":
             return [note(verdict, "went on, since held-out prompts still improve")]
-        remark = "went on" if verdict.rule in remedies.TABLE_ROLLBACKS else "changed nothing"
+        remark = "went on" if rule_named(verdict.rule).rolls_back else "changed nothing"
         return [note(remedies.with_advice(verdict), remark)]
 
     def _roll_back(self, verdict: Verdict, now: Situation, changes: Changes) -> Action:
         if not self._abilities.rollback:
             now = replace(now, restore_points=())
-        changes = self._possible(changes, now.knobs)
-        return recovery.roll_back(verdict, now, changes, self._config.recovery, self._memory)
+        return self._recovery.roll_back(verdict, now, self._possible(changes, now.knobs))
 
     def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
         if self._config.mode == "observe":
-            self._memory.retries = 0
+            self._guard.retries = 0
             return [noted for action in actions if (noted := self._only_noted(action))]
-        issued = []
+        issued, sent = self._issued, []
         for action in actions:
-            memory = self._memory
-            memory.interventions += action.kind != "note"
-            memory.touched = sorted({*memory.touched, *action.changes})
-            knobs = action.apply(knobs)
-            if action.kind == "rollback":
-                self._rewind(action)
-            if action.restore_to is not None:
+            issued.interventions += action.kind != "note"
+            issued.touched = sorted({*issued.touched, *action.changes})
+            knobs, point = action.apply(knobs), action.restore_to
+            if action.kind == "rollback" and point is not None:
+                self.forget_after(point)
+                self._adjuster.probations = []
+                self._recovery.begin(action.incident.rule, action.incident.step, point)
+            if point is not None:
                 # A restore brings back old knobs, and would silently drop every remedy so far.
-                action = replace(action, changes={k: getattr(knobs, k) for k in memory.touched})
-            issued.append(action)
-        return issued
-
-    def _rewind(self, rollback: Action) -> None:
-        assert rollback.restore_to is not None
-        self.forget_after(rollback.restore_to)
-        self._memory.rollbacks += 1
-        self._memory.probations = []
-        if self._judges:
-            recovery.begin_probation(rollback, self._config.recovery, self._memory)
+                action = replace(action, changes={k: getattr(knobs, k) for k in issued.touched})
+            sent.append(action)
+        return sent
 
     def _only_noted(self, action: Action) -> Action | None:
         incident = action.incident
@@ -291,10 +295,10 @@ class Pilot:
         return Action(incident.model_copy(update=update))
 
     def _is_news(self, key: str, step: int, again: int = _NOTE_AGAIN_STEPS) -> bool:
-        last = self._memory.noted.get(key)
+        last = self._issued.noted.get(key)
         if last is not None and step - last < again:
             return False
-        self._memory.noted[key] = step
+        self._issued.noted[key] = step
         return True
 
     def _possible(self, changes: Changes, knobs: Knobs) -> Changes:
@@ -304,10 +308,11 @@ class Pilot:
             if name in self._abilities.knobs and value != getattr(knobs, name)
         }
 
-    def _meet(self, knobs: Knobs) -> None:
-        self._memory.configured = self._memory.configured or knobs
+    def _meet(self, knobs: Knobs) -> Knobs:
+        self._issued.configured = self._issued.configured or knobs
+        return self._issued.configured
 
     @property
     def _suspected(self) -> str | None:
-        held = self._memory.suspicion
+        held = self._gate.suspicion
         return held.rule if held and self._config.mode == "auto" else None

@@ -2,27 +2,14 @@
 
 from collections.abc import Set
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 from autotune.pilot.actions import Changes
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.rules import RULES, rule_named
+from autotune.watchdog.rules import rule_named
 from autotune.watchdog.rules.base import slower
 from autotune.watchdog.verdict import Verdict
+from trainer.algorithms.registry import algorithm_named
 from trainer.interface import Knobs
-
-_ANY = Verdict("", 0, "note", "", {"entropy": 0.0})
-ADJUSTMENTS: dict[str, Any] = {
-    name: SimpleNamespace(
-        change=lambda k, c, r=rule.remedy: r.change(k, c, _ANY),
-        signal=rule.remedy.signal,
-        sign=rule.remedy.sign,
-    )
-    for name, rule in RULES.items()
-    if rule.remedy and not rule.rolls_back
-}
-TABLE_ROLLBACKS = frozenset(name for name, rule in RULES.items() if rule.rolls_back)
 
 
 def changes(verdict: Verdict, knobs: Knobs, config: WatchdogConfig) -> Changes:
@@ -38,7 +25,7 @@ def with_advice(verdict: Verdict) -> Verdict:
 def after_rollback(rules: Set[str], knobs: Knobs, config: WatchdogConfig) -> Changes:
     """The remedy that fits the rules that fired together. Applied again, it compounds."""
     recovery = config.recovery
-    if "critic_diverged" in rules and knobs.algorithm == "ppo":
+    if "critic_diverged" in rules and algorithm_named(knobs.algorithm).needs_critic:
         return changes(Verdict("critic_diverged", 0, "note", ""), knobs, config)
     if any(rule_named(name).drift for name in rules):
         coef = max(knobs.kl_coef * recovery.drift_factor, recovery.drift_min_coef)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from autotune.config.run_config import RunConfig
-from autotune.drivers.run import Run
+from autotune.drivers.protocols import Run
 from autotune.pilot.actions import plain_note
 from autotune.store.lock import is_locked, locked
 from autotune.store.run_folder import RunFolder

@@ -27,15 +27,11 @@ class Watchdog:
     def __init__(
         self,
         config: WatchdogConfig,
-        _old: Any = None,
         *,
         detectors: bool = True,
         table: bool = False,
         rules: Collection[Rule] = RULES.values(),
     ) -> None:
-        if not isinstance(config, WatchdogConfig):
-            detectors, table = config is not None, _old is not None
-            config = _old or WatchdogConfig(detectors=config)
         self.history = History()
         self.standing: dict[str, Verdict] = {}
         omens = frozenset(rule.name for rule in rules if rule.foretells_collapse)

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import torch
 
-from autotune.drivers.native.landing import versions
+from autotune.store.run_records import versions
 from benchmarks.autopilot import cells, flying
 from benchmarks.autopilot.figures import BEST_CHECKPOINT, Figures
 from benchmarks.autopilot.overhead import overhead

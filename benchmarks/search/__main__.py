@@ -10,8 +10,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 from autotune.config.loading import with_values
 from autotune.config.run_config import RunConfig
-from autotune.drivers.native.landing import versions
 from autotune.search.confirmation import interval
+from autotune.store.run_records import versions
 from autotune.telemetry import switch_off_telemetry
 from benchmarks.search import arms
 

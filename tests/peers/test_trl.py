@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoraConfig
-from trl import GRPOConfig
 
 from autotune import AutopilotCallback
 from autotune.config.run_config import RunConfig
@@ -16,17 +15,13 @@ from autotune.drivers.command.placeholders import Filler
 from autotune.report.html import write_report
 from autotune.store.run_folder import RunFolder
 from examples import trl_grpo
+from tests.drivers.support import grpo_trainer
 from tests.outside.test_supervisor import eventually
 from trainer.errors import InputError
 
 EXAMPLES = Path(trl_grpo.__file__).parent
 TOO_HIGH = 3e-2
 PROGRAM = [sys.executable, "-c", "from autotune.cli.main import main; main()"]
-
-
-def trainer_for(path, adapters=None, **changes):
-    quiet = {"output_dir": str(path), "disable_tqdm": True, "save_strategy": "no"}
-    return trl_grpo.build_trainer(GRPOConfig(**trl_grpo.DEFAULTS | quiet | changes), adapters)
 
 
 def fly(trainer, settings=None, **options):
@@ -46,9 +41,9 @@ def actions(folder):
 
 
 def test_the_callback_saves_a_run_that_collapses_without_it(tmp_path):
-    alone = trainer_for(tmp_path / "alone", learning_rate=TOO_HIGH)
+    alone = grpo_trainer(tmp_path / "alone", learning_rate=TOO_HIGH)
     alone.train()
-    guarded = trainer_for(tmp_path / "guarded", learning_rate=TOO_HIGH)
+    guarded = grpo_trainer(tmp_path / "guarded", learning_rate=TOO_HIGH)
     result, folder = fly(guarded)
     assert score(alone) < result.initial_score / 2
     assert score(guarded) > result.initial_score + 0.2
@@ -74,16 +69,16 @@ def damage(trainer, step, times):
 
 @pytest.mark.parametrize("memory_gb", [16, 1e-9], ids=["in memory", "on disk"])
 def test_a_collapse_rolls_back_and_changes_beta_and_the_rate(tmp_path, memory_gb):
-    trainer = damage(trainer_for(tmp_path), step=20, times=1)
+    trainer = damage(grpo_trainer(tmp_path), step=20, times=1)
     result, folder = fly(trainer, {"watchdog.snapshots.memory_gb": memory_gb})
     assert actions(folder).count("rollback") == 1
     assert trainer.beta > trainer.args.beta
-    assert trainer.step.optimizer.param_groups[0]["lr"] < trainer.args.learning_rate
+    assert trainer.optimizer.param_groups[0]["lr"] < trainer.args.learning_rate
     assert result.healthy and score(trainer) > result.initial_score + 0.2
 
 
 def test_with_no_rollback_left_it_stops_and_leaves_a_good_model(tmp_path):
-    trainer = damage(trainer_for(tmp_path, beta=0.0), step=20, times=1)
+    trainer = damage(grpo_trainer(tmp_path, beta=0.0), step=20, times=1)
     result, _ = fly(trainer, {"watchdog.recovery.max_rollbacks": 0})
     assert (result.status, result.healthy) == ("stopped", True)
     assert trainer.state.global_step < 40
@@ -91,14 +86,14 @@ def test_with_no_rollback_left_it_stops_and_leaves_a_good_model(tmp_path):
 
 
 def test_without_a_copy_a_step_that_is_far_too_large_rolls_back(tmp_path):
-    trainer = trainer_for(tmp_path, learning_rate=TOO_HIGH, max_steps=10)
+    trainer = grpo_trainer(tmp_path, learning_rate=TOO_HIGH, max_steps=10)
     result, folder = fly(trainer, {"watchdog.guard.max_copy_gb": 1e-9})
     assert "rollback" in actions(folder) and "undo" not in actions(folder)
     assert result.healthy and result.score > result.initial_score
 
 
 def test_a_gradient_that_is_not_finite_never_reaches_the_weights(tmp_path):
-    trainer = trainer_for(tmp_path, max_steps=10)
+    trainer = grpo_trainer(tmp_path, max_steps=10)
     weight = next(trainer.model.parameters())
     weight.register_hook(lambda grad: grad * torch.nan if trainer.state.global_step == 4 else grad)
     result, folder = fly(trainer)
@@ -107,9 +102,9 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_weights(tmp_path):
 
 
 def test_observing_changes_nothing(tmp_path):
-    alone = trainer_for(tmp_path / "alone", learning_rate=TOO_HIGH, max_steps=12)
+    alone = grpo_trainer(tmp_path / "alone", learning_rate=TOO_HIGH, max_steps=12)
     alone.train()
-    watched = trainer_for(tmp_path / "watched", learning_rate=TOO_HIGH, max_steps=12)
+    watched = grpo_trainer(tmp_path / "watched", learning_rate=TOO_HIGH, max_steps=12)
     result, folder = fly(watched, {"watchdog.mode": "observe"})
     assert all(map(torch.equal, alone.model.parameters(), watched.model.parameters()))
     assert set(actions(folder)) == {"note"}
@@ -118,8 +113,8 @@ def test_observing_changes_nothing(tmp_path):
 
 def test_a_resumed_trainer_goes_on_with_its_records_and_its_rate(tmp_path):
     saving = {"learning_rate": TOO_HIGH, "save_strategy": "steps", "save_steps": 4, "max_steps": 8}
-    fly(trainer_for(tmp_path, **saving))
-    again = trainer_for(tmp_path, **saving)
+    fly(grpo_trainer(tmp_path, **saving))
+    again = grpo_trainer(tmp_path, **saving)
     result, folder = fly(again, resume_from_checkpoint=str(tmp_path / "checkpoint-4"))
     metrics = folder.read_metrics()
     assert [record.step for record in metrics] == list(range(result.steps + 1))
@@ -131,14 +126,14 @@ def test_other_trainers_and_other_settings_are_refused(tmp_path):
     with pytest.raises(InputError, match="GRPOTrainer"):
         AutopilotCallback(object())
     with pytest.raises(InputError, match="come from the trainer"):
-        AutopilotCallback(trainer_for(tmp_path), {"actor.lr": 1e-3})
+        AutopilotCallback(grpo_trainer(tmp_path), {"actor.lr": 1e-3})
 
 
 def test_adapters_and_reused_rollouts_are_guarded_too(tmp_path):
     changes = {"learning_rate": 0.3, "max_steps": 8, "num_iterations": 2}
     changes |= {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 2}
     adapters = LoraConfig(r=4, target_modules="all-linear")
-    result, folder = fly(trainer_for(tmp_path, adapters, **changes))
+    result, folder = fly(grpo_trainer(tmp_path, adapters, **changes))
     assert "undo" in actions(folder)
     assert result.healthy and result.score > result.initial_score / 2
 

@@ -13,6 +13,7 @@ from autotune.config.loading import dump_config
 from autotune.drivers.native.run import OwnRun
 from autotune.drivers.opening import fork_run, open_run
 from autotune.store.run_folder import RunFolder
+from autotune.training import run_to_end
 from tests.pilot.support import fly, make_learner, open_small, records, small
 from trainer.errors import WorkerLost
 
@@ -167,8 +168,7 @@ def test_a_finished_run_keeps_its_model_and_is_not_run_again(tmp_path):
         result = run.finish()
     assert AutoModelForCausalLM.from_pretrained(folder.model_path).num_parameters() > 0
     assert "torch" in result.versions
-    with closing(open_run(config, folder)) as run:
-        assert (run.advance(), run.finish()) == (None, result)
+    assert run_to_end(config, folder) == result
 
 
 def test_a_pruned_run_keeps_its_reason_and_nothing_large(tmp_path):

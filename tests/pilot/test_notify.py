@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from autotune.config.run_config import NotifyConfig
-from autotune.drivers.notify import Event, notify
+from autotune.drivers.notify import Notification, notify
 
-EVENT = Event("rollback", "runs/a", 7, "Reward fell; $(rolled) `back`.")
+EVENT = Notification("rollback", "runs/a", 7, "Reward fell; $(rolled) `back`.")
 AS_JSON = {"event": "rollback", "run": "runs/a", "step": 7, "text": EVENT.text}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.config.run_config import RunConfig
 from autotune.drivers.command.placeholders import Filler
 from autotune.drivers.command.process import TrainerProcess
-from autotune.drivers.command.saves import Point, Saves
+from autotune.drivers.command.restarts import Restarts
 from autotune.logs.console import ConsoleParser
 from trainer.signals import Signals
 
@@ -16,17 +16,18 @@ _QUOTED_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class Failure:
+class Crash:
     cause: str
     passing: bool = False
     """Whether the same command may well work if it is tried again."""
 
 
-class Launch:
-    def __init__(self, config: RunConfig, saves: Saves, start: Point, step: int) -> None:
+class TrainerLaunch:
+    def __init__(self, config: RunConfig, restarts: Restarts, step: int) -> None:
         """`step` counts the attempts before this launch, those that were discarded included."""
+        start = restarts.points[-1]
         self._config, self._start = config, start
-        self.checkpoint_dir, self._log = saves.new_launch()
+        self.checkpoint_dir, self._log = restarts.new_launch()
         self.offset = max(step, start.step) - start.policy_step
         """What turns the trainer's own step into ours."""
         self.policy_step = start.policy_step
@@ -36,8 +37,8 @@ class Launch:
         self._counts_from: int | None = None
         self._hung = False
         self._tail = ""
-        checkpoint = saves.run.path / start.path if start.path else None
-        filler = Filler(config, saves.run.path, self.checkpoint_dir, checkpoint)
+        checkpoint = restarts.run.path / start.path if start.path else None
+        filler = Filler(config, restarts.run.path, self.checkpoint_dir, checkpoint)
         template = config.outside.resume_command if checkpoint else config.command
         self._process = TrainerProcess(
             filler.arguments(template or ()),
@@ -73,18 +74,18 @@ class Launch:
     def end(self) -> None:
         self._process.end()
 
-    def failure(self) -> Failure | None:
+    def failure(self) -> Crash | None:
         """Why the trainer ended, unless it finished its work."""
         status, ending = self._process.status or 0, self._parser.recorder.ending
         where = f"its output is in {Path(*self._log.parts[-2:])}"
         if self._hung:
             silence = self._config.outside.silence_s
-            return Failure(f"the trainer printed nothing for {silence:g} s; {where}", True)
+            return Crash(f"the trainer printed nothing for {silence:g} s; {where}", True)
         # A script that pipes into `tee` exits with 0 however the trainer ends.
         if not status and (ending.failure is None or self.policy_step >= self._config.steps):
             if self._parser.recorder.records or self._start.path:
                 return None
-            return Failure(
+            return Crash(
                 "the trainer printed no metrics that could be read: print verl's or TRL's "
                 f'lines, or JSON such as {{"step": 1, "reward": 0.4}}; {where}'
             )
@@ -94,7 +95,7 @@ class Launch:
         last = self._tail.strip().splitlines()[-1:]
         quote = ending.failure.quote if ending.failure else "".join(last)[:_QUOTED_CHARACTERS]
         passing = ending.ended in ("communication", "preempted") or status == -signal.SIGTERM
-        return Failure(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
+        return Crash(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
 
     def _read(self) -> None:
         text = None if self._hung else self._process.read()

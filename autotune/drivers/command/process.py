@@ -35,7 +35,7 @@ class TrainerProcess:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._heard = time.monotonic()
         with log.open("wb") as output:
-            self._guard = subprocess.Popen(
+            self._reaper = subprocess.Popen(
                 [sys.executable, "-P", str(_REAPER), str(grace_s), *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -44,7 +44,7 @@ class TrainerProcess:
                 cwd=cwd,
                 start_new_session=True,
             )
-        self._guard.wait()  # it forks, and the half that we started returns at once
+        self._reaper.wait()  # it forks, and the half that we started returns at once
         self._log = log.open("rb", buffering=0)
 
     @property
@@ -64,16 +64,16 @@ class TrainerProcess:
 
     def end(self) -> None:
         """Return when every process of the trainer is gone, and so its GPUs are free."""
-        assert self._guard.stdin and self._guard.stdout
-        self._guard.stdin.close()
+        assert self._reaper.stdin and self._reaper.stdout
+        self._reaper.stdin.close()
         self._wait(self._grace_s + _KILL_WAIT_S)
         if self.status is None:
             self.status = -signal.SIGKILL
-        self._guard.stdout.close()
+        self._reaper.stdout.close()
         self._log.close()
 
     def _wait(self, seconds: float) -> None:
-        report = self._guard.stdout
+        report = self._reaper.stdout
         if self.status is None and report and select.select([report], [], [], seconds)[0]:
             self.status = int(report.readline() or -signal.SIGKILL)
 

@@ -4,7 +4,7 @@ The supervisor holds the other end of our standard input, which the system close
 `kill -9`. We write the trainer's exit status to standard output once nothing of it is left. The
 trainer writes to our standard error, which is its log.
 
-Usage: guard.py GRACE_SECONDS PROGRAM [ARGUMENT...]
+Usage: reaper.py GRACE_SECONDS PROGRAM [ARGUMENT...]
 """
 
 import contextlib

@@ -10,8 +10,8 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from autotune.config.loading import dump_config, load_run_config, with_values
 from autotune.config.run_config import RunConfig
-from autotune.drivers.command.logbook import LogbookState
-from autotune.drivers.trl.flight import TrlFlight
+from autotune.drivers.logged import LoggedState
+from autotune.drivers.trl.loop import TrlLoop
 from autotune.store import files
 from autotune.store.lock import locked
 from autotune.store.run_folder import RunFolder
@@ -55,13 +55,13 @@ class AutopilotCallback(TrainerCallback):
         self._trainer = trainer
         self._config = load_run_config(None, settings)
         self._folder = RunFolder(Path(out or Path(trainer.args.output_dir, "autotune")))
-        self._flight: TrlFlight | None = None
+        self._loop: TrlLoop | None = None
         self._held = ExitStack()
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        self._held.close()  # an earlier `train()` may have ended in an exception
+        self.close()
         folder, config = self._folder, self._described(args, state)
         if state.is_world_process_zero:
             self._held.enter_context(locked(folder.path))
@@ -70,16 +70,16 @@ class AutopilotCallback(TrainerCallback):
             folder = RunFolder(Path(self._held.enter_context(tempfile.TemporaryDirectory())))
             config = with_values(config, {"notify.command": None, "notify.webhook": None})
         folder.write_config(dump_config(config, folder.path))
-        saved = files.read_record(_state_path(args, state), LogbookState)
-        self._flight = TrlFlight(self._trainer, config, folder, saved)
+        saved = files.read_record(_state_path(args, state), LoggedState)
+        self._loop = TrlLoop(self._trainer, config, folder, saved)
 
     def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
-        if self._flight:
-            self._flight.before_update()
+        if self._loop:
+            self._loop.before_update()
 
     def on_optimizer_step(self, *_: Any, **__: Any) -> None:
-        if self._flight:
-            self._flight.after_update()
+        if self._loop:
+            self._loop.after_update()
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
@@ -89,21 +89,26 @@ class AutopilotCallback(TrainerCallback):
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
-        if self._flight:
-            self._flight.logged(given.get("logs") or {})
-            if self._flight.book.stop_reason:
+        if self._loop:
+            self._loop.logged(given.get("logs") or {})
+            if self._loop.supervisor.state.reason:
                 control.should_training_stop = True
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if self._flight and args.should_save:
-            files.write_record(_state_path(args, state), self._flight.book.state())
+        if self._loop and args.should_save:
+            files.write_record(_state_path(args, state), self._loop.log.state())
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
-        flight, self._flight = self._flight, None
+        loop, self._loop = self._loop, None
         with self._held:
-            self.result = flight.land() if flight else None
+            self.result = loop.finish() if loop else None
+
+    def close(self) -> None:
+        """Let go of the run folder, after a `train()` that ended in an exception."""
+        self._loop = None
+        self._held.close()
 
     def _described(self, args: Any, state: TrainerState) -> RunConfig:
         """The trainer's main settings in our keys, for the folder's readers."""

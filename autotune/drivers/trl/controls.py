@@ -15,11 +15,11 @@ _ADAM_COPIES = 3
 """A weight and its two moments."""
 _PROBED_SHARE = 0.25
 
-Snapshot = dict[str, Any]
+TrlSnapshot = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Probe:
+class ProbedBatch:
     """Some of a step's responses, with their log-probabilities from before it."""
 
     tokens_BL: Tensor
@@ -34,10 +34,11 @@ class TrlControls:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         # accelerate's wrapper would unscale the gradients a second time on a retry.
-        self._optimizer = getattr(trainer.step.optimizer, "optimizer", trainer.step.optimizer)
+        self._optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
         self._schedule = getattr(trainer.lr_scheduler, "scheduler", trainer.lr_scheduler)
         self.sharded = bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
         """Then no process holds the whole state, and none can copy it."""
+        self.policy_step = 0
 
     @property
     def adjustable(self) -> frozenset[str]:
@@ -55,8 +56,10 @@ class TrlControls:
         return float(self._optimizer.param_groups[0]["lr"])
 
     def set_knobs(self, knobs: Knobs) -> None:
-        if (factor := knobs.lr / self.knobs.lr) != 1:
-            self._schedule.base_lrs = [rate * factor for rate in self._schedule.base_lrs]
+        old = self.knobs.lr
+        if (factor := knobs.lr / old) != 1:
+            # In this order, so that `knobs` reads back exactly what was set.
+            self._schedule.base_lrs = [rate / old * knobs.lr for rate in self._schedule.base_lrs]
             self._schedule._last_lr = [rate * factor for rate in self._schedule._last_lr]
             for group in self._optimizer.param_groups:
                 group["lr"] = group["lr"] * factor
@@ -68,9 +71,10 @@ class TrlControls:
     def snapshot_bytes(self) -> int:
         return _ADAM_COPIES * sum(weight.nbytes for weight in self._weights())
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> TrlSnapshot:
         state = self._optimizer.state
         return {
+            "policy_step": self.policy_step,
             "weights": [_to_host(weight) for weight in self._weights()],
             "moments": [
                 {name: _to_host(value) for name, value in state.get(weight, {}).items()}
@@ -79,8 +83,9 @@ class TrlControls:
         }
 
     @torch.no_grad()
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: TrlSnapshot) -> None:
         """The schedule moves on, like the data: TRL's own step count cannot go back."""
+        self.policy_step = snapshot["policy_step"]
         saved = zip(self._weights(), snapshot["weights"], snapshot["moments"], strict=True)
         for weight, value, moments in saved:
             weight.copy_(value)
@@ -95,11 +100,11 @@ class TrlControls:
                         moment.to(weight.device, copy=True) if torch.is_tensor(moment) else moment
                     )
 
-    def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:
+    def save(self, folder: Path, snapshot: TrlSnapshot | None = None) -> None:
         torch.save(snapshot, folder / "snapshot.pt")
 
-    def load_snapshot(self, folder: Path) -> Snapshot:
-        snapshot: Snapshot = torch.load(folder / "snapshot.pt", weights_only=True, mmap=True)
+    def load_snapshot(self, folder: Path) -> TrlSnapshot:
+        snapshot: TrlSnapshot = torch.load(folder / "snapshot.pt", weights_only=True, mmap=True)
         return snapshot
 
     def forget_rollouts(self) -> None:
@@ -119,7 +124,7 @@ class TrlControls:
         """Until the step ends, the weights still hold its gradients."""
         self._optimizer.step()
 
-    def probe(self) -> Probe | None:
+    def probe(self) -> ProbedBatch | None:
         """`None` where the batch holds more than text."""
         trainer = self._trainer
         batch = trainer._buffered_inputs[(trainer._step - 1) % len(trainer._buffered_inputs)]
@@ -131,9 +136,9 @@ class TrlControls:
         attention_BL = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)[rows]
         mask_BT = (batch["completion_mask"] * batch.get("tool_mask", 1))[rows].bool()
         before_BT = self._logprobs(tokens_BL, attention_BL, mask_BT.shape[1])
-        return Probe(tokens_BL, attention_BL, mask_BT, before_BT)
+        return ProbedBatch(tokens_BL, attention_BL, mask_BT, before_BT)
 
-    def update_kl(self, probe: Probe) -> float:
+    def update_kl(self, probe: ProbedBatch) -> float:
         """k3 between the policy that `probe` saw and the current one, the same in every process."""
         after_BT = self._logprobs(probe.tokens_BL, probe.attention_BL, probe.mask_BT.shape[1])
         gap_N = (after_BT - probe.logprobs_BT)[probe.mask_BT].clamp(-20, 20)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from statistics import fmean, median, stdev
-from typing import Literal
 
+from autotune.config.run_config import RunConfig
+from autotune.drivers.protocols import Assessment, Restorer, RunState
 from autotune.pilot.recovery import from_cause, onset
-from autotune.watchdog.config import WatchdogConfig
+from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
 
@@ -19,39 +20,50 @@ _MEDIAN_BEND = 0.6745 * math.sqrt(6)
 """The median size of the second difference of noise whose spread is 1."""
 
 
-@dataclass(frozen=True)
-class Standing:
-    initial_score: float | None
-    score: float | None
-    score_error: float | None
-    kl: float | None
-    problems: list[str]
-    onset_step: int | None
-    """The step that did the harm, if that is known."""
-
-
-class Curve:
+class LoggedCurve:
     """The records that led to the current weights: none that a rollback discarded."""
 
-    def __init__(
-        self,
-        config: WatchdogConfig,
-        ranked_by: Literal["auto", "validation", "reward"],
-        records: Sequence[Signals] = (),
-    ) -> None:
-        self.records: list[Signals] = []
-        self._config, self._ranked_by = config, ranked_by
-        # Health is judged in every mode, so it cannot rely on the pilot's own watchdog.
-        self._judge = Watchdog(config.detectors)
-        for signals in records:
-            self.add(signals)
+    def __init__(self, config: RunConfig, restorer: Restorer, records: Sequence[Signals]) -> None:
+        self._config, self._ranked_by = config.watchdog, config.outside.score
+        self._restorer = restorer
+        self._replay(records)
 
     def add(self, signals: Signals) -> None:
         self.records.append(signals)
-        self._judge.observe(signals)
+        self._watchdog.observe(signals)
 
-    def until(self, step: int) -> "Curve":
-        return Curve(self._config, self._ranked_by, [r for r in self.records if r.step <= step])
+    def samples(self, step: int) -> tuple[()]:
+        return ()
+
+    def rewind(self, step: int, point: int) -> None:
+        self._replay([record for record in self.records if record.step <= point])
+
+    def choose(self, state: RunState, *, reward_trusted: bool) -> tuple[int, str] | None:
+        records, problems = self.records, self.standing().problems
+        if not problems and not state.reason:
+            return None
+        onsets = (onset(from_cause(alarm)) for alarm in self._alarms())
+        harm = min(state.step, state.onset_step or state.step, *onsets)
+        for point in sorted(
+            (at for at in self._restorer.restore_points if at < harm), reverse=True
+        ):
+            self.rewind(state.step, point)
+            if not self.standing().problems:
+                self._restorer.go_back(point)
+                return point, problems[0] if problems else "the watchdog stopped the run"
+        self._replay(records)
+        return None
+
+    def assess(self, state: RunState) -> Assessment:
+        if not state.reason and self._ranked_by == "auto" and self.standing().score is None:
+            self._ranked_by = (
+                "reward"  # By default verl validates before it trains, and never again.
+            )
+        policy = self.standing()
+        if state.outcome == "stopped" and state.reason and state.weights_step == state.step:
+            # `table` stops on thresholds of its own, which no detector need agree with.
+            return replace(policy, problems=policy.problems or [state.reason])
+        return policy
 
     @property
     def validates(self) -> bool:
@@ -60,7 +72,7 @@ class Curve:
             return any(record.score is not None for record in self.records)
         return self._ranked_by == "validation"
 
-    def standing(self) -> Standing:
+    def standing(self) -> Assessment:
         rewards, scores = self._values("reward"), self._values("score")
         window = max(1, min(_WINDOW, len(rewards) // 4))
         if self.validates:
@@ -68,17 +80,26 @@ class Curve:
             first, last = starts[:1], scores[-1:] if len(scores) > len(starts) else []
         else:
             first, last = rewards[:window], rewards[-window:]
-        alarms = [v for v in self._judge.standing.values() if v.severity == "alarm"]
-        problems = [alarm.seen for alarm in alarms] or self._setbacks(rewards, window, first, last)
-        return Standing(
+        problems = [alarm.seen for alarm in self._alarms()]
+        return Assessment(
             initial_score=_mean(first),
             # With no training on record, the policy is the starting model.
             score=_mean(last or (first if not rewards else [])),
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
             kl=_mean(self._values("kl")[-1:]),
-            problems=problems,
-            onset_step=min((onset(from_cause(alarm)) for alarm in alarms), default=None),
+            problems=problems or self._setbacks(rewards, window, first, last),
+            validated=self.validates,
         )
+
+    def _replay(self, records: Sequence[Signals]) -> None:
+        self.records: list[Signals] = []
+        # Health is judged in every mode, so it cannot rely on the pilot's own watchdog.
+        self._watchdog = Watchdog(self._config)
+        for signals in records:
+            self.add(signals)
+
+    def _alarms(self) -> list[Verdict]:
+        return [v for v in self._watchdog.standing.values() if v.severity == "alarm"]
 
     def _setbacks(
         self, rewards: list[float], window: int, first: list[float], last: list[float]

@@ -4,17 +4,17 @@ import contextlib
 import os
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Record
+from trainer.interface import Knobs
 
 _NAME = re.compile(r"(?:global_?step|checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.[a-z]+)?")
 _DEPTH = 3
 
 
-class Point(Record):
+class RestartPoint(Record):
     """A state that the trainer can be restarted from."""
 
     step: int
@@ -23,19 +23,27 @@ class Point(Record):
     """From the run folder. The starting model has none."""
 
 
-@dataclass(frozen=True)
-class Saves:
-    """Each launch has a folder of its own, so that none resumes from or overwrites another's."""
+class Restarts:
+    """What the next launch starts from: one of the trainer's checkpoints, and the knobs.
 
-    run: RunFolder
+    Each launch has a folder of its own, so that none resumes from or overwrites another's.
+    """
+
+    def __init__(self, run: RunFolder, knobs: Knobs, *, from_start: bool) -> None:
+        self.run, self.knobs, self.from_start = run, knobs, from_start
+        self.root = run.path / "trainer"
+        self.points = [RestartPoint(step=0, policy_step=0)]
+        """The checkpoints that led to the current weights, oldest first."""
 
     @property
-    def root(self) -> Path:
-        return self.run.path / "trainer"
+    def restore_points(self) -> list[int]:
+        return [p.step for p in self.points if (self.exists(p) if p.path else self.from_start)]
 
-    @property
-    def state_path(self) -> Path:
-        return self.root / "supervisor.json"
+    def go_back(self, step: int, *, undo: bool = False) -> None:
+        self.points = [point for point in self.points if point.step <= step]
+
+    def set_knobs(self, knobs: Knobs) -> None:
+        self.knobs = knobs
 
     def new_launch(self) -> tuple[Path, Path]:
         """A folder for its checkpoints, and a file for its output."""
@@ -44,21 +52,25 @@ class Saves:
         folder.mkdir(parents=True, exist_ok=True)
         return folder, folder.with_suffix(".log")
 
-    def exists(self, point: Point) -> bool:
+    def exists(self, point: RestartPoint) -> bool:
         return point.path is None or (self.run.path / point.path).exists()
 
-    def link_model(self, point: Point) -> None:
-        if point.path:
+    def link_model(self, step: int) -> dict[str, float | None]:
+        """Link to the checkpoint that holds the weights of `step`, if there is one."""
+        point = self.points[-1]
+        if point.path and point.step >= step and self.exists(point):
             self.run.model_path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # some file systems have no links
                 self.run.model_path.symlink_to(point.path)
+        return {}
 
-    def discard(self) -> None:
-        """Remove the checkpoints, and keep the logs."""
-        if self.run.model_path.is_symlink():
-            self.run.model_path.unlink()
-        for log in self.root.glob("*.log"):
-            shutil.rmtree(log.with_suffix(""), ignore_errors=True)
+
+def discard_checkpoints(run: RunFolder) -> None:
+    """Delete whatever an outside trainer saved in `run`, but not its logs."""
+    if run.model_path.is_symlink():
+        run.model_path.unlink()
+    for log in run.path.glob("trainer/*.log"):
+        shutil.rmtree(log.with_suffix(""), ignore_errors=True)
 
 
 def checkpoints_in(folder: Path, depth: int = _DEPTH) -> dict[int, Path]:

@@ -1,0 +1,191 @@
+"""A run of an outside trainer: watches its output, and ends or restarts it."""
+
+import math
+import time
+from dataclasses import replace
+
+from autotune.config.loading import with_values
+from autotune.config.run_config import RunConfig
+from autotune.drivers.command.launch import TrainerLaunch
+from autotune.drivers.command.placeholders import check_command, reaches
+from autotune.drivers.command.restarts import (
+    RestartPoint,
+    Restarts,
+    checkpoints_in,
+    discard_checkpoints,
+    is_marked_whole,
+)
+from autotune.drivers.logged import LoggedRun, LoggedState
+from autotune.interrupts import Interrupted, deferred_signals
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, config_key
+from autotune.store import files
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from trainer.signals import Signals
+from trainer.step.settings import initial_knobs
+
+_RESTART_KNOBS = ("lr", "kl_coef")
+_LOOK_EVERY_S = 1.0
+
+
+class _CommandState(LoggedState):
+    points: list[RestartPoint]
+    restarts: int
+
+
+class CommandRun:
+    """It ends when the trainer does, so `total_steps` is only what the config expects."""
+
+    state_bytes = 0
+
+    def __init__(self, config: RunConfig, folder: RunFolder) -> None:
+        check_command(config)
+        self._config, self.total_steps = config, config.steps
+        resume = config.outside.resume_command
+        self._keys = {
+            knob: key
+            for knob in _RESTART_KNOBS
+            if resume and reaches(config, resume, key := config_key(config, CONFIG_KEYS[knob]))
+        }
+        # Going back to the start means running `command`, which is no use without the remedy.
+        from_start = all(reaches(config, config.command or (), key) for key in self._keys.values())
+        restarts = self._restarts = Restarts(folder, initial_knobs(config), from_start=from_start)
+        self._state_path = restarts.root / "supervisor.json"
+        saved = files.read_record(self._state_path, _CommandState)
+        if saved and resume and restarts.exists(saved.points[-1]):
+            restarts.points, self._crashes = list(saved.points), saved.restarts
+        else:
+            saved, self._crashes = None, 0
+            self._state_path.unlink(missing_ok=True)
+        begun = bool(folder.read_metrics())
+        abilities = Abilities(frozenset(self._keys), rollback=bool(resume), adjust=False)
+        self._log = LoggedRun(config, folder, abilities, restarts, restarts, saved)
+        self._supervisor, self._state = self._log.supervisor, self._log.supervisor.state
+        self._launch: TrainerLaunch | None = None
+        self._over = False
+        self._looked = 0.0
+        if begun and saved is None:
+            lack = "no checkpoint was found" if resume else "there is no `outside.resume_command`"
+            self._supervisor.note(
+                "resume", f"{lack}, so the trainer started again from the beginning"
+            )
+
+    def advance(self) -> Signals | None:
+        written = self._log.written
+        # A step can take an hour, and a pre-empted job has seconds.
+        with deferred_signals() as stop:
+            while not written and not self._over and not stop.signal:
+                self._follow(self._launch or self._start())
+        if stop.signal:
+            raise Interrupted(stop.signal)
+        return written.popleft() if written else None
+
+    def checkpoint(self) -> None:
+        """The trainer saves when it sees fit. This takes in what it has saved so far."""
+        if self._launch:
+            self._adopt(self._launch)
+
+    def finish(self, pruned: str | None = None) -> RunResult:
+        self.close()
+        self._log.flush()
+        self._restarts.from_start = False  # No checkpoint holds the starting model.
+        result = self._supervisor.finish(pruned, self._restarts.link_model)
+        if pruned or (result.status != "failed" and not self._config.checkpoint.save_model):
+            discard_checkpoints(self._restarts.run)
+        return result
+
+    def close(self) -> None:
+        launch, self._launch = self._launch, None
+        if launch:
+            launch.end()
+            self._adopt(launch)
+
+    def _start(self) -> TrainerLaunch:
+        config, restarts, step = self._config, self._restarts, self._state.step
+        values = {key: getattr(restarts.knobs, knob) for knob, key in self._keys.items()}
+        if config.epochs is None:
+            # Steps that were rolled back count against the run's length.
+            start = restarts.points[-1]
+            values["steps"] = max(config.steps - max(step, start.step), 1) + start.policy_step
+        self._launch = TrainerLaunch(with_values(config, values), restarts, step)
+        return self._launch
+
+    def _follow(self, launch: TrainerLaunch) -> None:
+        signals = launch.next_record()
+        if signals is not None:
+            self._observe(launch, signals)
+        elif launch.ended:
+            self._ended(launch)
+        elif time.monotonic() - self._looked > _LOOK_EVERY_S:
+            self._adopt(launch)
+
+    def _observe(self, launch: TrainerLaunch, signals: Signals) -> None:
+        # The trainer has moved on, so whatever it saved at earlier steps is whole.
+        self._adopt(launch, whole_before=launch.policy_step)
+        knobs, logged = self._restarts.knobs, signals.kl_coef
+        if knobs.kl_controller != "fixed" and logged and 0 < logged < math.inf:
+            # verl does not save its adaptive coefficient, so a restart must be told it.
+            self._restarts.set_knobs(replace(knobs, kl_coef=logged))
+        self._state.weights_step = signals.step
+        actions = self._log.observe(signals)
+        if launch.validates_in_line or signals.score is not None or self._state.reason:
+            self._log.flush()
+        if self._state.reason:
+            self.close()
+            self._over = True
+        elif any(action.kind == "rollback" for action in actions):
+            self._prepare_restart()
+
+    def _ended(self, launch: TrainerLaunch) -> None:
+        crash, outside = launch.failure(), self._config.outside
+        self._log.flush()
+        if crash is None:
+            self._adopt(launch, whole_before=math.inf)
+        self.close()
+        points = self._restarts.restore_points if outside.resume_command else []
+        if crash and crash.passing and points and self._crashes < outside.max_restarts:
+            self._crashes += 1
+            again = f"restart {self._crashes} of {outside.max_restarts}"
+            self._supervisor.note(
+                "restart", f"{crash.cause}; went on from step {points[-1]}, {again}"
+            )
+            self._supervisor.go_back(points[-1])
+            self._supervisor.pilot.forget_after(points[-1])
+            self._prepare_restart()
+            return
+        self._over = True
+        if crash:
+            self._supervisor.end("failed", crash.cause)
+
+    def _prepare_restart(self) -> None:
+        if self._launch:
+            self._launch.end()
+            self._launch = None
+        self._save()
+        config = self._config
+        told_its_length = reaches(config, config.outside.resume_command or (), "steps")
+        self._over = told_its_length and not config.epochs and self._state.step >= config.steps
+
+    def _adopt(self, launch: TrainerLaunch, whole_before: float = 0) -> None:
+        """Make restore points of the new checkpoints whose steps are on record."""
+        self._looked, restarts = time.monotonic(), self._restarts
+        on_record = self._state.step - launch.offset
+        new = [
+            RestartPoint(
+                step=at + launch.offset,
+                policy_step=at,
+                path=str(path.relative_to(restarts.run.path)),
+            )
+            for at, path in sorted(checkpoints_in(launch.checkpoint_dir).items())
+            if at > restarts.points[-1].policy_step
+            and (at < whole_before or (at <= on_record and is_marked_whole(path, at)))
+        ]
+        if new:
+            restarts.points += new
+            self._save()
+
+    def _save(self) -> None:
+        points, logged = self._restarts.points, dict(self._log.state())
+        files.write_record(
+            self._state_path, _CommandState(**logged, points=points, restarts=self._crashes)
+        )

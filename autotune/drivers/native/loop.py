@@ -1,0 +1,191 @@
+"""Our own training loop: one guarded step at a time, all of it recorded."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from autotune.config.changes import changed_knobs
+from autotune.config.run_config import RunConfig
+from autotune.drivers.snapshots import Snapshots
+from autotune.drivers.supervisor import Supervisor, finite, stands
+from autotune.drivers.validation import Validator
+from autotune.pilot import health
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, act, note
+from autotune.store.checkpoints import Checkpoint, write_folder
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from autotune.watchdog.verdict import Verdict
+from trainer.interface import Learner
+from trainer.signals import Signals
+
+
+class TrainingLoop:
+    """Starts from the folder's checkpoint, or from nothing. It lives as long as its learner."""
+
+    def __init__(self, learner: Learner[Any, Any], config: RunConfig, folder: RunFolder) -> None:
+        self.learner, self._config, self._folder = learner, config, folder
+        self._retry: object | None = None
+        """The rollouts of a step that was undone."""
+        self._step_seconds = 0.0
+        self._saves = 0
+        began = time.monotonic()
+        checkpoint = folder.checkpoints.read()
+        folder.cut_back(checkpoint.step if checkpoint else -1)
+        folder.checkpoints.sweep()
+        start = checkpoint.initial if checkpoint else learner.evaluate("val")
+        self._initial_test = checkpoint.initial_test if checkpoint else learner.evaluate("test")
+        snapshots = self._snapshots = Snapshots(learner, folder.checkpoints, config.watchdog)
+        self._validator = Validator(learner, snapshots, config.watchdog, start)
+        abilities = Abilities(frozenset(CONFIG_KEYS), rollback=True, undo=snapshots.can_undo)
+        self.supervisor = Supervisor(config, folder, abilities, learner, snapshots, self._validator)
+        self.supervisor.began = began
+        self._pilot, self._state = self.supervisor.pilot, self.supervisor.state
+        self._resume(checkpoint) if checkpoint else self._start()
+
+    @property
+    def step(self) -> int:
+        return self._state.step
+
+    @property
+    def over(self) -> bool:
+        return self._state.reason is not None or self.step >= self.learner.total_steps
+
+    @property
+    def retrying(self) -> bool:
+        """Whether rollouts are waiting for another try. A checkpoint cannot hold them."""
+        return self._retry is not None and not self.over
+
+    def advance(self) -> Signals:
+        began, pilot = time.perf_counter(), self._pilot
+        self._follow_schedule()
+        if self.supervisor.acts and self._retry is None:
+            self._snapshots.before_update(self.step, self._step_seconds, guarded=pilot.guards)
+        self._state.step += 1
+        signals, kept = self._attempt()
+        self._step_seconds = time.perf_counter() - began
+        signals = self._validated(replace(signals, step_seconds=self._step_seconds))
+        if kept:
+            signals = self._observe(signals)
+        compares = self._config.watchdog.mode != "off" and not pilot.distrusts_reward
+        if signals.score is not None and compares:
+            self._validator.remember(self.step)
+        return self._record(replace(signals, policy_step=self.learner.policy_step))
+
+    def checkpoint(self) -> None:
+        self._folder.sync()
+        self._snapshots.save()
+        self._saves += 1
+        checkpoint = Checkpoint(
+            step=self.step,
+            weights_step=self._state.weights_step,
+            serial=self._saves,
+            seconds=self.supervisor.seconds,
+            stop_reason=self._state.reason,
+            pilot=self._pilot.state_dict(),
+            snapshots=self._snapshots.restore_points,
+            snapshot_every_steps=self._snapshots.every_steps,
+            initial=self._validator.start,
+            initial_test=self._initial_test,
+            best=self._validator.best,
+        )
+        self._folder.checkpoints.write(checkpoint, self.learner.save)
+
+    def finish(self, pruned: str | None) -> RunResult:
+        initial_test_score = finite(self._initial_test.score)
+        result = self.supervisor.finish(pruned, self._test_and_save, initial_test_score)
+        self._folder.checkpoints.remove()
+        return result
+
+    def _start(self) -> None:
+        signals = self._validated(Signals(step=0, policy_step=0))
+        self.supervisor.record_samples("start")
+        self.supervisor.observe(signals)
+        self._record(signals)
+        if self.supervisor.acts:
+            self._snapshots.add(0)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        self.learner.load(self._folder.checkpoints.trainer_path(checkpoint))
+        self.supervisor.resume(checkpoint.step, checkpoint.seconds, checkpoint.pilot)
+        self._state.weights_step, self._saves = checkpoint.weights_step, checkpoint.serial
+        if checkpoint.stop_reason:
+            self.supervisor.end("stopped", checkpoint.stop_reason)
+        self._snapshots.resume(checkpoint.snapshots, checkpoint.snapshot_every_steps)
+        self._validator.pin(checkpoint.best)
+
+    def _follow_schedule(self) -> None:
+        knobs = self.learner.knobs
+        wanted = changed_knobs(self._config.changes, self.step, knobs)
+        if wanted is not knobs:
+            self.learner.set_knobs(wanted)
+            moved = (name for name in CONFIG_KEYS if getattr(wanted, name) != getattr(knobs, name))
+            self._pilot.reconfigure({name: getattr(wanted, name) for name in moved})
+
+    def _attempt(self) -> tuple[Signals, bool]:
+        """Try one step. Also says whether it stands, and so is the watchdog's to see."""
+        learner, pilot, supervisor = self.learner, self._pilot, self.supervisor
+        rollouts, self._retry = self._retry, None
+        if rollouts is None:
+            rollouts = learner.collect()
+            batch = replace(learner.inspect(rollouts), step=self.step)
+            rescore = self._validator.rescore if supervisor.acts else None
+            supervisor.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
+            if pilot.holds:
+                return replace(batch, update_kl=0.0), self._state.reason is None
+        knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
+        signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
+        signals = replace(signals, step=self.step)
+        actions = supervisor.guard(signals, knobs)
+        if any(action.kind == "undo" for action in actions):
+            self._retry = rollouts
+        return signals, stands(actions)
+
+    def _observe(self, signals: Signals) -> Signals:
+        supervisor = self.supervisor
+        # An extra validation calls the reward, and `observe` must do nothing that `off` does not.
+        examines = supervisor.acts or signals.score is not None
+        examine = partial(self._validator.checkup, self.step) if examines else None
+        rules = {action.incident.rule for action in supervisor.observe(signals, examine)}
+        if "kl_variance" in rules and not self.learner.reference_intact():
+            seen = "the frozen reference's weights have changed, so every KL is wrong"
+            alarm = Verdict("reference_changed", self.step, "alarm", seen)
+            supervisor.perform([act(alarm, "stop", "stopped") if supervisor.acts else note(alarm)])
+        # Pruning compares the policies that runs go on with, not ones that they have discarded.
+        return self._validated(signals)
+
+    @property
+    def _validation_due(self) -> bool:
+        total = self.learner.total_steps
+        return self.step % self.supervisor.validation_steps(total) == 0 or self.step == total
+
+    def _validated(self, signals: Signals) -> Signals:
+        if not self._validation_due:
+            return signals
+        policy = self._validator.current(self.step)
+        return replace(
+            signals,
+            score=policy.score,
+            score_error=policy.score_error,
+            monitor_score=health.monitor_score(policy),
+            perplexity=policy.perplexity,
+            healthy=not self._validator.problems(self.step),
+        )
+
+    def _record(self, signals: Signals) -> Signals:
+        for notice in self.learner.take_notices():
+            self.supervisor.perform(self._pilot.relay(notice, self.step))
+        self._folder.append_metrics(signals)
+        return signals
+
+    def _test_and_save(self, step: int) -> dict[str, float | None]:
+        from trainer.inputs.sources import reward_config
+
+        config, test = self._config, self.learner.evaluate("test")
+        if config.checkpoint.save_model:
+            write_folder(self._folder.model_path, self.learner.save_model)
+        reward = reward_config(config, ()) if config.task else config.reward
+        learned = reward.model is not None or reward.judge.url is not None
+        gain = health.equal_length_gain(self._initial_test, test) if learned else None
+        score, error = finite(test.score), finite(test.score_error)
+        return {"test_score": score, "test_score_error": error, "equal_length_gain": gain}

@@ -1,0 +1,190 @@
+"""Performs the pilot's actions, has the returned model chosen, and writes the result."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from autotune.config.run_config import RunConfig
+from autotune.drivers.notify import Notification, notify
+from autotune.drivers.protocols import Judge, Restorer, RunState, Tunable
+from autotune.pilot.actions import Abilities, Action, Checkup, config_key, plain_note
+from autotune.pilot.pilot import Pilot
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Outcome, RunResult, SampleSet, versions
+from trainer.interface import Knobs
+from trainer.signals import Signals
+from trainer.step.settings import fallback_keys
+
+_VALIDATIONS = 4
+_STATUS: dict[Outcome, Literal["completed", "failed"]] = {
+    "completed": "completed",
+    "failed": "failed",
+}
+
+
+class Supervisor:
+    """A trainer's loop calls `guard` after an update, `observe` after a step, then `finish`."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        abilities: Abilities,
+        trainer: Tunable,
+        restorer: Restorer,
+        judge: Judge,
+    ) -> None:
+        self.config, self.folder, self.trainer = config, folder, trainer
+        self._restorer, self._judge = restorer, judge
+        self.pilot = Pilot(config.watchdog, abilities)
+        self.acts = config.watchdog.mode in ("auto", "table")
+        self.state = RunState()
+        self.began = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.began
+
+    def resume(self, step: int, seconds: float, pilot: dict[str, Any]) -> None:
+        self.state.step, self.began = step, self.began - seconds
+        self.pilot.load_state_dict(pilot)
+
+    def validation_steps(self, total_steps: int) -> int:
+        return self.config.eval.every_steps or max(total_steps // _VALIDATIONS, 1)
+
+    def guard(self, signals: Signals, knobs: Knobs) -> list[Action]:
+        """Judge an update's size, given the knobs before it. Never `observe` one taken back."""
+        actions = self.pilot.guard(signals, knobs, self._restorer.restore_points)
+        if stands(actions):
+            self.state.weights_step = signals.step
+        return self.perform(actions)
+
+    def observe(
+        self, signals: Signals, examine: Callable[[], Checkup] | None = None
+    ) -> list[Action]:
+        points = self._restorer.restore_points
+        return self.perform(self.pilot.observe(signals, self.trainer.knobs, points, examine))
+
+    def perform(self, actions: list[Action]) -> list[Action]:
+        state = self.state
+        for action in actions:
+            incident, point = action.incident, action.restore_to
+            if action.kind == "rollback" and point is not None:
+                self.record_samples("before_rollback")
+                self.go_back(point)
+            elif point is not None:
+                self._restorer.go_back(point, undo=True)
+            if action.changes:
+                self.trainer.set_knobs(action.apply(self.trainer.knobs))
+            self.folder.append_incident(incident)
+            if action.kind == "stop":
+                self.end("stopped", incident.message, incident.onset_step)
+            if incident.action in ("rollback", "stop"):
+                _tell(self.config, self.folder, incident.action, state.step, incident.message)
+        return actions
+
+    def go_back(self, point: int) -> None:
+        self._restorer.go_back(point)
+        self._judge.rewind(self.state.step, point)
+        self.state.weights_step = point
+
+    def note(self, rule: str, seen: str) -> None:
+        self.folder.append_incident(plain_note(rule, self.state.step, seen))
+
+    def record_samples(self, moment: Literal["start", "before_rollback", "end"]) -> None:
+        step = self.state.step
+        if samples := list(self._judge.samples(step)):
+            self.folder.append_samples(SampleSet(step=step, moment=moment, samples=samples))
+
+    def end(self, outcome: Outcome, reason: str, onset_step: int | None = None) -> None:
+        """Have the run end early."""
+        self.state.outcome, self.state.reason, self.state.onset_step = outcome, reason, onset_step
+
+    def finish(
+        self,
+        pruned: str | None,
+        keep: Callable[[int], dict[str, float | None]] = lambda step: {},
+        initial_test_score: float | None = None,
+    ) -> RunResult:
+        """Write the result. `keep` saves the returned step's model, and gives its test figures.
+
+        The result of a run that was pruned or failed describes its last policy, which is not kept.
+        """
+        config, state = self.config, self.state
+        if pruned and state.outcome != "failed":
+            self.end("pruned", pruned)
+        # Choosing restores an earlier snapshot, and its knobs with it.
+        moved = self.pilot.settled(self.trainer.knobs)
+        settled = {config_key(config, key): value for key, value in moved.items()}
+        settled |= fallback_keys(config, self.trainer.knobs)
+        kept = state.outcome not in ("pruned", "failed")
+        returned = self._choose() if kept and self.acts else state.step
+        policy, reason = self._judge.assess(state), state.reason
+        self.record_samples("end")
+        if policy.score is not None and not policy.validated:
+            self.note("score", "the score is recent training reward, not a validation")
+        if kept and returned == 0:
+            reason = f"{reason or ''} The returned model is only the starting one.".strip()
+        result = RunResult(
+            status=_STATUS.get(state.outcome, "stopped"),
+            outcome=state.outcome,
+            reason=reason,
+            healthy=not policy.problems and state.outcome != "failed",
+            problems=policy.problems,
+            kl=finite(policy.kl),
+            initial_score=finite(policy.initial_score),
+            score=finite(policy.score),
+            score_error=finite(policy.score_error),
+            initial_test_score=initial_test_score,
+            steps=state.step,
+            returned_step=returned,
+            interventions=self.pilot.interventions,
+            settled=settled,
+        )
+        result = result.model_copy(update=keep(returned) if kept else {})
+        result = result.model_copy(update={"seconds": self.seconds})
+        return write_result(config, self.folder, result)
+
+    def _choose(self) -> int:
+        state = self.state
+        if state.reason is None:
+            self.perform(self.pilot.conclude(state.step))
+        if choice := self._judge.choose(state, reward_trusted=not self.pilot.distrusts_reward):
+            state.weights_step, why = choice
+            which = f"the one from step {choice[0]}" if choice[0] else "only the starting model"
+            self.note("returned_model", f"at the end, {why}; returned {which}")
+        return state.weights_step
+
+
+def stands(actions: list[Action]) -> bool:
+    """Whether the update that the guard answered with `actions` is kept."""
+    return all(action.kind in ("note", "adjust") for action in actions)
+
+
+def write_result(config: RunConfig, folder: RunFolder, result: RunResult) -> RunResult:
+    if result.outcome != "pruned":
+        found = "healthy" if result.healthy else "not healthy"
+        before, after = result.initial_test_score, result.test_score
+        if before is not None and after is not None:
+            found += f": test score went from {before:.3g} to {after:.3g}"
+        text = f"The run {result.status} after {result.steps} steps, {found}. {result.reason or ''}"
+        _tell(config, folder, "end", result.steps, text.strip())
+    result = result.model_copy(update={"versions": versions()})
+    folder.write_result(result)
+    return result
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _tell(
+    config: RunConfig,
+    folder: RunFolder,
+    event: Literal["rollback", "stop", "end"],
+    step: int,
+    text: str,
+) -> None:
+    for failure in notify(config.notify, Notification(event, str(folder.path), step, text)):
+        folder.append_incident(plain_note("notify", step, failure))

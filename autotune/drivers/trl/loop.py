@@ -1,0 +1,113 @@
+"""One call of TRL's `train()` under the supervisor."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from autotune.config.run_config import RunConfig
+from autotune.drivers.logged import LoggedRun, LoggedState
+from autotune.drivers.snapshots import Snapshots
+from autotune.drivers.supervisor import stands
+from autotune.drivers.trl.controls import ProbedBatch, TrlControls
+from autotune.logs.keys import KeyMap
+from autotune.pilot.actions import Abilities, Action
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult
+from trainer.signals import Signals
+
+_log = logging.getLogger(__name__)
+
+
+class TrlLoop:
+    def __init__(
+        self, trainer: Any, config: RunConfig, folder: RunFolder, saved: LoggedState | None
+    ) -> None:
+        self._trainer = trainer
+        controls = self._controls = TrlControls(trainer)
+        snapshots = self._snapshots = Snapshots(controls, folder.checkpoints, config.watchdog)
+        whole = not controls.sharded
+        abilities = Abilities(controls.adjustable, whole, undo=whole and snapshots.can_undo)
+        self.log = LoggedRun(config, folder, abilities, controls, snapshots, saved)
+        self.supervisor, self._state = self.log.supervisor, self.log.supervisor.state
+        records = self.log.curve.records
+        controls.policy_step = (records and records[-1].policy_step) or trainer.state.global_step
+        self._keys = KeyMap()
+        self._probe: ProbedBatch | None = None
+        self._attempt = Signals(self._state.step)
+        self._stands = True
+        self._began, self._step_seconds = time.perf_counter(), 0.0
+        folder.checkpoints.remove()
+
+    def before_update(self) -> None:
+        supervisor, controls = self.supervisor, self._controls
+        if controls.sharded:
+            return
+        guards = supervisor.pilot.guards and "lr" in controls.adjustable
+        self._probe = controls.probe() if guards else None
+        if supervisor.acts:
+            # The clock differs between processes, and they must all keep the same snapshots.
+            seconds = self._step_seconds if self._trainer.accelerator.num_processes == 1 else 0
+            self._snapshots.before_update(self._state.step, seconds, guarded=bool(self._probe))
+            if controls.drop_broken_gradients():
+                seen = "the gradient was not finite, so the update was skipped"
+                supervisor.note("non_finite", seen)
+
+    def after_update(self) -> None:
+        """Judge the step's size, and take it again at a lower rate for as long as it is undone."""
+        controls = self._controls
+        while True:
+            self.log.flush()
+            self._state.step += 1
+            controls.policy_step += 1
+            self._attempt = Signals(
+                self._state.step,
+                controls.policy_step,
+                update_kl=controls.update_kl(self._probe) if self._probe else None,
+                lr=controls.scheduled_lr,
+                kl_coef=controls.knobs.kl_coef,
+            )
+            actions = self.supervisor.guard(self._attempt, controls.knobs)
+            self._stands = stands(actions)
+            self._follow(actions)
+            if not any(action.kind == "undo" for action in actions):
+                return
+            self.log.add(replace(self._attempt, policy_step=controls.policy_step))
+            controls.step_again()
+
+    def logged(self, logs: Mapping[str, object]) -> None:
+        signals, attempt = self._keys.signals(logs, self._state.step), self._attempt
+        if signals is None or "train_runtime" in logs:
+            return
+        signals = replace(signals, policy_step=self._controls.policy_step)
+        validates = any(key.startswith("eval_") for key in logs)
+        if not validates:
+            now = time.perf_counter()
+            self._step_seconds, self._began = now - self._began, now
+            signals = replace(signals, step_seconds=self._step_seconds, update_kl=attempt.update_kl)
+            signals = replace(signals, lr=attempt.lr, kl_coef=attempt.kl_coef)
+        if (self._stands or validates) and not self._state.reason:
+            self._follow(self.log.observe(signals))
+        else:
+            self.log.add(signals)
+        self.log.written.clear()
+
+    def finish(self) -> RunResult:
+        """Leave the trainer holding the returned model."""
+        self.log.flush()
+        last = self._state.weights_step
+        result = self.supervisor.finish(None)
+        if self._state.weights_step != last:
+            _log.warning(
+                "autotune: the last model was not healthy; restored step %s", result.returned_step
+            )
+        self.supervisor.folder.checkpoints.remove()
+        return result
+
+    def _follow(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            if action.kind == "rollback":
+                self._controls.forget_rollouts()
+            if action.incident.severity != "note" and self._trainer.is_world_process_zero():
+                _log.warning("autotune: step %d: %s", self._state.step, action.incident.message)
