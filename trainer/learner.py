@@ -10,7 +10,7 @@ from trainer.errors import InputError
 from trainer.inputs.setup import Setup
 from trainer.interface import Evaluation, Knobs, Notice, Split
 from trainer.parallel.group import Group
-from trainer.parallel.layout import Layout
+from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
 from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
@@ -22,8 +22,10 @@ from trainer.step.training_step import TrainingStep
 class LocalLearner(TrainingStep):
     """Implements `trainer.interface.Learner`, which documents its methods."""
 
-    def __init__(self, config: TrainerConfig, setup: Setup, layout: Layout | None = None) -> None:
-        super().__init__(config, setup, layout or Layout(Group()))
+    def __init__(
+        self, config: TrainerConfig, setup: Setup, layout: WeightLayout | None = None
+    ) -> None:
+        super().__init__(config, setup, layout or WeightLayout(Group()))
         self._evaluator = Evaluator(config, setup, self.models, self._scoring)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
@@ -96,7 +98,7 @@ class LocalLearner(TrainingStep):
 
     def save_model(self, folder: Path) -> None:
         policy = self.models.policy
-        with self._layout.whole(policy.network):
+        with self._layout.whole(policy.backbone):
             if self._layout.group.rank == 0:
                 # Asking a sharded model for its `state_dict` would shard it again.
                 policy.save(folder, policy.named_parameters() if self._layout.sharded else None)

@@ -1,3 +1,4 @@
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -72,6 +73,39 @@ def test_a_folder_that_is_no_model(tmp_path, files, message):
         (tmp_path / name).touch()
     with pytest.raises(InputError, match=message):
         check_model(str(tmp_path), "model.path")
+
+
+@pytest.mark.parametrize(
+    ("index", "shards"),
+    [
+        ("model.safetensors", [f"model-0000{n}-of-00002.safetensors" for n in range(3)]),
+        ("model.safetensors", ["model.safetensors-00001-of-00001.safetensors"]),
+        ("model.safetensors", ["layers-0.safetensors", "outside.safetensors"]),
+        ("pytorch_model.bin", [f"pytorch_model-0000{n}-of-00002.bin" for n in (1, 2)]),
+    ],
+)
+def test_shards_are_whatever_the_index_names(tmp_path, monkeypatch, index, shards):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    cache, commit = tmp_path / "models--someone--model", "a" * 40
+    folder = cache / "snapshots" / commit
+    folder.mkdir(parents=True)
+    (cache / "refs").mkdir()
+    (cache / "refs" / "main").write_text(commit)
+    for name in ["config.json", "tokenizer.json", "stray-00001-of-00009.safetensors", *shards]:
+        (folder / name).touch()
+    (folder / f"{index}.index.json").write_text(json.dumps({"weight_map": dict(enumerate(shards))}))
+    assert check_model(str(folder), "model.path") == folder
+    assert check_model("someone/model", "model.path") == folder
+
+    (folder / shards[0]).unlink()
+    with pytest.raises(InputError, match="lacks its weights"):
+        check_model(str(folder), "model.path")
+    with pytest.raises(InputError, match="nor a downloaded model"):
+        check_model("someone/model", "model.path")
+    (folder / f"{index}.index.json").write_text('{"weight_m')
+    with pytest.raises(InputError, match="is damaged"):
+        check_model(str(folder), "model.path")
 
 
 def test_the_datasets_library_gives_splits_and_subsets(tmp_path, monkeypatch):

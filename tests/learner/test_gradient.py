@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 from tests.learner.support import gradient, make_config, make_learner, relative_gap, tensors, train
 from trainer.inputs.setup import prepare
 from trainer.parallel.group import Group
-from trainer.parallel.layout import Layout
+from trainer.parallel.layout import WeightLayout
 from trainer.sequences import Sequences
 from trainer.step.batch import unpadded
 from trainer.step.optimizer import Optimizer
@@ -132,7 +132,7 @@ def test_the_optimizer_is_torchs_adamw_with_clipping():
     config = make_config({"actor.weight_decay": 0.1, "actor.betas": (0.8, 0.9)}).actor
     ours = torch.nn.Linear(5, 3)
     theirs = copy.deepcopy(ours)
-    optimizer = Optimizer(dict(ours.named_parameters()), config, Layout(Group()))
+    optimizer = Optimizer(dict(ours.named_parameters()), config, WeightLayout(Group()))
     expected = torch.optim.AdamW(theirs.parameters(), 0.1, (0.8, 0.9), weight_decay=0.1)
     for scale in (0.01, 100, 1):
         inputs = torch.randn(4, 5)

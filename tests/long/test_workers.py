@@ -23,7 +23,7 @@ def cluster():
 
 
 def in_workers(learner, function):
-    return ray.get([actor.__ray_call__.remote(function) for actor in learner._crew.actors])
+    return ray.get([actor.__ray_call__.remote(function) for actor in learner._pool.actors])
 
 
 @pytest.mark.parametrize(("strategy", "algorithm"), [("ddp", "grpo"), ("fsdp2", "ppo")])
@@ -87,7 +87,7 @@ def test_the_users_reward_runs_on_the_workers_and_a_stuck_step_is_ended(tmp_path
     values = {"reward.function": f"{tmp_path}/reward.py", "reward.timeout_s": 600, "workers": 2}
     with closing(build_learner(make_config(values))) as learner:
         assert train(learner, 1)[0].reward_min >= 10
-        learner._crew._limits = learner._crew._limits.model_copy(update={"timeout_s": 3})
+        learner._pool._limits = learner._pool._limits.model_copy(update={"timeout_s": 3})
         (tmp_path / "reward.py.hang").touch()
         with pytest.raises(WorkerLost, match="did not finish `collect` within 3 s"):
             learner.collect()

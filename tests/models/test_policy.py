@@ -56,7 +56,7 @@ def check_loss(policy, sequences, with_entropy=True, temperature=TEMPERATURE, to
         return (loss + 0.3 * entropy**2 if with_entropy else loss).sum()
 
     ours = policy.token_loss(policy.hidden(sequences), targets, temperature, loss_fn, with_entropy)
-    logprobs, entropy = own_measures(policy.network.model, sequences, temperature)
+    logprobs, entropy = own_measures(policy.backbone.model, sequences, temperature)
     theirs = loss_fn(slice(None), logprobs, entropy)
     assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
     measured = policy.logprobs(sequences, temperature)
@@ -71,7 +71,7 @@ def check_loss(policy, sequences, with_entropy=True, temperature=TEMPERATURE, to
 @pytest.mark.parametrize("name", FAST)
 def test_fast_path_has_the_models_values_and_gradients(tiny, name, lora_rank, request):
     policy = disturbed(tiny(name), lora_rank=lora_rank)
-    assert policy.network.trunk and policy.reference.trunk
+    assert policy.backbone.trunk and policy.reference.trunk
     check_loss(policy, MIXED)
     request.getfixturevalue("at_scale")
     check_loss(policy, MIXED, with_entropy=False)
@@ -81,7 +81,7 @@ def test_fast_path_has_the_models_values_and_gradients(tiny, name, lora_rank, re
 @pytest.mark.parametrize("name", PLAIN)
 def test_unusual_models_take_the_plain_path_and_are_right(tiny, name, at_scale):
     policy = disturbed(tiny(name))
-    assert policy.network.trunk is None
+    assert policy.backbone.trunk is None
     check_loss(policy, MIXED)
 
 
@@ -107,7 +107,7 @@ def test_a_wrong_fast_path_is_caught_at_load(tiny, monkeypatch, caplog):
     monkeypatch.setattr(agreement, "_findings", {})
     with caplog.at_level(logging.WARNING):
         policy = disturbed(tiny("llama"))
-    assert policy.network.trunk is None
+    assert policy.backbone.trunk is None
     assert "plain" in caplog.text
     check_loss(policy, MIXED)
 
@@ -130,7 +130,7 @@ def test_lengths_sharing_and_micro_batches_change_nothing(llama, groups, max_tok
     sequences = random_sequences(groups)
     llama.max_tokens = max_tokens
     with torch.no_grad():
-        expected, _ = own_measures(llama.network.model, sequences, 1.0)
+        expected, _ = own_measures(llama.backbone.model, sequences, 1.0)
     assert_close(llama.logprobs(sequences, 1.0)[sequences.mask_BT], expected, rtol=0, atol=1e-4)
 
 
@@ -162,7 +162,7 @@ def test_bfloat16_products_give_float32_results_close_to_the_exact_ones(tiny, na
 
     exact = disturbed(tiny(name), lora_rank=lora_rank)
     half = disturbed(tiny(name), lora_rank=lora_rank, dtype="bfloat16")
-    assert bool(half.network.trunk) == bool(half.reference.trunk) == (name in FAST)
+    assert bool(half.backbone.trunk) == bool(half.reference.trunk) == (name in FAST)
     for reference in (False, True):
         pair = half.logprobs(MIXED, 1.0, reference), exact.logprobs(MIXED, 1.0, reference)
         assert_close(*pair, rtol=0, atol=0.1)
@@ -184,7 +184,7 @@ def test_training_leaves_the_reference_and_the_next_trial_untouched(tiny, lora_r
 
 def test_lora_holds_one_copy_of_the_base_and_seeds_its_adapters(tiny):
     one, same, other = (Policy(ModelConfig(lora_rank=4), tiny("qwen2"), seed=s) for s in (1, 1, 2))
-    frozen = {w.data_ptr() for w in one.network.parameters() if not w.requires_grad}
+    frozen = {w.data_ptr() for w in one.backbone.parameters() if not w.requires_grad}
     assert frozen == {weight.data_ptr() for weight in one.reference.parameters()}
     assert_close(one.named_parameters(), same.named_parameters())
     name = next(iter(one.named_parameters()))

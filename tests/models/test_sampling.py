@@ -39,8 +39,8 @@ def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
     """Each token's stretch of the model's own cumulative distribution holds its number."""
     sequences, mask = sampled.sequences, sampled.sequences.mask_BT
     tokens = sequences.responses_BT[mask]
-    logprobs, entropy = own_measures(policy.network.model, sequences, temperature)
-    running = own_distributions(policy.network.model, sequences, temperature).exp().cumsum(1)
+    logprobs, entropy = own_measures(policy.backbone.model, sequences, temperature)
+    running = own_distributions(policy.backbone.model, sequences, temperature).exp().cumsum(1)
     upper = running.gather(1, tokens[:, None])[:, 0]
     assert (numbers[mask] <= upper + tolerance).all()
     assert (numbers[mask] >= upper - logprobs.exp() - tolerance).all()
@@ -69,7 +69,7 @@ def test_frequencies_match_the_model(tiny):
     policy, rows = make(tiny("qwen2-tied")), 6000
     sampled = policy.sample([(3, 4)] * rows, uniforms(rows, 1), temperature=1.5)
     with torch.no_grad():
-        chances = own_distributions(policy.network.model, sampled.sequences.select([0]), 1.5).exp()
+        chances = own_distributions(policy.backbone.model, sampled.sequences.select([0]), 1.5).exp()
     counts = sampled.sequences.responses_BT[:, 0].bincount(minlength=VOCABULARY)
     expected = chances[0].double() / chances.double().sum() * rows
     assert chisquare(counts, expected).pvalue > 0.01
@@ -94,7 +94,7 @@ def test_greedy_is_what_generate_writes(tiny):
     sequences = policy.sample(PROMPTS, uniforms(8, 9), temperature=0.5, greedy=True).sequences
     for row in (0, 3, 4):
         options = {"max_new_tokens": 9, "eos_token_id": list(policy.stop_tokens), "pad_token_id": 0}
-        own = policy.network.model.generate(torch.tensor([PROMPTS[row]]), **options)
+        own = policy.backbone.model.generate(torch.tensor([PROMPTS[row]]), **options)
         assert own[0, len(PROMPTS[row]) :].equal(
             sequences.responses_BT[row, sequences.mask_BT[row]]
         )
@@ -188,5 +188,5 @@ def test_the_gpu_loop_replays_a_recorded_step(tiny, name, settings, tolerance, m
     policy, numbers = make(tiny(name), **settings), uniforms(16, 30)
     sampled = policy.sample(PROMPTS * 2, numbers, temperature=0.8)
     assert len(recordings) > 1, "dropping rows needs a new recording"
-    policy.network.model.float()
+    policy.backbone.model.float()
     check_sample(policy, sampled, numbers, 0.8, tolerance)

@@ -26,7 +26,7 @@ def test_critic_has_the_models_values_and_gradients(tiny, name, lora_rank):
     assert all(("lora_" in name) == bool(lora_rank) for name in weights if "head" not in name)
     disturb(weights.values())
     states = [
-        critic.network.model(torch.tensor([prompt + response[:-1]]))[0][0, len(prompt) - 1 :]
+        critic.backbone.model(torch.tensor([prompt + response[:-1]]))[0][0, len(prompt) - 1 :]
         for prompt, response in rows_of(SEQUENCES)
     ]
     ours, theirs = critic.values(SEQUENCES), critic.head(torch.cat(states))

@@ -17,7 +17,7 @@ BARE_GRADIENT = {
 
 
 def worker_pids(learner):
-    calls = [actor.__ray_call__.remote(lambda _: os.getpid()) for actor in learner._crew.actors]
+    calls = [actor.__ray_call__.remote(lambda _: os.getpid()) for actor in learner._pool.actors]
     return ray.get(calls)
 
 

@@ -84,7 +84,7 @@ def test_workers_free_what_the_caller_dropped(pair):
     for _ in range(3):
         pair.snapshot()
     pair.take_notices()
-    counts = [actor.__ray_call__.remote(lambda w: len(w._kept)) for actor in pair._crew.actors]
+    counts = [actor.__ray_call__.remote(lambda w: len(w._kept)) for actor in pair._pool.actors]
     assert ray.get(counts) == [0, 0]
 
 
@@ -99,7 +99,7 @@ def test_a_lost_worker_is_noticed_and_none_is_left_behind(pair, request):
     """The last test of each pair: one is killed and the other frozen."""
     pids = worker_pids(pair)
     killed = request.node.callspec.params["pair"] == "ddp"
-    pair._crew._limits = pair._crew._limits.model_copy(update={"heartbeat_s": 5})
+    pair._pool._limits = pair._pool._limits.model_copy(update={"heartbeat_s": 5})
     os.kill(pids[1], signal.SIGKILL if killed else signal.SIGSTOP)
 
     with pytest.raises(WorkerLost, match="Worker 1 died" if killed else "Worker 1 did not answer"):

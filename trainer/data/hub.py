@@ -1,7 +1,9 @@
 """Finds models in folders, in the download cache and on the Hugging Face hub. No torch."""
 
+import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from trainer.errors import InputError
@@ -34,10 +36,10 @@ def locate_model(name: str, key: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
+        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
         # Many repositories hold the same weights in several formats; one is enough.
-        for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            patterns = [*_SMALL_FILES, weights]
-            folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+        for files in _weight_files(folder):
+            snapshot_download(name, allow_patterns=files)
             if _has_weights(folder):
                 return folder
     except OSError as error:
@@ -85,25 +87,32 @@ def _checked_folder(folder: Path, key: str) -> Path:
             raise InputError(f"{key}: {folder} holds only a LoRA adapter; {fix}")
         raise InputError(f"{key}: {folder} is not a model folder: it has no config.json")
     if not _has_weights(folder):
-        raise InputError(f"{key}: {folder} lacks its weights ({_WEIGHTS[0]}, or every shard of it)")
+        wanted = f"{_WEIGHTS[0]}, or its index and every shard that the index names"
+        raise InputError(f"{key}: {folder} lacks its weights ({wanted})")
     return Path(os.path.abspath(folder))
 
 
 def _cached_model(name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """`None` also for a download that was cut short, so that it is taken up again."""
+    from huggingface_hub import snapshot_download
 
     try:
-        config = try_to_load_from_cache(name, "config.json")
-    except ValueError:  # A name that the hub forbids; `check_on_hub` reports it.
+        folder = Path(snapshot_download(name, allow_patterns="config.json", local_files_only=True))
+    except (OSError, ValueError):  # Not there, or a name that the hub forbids.
         return None
-    if not isinstance(config, str):
-        return None
-    folder = Path(config).parent
     return folder if _has_weights(folder) and any(folder.glob("tokenizer*")) else None
 
 
 def _has_weights(folder: Path) -> bool:
-    if any((folder / file).is_file() for file in _WEIGHTS):
-        return True
-    shards = [*folder.glob("*-of-*.safetensors")] or [*folder.glob("*-of-*.bin")]
-    return bool(shards) and shards[0].stem.rpartition("-")[2].lstrip("0") == str(len(shards))
+    return any(all((folder / file).is_file() for file in files) for files in _weight_files(folder))
+
+
+def _weight_files(folder: Path) -> Iterator[list[str]]:
+    """Each set of files that transformers could load. Only an index knows the shards' names."""
+    for name in _WEIGHTS:
+        yield [name]
+        if (index := folder / f"{name}.index.json").is_file():
+            try:
+                yield sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                raise InputError(f"{index} is damaged: it does not list the shards") from None

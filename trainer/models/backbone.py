@@ -17,15 +17,17 @@ from trainer.models.packed.agreement import agrees, once, probe_tokens, trusted
 from trainer.models.packed.families import describe
 from trainer.models.packed.packing import pack_responses
 from trainer.models.packed.trunk import Trunk
-from trainer.models.placement import Placement
+from trainer.models.placement import DevicePlacement
 from trainer.models.plain import left_padded, response_hidden
 from trainer.sequences import Sequences
 
 
-class Network(nn.Module):
+class Backbone(nn.Module):
     """The root that FSDP2 wraps. Only the plain path calls the layers, as FSDP2 needs."""
 
-    def __init__(self, model: PreTrainedModel, config: ModelConfig, placement: Placement) -> None:
+    def __init__(
+        self, model: PreTrainedModel, config: ModelConfig, placement: DevicePlacement
+    ) -> None:
         super().__init__()
         self.model = model
         self.placement = placement

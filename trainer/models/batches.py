@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from trainer.models.config import ModelConfig
-from trainer.models.placement import Placement
+from trainer.models.placement import DevicePlacement
 from trainer.sequences import Sequences
 
 # A CPU gains nothing from more rows than this, and a GPU needs them.
 _DEFAULT_TOKENS = {"cpu": 2048, "cuda": 8192}
 
 
-def token_budget(config: ModelConfig, placement: Placement) -> int:
+def token_budget(config: ModelConfig, placement: DevicePlacement) -> int:
     return config.max_tokens or _DEFAULT_TOKENS[placement.device.type]
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
-from trainer.models.backbone import Network
+from trainer.models.backbone import Backbone
 from trainer.models.config import ModelConfig
 from trainer.models.loading import Kind, load_config, load_to_train
 from trainer.models.lora import add_adapters
@@ -53,14 +53,14 @@ class Critic(nn.Module):
         if adapters:
             add_adapters(body, config, seed)
         fast = config.fast_path and not sharded
-        self.network = Network(body, config.model_copy(update={"fast_path": fast}), placement)
+        self.backbone = Backbone(body, config.model_copy(update={"fast_path": fast}), placement)
         self.head = ValueHead(last_layer.weight.shape[1]).to(placement.device)
         if is_classifier and model.config.num_labels == 1:
             with torch.no_grad():
                 self.head.weight.copy_(last_layer.weight)
 
     def forward(self, sequences: Sequences) -> Tensor:
-        values_N: Tensor = self.head(self.network(sequences))
+        values_N: Tensor = self.head(self.backbone(sequences))
         return values_N
 
     def values(self, sequences: Sequences) -> Tensor:

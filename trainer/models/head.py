@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.errors import InputError
-from trainer.models.backbone import Network
+from trainer.models.backbone import Backbone
 from trainer.models.packed.agreement import agrees, once, probe_tokens
 from trainer.models.packed.blocked_head import BlockedHead
 from trainer.models.packed.dense import Dense
@@ -25,13 +25,13 @@ _MIN_BLOCKED_VOCABULARY = 4096
 
 
 class Head:
-    def __init__(self, network: Network, fast: bool) -> None:
-        self._network = network
-        self._placement = network.placement
-        self._layer: Any = network.model.get_output_embeddings()
+    def __init__(self, backbone: Backbone, fast: bool) -> None:
+        self._backbone = backbone
+        self._placement = backbone.placement
+        self._layer: Any = backbone.model.get_output_embeddings()
         self.vocabulary_size, self.hidden_size = self._layer.weight.shape
         self._output_type, self._is_linear = once(
-            "head", network.model, self._placement, self._examine
+            "head", backbone.model, self._placement, self._examine
         )
         self._is_matrix = fast and self._is_linear and type(self._layer) is nn.Linear
 
@@ -114,29 +114,29 @@ class Head:
         """Of the output layer, and of whatever else the model applies after its decoder."""
         weights = {id(weight): weight for weight in self._layer.parameters()}
         if not self._is_linear:
-            inside = {id(weight) for weight in self._network.decoder.parameters()}
-            weights |= {id(w): w for w in self._network.model.parameters() if id(w) not in inside}
+            inside = {id(weight) for weight in self._backbone.decoder.parameters()}
+            weights |= {id(w): w for w in self._backbone.model.parameters() if id(w) not in inside}
         return [weight for weight in weights.values() if weight.requires_grad]
 
     def _own_logits(self, hidden_nH: Tensor) -> Tensor:
         """The model's own last steps, such as scaling or capping, with its decoder stood in for."""
-        decoder = self._network.decoder
+        decoder = self._backbone.decoder
         output = self._output_type(last_hidden_state=hidden_nH[None])
         tokens = hidden_nH.new_zeros(1, len(hidden_nH), dtype=torch.long)
         decoder.forward = lambda *_, **__: output
         try:
-            logits_nV: Tensor = self._network.model(input_ids=tokens, use_cache=False).logits[0]
+            logits_nV: Tensor = self._backbone.model(input_ids=tokens, use_cache=False).logits[0]
         finally:
             del decoder.forward
         return logits_nV
 
     def _examine(self) -> tuple[Any, bool]:
         """The decoder's output type, and whether the logits are just the output layer's."""
-        model, placement = self._network.model, self._placement
+        model, placement = self._backbone.model, self._placement
         name = f"{model.name_or_path} ({model.config.model_type})"
         tokens = torch.tensor([probe_tokens(model)], device=self._layer.weight.device)
         outputs: list[Any] = []
-        hook = self._network.decoder.register_forward_hook(lambda *call: outputs.append(call[2]))
+        hook = self._backbone.decoder.register_forward_hook(lambda *call: outputs.append(call[2]))
         with hook, placement.autocast():
             logits_nV = model(input_ids=tokens, use_cache=False).logits[0]
         if outputs:

@@ -21,7 +21,7 @@ from transformers import (
 from transformers.utils import logging as hf_logging
 
 from trainer.errors import InputError
-from trainer.models.placement import CPU, Placement
+from trainer.models.placement import CPU, DevicePlacement
 from trainer.models.process import tune_process
 
 Kind = Literal["causal", "classifier"]
@@ -42,19 +42,23 @@ def load_config(path: str) -> PretrainedConfig:
     return config
 
 
-def load_frozen(path: str, kind: Kind = "causal", placement: Placement = CPU) -> PreTrainedModel:
+def load_frozen(
+    path: str, kind: Kind = "causal", placement: DevicePlacement = CPU
+) -> PreTrainedModel:
     """A model without gradients, shared with every other caller: never change it."""
     return _load_model(path, _stamp(path), kind, placement)
 
 
-def load_trainable(path: str, kind: Kind = "causal", placement: Placement = CPU) -> PreTrainedModel:
+def load_trainable(
+    path: str, kind: Kind = "causal", placement: DevicePlacement = CPU
+) -> PreTrainedModel:
     """A float32 copy of the model for the caller alone. Dropout is off."""
     model = copy.deepcopy(load_frozen(path, kind, CPU))
     model.to(placement.device).requires_grad_(True)
     return model
 
 
-def _load_for_adapters(path: str, kind: Kind, placement: Placement) -> PreTrainedModel:
+def _load_for_adapters(path: str, kind: Kind, placement: DevicePlacement) -> PreTrainedModel:
     """New modules around the shared frozen tensors, so that adapters can be added for free."""
     model = load_frozen(path, kind, placement)
     same: dict[int, Any] = {
@@ -64,16 +68,11 @@ def _load_for_adapters(path: str, kind: Kind, placement: Placement) -> PreTraine
     return copy.deepcopy(model, same)
 
 
-def load_to_shard(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
-    """On the host and not kept, so that nothing whole is left once it has been sharded."""
-    return _read_model(path, kind, dtype)
-
-
 def load_to_train(
-    path: str, kind: Kind, placement: Placement, *, adapters: bool, sharded: bool
+    path: str, kind: Kind, placement: DevicePlacement, *, adapters: bool, sharded: bool
 ) -> PreTrainedModel:
     if sharded:
-        return load_to_shard(path, kind)
+        return read_model(path, kind)
     return (_load_for_adapters if adapters else load_trainable)(path, kind, placement)
 
 
@@ -105,13 +104,16 @@ def _load_tokenizer(path: str, stamp: _Stamp) -> PreTrainedTokenizerBase:
 
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
-def _load_model(path: str, stamp: _Stamp, kind: Kind, placement: Placement) -> PreTrainedModel:
-    model = _read_model(path, kind, placement.dtype)
+def _load_model(
+    path: str, stamp: _Stamp, kind: Kind, placement: DevicePlacement
+) -> PreTrainedModel:
+    model = read_model(path, kind, placement.dtype)
     model.to(placement.device).requires_grad_(False)
     return model
 
 
-def _read_model(path: str, kind: Kind, dtype: torch.dtype) -> PreTrainedModel:
+def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
+    """On the host and not kept, so that nothing whole is left once it has been sharded."""
     tune_process()
     loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
     with _loading("model", path):

@@ -11,7 +11,7 @@ from trainer.models.config import ModelConfig
 
 
 @dataclass(frozen=True)
-class Placement:
+class DevicePlacement:
     """Trainable weights are always float32; `dtype` is that of the matrix products."""
 
     device: torch.device
@@ -23,13 +23,13 @@ class Placement:
         return torch.autocast(self.device.type, self.dtype)
 
 
-CPU = Placement(torch.device("cpu"), torch.float32)
+CPU = DevicePlacement(torch.device("cpu"), torch.float32)
 
 # From about a billion weights up, float32 is too slow to be the default.
 _LARGE_HIDDEN_SIZE = 2048
 
 
-def place(config: ModelConfig, model: PretrainedConfig | None = None) -> Placement:
+def place(config: ModelConfig, model: PretrainedConfig | None = None) -> DevicePlacement:
     has_gpu = torch.cuda.is_available()
     if config.device == "cuda" and not has_gpu:
         raise InputError("model.device is `cuda`, but PyTorch sees no GPU. Use `auto` or `cpu`.")
@@ -43,7 +43,7 @@ def place(config: ModelConfig, model: PretrainedConfig | None = None) -> Placeme
         )
     else:
         half = config.dtype == "bfloat16"
-    return Placement(device, torch.bfloat16 if half else torch.float32)
+    return DevicePlacement(device, torch.bfloat16 if half else torch.float32)
 
 
 def _suits_half(model: PretrainedConfig | None) -> bool:

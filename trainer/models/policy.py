@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from trainer.errors import InputError
-from trainer.models.backbone import Network
+from trainer.models.backbone import Backbone
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.head import Head, LossFn
-from trainer.models.loading import load_config, load_frozen, load_to_shard, load_to_train, quiet
+from trainer.models.loading import load_config, load_frozen, load_to_train, quiet, read_model
 from trainer.models.lora import add_adapters
-from trainer.models.placement import CPU, Placement, place
+from trainer.models.placement import CPU, DevicePlacement, place
 from trainer.rollout.sampler import Sampler
 from trainer.sequences import Sampled, Sequences, Tokens
 
@@ -40,14 +40,14 @@ class Policy:
         self.max_tokens = token_budget(config, placement)
         """The micro-batch. It may be lowered at any time, as after a failed allocation."""
         model, self._saved = _build(config, path, placement, seed, sharded)
-        self.network = Network(model, self._config, placement)
+        self.backbone = Backbone(model, self._config, placement)
         if sharded:
-            frozen = load_to_shard(path, "causal", placement.dtype).requires_grad_(False)
+            frozen = read_model(path, "causal", placement.dtype).requires_grad_(False)
         else:
             frozen = load_frozen(path, "causal", placement)
-        self.reference = Network(frozen, self._config, placement)
+        self.reference = Backbone(frozen, self._config, placement)
         """With LoRA this is the policy's own base weights, without the adapters."""
-        self._head = Head(self.network, self._config.fast_path)
+        self._head = Head(self.backbone, self._config.fast_path)
         self._reference_head = Head(self.reference, self._config.fast_path)
         self.hidden_size: int = self._head.hidden_size
         own = model.generation_config.eos_token_id
@@ -56,7 +56,7 @@ class Policy:
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
         """The weights that learn."""
-        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        return {name: p for name, p in self.backbone.named_parameters() if p.requires_grad}
 
     def sample(
         self,
@@ -68,12 +68,12 @@ class Policy:
     ) -> Sampled:
         """Each token is the quantile at its uniform number, so batching cannot change the text."""
         self._check_length(max(map(len, prompts), default=0), uniforms_BT.shape[1])
-        sampler = Sampler(self.network, self._head, self.stop_tokens, temperature, greedy)
+        sampler = Sampler(self.backbone, self._head, self.stop_tokens, temperature, greedy)
         return sampler.sample(prompts, uniforms_BT, self.max_tokens)
 
     def hidden(self, sequences: Sequences, reference: bool = False) -> Tensor:
         """The states that predict each response token, in the mask's order, in one pass."""
-        hidden_NH: Tensor = (self.reference if reference else self.network)(sequences)
+        hidden_NH: Tensor = (self.reference if reference else self.backbone)(sequences)
         return hidden_NH
 
     @torch.no_grad()
@@ -118,7 +118,7 @@ class Policy:
 
     def _check_length(self, prompt_tokens: int, response_tokens: int) -> None:
         """Rotary positions go on past the trained length; a table of learned ones does not."""
-        config = self.network.model.config
+        config = self.backbone.model.config
         limit = getattr(config, "max_position_embeddings", 0)
         learned = limit and not getattr(config, "rope_parameters", None)
         if learned and prompt_tokens + response_tokens - 1 > limit:
@@ -130,7 +130,7 @@ class Policy:
 
 
 def _build(
-    config: ModelConfig, path: str, placement: Placement, seed: int, sharded: bool
+    config: ModelConfig, path: str, placement: DevicePlacement, seed: int, sharded: bool
 ) -> tuple[PreTrainedModel, Any]:
     """The model to train, and the object that saves it."""
     model = load_to_train(path, "causal", placement, adapters=config.lora_rank > 0, sharded=sharded)

@@ -19,7 +19,7 @@ _SETTLE_S = 5.0
 _BROKEN_LINK = ("gloo", "nccl", "connection reset", "connection closed")
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, config: TrainerConfig) -> None:
         if not ray.is_initialized():
             raise RuntimeError("Start Ray before building a learner with several workers.")

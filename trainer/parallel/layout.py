@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from trainer.parallel.group import Group
 
 
-class Layout:
+class WeightLayout:
     sharded = False
 
     def __init__(self, group: Group) -> None:

@@ -12,11 +12,11 @@ from torch.distributed.tensor import DTensor
 
 from trainer.models.process import free_memory_at_once
 from trainer.parallel.group import Group
-from trainer.parallel.layout import Layout
+from trainer.parallel.layout import WeightLayout
 from trainer.step.batch import from_tokens
 
 
-class ShardedLayout(Layout):
+class ShardedLayout(WeightLayout):
     sharded = True
 
     def __init__(self, group: Group, gpu: bool, offload: bool) -> None:

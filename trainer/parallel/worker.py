@@ -9,8 +9,12 @@ import ray
 
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
-from trainer.interface import Knobs
+from trainer.interface import Learner
 from trainer.parallel.shipping import Shipment, unpack
+
+PROPERTIES = [name for name, member in vars(Learner).items() if isinstance(member, property)]
+Status = dict[str, object]
+"""The learner's properties. They go with every reply, so that reading one costs no round trip."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Status:
-    """What the coordinator mirrors, so that reading it costs no round trip."""
-
-    knobs: Knobs
-    policy_step: int
-    total_steps: int
-    snapshot_bytes: int
-
-
-@dataclass(frozen=True)
-class Job:
+class WorkerConfig:
     config: TrainerConfig
     shipment: Shipment
     threads: int
@@ -66,24 +60,26 @@ class Worker:
         self._store = serve_store(self.host())
         return self.host(), self._store.port
 
-    def start(self, job: Job, rank: int, meeting: Path | tuple[str, int]) -> Status:
+    def start(self, settings: WorkerConfig, rank: int, meeting: Path | tuple[str, int]) -> Status:
         import torch
 
         from trainer.inputs.setup import prepare
         from trainer.learner import LocalLearner
         from trainer.parallel.collective import DistributedGroup
-        from trainer.parallel.layout import Layout
+        from trainer.parallel.layout import WeightLayout
 
-        torch.set_num_threads(job.threads)
-        reward = unpack(job.shipment, job.config.reward, _scratch())
-        config = job.config.model_copy(update={"reward": reward})
+        torch.set_num_threads(settings.threads)
+        reward = unpack(settings.shipment, settings.config.reward, _scratch())
+        config = settings.config.model_copy(update={"reward": reward})
         timeout_s = config.parallel.timeout_s
-        group = DistributedGroup(rank, config.workers, meeting, self.host(), job.gpu, timeout_s)
-        layout = Layout(group)
+        group = DistributedGroup(
+            rank, config.workers, meeting, self.host(), settings.gpu, timeout_s
+        )
+        layout = WeightLayout(group)
         if config.strategy == "fsdp2":
             from trainer.parallel.sharded import ShardedLayout
 
-            layout = ShardedLayout(group, job.gpu, config.parallel.offload)
+            layout = ShardedLayout(group, settings.gpu, config.parallel.offload)
         setup = prepare(config)
         self._learner = LocalLearner(config, setup, layout)
         prompts = hash(tuple(p.tokens for p in (*setup.train, *setup.val, *setup.test)))
@@ -105,8 +101,7 @@ class Worker:
         return result, self._status()
 
     def _status(self) -> Status:
-        own = self._learner
-        return Status(own.knobs, own.policy_step, own.total_steps, own.snapshot_bytes)
+        return {name: getattr(self._learner, name) for name in PROPERTIES}
 
 
 def _scratch() -> Path:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from trainer.models.backbone import Network
+from trainer.models.backbone import Backbone
 from trainer.models.batches import split_rows
 from trainer.models.packed.attention import PackedAttention, additive
 from trainer.models.packed.packing import distinct_prompts, pack_texts
 from trainer.models.packed.trunk import Trunk
-from trainer.models.placement import Placement
+from trainer.models.placement import DevicePlacement
 from trainer.models.plain import left_padded
 from trainer.sequences import Tokens
 
@@ -33,11 +33,11 @@ class Decoder(Protocol):
 class PlainDecoder:
     """Through the model's own forward pass and cache."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
 
     def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
-        tokens_BL, self._mask_BL = left_padded(prompts, self._network.placement.device)
+        tokens_BL, self._mask_BL = left_padded(prompts, self._backbone.placement.device)
         self._cache: Any = None
         return self._feed(tokens_BL)
 
@@ -51,7 +51,7 @@ class PlainDecoder:
 
     def _feed(self, tokens_BL: Tensor) -> Tensor:
         hidden_BLH: Tensor
-        hidden_BLH, self._cache = self._network.run_decoder(
+        hidden_BLH, self._cache = self._backbone.run_decoder(
             tokens_BL, self._mask_BL, self._cache, use_cache=True
         )
         return hidden_BLH[:, -1]
@@ -65,7 +65,7 @@ class PackedDecoder:
     """
 
     def __init__(
-        self, trunk: Trunk, placement: Placement, rows: int, max_tokens: int, static: bool
+        self, trunk: Trunk, placement: DevicePlacement, rows: int, max_tokens: int, static: bool
     ) -> None:
         self._trunk, self._fixed = trunk, trunk.fixed(rows, placement.dtype)
         self._placement, self._max_tokens, self._static = placement, max_tokens, static

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainer.models.backbone import Network
+from trainer.models.backbone import Backbone
 from trainer.models.batches import split_rows
 from trainer.models.head import Head
 from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
@@ -42,23 +42,23 @@ class Sampler:
 
     def __init__(
         self,
-        network: Network,
+        backbone: Backbone,
         head: Head,
         stop_tokens: Sequence[int],
         temperature: float,
         greedy: bool,
     ) -> None:
-        self._network, self._head = network, head
+        self._backbone, self._head = backbone, head
         self._temperature, self._greedy = temperature, greedy
-        self._device = network.placement.device
+        self._device = backbone.placement.device
         self._pace = _PACES[self._device.type]
-        self._capture = self._pace.capture if network.trunk else None
+        self._capture = self._pace.capture if backbone.trunk else None
         self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=self._device)
         self._draw_rows = max(32, self._pace.max_logits // head.vocabulary_size)
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Tokens], uniforms_BT: Tensor, max_tokens: int) -> Sampled:
-        steps, device, trunk = uniforms_BT.shape[1], self._device, self._network.trunk
+        steps, device, trunk = uniforms_BT.shape[1], self._device, self._backbone.trunk
         uniforms_BT = uniforms_BT.to(device, torch.float32)
         zeros_BT = torch.zeros_like(uniforms_BT)
         drawn = Drawn(zeros_BT.long(), zeros_BT.clone(), zeros_BT)
@@ -66,9 +66,9 @@ class Sampler:
         budget = max_tokens * (_CACHED_PER_TRAINED_TOKEN if trunk else 4)
         if batches := split_rows([len(prompt) + steps for prompt in prompts], budget):
             rows, static = len(batches[0]), self._capture is not None
-            decoder: Decoder = PlainDecoder(self._network)
+            decoder: Decoder = PlainDecoder(self._backbone)
             if trunk:
-                decoder = PackedDecoder(trunk, self._network.placement, rows, max_tokens, static)
+                decoder = PackedDecoder(trunk, self._backbone.placement, rows, max_tokens, static)
             self._logits = self._head.fixed(min(rows, self._draw_rows))
             for batch in batches:
                 part = slice(batch.start, batch.stop)

@@ -33,7 +33,7 @@ _DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind
 
 
 class VllmEngine:
-    """Implements `trainer.rollout.engine.RolloutEngine`."""
+    """Call `wake`, `weights_changed` if they have, `sample` and `sleep`, on whole weights."""
 
     def __init__(self, config: TrainerConfig, model_path: str, policy: Policy) -> None:
         check_vllm()

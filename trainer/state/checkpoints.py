@@ -18,7 +18,7 @@ from torch import Tensor
 from trainer.errors import InputError
 from trainer.parallel.group import Group, rows_of
 from trainer.state.position import Position
-from trainer.state.snapshots import Progress, Snapshot
+from trainer.state.snapshots import ScalarState, Snapshot
 
 Shape = tuple[int, ...]
 _MANIFEST = "trainer.json"
@@ -29,7 +29,7 @@ class _Manifest:
     format: Literal[1]
     shards: int
     position: Position
-    progress: Progress
+    progress: ScalarState
     optimizer_steps: dict[str, int]
 
 

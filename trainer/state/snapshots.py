@@ -13,7 +13,7 @@ from trainer.interface import Knobs
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class ScalarState:
     """The state that is not a tensor."""
 
     knobs: Knobs
@@ -27,7 +27,7 @@ class Snapshot:
     tensors: Mapping[str, Tensor]
     """This worker's rows of the trainable weights and their moments."""
     optimizer_steps: Mapping[str, int]
-    progress: Progress
+    progress: ScalarState
 
 
 class SnapshotTaker:

@@ -15,8 +15,8 @@ from trainer.models.batches import micro_batches
 from trainer.models.critic import Critic, ValueHead
 from trainer.models.loading import load_tokenizer
 from trainer.models.policy import Policy
-from trainer.parallel.layout import Layout
-from trainer.rollout.engine import open_engine
+from trainer.parallel.layout import WeightLayout
+from trainer.rollout.vllm import VllmEngine
 from trainer.sequences import Sampled, Sequences, Tokens
 from trainer.step.batch import distinct_rows, join_sampled
 from trainer.step.out_of_memory import Retrier
@@ -26,7 +26,7 @@ class Models:
     """Each pass takes the whole batch and returns the whole result, on the host."""
 
     def __init__(
-        self, config: TrainerConfig, setup: Setup, layout: Layout, retrier: Retrier
+        self, config: TrainerConfig, setup: Setup, layout: WeightLayout, retrier: Retrier
     ) -> None:
         self.layout = layout
         self._retrier = retrier
@@ -38,8 +38,8 @@ class Models:
             stop_tokens=setup.stop_tokens,
             sharded=layout.sharded,
         )
-        for network in (self.policy.network, self.policy.reference):
-            layout.place(network, network.layers)
+        for module in (self.policy.backbone, self.policy.reference):
+            layout.place(module, module.layers)
         self.critic: Critic | None = None
         self.value_head: ValueHead | None = None
         needs_critic = algorithm_named(config.algorithm).needs_critic
@@ -48,8 +48,9 @@ class Models:
         elif needs_critic:
             path = _critic_folder(config, setup)
             self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
-            layout.place(self.critic, self.critic.network.layers)
-        self._engine = open_engine(config, setup.model_path, self.policy)
+            layout.place(self.critic, self.critic.backbone.layers)
+        uses_vllm = config.rollout.engine == "vllm"
+        self._engine = VllmEngine(config, setup.model_path, self.policy) if uses_vllm else None
         self._engine_is_stale = True
         self._sample_rows: int | None = None
 
@@ -66,7 +67,7 @@ class Models:
     ) -> Sampled:
         rows = list(self.layout.group.share(range(len(prompts))))
         own, own_BT = [prompts[row] for row in rows], uniforms_BT[rows]
-        with self.layout.whole(self.policy.network):
+        with self.layout.whole(self.policy.backbone):
             parts = self._sample(own, own_BT, greedy) if own else []
         if parts and self.layout.group.size > 1:
             parts = [join_sampled(parts)]  # Only what is on the host can go to another worker.
@@ -100,8 +101,8 @@ class Models:
         def own_logprobs(own: Sequences) -> Tensor:
             return self.policy.logprobs(own, self._temperature, reference).cpu()[own.mask_BT]
 
-        network = self.policy.reference if reference else self.policy.network
-        return self._divided("scoring tokens", network, sequences, own_logprobs)
+        module = self.policy.reference if reference else self.policy.backbone
+        return self._divided("scoring tokens", module, sequences, own_logprobs)
 
     @torch.no_grad()
     def values(self, sequences: Sequences) -> Tensor:
@@ -109,8 +110,8 @@ class Models:
             batches = micro_batches(own, self.policy.max_tokens)
             return torch.cat([self._values(own.select(rows)) for rows in batches]).cpu()
 
-        network = self.critic or self.policy.network
-        return self._divided("estimating values", network, sequences, own_values)
+        module = self.critic or self.policy.backbone
+        return self._divided("estimating values", module, sequences, own_values)
 
     def _values(self, sequences: Sequences) -> Tensor:
         if self.critic is not None:
@@ -122,7 +123,7 @@ class Models:
     def _divided(
         self,
         doing: str,
-        network: nn.Module,
+        module: nn.Module,
         sequences: Sequences,
         per_token: Callable[[Sequences], Tensor],
     ) -> Tensor:
@@ -130,7 +131,7 @@ class Models:
         firsts, kinds_B = distinct_rows(sequences)
         own = sequences.select(group.share(firsts))
         parts = []
-        with self.layout.whole(network):
+        with self.layout.whole(module):
             if len(own):
                 work = partial(per_token, own)
                 parts = [self._retrier.run(doing, work, partial(self.halve_budget, own))]
@@ -150,7 +151,7 @@ class Models:
     def enable_gradient_checkpointing(self) -> None:
         for owner in (self.policy, self.critic):
             if owner is not None:
-                owner.network.enable_gradient_checkpointing()
+                owner.backbone.enable_gradient_checkpointing()
 
     def policy_is_finite(self) -> bool:
         weights = map(self.layout.local, self.policy.named_parameters().values())

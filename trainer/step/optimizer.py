@@ -9,14 +9,14 @@ from torch.optim.adamw import adamw
 
 from trainer.algorithms.config import OptimizerConfig
 from trainer.parallel.group import rows_of
-from trainer.parallel.layout import Layout
+from trainer.parallel.layout import WeightLayout
 
 
 class Optimizer:
     """The rate is an argument of each step, so restoring state cannot bring back an old one."""
 
     def __init__(
-        self, parameters: Mapping[str, nn.Parameter], config: OptimizerConfig, layout: Layout
+        self, parameters: Mapping[str, nn.Parameter], config: OptimizerConfig, layout: WeightLayout
     ) -> None:
         self.parameters = dict(parameters)
         self.steps = 0

@@ -16,11 +16,11 @@ from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
 from trainer.inputs.setup import Setup
 from trainer.interface import Knobs, Notice
-from trainer.parallel.layout import Layout
+from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay
 from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
-from trainer.state.snapshots import Progress
+from trainer.state.snapshots import ScalarState
 from trainer.step.batch import Batch, Scored, Targets, refilled, unpadded
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
@@ -33,7 +33,7 @@ from trainer.step.update import Updater
 class TrainingStep:
     """The methods of a `Learner` that train. `LocalLearner` adds evaluation and saving."""
 
-    def __init__(self, config: TrainerConfig, setup: Setup, layout: Layout) -> None:
+    def __init__(self, config: TrainerConfig, setup: Setup, layout: WeightLayout) -> None:
         self._config, self._setup, self._layout = config, setup, layout
         self._notices: list[Notice] = []
         self._retrier = Retrier(self._notices)
@@ -42,7 +42,7 @@ class TrainingStep:
         self._updater = Updater(config, self.models, self._retrier)
         self._optimizers = self._updater.optimizers
         self._position = Position()
-        self._progress = Progress(initial_knobs(config))
+        self._progress = ScalarState(initial_knobs(config))
         self._collect_seconds = 0.0
         steps_per_epoch = max(len(setup.train) // config.data.batch_size, 1)
         self.total_steps = config.epochs * steps_per_epoch if config.epochs else config.steps

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from trainer.models.placement import Placement
+from trainer.models.placement import DevicePlacement
 from trainer.sequences import Tokens
 
 T = TypeVar("T")
@@ -23,14 +23,14 @@ def probe_tokens(model: PreTrainedModel) -> Tokens:
     return tuple((size // 3 + step) % size for step in range(8))
 
 
-def agrees(fast: Tensor, own: Tensor, placement: Placement) -> bool:
+def agrees(fast: Tensor, own: Tensor, placement: DevicePlacement) -> bool:
     """Loose enough for rounding that differs through many layers, and for no more."""
     tolerance = 1e-3 if placement.dtype == torch.float32 else 5e-2
     return bool((fast.float() - own.float()).norm() <= tolerance * own.float().norm())
 
 
 def trusted(
-    model: PreTrainedModel, placement: Placement, both: Callable[[], tuple[Tensor, Tensor]]
+    model: PreTrainedModel, placement: DevicePlacement, both: Callable[[], tuple[Tensor, Tensor]]
 ) -> bool:
     """Whether the fast result and the model's own, which `both` computes, are the same."""
 
@@ -44,7 +44,9 @@ def trusted(
     return once("trunk", model, placement, check)
 
 
-def once(question: str, model: PreTrainedModel, placement: Placement, find: Callable[[], T]) -> T:
+def once(
+    question: str, model: PreTrainedModel, placement: DevicePlacement, find: Callable[[], T]
+) -> T:
     """What holds for a model holds for its copies, so later trials need not run it again."""
     key = question, type(model), model.name_or_path, model.config.to_json_string(), placement
     if key not in _findings:

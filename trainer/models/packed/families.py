@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from trainer.models.packed.dense import Dense
 from trainer.models.packed.matmul import Project
-from trainer.models.packed.trunk import Block, Heads, Rotary, Trunk
+from trainer.models.packed.trunk import Heads, Rotary, TransformerBlock, Trunk
 
 _ACTIVATIONS: dict[str, Project] = {
     "gelu": functional.gelu,
@@ -47,7 +47,7 @@ def _gpt_neox(base: Any, activation: Project) -> Trunk:
     count = base.config.num_attention_heads
     heads = Heads(count, count, base.config.hidden_size // count, interleaved=True)
     blocks = tuple(
-        Block(
+        TransformerBlock(
             heads,
             attention_norm=_layer_norm(layer.input_layernorm),
             qkv=Dense(layer.attention.query_key_value),
@@ -68,7 +68,7 @@ def _gpt_neox(base: Any, activation: Project) -> Trunk:
 def _gpt2(base: Any, activation: Project) -> Trunk:
     count = base.config.n_head
     blocks = tuple(
-        Block(
+        TransformerBlock(
             Heads(count, count, base.config.n_embd // count),
             attention_norm=_layer_norm(layer.ln_1),
             qkv=Dense(layer.attn.c_attn),
@@ -93,10 +93,10 @@ def _llama(base: Any, activation: Project) -> Trunk:
     size = base.layers[0].self_attn.head_dim
     heads = Heads(config.num_attention_heads, config.num_key_value_heads, size)
 
-    def block(layer: Any) -> Block:
+    def block(layer: Any) -> TransformerBlock:
         attention = layer.self_attn
         normed = hasattr(attention, "q_norm")
-        return Block(
+        return TransformerBlock(
             heads,
             attention_norm=_rms_norm(layer.input_layernorm),
             qkv=Dense(attention.q_proj, attention.k_proj, attention.v_proj),
@@ -119,7 +119,7 @@ def _llama(base: Any, activation: Project) -> Trunk:
 def _distilbert(base: Any, activation: Project) -> Trunk:
     count, tables = base.config.n_heads, base.embeddings
     blocks = tuple(
-        Block(
+        TransformerBlock(
             Heads(count, count, base.config.dim // count),
             attention_norm=_layer_norm(layer.sa_layer_norm),
             qkv=Dense(layer.attention.q_lin, layer.attention.k_lin, layer.attention.v_lin),

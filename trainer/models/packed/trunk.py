@@ -61,7 +61,7 @@ class Rotary:
 
 
 @dataclass(frozen=True)
-class Block:
+class TransformerBlock:
     heads: Heads
     attention_norm: Project
     qkv: Project
@@ -104,7 +104,7 @@ class Block:
             return self.down(self.activation(self.gate(x_MH)) * self.up(x_MH))
         return self.down(self.activation(self.up(x_MH)))
 
-    def fixed(self, rows: int, dtype: torch.dtype) -> "Block":
+    def fixed(self, rows: int, dtype: torch.dtype) -> "TransformerBlock":
         layers = {name: part for name, part in vars(self).items() if isinstance(part, Dense)}
         return replace(self, **{name: part.fixed(rows, dtype) for name, part in layers.items()})  # type: ignore[arg-type]
 
@@ -115,7 +115,7 @@ class Trunk:
 
     embed: Callable[[Tensor, Tensor], Tensor]
     """From tokens and their positions."""
-    blocks: tuple[Block, ...]
+    blocks: tuple[TransformerBlock, ...]
     final_norm: Project
     rotary: Rotary | None = None
     checkpointed: bool = False
@@ -136,7 +136,7 @@ class Trunk:
         x_MH = self.embed(tokens_M, positions_M).float()
         rotation = self.rotary.at(positions_M) if self.rotary else None
         learning = torch.is_grad_enabled()
-        run = _compiled_block() if self.compiled and learning else Block.__call__
+        run = _compiled_block() if self.compiled and learning else TransformerBlock.__call__
         for layer, block in enumerate(self.blocks):
             last = layer == len(self.blocks) - 1
             attend = attention if callable(attention) else attention[layer]
@@ -155,4 +155,4 @@ class Trunk:
 @cache
 def _compiled_block() -> Callable[..., Tensor]:
     """Compiling one block, for any number of tokens, serves all layers and all steps."""
-    return torch.compile(Block.__call__, dynamic=True)
+    return torch.compile(TransformerBlock.__call__, dynamic=True)
