@@ -161,8 +161,9 @@ def test_a_time_budget_stops_new_trials_and_then_saves_the_running_ones(tmp_path
 
 
 def test_confirmation_fits_the_budget_and_runs_the_settled_values_unaided(tmp_path, folder):
-    options = {"budget": 72, "confirm": True, "confirmation": {"top": 1, "seeds": 2}}
-    plan = plan_of(tmp_path, {"actor.lr": [3e-3, 1e-2]}, {"actor.lr": 1e-7}, **options)
+    # On two seeds a t-test needs six standard errors, which a real gain reaches only by luck.
+    options = {"budget": 120, "confirm": True, "confirmation": {"top": 1, "seeds": 4}}
+    plan = plan_of(tmp_path, {"actor.lr": [6e-3, 1e-2]}, {"actor.lr": 1e-7}, **options)
     trials = sweep(plan, folder).trials
     confirmation = folder.read_confirmation()
     leader, yours, settled = confirmation.reruns
@@ -170,11 +171,11 @@ def test_confirmation_fits_the_budget_and_runs_the_settled_values_unaided(tmp_pa
     assert confirmation.winner == leader.number == settled.number
     assert leader.interval[0] <= leader.mean <= leader.interval[1] and leader.mean > yours.mean
     assert plan.space.base.seed not in leader.seeds and leader.failure_rate == 0
-    (first, _) = [r for r in folder.reruns() if "settled" in r.path.name]
+    (first, *_) = [r for r in folder.reruns() if "settled" in r.path.name]
     config = load_run_config(first.config_path)
     assert config.watchdog.mode == "observe"
-    assert config.actor.lr == trials[leader.number].settled["actor.lr"] < 3e-3
-    assert folder.read_spent().steps <= 72
+    assert config.actor.lr == trials[leader.number].settled["actor.lr"] < 6e-3
+    assert folder.read_spent().steps <= 120
     runs = [folder.run(trial.number) for trial in trials] + folder.reruns()
     # Whatever the seed, evaluation uses the same prompts and random numbers.
     assert len({run.read_result().initial_score for run in runs}) == 1

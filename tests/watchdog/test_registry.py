@@ -34,7 +34,7 @@ def test_a_new_rule_needs_only_its_record():
 
 
 def test_saved_state_outlives_a_rule_that_is_added_or_removed():
-    records, first = troubled(1), Watchdog(WatchdogConfig())
+    records, first = troubled(3), Watchdog(WatchdogConfig())
     run(first, records[:30])
     assert {"collapse", "entropy_rising"} <= first.standing.keys()
     rules = [CLIPPING, *(rule for rule in RULES.values() if "entropy" not in rule.name)]
@@ -45,7 +45,7 @@ def test_saved_state_outlives_a_rule_that_is_added_or_removed():
 
 
 def test_the_first_releases_state_by_position_is_migrated():
-    records, first, second = troubled(1), Watchdog(WatchdogConfig()), Watchdog(WatchdogConfig())
+    records, first, second = troubled(3), Watchdog(WatchdogConfig()), Watchdog(WatchdogConfig())
     run(first, records[:30])
     places = [None] * 12
     for place, name in {1: "entropy_rising", 8: "collapse", 10: "score_falling"}.items():
