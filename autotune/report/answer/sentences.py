@@ -11,10 +11,11 @@ from autotune.report import text
 from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
+from autotune.watchdog.rules import RULES
 
 Tone = Literal["good", "caution", "bad", "neutral"]
 
-ROUTINE_RULES = ("step_room", "kl_relaxed")
+ROUTINE_RULES = tuple(name for name, rule in RULES.items() if rule.routine)
 """They only hand back what an earlier intervention took, so they are no news."""
 
 _DEEDS = {
