@@ -1,0 +1,1 @@
+"""The autopilot on kinds of task other than the built-in ones, judged by a measure of their own."""
