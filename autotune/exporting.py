@@ -13,6 +13,7 @@ from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
 from autotune.integrations.verl.key_table import ALIASES
 from autotune.integrations.verl.translation import is_verl_key
+from autotune.report.text import setting
 from autotune.store import files, ranking
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
@@ -81,7 +82,7 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
     if choice.settled:
         before = flatten(config)
         moved = ", ".join(
-            f"{key}={_brief(value)} (from {_brief(before.get(key))})"
+            f"{key}={setting(value)} (from {setting(before.get(key))})"
             for key, value in choice.settled.items()
         )
         standing = (
@@ -145,7 +146,3 @@ def _write(out: Path, text: str) -> None:
         files.write_atomic(out, text)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
-
-
-def _brief(value: Value) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
-from autotune.config import keys
 from autotune.config.loading import Overrides, differences, dump_config, flatten, load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.drivers.opening import open_run
@@ -21,11 +20,8 @@ from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
 from trainer.errors import InputError
-from trainer.section import Is
 
 logger = logging.getLogger(__name__)
-
-FREE_TO_CHANGE = tuple(key for key in keys.fields() if keys.marked(key, Is.FREE_ON_RESUME))
 
 
 def train(

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.overview import Folder, Overview, outcome
-from autotune.report.progress import Progress, RunProgress, Watcher, notable_incidents
+from autotune.report.progress import FolderProgress, RunProgress, Watcher, notable_incidents
 from autotune.report.quiet import say, terminal
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
@@ -88,7 +88,7 @@ class _View:
         except Exception:
             _log.debug("the live view skipped an update", exc_info=True)
 
-    def _show(self, progress: Progress) -> None:
+    def _show(self, progress: FolderProgress) -> None:
         for line in self._news(progress):
             say(line)
         if self._live:
@@ -99,7 +99,7 @@ class _View:
                 self._last_line_s, self._last_runs = progress.elapsed_s, runs
                 say(" | ".join(filter(None, [*runs, _status(progress)])))
 
-    def _news(self, progress: Progress) -> Iterator[str]:
+    def _news(self, progress: FolderProgress) -> Iterator[str]:
         """Lines worth keeping in the scrollback: each event is told once."""
         overview = progress.overview
         ended = [trial for trial in overview.ended if trial.number not in self._told_trials]
@@ -128,12 +128,12 @@ class _View:
                 yield f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
 
 
-def _line_gap(progress: Progress) -> float:
+def _line_gap(progress: FolderProgress) -> float:
     # A run of days should not fill its batch job's log.
     return min(max(_LINE_EVERY_S, progress.elapsed_s / 30), 300)
 
 
-def _table(progress: Progress) -> Group:
+def _table(progress: FolderProgress) -> Group:
     wide = terminal().width >= 100
     table = Table(box=None, header_style="dim", pad_edge=False, expand=True)
     table.add_column("", no_wrap=True)
@@ -200,7 +200,7 @@ def _trial_line(overview: Overview, trial: TrialRecord) -> str:
     return line
 
 
-def _status(progress: Progress) -> str:
+def _status(progress: FolderProgress) -> str:
     overview, parts = progress.overview, []
     if overview.manifest:
         parts.append(f"{len(overview.ended)} of {overview.asked} trials")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from autotune.store.lock import is_locked
 from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, TrialRecord
 
@@ -57,7 +56,9 @@ class Overview:
 
 def read_overview(folder: Folder) -> Overview:
     if isinstance(folder, RunFolder):
-        trial = _as_trial(folder.read_result())
+        trial = TrialRecord(number=0, state="running", params={})
+        if result := folder.read_result():
+            trial = trial.ended(result)
         best = trial if trial.feasible else None
         return Overview(folder, folder.path.resolve().name, [trial], best)
     manifest, trials = folder.read_manifest(), folder.read_trials()
@@ -73,17 +74,3 @@ def outcome(trial: TrialRecord) -> str:
     if not trial.healthy:
         return "unhealthy"
     return "healthy" if trial.feasible else "over budget"
-
-
-def _as_trial(result: RunResult | None) -> TrialRecord:
-    if result is None:
-        return TrialRecord(number=0, state="running", params={})
-    shared = TrialRecord.model_fields.keys() & RunResult.model_fields.keys() - {"reason"}
-    return TrialRecord(
-        number=0,
-        state="failed" if result.status == "failed" else "complete",
-        params={},
-        feasible=result.healthy and result.status != "failed",
-        reason=result.reason or "; ".join(result.problems) or None,
-        **{name: getattr(result, name) for name in shared},
-    )

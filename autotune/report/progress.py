@@ -28,7 +28,7 @@ class RunProgress:
 
 
 @dataclass(frozen=True)
-class Progress:
+class FolderProgress:
     overview: Overview
     running: list[RunProgress]
     reruns_done: int
@@ -43,7 +43,7 @@ class Watcher:
         self._first_step: tuple[float, int] | None = None
         self._seen: dict[RunFolder, tuple[int, RunProgress]] = {}
 
-    def poll(self) -> Progress:
+    def poll(self) -> FolderProgress:
         overview = read_overview(self._folder)
         running = [
             self._read(overview.run(trial), overview.label(trial))
@@ -59,7 +59,7 @@ class Watcher:
         to_go = _steps_to_go(overview, running, len(reruns))
         left_s = self._time_left(overview, done + sum(rerun_steps), to_go)
         elapsed_s = time.monotonic() - self._started
-        return Progress(overview, running, len(rerun_steps), elapsed_s, left_s)
+        return FolderProgress(overview, running, len(rerun_steps), elapsed_s, left_s)
 
     def _read(self, run: RunFolder, label: str) -> RunProgress:
         size = run.metrics_path.stat().st_size if run.metrics_path.exists() else -1

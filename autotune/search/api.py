@@ -1,6 +1,5 @@
 """Sweeps from Python."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,20 +15,6 @@ from autotune.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     import pandas
-
-_COLUMNS = [
-    "state",
-    "baseline",
-    "score",
-    "test_score",
-    "kl",
-    "healthy",
-    "feasible",
-    "steps",
-    "seconds",
-    "interventions",
-    "reason",
-]
 
 
 @dataclass(frozen=True)
@@ -54,14 +39,9 @@ class StudyResult:
         """A row for each trial, by number, with `params.KEY` and `settled.KEY` columns."""
         import pandas
 
-        rows = [
-            {name: getattr(trial, name) for name in _COLUMNS}
-            | _prefixed("params", trial.params)
-            | _prefixed("settled", trial.settled)
-            for trial in self.trials
-        ]
-        index = pandas.Index([trial.number for trial in self.trials], name="number")
-        return pandas.DataFrame(rows, index=index, columns=None if rows else _COLUMNS)
+        frame = pandas.json_normalize([trial.model_dump() for trial in self.trials])
+        empty = pandas.DataFrame(columns=list(TrialRecord.model_fields))
+        return (frame if self.trials else empty).set_index("number")
 
     def metrics(self, number: int) -> "pandas.DataFrame":
         """A row for each step of one trial."""
@@ -106,7 +86,3 @@ def sweep(
         warn(warning, stacklevel=2)
     sweeping.run_sweep(request, plan, placement, show_progress=progress)
     return load_study(request.folder.path)
-
-
-def _prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, object]:
-    return {f"{prefix}.{key}": value for key, value in values.items()}

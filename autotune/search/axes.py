@@ -4,7 +4,7 @@ import math
 
 from autotune.config.parameters import Choices, Interval, Parameter
 from autotune.store.run_records import Value
-from autotune.store.study_records import Range
+from autotune.store.study_records import Range, is_number
 
 
 def levels(parameter: Parameter) -> int | None:
@@ -17,12 +17,12 @@ def levels(parameter: Parameter) -> int | None:
 
 def is_ordered(parameter: Parameter) -> bool:
     """Whether neighbours are alike. Batch sizes are; the names of estimators are not."""
-    return isinstance(parameter, Interval) or all(map(_is_number, parameter.values))
+    return isinstance(parameter, Interval) or all(map(is_number, parameter.values))
 
 
 def level(parameter: Parameter, index: int) -> Value:
     if isinstance(parameter, Choices):
-        return _in_order(parameter)[index]
+        return (as_range(parameter).ordered_choices or [])[index]
     value = parameter.low + index * (parameter.step or 1)
     return int(value) if parameter.integer else min(float(f"{value:.12g}"), parameter.high)
 
@@ -42,27 +42,15 @@ def from_unit(parameter: Parameter, place: float) -> Value:
 
 def to_unit(parameter: Parameter, value: Value) -> float | None:
     """Where `value` lies; `None` if it is outside the range."""
-    if isinstance(parameter, Choices):
-        values = _in_order(parameter)
-        return (values.index(value) + 0.5) / len(values) if value in values else None
-    if not isinstance(value, int | float) or not parameter.low <= value <= parameter.high:
+    place = as_range(parameter).place(value)
+    if isinstance(parameter, Choices) or parameter.log or not (count := levels(parameter)):
+        return place
+    if place is None or not isinstance(value, int | float):
         return None
-    if parameter.log:
-        return math.log(value / parameter.low) / math.log(parameter.high / parameter.low)
-    if count := levels(parameter):
-        return min(((value - parameter.low) / (parameter.step or 1) + 0.5) / count, 1.0)
-    return (value - parameter.low) / (parameter.high - parameter.low)
+    return min(((value - parameter.low) / (parameter.step or 1) + 0.5) / count, 1.0)
 
 
 def as_range(parameter: Parameter) -> Range:
     if isinstance(parameter, Choices):
         return Range(choices=list(parameter.values))
     return Range(low=parameter.low, high=parameter.high, log=parameter.log)
-
-
-def _in_order(choices: Choices) -> list[Value]:
-    return sorted(choices.values) if is_ordered(choices) else list(choices.values)  # type: ignore[type-var]
-
-
-def _is_number(value: Value) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -17,7 +17,7 @@ _TIME_MARGIN = 1.1
 """Time is only estimated, and confirmation must not be what runs out of it."""
 
 
-class Ledger:
+class Spending:
     def __init__(
         self, folder: StudyFolder, plan: Plan, placement: Placement, trials: list[TrialRecord]
     ) -> None:
@@ -62,8 +62,7 @@ class Ledger:
 
     def reserve(self) -> int:
         """The steps that are kept for confirmation."""
-        longest = max(map(self.steps_left, self._plan.space.corners))
-        return self._plan.reruns * (self._plan.settings.confirmation.steps or longest)
+        return self._plan.rerun_steps(max(map(self.steps_left, self._plan.space.corners)))
 
     def affordable_steps(self) -> float:
         """The steps that the rest of the budget pays for, as far as can be told."""
@@ -103,8 +102,7 @@ def check_budget(plan: Plan, placement: Placement | None) -> None:
     if budget.unit == "gpu-hours" and placement and not placement.gpus:
         raise InputError("the budget is in GPU-hours, but no trial uses a GPU; give it in hours")
     if budget.unit == "steps" and base.epochs is None:
-        longest = max(config.steps for config in plan.space.corners)
-        reserve = plan.reruns * (plan.settings.confirmation.steps or longest)
+        reserve = plan.rerun_steps(max(config.steps for config in plan.space.corners))
         if budget.amount < base.steps + reserve:
             confirming = f", and --confirm keeps {reserve} more" if reserve else ""
             raise InputError(

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from autotune.config.loading import with_values
 from autotune.search.jobs import Job
-from autotune.search.study import Study, is_feasible
+from autotune.search.study import Study
 from autotune.store.ranking import YOURS, ranked
 from autotune.store.run_records import RunResult
-from autotune.store.study_records import Confirmation, Rerun, TrialRecord
+from autotune.store.study_records import Confirmation, Rerun, TrialRecord, is_feasible
 
 _FIRST_FRESH_SEED = 1000
 

@@ -57,8 +57,8 @@ class Notices:
         self._estimated = True
         study, plan, slots = self._study, self._study.plan, self._placement.slots
         left = trials - len(study.trials) + len(study.running)
-        rerun_steps = plan.settings.confirmation.steps or self._total_steps
-        steps = math.ceil(left / slots) * self._total_steps + plan.reruns * rerun_steps / slots
+        each = self._total_steps
+        steps = math.ceil(left / slots) * each + plan.rerun_steps(each) / slots
         time = duration(steps * self._seconds / self._steps)
         line = f"Estimate: about {time} for {count(left, 'trial')}"
         line += " and their confirmation" * plan.confirm

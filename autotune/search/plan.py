@@ -53,6 +53,9 @@ class Plan:
         candidates = min(self.trials, confirmation.top + len(self.baselines))
         return (candidates + (base.watchdog.mode in ("auto", "table"))) * confirmation.seeds
 
+    def rerun_steps(self, trial_steps: int) -> int:
+        return self.reruns * (self.settings.confirmation.steps or trial_steps)
+
     def baseline_params(self, name: str) -> Params:
         flat = flatten(self.baselines[name])
         return {key: flat.get(key) for key in self.space.parameters}

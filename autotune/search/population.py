@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from autotune.config.changes import KNOBS, Change, final_values
 from autotune.config.parameters import Parameter
 from autotune.search import axes, pb2
-from autotune.search.pruning import Check
+from autotune.search.pruning import Validation
 from autotune.search.study import Study
 from autotune.store.run_records import Value
 from autotune.store.study_records import Generations, Handover, Stretch, TrialRecord
@@ -26,7 +26,7 @@ class _Member:
     trial: TrialRecord
     step: int
     """That of its checkpoint, which a retry may have taken past its last validation."""
-    check: Check
+    check: Validation
     start: float
     """The score with which it began this generation."""
 
@@ -82,7 +82,9 @@ def hand_over(study: Study) -> None:
 
 def _member(study: Study, trial: TrialRecord, history: list[Stretch]) -> _Member:
     metrics = study.folder.run(trial.number).read_metrics()
-    checks = [c for signals in metrics if (c := Check.of(signals, study.plan.settings.kl_budget))]
+    checks = [
+        c for signals in metrics if (c := Validation.of(signals, study.plan.settings.kl_budget))
+    ]
     carried = [stretch.carried for stretch in history if stretch.number == trial.number]
     start = carried[-1] if carried else _number(checks[0].score)
     return _Member(trial, metrics[-1].step, checks[-1], start)

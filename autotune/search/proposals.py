@@ -29,9 +29,9 @@ _SPREAD_TRIES = 2000
 
 class Proposer:
     def __init__(self, space: SearchSpace, earlier: Sequence[TrialRecord] = ()) -> None:
-        """`earlier` holds the trials of another study, to start from."""
+        """`earlier` holds the ended trials of another study, to start from."""
         self._space = space
-        self._earlier = [trial for trial in earlier if trial.state != "running"]
+        self._earlier = earlier
         self._seed = space.base.seed
 
     def propose(self, trials: Sequence[TrialRecord], planned: int) -> Params | None:

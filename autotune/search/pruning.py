@@ -11,13 +11,14 @@ import numpy as np
 
 from autotune.config.search_settings import SearchSettings
 from autotune.search.jobs import step_at
+from autotune.store.study_records import over_budget
 from trainer.signals import Signals
 
 _FEWEST_FOR_A_MEDIAN = 3
 
 
 @dataclass(frozen=True)
-class Check:
+class Validation:
     """One validation of a policy."""
 
     step: int
@@ -26,24 +27,22 @@ class Check:
     """Why the score does not count."""
 
     @classmethod
-    def of(cls, signals: Signals, kl_budget: float | None) -> "Check | None":
+    def of(cls, signals: Signals, kl_budget: float | None) -> "Validation | None":
         if signals.score is None:
             return None
-        problem = None
+        problem = over_budget(signals.kl, kl_budget)
         if signals.healthy is False or not math.isfinite(signals.score):
             problem = "its policy was not healthy"
-        elif kl_budget is not None and signals.kl is not None and not signals.kl <= kl_budget:
-            problem = f"its KL of {signals.kl:.3g} was over the budget of {kl_budget:g}"
         return cls(signals.step, signals.score, problem)
 
 
 class Pruner:
     def __init__(self, settings: SearchSettings) -> None:
         self._settings = settings
-        self._rungs: dict[float, dict[int, Check]] = {share: {} for share in _shares(settings)}
+        self._rungs: dict[float, dict[int, Validation]] = {share: {} for share in _shares(settings)}
         self._disqualified: set[int] = set()
 
-    def observe(self, number: int, check: Check, total_steps: int) -> str | None:
+    def observe(self, number: int, check: Validation, total_steps: int) -> str | None:
         """Record a trial's validation. Returns the reason to prune it, if there is one."""
         reached = [
             rung
@@ -64,7 +63,7 @@ class Pruner:
         """A run that ended hacked may have been on its way there when it led the others."""
         self._disqualified.add(number)
 
-    def _judge(self, number: int, check: Check, rung: dict[int, Check]) -> str | None:
+    def _judge(self, number: int, check: Validation, rung: dict[int, Validation]) -> str | None:
         others = [
             other.score
             for who, other in rung.items()

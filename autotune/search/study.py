@@ -1,10 +1,12 @@
 """A study that is being written: its trials' records, its journal and its `best.yaml`."""
 
 import json
-import math
 import shutil
 from collections.abc import Sequence
 
+from pydantic import JsonValue
+
+from autotune.config.keys import marked
 from autotune.config.loading import differences, dump_config
 from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
@@ -15,9 +17,9 @@ from autotune.store.ranking import best_trial, pareto_front, ranked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
-from autotune.store.study_records import Manifest, TrialRecord, TrialState
-from autotune.training import FREE_TO_CHANGE
+from autotune.store.study_records import Manifest, TrialRecord
 from trainer.errors import InputError
+from trainer.section import Is
 
 _FIXED_SETTINGS = ("kl_budget", "pareto", "baselines")
 
@@ -28,7 +30,7 @@ class Study:
     def __init__(self, folder: StudyFolder, plan: Plan, command: Sequence[str] = ()) -> None:
         self.folder, self.plan = folder, plan
         refuse_changes(folder, plan)
-        if folder.exists() and not _has_work(folder):
+        if folder.exists() and not folder.has_work():
             # The user has mended whatever kept every trial from starting.
             failed = [trial.state == "failed" for trial in folder.read_trials()]
             if _changes(folder, plan) or all(failed):
@@ -65,27 +67,10 @@ class Study:
 
     def settle(self, number: int) -> TrialRecord:
         """Turn the result that a trial's run has written into its final record."""
-        result = self.folder.run(number).read_result() or RunResult(
-            status="failed", reason="the run ended without a result"
-        )
-        ending = {
-            "state": _state(result),
-            "score": _finite(result.score),
-            "healthy": None if result.status == "failed" else result.healthy,
-            "kl": _finite(result.kl),
-            "feasible": is_feasible(result, self.plan.settings.kl_budget),
-            "reason": _reason(result, self.plan.settings.kl_budget),
-        }
-        copied = {
-            "initial_test_score",
-            "test_score",
-            "steps",
-            "seconds",
-            "interventions",
-            "settled",
-        }
-        trial = self.trials[number].model_copy(update=ending | result.model_dump(include=copied))
-        self.folder.run(number).checkpoints.remove()
+        run = self.folder.run(number)
+        result = run.read_result() or RunResult(status="failed", reason="it left no result")
+        trial = self.trials[number].ended(result, self.plan.settings.kl_budget)
+        run.checkpoints.remove()
         self.update(trial)
         self._journal.record(trial)
         self.write_best()
@@ -128,16 +113,12 @@ class Study:
             reruns=plan.reruns,
             command=list(command),
             versions=versions("ray", "optuna"),
-            space=json.loads(json.dumps(_identity(plan))),
+            space=_identity(plan),
         )
 
 
-def is_feasible(result: RunResult, kl_budget: float | None) -> bool:
-    return result.status != "failed" and result.healthy and not _over_budget(result, kl_budget)
-
-
 def _changes(folder: StudyFolder, plan: Plan) -> list[str]:
-    old, new = folder.read_manifest().space, json.loads(json.dumps(_identity(plan)))
+    old, new = folder.read_manifest().space, _identity(plan)
     # A key that a later release has added is no change of the user's.
     new = {key: value for key, value in new.items() if key in old or key.startswith("parameters.")}
     return differences(old, new)
@@ -147,7 +128,7 @@ def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
     """Refuse a folder that holds other work. One in which no step was ever taken holds none."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; give the sweep a folder of its own")
-    if folder.exists() and (changed := _changes(folder, plan)) and _has_work(folder):
+    if folder.exists() and (changed := _changes(folder, plan)) and folder.has_work():
         raise InputError(
             f"{folder.path} holds a study of another space. Resume it with its own, or choose "
             "another --study (`start_from` lets the new one learn from it).\n  "
@@ -155,34 +136,10 @@ def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
         )
 
 
-def _has_work(folder: StudyFolder) -> bool:
-    return any(folder.run(trial.number).last_step() for trial in folder.read_trials())
-
-
-def _identity(plan: Plan) -> dict[str, object]:
+def _identity(plan: Plan) -> dict[str, JsonValue]:
     settings = plan.settings.model_dump(mode="json")
     described = plan.space.describe() | {key: settings[key] for key in _FIXED_SETTINGS}
     described["baselines"] = list(plan.baselines)
     described["population"] = settings["population"] if plan.has_population else None
-    return {key: value for key, value in described.items() if not key.startswith(FREE_TO_CHANGE)}
-
-
-def _state(result: RunResult) -> TrialState:
-    if result.status == "failed":
-        return "failed"
-    return "pruned" if result.outcome == "pruned" else "complete"
-
-
-def _reason(result: RunResult, kl_budget: float | None) -> str | None:
-    reasons = [result.reason, *result.problems]
-    if _over_budget(result, kl_budget):
-        reasons.append(f"its KL of {result.kl:.3g} is over the budget of {kl_budget:g}")
-    return "; ".join(filter(None, reasons)) or None
-
-
-def _over_budget(result: RunResult, kl_budget: float | None) -> bool:
-    return kl_budget is not None and result.kl is not None and not result.kl <= kl_budget
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
+    fixed = {key: value for key, value in described.items() if not marked(key, Is.FREE_ON_RESUME)}
+    return dict(json.loads(json.dumps(fixed)))

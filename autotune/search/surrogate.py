@@ -46,8 +46,7 @@ class Surrogate:
         self._tell(trials)
 
     def ask(self) -> dict[str, Value]:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             self._asked = self._study.ask(self._distributions)
         return {
             key: axes.from_unit(parameter, self._asked.params[key])
@@ -64,8 +63,7 @@ class Surrogate:
 
     def _sampler(self, kind: str) -> optuna.samplers.BaseSampler:
         seed = self._draw.getrandbits(32)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             if kind == "gp":
                 return optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
             return optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True)

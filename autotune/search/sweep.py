@@ -1,8 +1,8 @@
 """One sweep from start to end: check, lock the folder, start Ray, run, and leave nothing behind."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from autotune import training
@@ -17,7 +17,7 @@ from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
 from autotune.search.budget import check_budget
-from autotune.search.director import Director
+from autotune.search.dispatcher import Dispatcher
 from autotune.search.placement import Placement, place
 from autotune.search.plan import Plan
 from autotune.search.request import Request
@@ -75,28 +75,29 @@ def run_sweep(
             placement = _place(plan, nodes.cluster_nodes())
             check_budget(plan, placement)
             nodes.check_shared(folder.path, [*plan.baselines.values(), *plan.space.corners])
-            scratch = stack.enter_context(_emptied(folder.scratch_path.absolute()))
+            scratch = folder.scratch_path.absolute()
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         study = Study(folder, plan, request.command())
         stack.enter_context(mirroring(folder, plan.space.base.tracking))
         say: Callable[[str], None] = quiet.say if show_progress else lambda _: None
-        director = Director(study, placement, say)
+        dispatcher = Dispatcher(study, placement, say)
         if show_progress:
             stack.enter_context(live_view(folder))
-        _run(director, stop, scratch)
+        _run(dispatcher, stop, scratch)
         if stop.signal:
             raise Interrupted(stop.signal)
 
 
-def _run(director: Director, stop: StopRequest, scratch: Path | None) -> None:
-    first = director.next_job()
+def _run(dispatcher: Dispatcher, stop: StopRequest, scratch: Path | None) -> None:
+    first = dispatcher.next_job()
     if first is None:
         return  # a finished study needs no Ray
     with ray_cluster():
-        from autotune.search.tune import run_jobs
+        from autotune.search.ray_tune.executor import run_jobs
 
         if not stop.signal:
-            run_jobs(director, first, stop, scratch)
-    director.close()
+            run_jobs(dispatcher, first, stop, scratch)
+    dispatcher.close()
 
 
 def _place(plan: Plan, machines: list[Node]) -> Placement:
@@ -106,12 +107,3 @@ def _place(plan: Plan, machines: list[Node]) -> Placement:
 def _inputs(flat: Mapping[str, object]) -> str:
     outside = ("task", "command", "rollout.engine", "algorithm")
     return repr([flat[key] for key in flat if keys.marked(key, Is.PATH) or key in outside])
-
-
-@contextmanager
-def _emptied(path: Path) -> Iterator[Path]:
-    shutil.rmtree(path, ignore_errors=True)
-    try:
-        yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)

@@ -54,6 +54,8 @@ class Checkpoint(Record):
 class Checkpoints:
     path: Path
 
+    _state_path = files.Entry("state.json")
+
     def read(self) -> Checkpoint | None:
         return files.read_record(self._state_path, Checkpoint)
 
@@ -95,10 +97,6 @@ class Checkpoints:
         for path in (self.trainer_path(checkpoint), *map(self.snapshot_path, checkpoint.snapshots)):
             shutil.copytree(path, folder / path.name, copy_function=_link_or_copy)
         files.write_record(folder / self._state_path.name, checkpoint)
-
-    @property
-    def _state_path(self) -> Path:
-        return self.path / "state.json"
 
 
 def write_folder(path: Path, write: Writer) -> None:

@@ -4,8 +4,9 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,6 +14,21 @@ from autotune.store.run_records import FORMAT, Record
 from trainer.errors import InputError
 
 RecordT = TypeVar("RecordT", bound=Record)
+
+
+class _HasPath(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name in a folder. As an attribute of the folder's class, it reads as a path."""
+
+    name: str
+
+    def __get__(self, folder: _HasPath, _kind: object = None) -> Path:
+        return folder.path / self.name
 
 
 def write_atomic(path: Path, text: str) -> None:

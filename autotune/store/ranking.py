@@ -1,9 +1,8 @@
 """Which trial is the answer, and what to say about it."""
 
-import math
 from collections.abc import Sequence
 
-from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord
+from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
 
 YOURS = "yours"
 _EDGE = 0.05
@@ -48,19 +47,14 @@ def edge_notes(manifest: Manifest, best: TrialRecord) -> list[str]:
 
 
 def _edge(bounds: Range, value: float) -> str | None:
-    low, high = bounds.low, bounds.high
-    if bounds.choices is not None:
-        numbers = [choice for choice in bounds.choices if isinstance(choice, int | float)]
+    if (choices := bounds.ordered_choices) is not None:
         # Of two choices, each is at an edge.
-        if len(numbers) < max(3, len(bounds.choices)):
+        if len(choices) < 3 or not all(map(is_number, choices)):
             return None
-        return {min(numbers): "lower", max(numbers): "upper"}.get(value)
-    if low is None or high is None or low == high:
+        return "lower" if value == choices[0] else "upper" if value == choices[-1] else None
+    if (place := bounds.place(value)) is None:
         return None
-    place = (
-        math.log(value / low) / math.log(high / low) if bounds.log else (value - low) / (high - low)
-    )
-    if place <= _EDGE and low != 0:
+    if place <= _EDGE and bounds.low != 0:
         return "lower"
     return "upper" if place >= 1 - _EDGE else None
 

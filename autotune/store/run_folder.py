@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from autotune.store import files
 from autotune.store.checkpoints import Checkpoints, sync
+from autotune.store.files import Entry
 from autotune.store.run_records import Incident, RunResult, SampleSet
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -23,39 +24,19 @@ _SIGNALS = tuple(field.name for field in fields(Signals))
 class RunFolder:
     path: Path
 
-    @property
-    def config_path(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def metrics_path(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def model_path(self) -> Path:
-        """The returned model, or its LoRA adapter."""
-        return self.path / "model"
-
-    @property
-    def log_path(self) -> Path:
-        """What libraries print, kept off the terminal."""
-        return self.path / "run.log"
+    config_path = Entry("config.yaml")
+    metrics_path = Entry("metrics.jsonl")
+    model_path = Entry("model")
+    """The returned model, or its LoRA adapter."""
+    log_path = Entry("run.log")
+    """What libraries print, kept off the terminal."""
+    _incidents_path = Entry("incidents.jsonl")
+    _samples_path = Entry("samples.jsonl")
+    _result_path = Entry("result.json")
 
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.path / "checkpoint")
-
-    @property
-    def _incidents_path(self) -> Path:
-        return self.path / "incidents.jsonl"
-
-    @property
-    def _samples_path(self) -> Path:
-        return self.path / "samples.jsonl"
-
-    @property
-    def _result_path(self) -> Path:
-        return self.path / "result.json"
 
     @property
     def _record_paths(self) -> tuple[Path, ...]:

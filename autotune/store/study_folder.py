@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.store import files
+from autotune.store.files import Entry
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_records import Confirmation, Generations, Manifest, Spent, TrialRecord
 from trainer.errors import InputError
@@ -14,31 +15,14 @@ from trainer.errors import InputError
 class StudyFolder:
     path: Path
 
-    @property
-    def journal_path(self) -> Path:
-        return self.path / "optuna.journal"
-
-    @property
-    def best_path(self) -> Path:
-        return self.path / "best.yaml"
-
-    @property
-    def log_path(self) -> Path:
-        """What libraries print, kept off the terminal."""
-        return self.path / "sweep.log"
-
-    @property
-    def scratch_path(self) -> Path:
-        """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
-        return self.path / ".ray"
-
-    @property
-    def _manifest_path(self) -> Path:
-        return self.path / "study.json"
-
-    @property
-    def _confirmation_path(self) -> Path:
-        return self.path / "confirmation.json"
+    journal_path = Entry("optuna.journal")
+    best_path = Entry("best.yaml")
+    log_path = Entry("sweep.log")
+    """What libraries print, kept off the terminal."""
+    scratch_path = Entry(".ray")
+    """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
+    _manifest_path = Entry("study.json")
+    _confirmation_path = Entry("confirmation.json")
 
     def exists(self) -> bool:
         return self._manifest_path.is_file()
@@ -70,6 +54,9 @@ class StudyFolder:
         paths = self.path.joinpath("trials").glob("*/trial.json")
         trials = (files.read_record(path, TrialRecord) for path in paths)
         return sorted((trial for trial in trials if trial), key=lambda trial: trial.number)
+
+    def has_work(self) -> bool:
+        return any(self.run(trial.number).last_step() for trial in self.read_trials())
 
     def write_spent(self, spent: Spent) -> None:
         files.write_record(self.path / "spent.json", spent)

@@ -1,10 +1,11 @@
 """The records in a study folder."""
 
-from typing import Literal
+import math
+from typing import Literal, TypeGuard
 
 from pydantic import JsonValue
 
-from autotune.store.run_records import FORMAT, Record, Value
+from autotune.store.run_records import FORMAT, Record, RunResult, Value
 
 TrialState = Literal["complete", "pruned", "failed", "running"]
 
@@ -16,6 +17,24 @@ class Range(Record):
     high: float | None = None
     log: bool = False
     choices: list[Value] | None = None
+
+    @property
+    def ordered_choices(self) -> list[Value] | None:
+        numbers = [choice for choice in self.choices or [] if is_number(choice)]
+        return [*sorted(numbers)] if len(numbers) == len(self.choices or [0]) else self.choices
+
+    def place(self, value: Value) -> float | None:
+        """From 0 to 1; `None` for a value outside the range, as a baseline's may be."""
+        low, high = self.low or 0.0, self.high or 0.0
+        if (choices := self.ordered_choices) is not None:
+            return (choices.index(value) + 0.5) / len(choices) if value in choices else None
+        if not isinstance(value, int | float) or not low <= value <= high:
+            return None
+        if low == high:
+            return 0.5
+        if self.log:
+            return math.log(value / low) / math.log(high / low)
+        return (value - low) / (high - low)
 
 
 class Manifest(Record):
@@ -77,6 +96,22 @@ class TrialRecord(Record):
     changes: list[str] = []
     """In population training, how `params` changed on the way, as the config's `changes`."""
 
+    def ended(self, result: RunResult, kl_budget: float | None = None) -> "TrialRecord":
+        """The final record, with every figure that it shares with its run's result."""
+        failed, over = result.status == "failed", over_budget(result.kl, kl_budget)
+        figures = {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in result
+            if name in TrialRecord.model_fields
+        }
+        verdict = {
+            "state": "failed" if failed else "pruned" if result.outcome == "pruned" else "complete",
+            "healthy": None if failed else result.healthy,
+            "feasible": is_feasible(result, kl_budget),
+            "reason": "; ".join(filter(None, [result.reason, *result.problems, over])) or None,
+        }
+        return self.model_copy(update=figures | verdict)
+
 
 class Stretch(Record):
     """What one member of a population did in one generation."""
@@ -124,3 +159,17 @@ class Confirmation(Record):
     tied_with: list[int] = []
     """Trials that the reruns cannot tell from the winner."""
     steps: int
+
+
+def over_budget(kl: float | None, kl_budget: float | None) -> str | None:
+    if kl is None or kl_budget is None or kl <= kl_budget:
+        return None
+    return f"its KL of {kl:.3g} is over the budget of {kl_budget:g}"
+
+
+def is_feasible(result: RunResult, kl_budget: float | None) -> bool:
+    return result.status != "failed" and result.healthy and not over_budget(result.kl, kl_budget)
+
+
+def is_number(value: Value) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)

@@ -1,6 +1,6 @@
 """The product's sweep without Ray: its sampler, pruner and runs, one trial at a time."""
 
-from autotune.search.director import Director
+from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Execution, Job
 from autotune.search.placement import Placement
 from autotune.search.plan import Plan
@@ -12,12 +12,12 @@ ONE_AT_A_TIME = Placement(cpus=1, gpus=0, slots=1)
 
 def sweep(plan: Plan, folder: StudyFolder) -> Study:
     study = Study(folder, plan)
-    director = Director(study, ONE_AT_A_TIME)
-    while job := director.next_job():
+    dispatcher = Dispatcher(study, ONE_AT_A_TIME)
+    while job := dispatcher.next_job():
         execution, order = Execution(job), None
-        while not director.idle:
-            order = director.report(job, execution.advance(order))
-    director.close()
+        while not dispatcher.idle:
+            order = dispatcher.report(job, execution.advance(order))
+    dispatcher.close()
     return study
 
 

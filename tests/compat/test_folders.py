@@ -135,7 +135,7 @@ def test_a_resumed_run_rolls_back_to_a_snapshot_of_the_release(old):
 def test_an_outside_trainer_goes_on_from_its_checkpoint(old):
     result = autotune.train("stopped-command-run.yaml", out="stopped-command-run")
     assert (result.status, result.steps, result.healthy) == ("completed", 30, True)
-    launch = read("stopped-command-run/trainer/1/launch.json")
+    launch = read("stopped-command-run/trainer/2/launch.json")
     assert launch["resume"].endswith("global_step_10")
 
 

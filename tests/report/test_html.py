@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.report.html import write_report
-from autotune.report.html.axes import Axis
 from autotune.report.html.curves import curves_of, series_of, thin
 from autotune.report.html.trials import discarded
 from autotune.store.run_records import Incident
@@ -49,10 +48,10 @@ def test_stretches_that_were_taken_back_are_merged():
 
 
 def test_axes_place_every_kind_of_range():
-    assert Axis("", Range(low=1e-6, high=1e-2, log=True)).place(1e-5) == pytest.approx(0.25)
-    assert Axis("", Range(low=1, high=3)).place(4) is None
-    assert Axis("", Range(choices=[64, 16])).place(16) == 0.25
-    assert Axis("", Range(choices=[[-1.0, 1.0], None])).place(None) == 0.75
+    assert Range(low=1e-6, high=1e-2, log=True).place(1e-5) == pytest.approx(0.25)
+    assert Range(low=1, high=3).place(4) is None
+    assert Range(choices=[64, 16]).place(16) == 0.25
+    assert Range(choices=[[-1.0, 1.0], None]).place(None) == 0.75
 
 
 def test_the_report_finds_the_parameter_that_matters(tmp_path):

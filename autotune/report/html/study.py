@@ -31,7 +31,7 @@ class StudyView:
 
 
 def study_view(overview: Overview, manifest: Manifest) -> StudyView:
-    axes = [Axis(key, searched) for key, searched in manifest.parameters.items()]
+    axes = [Axis(key=key, **dict(searched)) for key, searched in manifest.parameters.items()]
     return StudyView(
         axes=[_axis_view(axis, overview) for axis in axes],
         importance=list(importance(axes, overview.trials).items()),

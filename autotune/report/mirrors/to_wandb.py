@@ -33,14 +33,14 @@ class WandbMirror:
                 self._send(overview, read_source(overview, trial))
         if last:
             for number in list(self._open):
-                self._supersede(number)
+                self._close(number, "superseded")
             wandb.teardown()
 
     def _send(self, overview: Overview, source: Source) -> None:
         trial = source.trial
         mirrored = self._open.get(trial.number)
         if mirrored and mirrored.sent_digest != digest(source.metrics[: mirrored.sent]):
-            self._supersede(trial.number)
+            self._close(trial.number, "superseded")
         if trial.number not in self._open:
             self._open[trial.number] = _Open(_start(overview, source))
         mirrored = self._open[trial.number]
@@ -50,17 +50,14 @@ class WandbMirror:
         if trial.state != "running":
             mirrored.run.config.update(source.params, allow_val_change=True)
             mirrored.run.summary.update({**source.tags, **source.final})
-            self._close(trial.number, source.tags["outcome"], failed=trial.state == "failed")
+            self._close(trial.number, source.tags["outcome"])
             files.append_line(self._ended_path, _ending(trial))
             self._ended.add(_ending(trial))
 
-    def _supersede(self, number: int) -> None:
-        self._close(number, "superseded", failed=False)
-
-    def _close(self, number: int, tag: str, *, failed: bool) -> None:
+    def _close(self, number: int, tag: str) -> None:
         run = self._open.pop(number).run
         run.tags = (tag,)
-        run.finish(exit_code=int(failed))
+        run.finish(exit_code=int(tag == "failed"))
 
 
 def _ending(trial: TrialRecord) -> str:

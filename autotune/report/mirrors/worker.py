@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -25,19 +25,14 @@ class Mirror(Protocol):
         """Send whatever the tracker lacks. `last` is the final call of this process."""
 
 
-def _mlflow(folder: Folder) -> Mirror:
+def _open(name: str, folder: Folder) -> Mirror:
+    if name == "wandb":
+        from autotune.report.mirrors.to_wandb import WandbMirror
+
+        return WandbMirror(folder)
     from autotune.report.mirrors.to_mlflow import MlflowMirror
 
     return MlflowMirror(folder)
-
-
-def _wandb(folder: Folder) -> Mirror:
-    from autotune.report.mirrors.to_wandb import WandbMirror
-
-    return WandbMirror(folder)
-
-
-_OPENERS: dict[str, Callable[[Folder], Mirror]] = {"mlflow": _mlflow, "wandb": _wandb}
 
 
 def follow(folder: Folder, tracking: Sequence[str], finish: threading.Event) -> bool:
@@ -59,7 +54,7 @@ def _sync(folder: Folder, name: str, mirrors: dict[str, Mirror], last: bool) -> 
     try:
         if folder.exists():
             if name not in mirrors:
-                mirrors[name] = _OPENERS[name](folder)
+                mirrors[name] = _open(name, folder)
             mirrors[name].sync(read_overview(folder), last=last)
     except Exception:
         traceback.print_exc(limit=-2, chain=False)

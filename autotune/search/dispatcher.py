@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from autotune.report.text import count
 from autotune.search import confirmation, population
-from autotune.search.budget import Ledger
+from autotune.search.budget import Spending
 from autotune.search.jobs import Job, Order, Progress
 from autotune.search.notices import Notices
 from autotune.search.placement import Placement
 from autotune.search.proposals import Params, Proposer
-from autotune.search.pruning import Check, Pruner
+from autotune.search.pruning import Pruner, Validation
 from autotune.search.study import Study
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -21,7 +21,7 @@ from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
 
 
-class Director:
+class Dispatcher:
     def __init__(
         self, study: Study, placement: Placement, say: Callable[[str], None] = lambda _: None
     ) -> None:
@@ -30,14 +30,14 @@ class Director:
         """Whether running jobs are being paused, and no more started."""
         self._error: Exception | None = None
         self._study, self._plan, self._say = study, study.plan, say
-        self._ledger = Ledger(study.folder, study.plan, placement, study.trials)
+        self._spending = Spending(study.folder, study.plan, placement, study.trials)
         self._notices = Notices(study, placement, say)
         self._proposer = Proposer(study.plan.space, study.plan.earlier)
         self._proposal: Params | None = None
         self._pruner = Pruner(study.plan.settings)
         self._active: dict[RunFolder, Job] = {}
         self._restarts: Counter[RunFolder] = Counter()
-        self._needs_probe = not self._ledger.spent.steps and not self._plan.space.base.command
+        self._needs_probe = not self._spending.spent.steps and not self._plan.space.base.command
         self._probing: RunFolder | None = None
         self._confirming = False
         self._stalled = False
@@ -53,8 +53,7 @@ class Director:
         return not self._active
 
     def next_job(self) -> Job | None:
-        if self._ledger.out_of_time() and not self.stopping:
-            self._run_out_of_time()
+        self._stop_if_out_of_time()
         if self.stopping or self._stalled or len(self._active) >= self.placement.slots:
             return None
         if not self._queue and not self._confirming:
@@ -80,13 +79,12 @@ class Director:
         if progress.end:
             del self._active[job.folder]
             self._end(job, progress)
-        self._ledger.count(job, progress)
+        self._spending.count(job, progress)
         self._notices.observe(job, progress)
         if self._notices.can_estimate:
             self._notices.estimate(self._expected_trials())
             self._study.expect(self._expected_trials())
-        if self._ledger.out_of_time() and not self.stopping:
-            self._run_out_of_time()
+        self._stop_if_out_of_time()
         if progress.end:
             return None
         if reason := self._reason_to_prune(job, progress):
@@ -109,7 +107,7 @@ class Director:
         """Raises whatever stopped the sweep."""
         if self._error is not None:
             raise self._error
-        self._ledger.save()
+        self._spending.save()
 
     def _job(self, trial: TrialRecord) -> Job:
         return Job(
@@ -126,7 +124,7 @@ class Director:
         baseline = next(iter(list(plan.baselines)[len(study.trials) :]), None)
         if baseline:
             params: Params | None = plan.baseline_params(baseline)
-        elif self._affords(min(map(self._ledger.steps_left, plan.space.corners))):
+        elif self._affords(min(map(self._spending.steps_left, plan.space.corners))):
             sampled = self._expected_trials() - len(plan.baselines)
             params = self._proposal or self._proposer.propose(study.trials, sampled)
         else:
@@ -134,7 +132,7 @@ class Director:
         if params is None:
             return []
         config = plan.baselines[baseline] if baseline else plan.space.config_for(params)
-        if not self._affords(self._ledger.steps_left(config)):
+        if not self._affords(self._spending.steps_left(config)):
             # It may fit once another is pruned, and asking again would only favour short runs.
             self._proposal = params
             return []
@@ -147,14 +145,14 @@ class Director:
         """What the trials under way, paused members included, and confirmation may still take."""
         study = self._study
         runs = [(self._plan.config_of(t), study.folder.run(t.number)) for t in study.running]
-        return sum(self._ledger.steps_left(*run) for run in runs) + self._ledger.reserve()
+        return sum(self._spending.steps_left(*run) for run in runs) + self._spending.reserve()
 
     def _affords(self, steps: int) -> bool:
         if self._plan.budget is None or not self._study.trials:
             return True
         if not steps and not self.idle:
             return False  # the first run has yet to tell how long an epoch is
-        return self._ledger.affords(steps, self._owed_steps())
+        return self._spending.affords(steps, self._owed_steps())
 
     def _expected_trials(self) -> int:
         trials, plan = self._study.trials, self._plan
@@ -162,8 +160,8 @@ class Director:
             return max(plan.trials, len(trials))
         lengths = [t.steps for t in trials if t.state != "running" and not t.baseline]
         # One full run is counted in, so that a few early prunings promise little.
-        typical = (sum(lengths) + self._ledger.steps_left(plan.space.base)) / (len(lengths) + 1)
-        more = (self._ledger.affordable_steps() - self._owed_steps()) / max(typical, 1)
+        typical = (sum(lengths) + self._spending.steps_left(plan.space.base)) / (len(lengths) + 1)
+        more = (self._spending.affordable_steps() - self._owed_steps()) / max(typical, 1)
         more = max(0, int(more)) if math.isfinite(more) else self.placement.slots
         return max(len(trials), min(plan.trials, len(trials) + more))
 
@@ -178,9 +176,9 @@ class Director:
             return []
         self._confirming = True
         jobs = confirmation.confirm(study)
-        needed = sum(self._ledger.steps_left(job.config, job.folder) for job in jobs)
+        needed = sum(self._spending.steps_left(job.config, job.folder) for job in jobs)
         budget = self._plan.budget
-        if budget and budget.unit == "steps" and needed > self._ledger.affordable_steps():
+        if budget and budget.unit == "steps" and needed > self._spending.affordable_steps():
             self._say(f"Confirmation needs {needed} steps, and the budget has no room for them.")
             return []
         return jobs
@@ -188,7 +186,7 @@ class Director:
     def _reason_to_prune(self, job: Job, progress: Progress) -> str | None:
         if job.trial is None or not progress.validated or not progress.total_steps:
             return None
-        check = Check.of(progress.validated, self._plan.settings.kl_budget)
+        check = Validation.of(progress.validated, self._plan.settings.kl_budget)
         reason = self._pruner.observe(job.trial, check, progress.total_steps) if check else None
         return None if self._study.trials[job.trial].baseline else reason
 
@@ -197,9 +195,9 @@ class Director:
         if self._plan.settings.scheduler not in ("asha", "median"):
             return
         for trial in self._study.trials:
-            total_steps = self._ledger.steps_left(self._plan.config_of(trial))
+            total_steps = self._spending.steps_left(self._plan.config_of(trial))
             for signals in self._study.folder.run(trial.number).read_metrics():
-                if check := Check.of(signals, self._plan.settings.kl_budget):
+                if check := Validation.of(signals, self._plan.settings.kl_budget):
                     self._pruner.observe(trial.number, check, total_steps)
             if trial.state != "running" and not trial.feasible:
                 self._pruner.disqualify(trial.number)
@@ -233,7 +231,9 @@ class Director:
         if job.trial is not None and not self._study.settle(job.trial).feasible:
             self._pruner.disqualify(job.trial)
 
-    def _run_out_of_time(self) -> None:
+    def _stop_if_out_of_time(self) -> None:
+        if self.stopping or not self._spending.out_of_time():
+            return
         unconfirmed = self._plan.confirm and not self._study.folder.read_confirmation()
         if self._active or self._queue or unconfirmed:
             self._say(

@@ -12,7 +12,7 @@ from autotune.config.changes import parse_changes
 from autotune.config.loading import load_run_config
 from autotune.config.parameters import Interval
 from autotune.search import api, pb2, population
-from autotune.search.director import Director
+from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
@@ -39,14 +39,14 @@ def story(trials):
 def sweep_with_crashes(plan, folder, every):
     """Start afresh after every few reports, as after a kill, but without losing a step."""
     while True:
-        director = Director(study := Study(folder, plan), ONE_AT_A_TIME)
+        dispatcher = Dispatcher(study := Study(folder, plan), ONE_AT_A_TIME)
         reports = 0
-        while reports < every and (job := director.next_job()):
+        while reports < every and (job := dispatcher.next_job()):
             execution, order = Execution(job), None
-            while not director.idle:
+            while not dispatcher.idle:
                 progress = execution.advance(order)
                 reports += bool(progress.validated)
-                order = director.report(job, progress) or (
+                order = dispatcher.report(job, progress) or (
                     Order("pause") if reports >= every else None
                 )
         if reports < every:
@@ -150,14 +150,14 @@ def test_a_step_budget_counts_across_restarts_and_is_never_passed(tmp_path, fold
 @pytest.mark.parametrize("unit", ["hours", "gpu-hours"])
 def test_a_time_budget_stops_new_trials_and_then_saves_the_running_ones(tmp_path, folder, unit):
     plan, two = plan_of(tmp_path, budget=f"10{unit}"), Placement(cpus=1, gpus=1, slots=2)
-    director = Director(Study(folder, plan), two)
-    job = director.next_job()
-    assert director.report(job, Progress(step=2, total_steps=8, seconds=3 * 3600)) is None
-    assert director.next_job() is None  # at 1.5 hours a step, a second trial does not fit
+    dispatcher = Dispatcher(Study(folder, plan), two)
+    job = dispatcher.next_job()
+    assert dispatcher.report(job, Progress(step=2, total_steps=8, seconds=3 * 3600)) is None
+    assert dispatcher.next_job() is None  # at 1.5 hours a step, a second trial does not fit
     folder.write_spent(folder.read_spent().model_copy(update={"hours": 10, "gpu_hours": 10}))
-    assert Director(Study(folder, plan), two).next_job() is None
+    assert Dispatcher(Study(folder, plan), two).next_job() is None
     if unit == "gpu-hours":
-        assert director.report(job, Progress(3, 8, seconds=9 * 3600)) == Order("pause")
+        assert dispatcher.report(job, Progress(3, 8, seconds=9 * 3600)) == Order("pause")
 
 
 def test_confirmation_fits_the_budget_and_runs_the_settled_values_unaided(tmp_path, folder):
@@ -242,13 +242,13 @@ def test_an_outside_trainer_that_finds_no_space_fails_its_rerun_once(tmp_path, f
 def test_a_constant_reward_is_refused_before_any_trial_takes_a_step(tmp_path, folder):
     (tmp_path / "flat.py").write_text("def score(solution_str, **_):\n    return 1.0\n")
     plan = plan_of(tmp_path, base={"reward.function": "flat.py:score"})
-    director = Director(Study(folder, plan), Placement(cpus=1, gpus=0, slots=2))
-    first, second = director.next_job(), director.next_job()
-    assert director.report(second, Progress(total_steps=8)) == Order("wait")
-    director.report(first, Execution(first).advance())
-    assert director.report(second, Progress(total_steps=8)) == Order("pause")
+    dispatcher = Dispatcher(Study(folder, plan), Placement(cpus=1, gpus=0, slots=2))
+    first, second = dispatcher.next_job(), dispatcher.next_job()
+    assert dispatcher.report(second, Progress(total_steps=8)) == Order("wait")
+    dispatcher.report(first, Execution(first).advance())
+    assert dispatcher.report(second, Progress(total_steps=8)) == Order("pause")
     with pytest.raises(InputError, match="The reward is constant"):
-        director.close()
+        dispatcher.close()
 
 
 def test_a_swept_reward_that_cannot_work_fails_only_its_own_trial(tmp_path, folder):
@@ -265,19 +265,19 @@ def test_a_swept_reward_that_cannot_work_fails_only_its_own_trial(tmp_path, fold
 
 def test_a_trial_that_keeps_losing_its_process_fails_in_the_end(tmp_path, folder):
     plan = plan_of(tmp_path, base={"parallel.max_restarts": 1}, trials=2)
-    director = Director(study := Study(folder, plan), ONE_AT_A_TIME)
+    dispatcher = Dispatcher(study := Study(folder, plan), ONE_AT_A_TIME)
     for _ in range(2):
-        job = director.next_job()
+        job = dispatcher.next_job()
         assert job.trial == 0
-        director.report(job, Progress(end="lost", reason="it crashed"))
-    assert (study.trials[0].state, director.next_job().trial) == ("failed", 1)
+        dispatcher.report(job, Progress(end="lost", reason="it crashed"))
+    assert (study.trials[0].state, dispatcher.next_job().trial) == ("failed", 1)
     assert study.trials[0].reason == "its process was lost 2 times: it crashed"
 
 
 def test_a_trial_whose_process_was_lost_says_so(tmp_path, folder):
-    director = Director(Study(folder, plan_of(tmp_path, trials=1)), ONE_AT_A_TIME)
-    director.report(director.next_job(), Progress(end="lost", reason="it crashed"))
-    run(director.next_job())
+    dispatcher = Dispatcher(Study(folder, plan_of(tmp_path, trials=1)), ONE_AT_A_TIME)
+    dispatcher.report(dispatcher.next_job(), Progress(end="lost", reason="it crashed"))
+    run(dispatcher.next_job())
     (loss,) = [i.message for i in folder.run(0).read_incidents() if i.rule == "worker_lost"]
     assert loss == "Its process was lost (it crashed); went on from step 0."
 

@@ -1,4 +1,4 @@
-"""Runs the director's jobs side by side on Ray Tune.
+"""Runs the dispatcher's jobs side by side on Ray Tune.
 
 Tune keeps no state that matters: each start gets a fresh experiment, and the study folder the rest.
 """
@@ -19,9 +19,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from autotune.interrupts import StopRequest
-from autotune.search.director import Director
+from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Job, Order, Progress
-from autotune.search.trainable import Assignment, TrialActor
+from autotune.search.ray_tune.actor import Assignment, TrialActor
 
 T = TypeVar("T")
 
@@ -57,11 +57,11 @@ class _Sent:
 
 
 class _Bridge:
-    """Tune asks its searcher, scheduler, callback and stopper; the director answers for all."""
+    """Tune asks its searcher, scheduler, callback and stopper; the dispatcher answers for all."""
 
-    def __init__(self, director: Director, first: Job, stop: StopRequest) -> None:
+    def __init__(self, dispatcher: Dispatcher, first: Job, stop: StopRequest) -> None:
         self.sent: dict[str, _Sent] = {}
-        self._director, self._stop = director, stop
+        self._dispatcher, self._stop = dispatcher, stop
         self._first: Job | None = first
         self._handler = signal.getsignal(signal.SIGUSR1)
         self._placed_at = time.monotonic()
@@ -72,15 +72,15 @@ class _Bridge:
         if (sent := self._guarded(self._next)) is None:
             return None if self.sent else Searcher.FINISHED
         self.sent[trial_id] = sent
-        return {"bundles": self._director.placement.bundles(sent.job.config)}
+        return {"bundles": self._dispatcher.placement.bundles(sent.job.config)}
 
     def report(self, trial_id: str, progress: Progress) -> Order | None:
         self._listen()
         sent = self.sent.pop(trial_id) if progress.end else self.sent[trial_id]
         # An outside trainer saves when it chooses to.
         sent.heard_at, sent.has_state = time.monotonic(), not sent.job.config.command
-        order = self._guarded(lambda: self._director.report(sent.job, progress))
-        return order or (Order("pause") if self._director.stopping else None)
+        order = self._guarded(lambda: self._dispatcher.report(sent.job, progress))
+        return order or (Order("pause") if self._dispatcher.stopping else None)
 
     def watch(self) -> bool:
         """Called several times a second. True once the sweep is stopping and all is saved."""
@@ -94,14 +94,14 @@ class _Bridge:
             self._stop_if_starved()
         if not self._warm and placed and len(placed) == len(self.sent):
             self._warm = True
-            self._director.warm_up()
-        return self._director.stopping and not any(sent.has_state for sent in placed)
+            self._dispatcher.warm_up()
+        return self._dispatcher.stopping and not any(sent.has_state for sent in placed)
 
     def _stop_if_starved(self) -> None:
         """Once nodes are lost, Ray would wait for ever."""
         limit_s = max(sent.job.config.parallel.placement_timeout_s for sent in self.sent.values())
         if time.monotonic() - self._placed_at > limit_s:
-            self._director.stop(
+            self._dispatcher.stop(
                 TimeoutError(
                     f"the cluster has had no room for a trial for {limit_s:g} s "
                     "(parallel.placement_timeout_s). The same command goes on once it has"
@@ -109,7 +109,7 @@ class _Bridge:
             )
 
     def _next(self) -> _Sent | None:
-        job, self._first = self._first or self._director.next_job(), None
+        job, self._first = self._first or self._dispatcher.next_job(), None
         return _Sent(job, Assignment.of(job)) if job else None
 
     def _listen(self) -> None:
@@ -117,22 +117,24 @@ class _Bridge:
         if signal.getsignal(signal.SIGUSR1) is not self._handler:
             signal.signal(signal.SIGUSR1, self._handler)
         if self._stop.signal:
-            self._director.stop()
+            self._dispatcher.stop()
 
     def _guarded(self, call: Callable[[], T]) -> T | None:
         """Raised inside Tune, an error would cost the other trials their progress."""
         try:
             return call()
         except Exception as error:
-            self._director.stop(error)
+            self._dispatcher.stop(error)
             return None
 
 
-class _Searcher(Searcher):  # type: ignore[misc]
+class _Hook:
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
         self._bridge = bridge
 
+
+class _Searcher(_Hook, Searcher):  # type: ignore[misc]
     def suggest(self, trial_id: str) -> object:
         return self._bridge.suggest(trial_id)
 
@@ -144,11 +146,7 @@ class _Searcher(Searcher):  # type: ignore[misc]
         Path(checkpoint_path).touch()
 
 
-class _Scheduler(FIFOScheduler):  # type: ignore[misc]
-    def __init__(self, bridge: _Bridge) -> None:
-        super().__init__()
-        self._bridge = bridge
-
+class _Scheduler(_Hook, FIFOScheduler):  # type: ignore[misc]
     def on_trial_result(self, controller: object, trial: Trial, result: Any) -> object:
         # Tune's own STOP would leave the run no chance to write its result or a checkpoint.
         if order := self._bridge.report(trial.trial_id, result["progress"]):
@@ -167,10 +165,7 @@ class _Scheduler(FIFOScheduler):  # type: ignore[misc]
         self._bridge.report(trial.trial_id, Progress(end="lost", reason=reason))
 
 
-class _Starter(tune.Callback):  # type: ignore[misc]
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge = bridge
-
+class _Starter(_Hook, tune.Callback):  # type: ignore[misc]
     def on_trial_start(self, iteration: int, trials: object, trial: Trial, **_: object) -> None:
         sent = self._bridge.sent[trial.trial_id]
         sent.actor, sent.heard_at = trial.temporary_state.ray_actor, time.monotonic()
@@ -178,10 +173,7 @@ class _Starter(tune.Callback):  # type: ignore[misc]
         sent.actor.assign.remote(sent.assignment)
 
 
-class _Stopper(tune.Stopper):  # type: ignore[misc]
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge = bridge
-
+class _Stopper(_Hook, tune.Stopper):  # type: ignore[misc]
     def __call__(self, trial_id: str, result: object) -> bool:
         return False
 
@@ -189,10 +181,10 @@ class _Stopper(tune.Stopper):  # type: ignore[misc]
         return self._bridge.watch()
 
 
-def run_jobs(director: Director, first: Job, stop: StopRequest, scratch: Path | None) -> None:
+def run_jobs(dispatcher: Dispatcher, first: Job, stop: StopRequest, scratch: Path | None) -> None:
     """Run `first` and all that follows. On a cluster, `scratch` is a shared folder."""
-    bridge = _Bridge(director, first, stop)
-    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(director.placement.slots)}
+    bridge = _Bridge(dispatcher, first, stop)
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(dispatcher.placement.slots)}
     with (
         mock.patch.dict(os.environ, _ENVIRONMENT | pending),
         # At its end Tune would look for result files, which it was told not to write.
