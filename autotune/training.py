@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from autotune.cluster import machine, nodes
@@ -69,9 +69,7 @@ def check_workers(config: RunConfig, address: str | None) -> None:
 
 def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
     """`out`, or a folder named after the config, so that the same command finds it again."""
-    if out is None:
-        digest = hashlib.sha256(dump_config(config, Path()).encode()).hexdigest()[:8]
-        out = Path("studies", f"{config.task or 'run'}-{digest}")
+    out = out or _default_folder(config)
     if StudyFolder(out).exists():
         raise InputError(f"{out} holds a sweep; give the run a folder of its own")
     folder = RunFolder(out)
@@ -113,6 +111,18 @@ def run_to_end(
                 raise
             logger.exception("The run failed")
             return result
+
+
+def _default_folder(config: RunConfig) -> Path:
+    name = config.task or "run"
+    digest = hashlib.sha256(dump_config(config, Path()).encode()).hexdigest()[:8]
+    own = Path("studies", f"{name}-{digest}")
+    # The digest covers every key, so a release with other keys gave the same run another name.
+    for path in [] if own.exists() else sorted(own.parent.glob(f"{name}-{'[0-9a-f]' * 8}")):
+        with suppress(InputError):
+            if flatten(load_run_config(RunFolder(path).config_path)) == flatten(config):
+                return path
+    return own
 
 
 def _has_actors(config: RunConfig) -> bool:

@@ -16,7 +16,7 @@ _QUOTED_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class Crash:
+class LaunchFailure:
     cause: str
     passing: bool = False
     """Whether the same command may well work if it is tried again."""
@@ -74,18 +74,18 @@ class TrainerLaunch:
     def end(self) -> None:
         self._process.end()
 
-    def failure(self) -> Crash | None:
+    def failure(self) -> LaunchFailure | None:
         """Why the trainer ended, unless it finished its work."""
         status, ending = self._process.status or 0, self._parser.recorder.ending
         where = f"its output is in {Path(*self._log.parts[-2:])}"
         if self._hung:
             silence = self._config.outside.silence_s
-            return Crash(f"the trainer printed nothing for {silence:g} s; {where}", True)
+            return LaunchFailure(f"the trainer printed nothing for {silence:g} s; {where}", True)
         # A script that pipes into `tee` exits with 0 however the trainer ends.
         if not status and (ending.failure is None or self.policy_step >= self._config.steps):
             if self._parser.recorder.records or self._start.path:
                 return None
-            return Crash(
+            return LaunchFailure(
                 "the trainer printed no metrics that could be read: print verl's or TRL's "
                 f'lines, or JSON such as {{"step": 1, "reward": 0.4}}; {where}'
             )
@@ -95,7 +95,7 @@ class TrainerLaunch:
         last = self._tail.strip().splitlines()[-1:]
         quote = ending.failure.quote if ending.failure else "".join(last)[:_QUOTED_CHARACTERS]
         passing = ending.ended in ("communication", "preempted") or status == -signal.SIGTERM
-        return Crash(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
+        return LaunchFailure(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
 
     def _read(self) -> None:
         text = None if self._hung else self._process.read()
