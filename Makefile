@@ -5,7 +5,7 @@ PEERS := .venv-peers/bin
 GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test lint docs test-compat test-peers test-vllm test-faults test-long test-readme \
+.PHONY: demo test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
 	.venv .venv-peers bench-speed
 
 demo: .venv
@@ -26,8 +26,15 @@ docs: .venv
 test-compat: .venv
 	$(BIN)/pytest -q tests/compat/test_*.py $(ARGS)
 
-test-peers: .venv-peers
+test-peers: .venv-peers test-newest-trl
 	$(PEERS)/python -m pytest -q tests/peers/test_*.py $(ARGS)
+
+# A small environment that sees ours, and hides its TRL behind whichever is newest today.
+test-newest-trl: .venv
+	$(PYTHON) -m venv .venv-trl
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-trl/bin/python $(SITE))/ours.pth"
+	.venv-trl/bin/pip install -q --upgrade trl
+	.venv-trl/bin/python -m pytest -q tests/peers/test_trl.py tests/drivers -k trl $(ARGS)
 
 test-vllm: .venv
 	bash tests/vllm/install.sh

@@ -37,6 +37,8 @@ class CommandConfig(Section):
     """The folder that the trainer runs in; the working directory if unset."""
     score: Literal["auto", "validation", "reward"] = "auto"
     """What ranks the run. `auto` is validation if the trainer prints it, else recent reward."""
+    score_sets: tuple[str, ...] = ()
+    """The validation sets whose mean is the score, by their names in `score/NAME`; all if empty."""
     silence_s: PositiveFloat | None = None
     """A trainer that prints nothing for this long counts as hung, and is ended."""
     grace_s: NonNegativeFloat = 20

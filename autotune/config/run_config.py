@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from autotune.config.changes import parse_changes
 from autotune.config.command_config import Arguments, CommandConfig
@@ -22,6 +22,8 @@ class CheckpointConfig(Section):
     """A checkpoint is also written when this long has passed since the last."""
     save_model: bool = True
     """Keep the returned model in the run folder."""
+    keep_gb: NonNegativeFloat = 4
+    """A finished `train` keeps its last checkpoint, for `--from`, if it is no larger than this."""
 
 
 class NotifyConfig(Section):

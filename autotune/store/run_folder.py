@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from autotune.store import files
 from autotune.store.checkpoints import Checkpoints, sync
 from autotune.store.files import Entry
-from autotune.store.run_records import Incident, RunResult, SampleSet
+from autotune.store.run_records import Incident, Rollout, RunResult, SampleSet, Steering
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -32,6 +32,8 @@ class RunFolder:
     """What libraries print, kept off the terminal."""
     _incidents_path = Entry("incidents.jsonl")
     _samples_path = Entry("samples.jsonl")
+    _rollouts_path = Entry("rollouts.jsonl")
+    _steering_path = Entry("requests.jsonl")
     _result_path = Entry("result.json")
 
     @property
@@ -40,7 +42,7 @@ class RunFolder:
 
     @property
     def _record_paths(self) -> tuple[Path, ...]:
-        return self.metrics_path, self._incidents_path, self._samples_path
+        return self.metrics_path, self._incidents_path, self._samples_path, self._rollouts_path
 
     def exists(self) -> bool:
         return self.config_path.is_file()
@@ -80,6 +82,25 @@ class RunFolder:
     def read_samples(self) -> list[SampleSet]:
         return _read(self._samples_path, SampleSet.model_validate_json)
 
+    def append_rollouts(self, rollouts: Iterable[Rollout]) -> None:
+        files.append_line(self._rollouts_path, "\n".join(r.model_dump_json() for r in rollouts))
+
+    def write_rollouts(self, rollouts: Iterable[Rollout]) -> None:
+        files.write_lines(self._rollouts_path, (r.model_dump_json() for r in rollouts))
+
+    def read_rollouts(self) -> list[Rollout]:
+        return _read(self._rollouts_path, Rollout.model_validate_json)
+
+    def append_steering(self, steering: Steering) -> None:
+        files.append_line(self._steering_path, steering.model_dump_json())
+
+    def read_steering(self) -> list[Steering]:
+        return _read(self._steering_path, Steering.model_validate_json)
+
+    def copy_records(self, target: "RunFolder") -> None:
+        for path in self._record_paths:
+            files.write_lines(target.path / path.name, files.read_lines(path))
+
     def write_result(self, result: RunResult) -> None:
         files.write_record(self._result_path, result)
 
@@ -94,7 +115,7 @@ class RunFolder:
 
     def sync(self) -> None:
         """Put the records on the disk, so that a power cut leaves no gap before a checkpoint."""
-        for path in self._record_paths:
+        for path in filter(Path.exists, self._record_paths):
             sync(path)
 
     def cut_back(self, step: int) -> None:

@@ -16,8 +16,8 @@ FORMAT = 1
 Action = Literal["note", "adjust", "undo", "rollback", "stop"]
 Value = bool | int | float | str | list[float] | list[str] | None
 """What a config key can hold, as JSON."""
-Outcome = Literal["completed", "stopped", "pruned", "failed", "disk_full"]
-"""Why a run ended: the watchdog stops a run, a sweep prunes one, and `disk_full` can go on."""
+Outcome = Literal["completed", "stopped", "cancelled", "pruned", "failed", "disk_full"]
+"""Why a run ended: the watchdog stops, its user cancels, a sweep prunes. `disk_full` can go on."""
 
 # By its words, because safetensors and Ray pass it on in exceptions of their own.
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
@@ -52,13 +52,35 @@ class SampleSet(Record):
     samples: list[Sample]
 
 
+class Rollout(Record):
+    """One training response."""
+
+    step: int
+    prompt: str
+    response: str
+    reward: float | None
+    components: dict[str, float | None] = {}
+    advantage: float | None = None
+    truncated: bool | None = None
+    pick: Literal["best", "worst", "typical"]
+    """Its place among the step's responses."""
+
+
+class Steering(Record):
+    """What `autotune set` or `autotune stop` asked of a run."""
+
+    stop: bool = False
+    knobs: dict[str, Value] = {}
+    """New values, by their names in `Knobs`."""
+
+
 class RunResult(Record):
     """How a run ended. Its figures describe the returned model."""
 
     format: int = FORMAT
     status: Literal["completed", "stopped", "failed"]
     outcome: Outcome = Field(default_factory=lambda known: known.get("status"))
-    """`status`, or the finer kind of it: `pruned` is `stopped`, and `disk_full` is `failed`."""
+    """`status`, or the finer kind of it: `disk_full` is `failed`, and the others `stopped`."""
     reason: str | None = None
     """Why the run stopped or failed, for people to read."""
     healthy: bool = False
@@ -68,6 +90,8 @@ class RunResult(Record):
     initial_score: float | None = None
     score: float | None = None
     score_error: float | None = None
+    validated: bool = True
+    """False where the scores are recent training reward, as the trainer printed no validation."""
     initial_test_score: float | None = None
     test_score: float | None = None
     test_score_error: float | None = None
