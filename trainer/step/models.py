@@ -57,7 +57,8 @@ class Models:
     def critic_parameters(self) -> dict[str, nn.Parameter]:
         module = self.critic or self.value_head
         named = module.named_parameters() if module else ()
-        return {name: parameter for name, parameter in named if parameter.requires_grad}
+        # Checkpoints know the critic's backbone as `network`.
+        return {name.replace("backbone.", "network.", 1): p for name, p in named if p.requires_grad}
 
     def weights_changed(self) -> None:
         self._engine_is_stale = True
