@@ -28,6 +28,16 @@ class EvalConfig(Section):
     """Steps between validations; a quarter of the run if unset."""
     greedy: bool = False
     """Take the likeliest token instead of sampling with fixed random numbers."""
+    n: PositiveInt = 1
+    """Responses to each held-out prompt. More make the score less noisy, and give pass@k."""
+    pass_reward: float = 1.0
+    """For pass@k, the lowest raw reward that counts as right."""
+
+    @property
+    def pass_ks(self) -> list[int]:
+        """The K for which pass@K is reported: with several responses, the powers of 2, and `n`."""
+        powers = {2**power for power in range(self.n.bit_length())}
+        return sorted({*powers, self.n}) if self.n > 1 else []
 
 
 class TrainerConfig(Section):
@@ -82,6 +92,8 @@ class TrainerConfig(Section):
                 )
             elif self.advantage.filter_groups:
                 yield "`advantage.filter_groups` needs groups: set `rollout.n` to 2 or more"
+        if self.eval.greedy and self.eval.n > 1:
+            yield "`eval.greedy` gives the same response `eval.n` times: unset one of them"
         buffer, limit = self.reward.overlong_buffer_tokens, self.rollout.max_response_tokens
         if buffer > limit:
             yield (

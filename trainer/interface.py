@@ -1,7 +1,7 @@
 """What a trainer offers to the code that drives it, alike for one process and for many."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
@@ -39,13 +39,32 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
+class TrainingResponse:
+    """One response of a training batch, with what it earned."""
+
+    prompt: str
+    response: str
+    reward: float | None
+    """Raw; `None` where the reward failed."""
+    components: Mapping[str, float]
+    advantage: float | None
+    """The mean over its tokens; `None` unless it has been learned from."""
+    group: int
+    """The same for the responses to one prompt."""
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluation:
-    """The policy on held-out prompts. Per-prompt figures keep their order, for pairing."""
+    """The policy on held-out prompts.
+
+    Per-prompt figures are the means of each prompt's responses, and keep their order, for pairing.
+    """
 
     score: float
     score_error: float
     rewards: tuple[float, ...]
-    lengths: tuple[int, ...]
+    lengths: tuple[float, ...]
     finite: bool
     kl: float
     entropy: float
@@ -54,6 +73,8 @@ class Evaluation:
     perplexity: float | None
     monitor_rewards: tuple[float, ...] | None
     samples: tuple[Sample, ...]
+    named: Mapping[str, float] = field(default_factory=dict)
+    """`score/SET`, `val_reward/COMPONENT` and `pass@K`, each with a standard error, `error/...`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +118,9 @@ class Learner(Protocol[BatchT, SnapshotT]):
         `measure_kl` fills in `update_kl` and changes nothing else. Once update KL passes
         `stop_kl`, the remaining mini-batches are skipped.
         """
+
+    def responses(self, batch: BatchT) -> tuple[TrainingResponse, ...]:
+        """The batch as text. The advantages are there from its `update` until the next one."""
 
     def evaluate(self, split: Split) -> Evaluation:
         """Score held-out prompts with fixed random numbers. Training is not disturbed."""

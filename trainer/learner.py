@@ -51,7 +51,7 @@ class LocalLearner(TrainingStep):
     def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
         prompts = [self._setup.val[number] for number in responses]
         unreported = Scoring(self._layout.group, [])
-        return tuple(unreported(self._setup.reward, prompts, list(responses.values())))
+        return unreported(self._setup.reward, prompts, list(responses.values())).values
 
     def snapshot(self) -> Snapshot:
         return self._snapshots.take(self._live())

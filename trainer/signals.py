@@ -1,6 +1,11 @@
 """What one training step shows, whichever trainer took it."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+_NAMED = re.compile(r"(error/)?((reward|score|val_reward)/.|pass@\d+$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +45,10 @@ class Signals:
     """Effective share of the tokens that is left after importance weighting."""
     entropy: float | None = None
     """Mean entropy of the sampling policy."""
+    summed_kl: float | None = None
+    """Reference KL summed over the response, where a log gives no length to divide it by."""
+    summed_entropy: float | None = None
+    """Entropy summed over the response, likewise."""
 
     response_tokens: float | None = None
     """Mean length of a response."""
@@ -85,3 +94,29 @@ class Signals:
     """Allocations that failed in this step, each retried in smaller pieces."""
     step_seconds: float | None = None
     """Time for the step, evaluation aside."""
+    host_memory_gb: float | None = None
+    """Memory in use on the host, where another trainer logs it."""
+
+    named: Mapping[str, float] = field(default_factory=dict)
+    # Measures whose names depend on the run, each under its own key in `metrics.jsonl`:
+    # `reward/NAME`, and those of `Evaluation.named`.
+
+    def row(self) -> dict[str, float]:
+        """All that was measured, as one flat record."""
+        own = {name: getattr(self, name) for name in ("step", "policy_step", *MEASURES)}
+        return {**{name: value for name, value in own.items() if value is not None}, **self.named}
+
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> Self:
+        """The reverse of `row`. Keys that it does not know are left out."""
+        own = {name: row[name] for name in ("step", "policy_step", *MEASURES) if name in row}
+        return cls(**own, named={name: row[name] for name in row if is_named(name)})
+
+
+MEASURES = tuple(f.name for f in fields(Signals) if f.name not in ("step", "policy_step", "named"))
+"""The fields that hold one measurement each."""
+
+
+def is_named(key: str) -> bool:
+    """Whether a key of `metrics.jsonl` belongs in `Signals.named`."""
+    return _NAMED.match(key) is not None

@@ -1,7 +1,7 @@
 """The supervision of a trainer that we know only by what it logs: TRL's, or a command's."""
 
 from collections import deque
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict
@@ -40,7 +40,7 @@ class LoggedRun:
         restorer: Restorer,
         saved: LoggedState | None,
     ) -> None:
-        records = [Signals(**row) for row in saved.curve] if saved else []
+        records = [Signals.of_row(row) for row in saved.curve] if saved else []
         self.curve = LoggedCurve(config, restorer, records)
         self.supervisor = Supervisor(config, folder, abilities, trainer, restorer, self.curve)
         self.written: deque[Signals] = deque()
@@ -65,7 +65,7 @@ class LoggedRun:
     def add(self, signals: Signals) -> None:
         """Hold a record until `flush`, as its validation may follow on a line of its own."""
         if self._held is not None and self._held.step == signals.step:
-            self._held = replace(self._held, **_measured(signals))
+            self._held = Signals.of_row(self._held.row() | signals.row())
         elif signals.step > self._recorded:
             self.flush()
             self._held, self.supervisor.state.step = signals, signals.step
@@ -93,9 +93,5 @@ class LoggedRun:
             seconds=self.supervisor.seconds,
             knobs=self.supervisor.trainer.knobs,
             pilot=self.supervisor.pilot.state_dict(),
-            curve=[_measured(signals) for signals in self.curve.records],
+            curve=[signals.row() for signals in self.curve.records],
         )
-
-
-def _measured(signals: Signals) -> dict[str, Any]:
-    return {name: value for name, value in asdict(signals).items() if value is not None}

@@ -3,16 +3,15 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import fields
 
 from autotune.integrations.log_format import number
 from autotune.logs.records import Recorder
 from autotune.logs.text import LogText
 from autotune.store.run_folder import RunFolder
 from trainer.errors import InputError
-from trainer.signals import Signals
+from trainer.signals import MEASURES, Signals
 
-_MEASURES = frozenset(field.name for field in fields(Signals)) - {"step", "policy_step"}
+_MEASURES = frozenset(MEASURES)
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:

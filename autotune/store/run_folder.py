@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,6 @@ from trainer.errors import InputError
 from trainer.signals import Signals
 
 T = TypeVar("T")
-_SIGNALS = tuple(field.name for field in fields(Signals))
 
 
 @dataclass(frozen=True)
@@ -138,15 +137,10 @@ def _read(path: Path, parse: Callable[[str], T]) -> list[T]:
 
 def _encode(signals: Signals) -> str:
     """JSON has no NaN, so a value that is not finite is null, and one not measured is absent."""
-    row = {name: value for name in _SIGNALS if (value := getattr(signals, name)) is not None}
-    return json.dumps(
-        {name: value if math.isfinite(value) else None for name, value in row.items()}
-    )
+    row = signals.row().items()
+    return json.dumps({name: value if math.isfinite(value) else None for name, value in row})
 
 
 def _decode(line: str) -> Signals:
-    row = from_json(line)
-    values = {
-        name: math.nan if row[name] is None else row[name] for name in _SIGNALS if name in row
-    }
-    return Signals(**values)  # type: ignore[arg-type]
+    row = dict(from_json(line)).items()
+    return Signals.of_row({name: math.nan if value is None else value for name, value in row})

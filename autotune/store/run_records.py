@@ -95,6 +95,10 @@ class RunResult(Record):
     initial_test_score: float | None = None
     test_score: float | None = None
     test_score_error: float | None = None
+    initial_named: dict[str, float] = {}
+    named: dict[str, float] = {}
+    """On validation: `score/SET`, `val_reward/COMPONENT` and `pass@K`, and their `error/...`."""
+    test_named: dict[str, float] = {}
     equal_length_gain: float | None = None
     """With a learned reward, the gain in test score with response length held equal."""
     steps: int = 0

@@ -1,20 +1,18 @@
 """What rules read: each signal's past, in bounded memory."""
 
 import math
-from dataclasses import fields
 from itertools import compress
 from operator import attrgetter, is_not
 from typing import Any
 
 from autotune.watchdog.peaks import Peaks
-from trainer.signals import Signals
+from trainer.signals import MEASURES, Signals
 
 KEPT = 256
 """A track holds at least this many of its newest values in full, and older ones ever sparser."""
 
-_MEASURES = tuple(f.name for f in fields(Signals) if f.name not in ("step", "policy_step"))
-_ABSENT = (None,) * len(_MEASURES)
-_measures = attrgetter(*_MEASURES)
+_ABSENT = (None,) * len(MEASURES)
+_measures = attrgetter(*MEASURES)
 
 
 class Track:
@@ -68,7 +66,7 @@ class History:
         """For each signal whose newest value is not finite: since which step, and how many."""
         self.peaks = Peaks()
         """The best levels that the reward has held."""
-        self._tracks = {name: Track() for name in _MEASURES}
+        self._tracks = {name: Track() for name in MEASURES}
 
     def __getitem__(self, name: str) -> Track:
         """The track of the `Signals` field `name`."""
@@ -79,7 +77,7 @@ class History:
         self.since_rewind += 1
         values = _measures(signals)
         # This runs on every record of a long log, where most signals are absent.
-        for name, value in compress(zip(_MEASURES, values), map(is_not, values, _ABSENT)):  # noqa: B905
+        for name, value in compress(zip(MEASURES, values), map(is_not, values, _ABSENT)):  # noqa: B905
             if math.isfinite(value):
                 self._tracks[name].append(signals.step, value)
                 if self.not_finite:

@@ -1,6 +1,7 @@
 """One step's responses, with all that an update needs to know about them. They stay on the host."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,14 +11,23 @@ from torch.nn.functional import pad
 
 from trainer.algorithms.statistics import has_signal
 from trainer.config import TrainerConfig
+from trainer.data.examples import Example
+from trainer.interface import TrainingResponse
 from trainer.sequences import Sampled, Sequences
 from trainer.signals import Signals
+
+
+class Text(NamedTuple):
+    prompt: Example
+    response: str
+    components: Mapping[str, float]
 
 
 class Scored(NamedTuple):
     sampled: Sampled
     groups_B: Tensor
     rewards_B: Tensor
+    texts: Sequence[Text]
 
 
 class Targets(NamedTuple):
@@ -44,35 +54,55 @@ class Batch:
     """Keys the random order of the mini-batches, so that another try repeats it."""
     signals: Signals
     """What is known before the update."""
+    texts: Sequence[Text]
 
     def select(self, rows: Sequence[int]) -> "Batch":
         index = torch.tensor(rows, dtype=torch.long)
         tensors = {k: v[index] for k, v in vars(self).items() if isinstance(v, Tensor)}
-        return replace(self, sequences=self.sequences.select(rows), **tensors)  # type: ignore[arg-type]
+        texts = [self.texts[row] for row in rows]
+        return replace(self, sequences=self.sequences.select(rows), texts=texts, **tensors)  # type: ignore[arg-type]
 
     def scored(self) -> "Batch":
         """Without the responses whose reward failed, which must never reach the weights."""
         valid_B = self.rewards_B.isfinite()
         return self if valid_B.all() else self.select(valid_B.nonzero()[:, 0].tolist())
 
+    def responses(self, advantages: Sequence[float]) -> Iterator[TrainingResponse]:
+        """`advantages` are those of the `scored` responses, if they are known."""
+        left = iter(advantages)
+        columns = self.rewards_B.tolist(), self.groups_B.tolist(), self.ended_B.tolist()
+        for text, reward, group, ended in zip(self.texts, *columns, strict=True):
+            valid = math.isfinite(reward)
+            yield TrainingResponse(
+                prompt=text.prompt.plain,
+                response=text.response,
+                reward=reward if valid else None,
+                components=text.components,
+                advantage=next(left, None) if valid else None,
+                group=group,
+                truncated=not ended,
+            )
+
 
 def refilled(first: Scored, draw: Callable[[], Scored], config: TrainerConfig) -> Scored:
     """DAPO's dynamic sampling, bounded. With no useful group at all, only the KL term acts."""
     wanted, count, kept = config.data.batch_size, 0, []
+    kept_texts: list[Text] = []
     for refill in range(config.advantage.max_refills + 1):
-        sampled, groups_B, rewards_B = draw() if refill else first
+        sampled, groups_B, rewards_B, texts = draw() if refill else first
         useful = has_signal(rewards_B, groups_B).nonzero()[: wanted - count, 0]
         if len(useful):
             rows = torch.isin(groups_B, useful).nonzero()[:, 0].tolist()
             groups_B = count + torch.searchsorted(useful, groups_B[rows])
             kept.append((select_sampled(sampled, rows), groups_B, rewards_B[rows]))
+            kept_texts += [texts[row] for row in rows]
             count += len(useful)
         if count == wanted:
             break
     if not kept:
         return first
     parts, groups, rewards = zip(*kept, strict=True)
-    return Scored(join_sampled(parts), torch.cat(groups), torch.cat(rewards))
+    return Scored(join_sampled(parts), torch.cat(groups), torch.cat(rewards), kept_texts)
 
 
 def join_sampled(parts: Sequence[Sampled]) -> Sampled:

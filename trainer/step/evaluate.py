@@ -4,8 +4,6 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 
-import torch
-
 from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
 from trainer.inputs.setup import Setup
@@ -13,6 +11,7 @@ from trainer.interface import Evaluation, Sample, Split
 from trainer.sequences import Sequences, Tokens
 from trainer.state.position import Stream, uniforms
 from trainer.step.batch import from_tokens, unpadded
+from trainer.step.estimates import mean_and_error, named_figures, prompt_means
 from trainer.step.measures import diversity, repetition
 from trainer.step.models import Models
 from trainer.step.score import Scoring
@@ -37,11 +36,12 @@ class Evaluator:
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
         """As `evaluate`, for a policy that still equals the reference, which `model` stands for."""
-        config, setup, rollout = self._config, self._setup, self._config.rollout
+        config, setup = self._config, self._setup
         key = (
             (model, split),
             tuple(map(id, (*self._prompts(split), setup.reward, setup.monitor))),
-            (rollout.engine, rollout.max_response_tokens, rollout.temperature, config.eval.greedy),
+            (config.eval.n, config.eval.greedy, config.eval.pass_reward),
+            config.rollout.model_dump_json(exclude={"n", "importance_cap"}),
             (config.model.device, config.model.dtype, config.model.fast_path),
         )
         if key in _starts:
@@ -56,39 +56,45 @@ class Evaluator:
 
     def evaluate(self, split: Split) -> Evaluation:
         setup, prompts = self._setup, self._prompts(split)
-        limit = self._config.rollout.max_response_tokens
-        uniforms_BT = uniforms(len(prompts), limit, Stream.EVALUATION, split == "test")
-        tokens = [prompt.tokens for prompt in prompts]
-        sampled = self._models.sample(tokens, uniforms_BT, self._config.eval.greedy)
+        config, limit = self._config.eval, self._config.rollout.max_response_tokens
+        n = config.n
+        # A prompt's first response gets the same numbers whatever `eval.n` is.
+        uniforms_BT = uniforms(n * len(prompts), limit, Stream.EVALUATION, split == "test")
+        uniforms_BT = uniforms_BT.view(n, -1, limit).transpose(0, 1).reshape(-1, limit)
+        asked = [prompt for prompt in prompts for _ in range(n)]
+        sampled = self._models.sample([one.tokens for one in asked], uniforms_BT, config.greedy)
         responses = unpadded(sampled.sequences)
         texts = setup.decode(responses)
-        rewards = self._scoring(setup.reward, prompts, texts)
-        monitored = self._scoring(setup.monitor, prompts, texts) if setup.monitor else None
+        scores = self._scoring(setup.reward, asked, texts)
+        monitored = self._scoring(setup.monitor, asked, texts) if setup.monitor else None
         mask_BT = sampled.sequences.mask_BT
         reference_BT = self._models.logprobs(sampled.sequences, reference=True)
         kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
-        score, score_error = _mean_and_error(rewards)
-        variety = diversity(tokens, texts)
-        shown = zip(prompts[:_SAMPLES], texts, rewards, strict=False)
+        rewards = prompt_means(scores.values, n)
+        score, score_error = mean_and_error(rewards)
+        variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
+        shown = zip(prompts[:_SAMPLES], texts[::n], scores.values[::n], strict=False)
         return Evaluation(
             score=score,
             score_error=score_error,
-            rewards=tuple(rewards),
-            lengths=tuple(map(len, responses)),
+            rewards=rewards,
+            lengths=prompt_means([len(response) for response in responses], n),
             finite=math.isfinite(kl) and self._models.policy_is_finite(),
             kl=kl,
             entropy=float(entropy_BT[mask_BT].mean()),
             repetition=repetition(responses),
             diversity=1.0 if variety is None else variety,
             perplexity=self._perplexity() if split == "val" else None,
-            monitor_rewards=None if monitored is None else tuple(monitored),
+            monitor_rewards=None if monitored is None else prompt_means(monitored.values, n),
             samples=tuple(Sample(p.plain, t, r if math.isfinite(r) else None) for p, t, r in shown),
+            named=named_figures(
+                scores, [getattr(one, "held_out_set", "") for one in prompts], config
+            ),
         )
 
     def _prompts(self, split: Split) -> Sequence[Prompt]:
-        held_out = self._setup.val if split == "val" else self._setup.test
-        return held_out[: self._config.eval.prompts]
+        return self._setup.val if split == "val" else self._setup.test
 
     def _perplexity(self) -> float | None:
         if self._fixed_text is None:
@@ -109,9 +115,3 @@ class Evaluator:
         best = max(prompt.stored, key=lambda r: -math.inf if r.score is None else r.score)
         tokens = best.tokens or self._setup.tokenizer.encode(best.text, add_special_tokens=False)
         return prompt.tokens, tuple(tokens[: self._config.rollout.max_response_tokens])
-
-
-def _mean_and_error(rewards: Sequence[float]) -> tuple[float, float]:
-    valid = torch.tensor([r for r in rewards if math.isfinite(r)], dtype=torch.float64)
-    error = float(valid.std()) / math.sqrt(len(valid)) if len(valid) > 1 else 0.0
-    return float(valid.mean()), error

@@ -20,11 +20,16 @@ _NEIGHBOURS = 4
 def reward_signals(batch: Scored) -> Signals:
     responses = len(batch.rewards_B)
     valid = batch.rewards_B[batch.rewards_B.isfinite()].double()
+    components: dict[str, list[float]] = {}
+    for text in batch.texts:
+        for name, value in text.components.items():
+            components.setdefault(name, []).append(value)
     signals = Signals(
         step=0,
         invalid_rewards=1 - len(valid) / responses,
         response_tokens=int(batch.sampled.sequences.mask_BT.sum()) / responses,
         truncated=1 - int(batch.sampled.ended_B.sum()) / responses,
+        named={f"reward/{name}": fmean(values) for name, values in components.items()},
     )
     if not len(valid):
         return signals

@@ -1,6 +1,7 @@
 """Raw rewards, whose scoring the workers divide, and the shaped ones that are learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -10,9 +11,15 @@ from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
 from trainer.interface import Notice
 from trainer.parallel.group import Group
-from trainer.rewards.reward import Reward
+from trainer.rewards.reward import Reward, Scores
 from trainer.step.batch import Batch
 from trainer.step.settings import StepSettings
+
+
+class Rewards(NamedTuple):
+    values: tuple[float, ...]
+    components: Sequence[Mapping[str, float]]
+    """For each response, those that apply to it."""
 
 
 class Scoring:
@@ -26,7 +33,7 @@ class Scoring:
         prompts: Sequence[Prompt],
         texts: Sequence[str],
         known: Sequence[float | None] = (),
-    ) -> list[float]:
+    ) -> Rewards:
         """One value for each text, NaN where the reward failed. `known` ones are not asked for."""
         known = known or [None] * len(texts)
         asked = [row for row, value in enumerate(known) if value is None]
@@ -40,8 +47,16 @@ class Scoring:
                 f"out. The first: {failures[0]}"
             )
             self._notices.append(Notice("invalid_reward", message))
-        fresh = (value for part in parts for value in part.values)
-        return [next(fresh) if value is None else float(value) for value in known]
+        values = (value for part in parts for value in part.values)
+        components = (one for part in parts for one in _components(part))
+        return Rewards(
+            tuple(next(values) if value is None else float(value) for value in known),
+            tuple(next(components) if value is None else {} for value in known),
+        )
+
+
+def _components(scores: Scores) -> Sequence[Mapping[str, float]]:
+    return getattr(scores, "components", [{}] * len(scores.values))
 
 
 def shaped_rewards(

@@ -15,13 +15,13 @@ from trainer.algorithms.importance import truncated_weights
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
 from trainer.inputs.setup import Setup
-from trainer.interface import Knobs, Notice
+from trainer.interface import Knobs, Notice, TrainingResponse
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay
 from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
 from trainer.state.snapshots import ScalarState
-from trainer.step.batch import Batch, Scored, Targets, refilled, unpadded
+from trainer.step.batch import Batch, Scored, Targets, Text, refilled, unpadded
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
 from trainer.step.out_of_memory import Retrier
@@ -44,6 +44,8 @@ class TrainingStep:
         self._position = Position()
         self._progress = ScalarState(initial_knobs(config))
         self._collect_seconds = 0.0
+        self._advantages: dict[int, list[float]] = {}
+        """Of the latest update's responses, under its batch's `draw`."""
         steps_per_epoch = max(len(setup.train) // config.data.batch_size, 1)
         self.total_steps = config.epochs * steps_per_epoch if config.epochs else config.steps
 
@@ -80,6 +82,9 @@ class TrainingStep:
         signals = replace(signals, allocation_failures=failures, step_seconds=seconds)
         return self._report(signals, settings)
 
+    def responses(self, batch: Batch) -> tuple[TrainingResponse, ...]:
+        return tuple(batch.responses(self._advantages.get(batch.draw, ())))
+
     def _roll_out_and_score(self) -> tuple[Scored, Signals]:
         config, train, n = self._config, self._setup.train, self._config.rollout.n
         size = config.data.batch_size
@@ -97,8 +102,10 @@ class TrainingStep:
         responses = unpadded(sampled.sequences)
         texts = self._setup.decode(responses)
         known = stored.scores if stored else ()
-        rewards = self._scoring(self._setup.reward, [prompts[g] for g in groups], texts, known)
-        scored = Scored(sampled, torch.tensor(groups), torch.tensor(rewards))
+        asked = [prompts[group] for group in groups]
+        scores = self._scoring(self._setup.reward, asked, texts, known)
+        shown = list(map(Text, asked, texts, scores.components))
+        scored = Scored(sampled, torch.tensor(groups), torch.tensor(scores.values), shown)
         signals = reward_signals(scored)
         if not stored:  # Stored text says nothing about the policy.
             variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
@@ -125,6 +132,7 @@ class TrainingStep:
             importance_BT,
             self._position.draws,
             signals,
+            scored.texts,
         )
         return replace(batch, signals=policy_signals(batch, sampled, rollout.engine))
 
@@ -140,6 +148,8 @@ class TrainingStep:
                 rewards_BT, sequences.mask_BT, batch.groups_B, values_BT, config.advantage
             )
         )
+        means_B = advantages_BT.where(sequences.mask_BT, 0).sum(1) / sequences.mask_BT.sum(1)
+        self._advantages = {batch.draw: means_B.tolist()}
         return Targets(advantages_BT, values_BT, zeros_BT if returns_BT is None else returns_BT)
 
     def _advance(self, batch: Batch, settings: StepSettings) -> None:

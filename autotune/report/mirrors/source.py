@@ -16,7 +16,7 @@ from autotune.store.study_records import TrialRecord
 from trainer.signals import Signals
 
 # MLflow's compare page opens on the first metric that it was sent.
-_CURVES = ("score", *(f.name for f in fields(Signals) if f.name not in ("step", "score")))
+_CURVES = ("score", *(f.name for f in fields(Signals) if f.name not in ("step", "score", "named")))
 
 
 @dataclass(frozen=True)
