@@ -9,10 +9,11 @@ from trainer.algorithms.config import (
     NO_CRITIC,
     ActorConfig,
     AdvantageConfig,
+    AlgorithmName,
     CriticConfig,
     KLConfig,
 )
-from trainer.algorithms.registry import ALGORITHMS, algorithm_named
+from trainer.algorithms.registry import algorithm_named
 from trainer.data.config import DataConfig
 from trainer.models.config import ModelConfig
 from trainer.parallel.config import ParallelConfig
@@ -49,8 +50,9 @@ class TrainerConfig(Section):
     """Length of the run. Steps that are undone or rolled back count."""
     epochs: Annotated[PositiveInt | None, Is.BASIC] = None
     """Length of the run in passes over the training prompts, in place of `steps`."""
-    algorithm: Annotated[Literal[*ALGORITHMS], Is.BASIC] = "ppo"  # type: ignore[valid-type]
-    """PPO learns a critic; GRPO compares the responses to one prompt."""
+    algorithm: Annotated[AlgorithmName, Is.BASIC, Is.CODE] = "ppo"
+    """The advantage estimator. `ppo` learns a critic; `grpo`, `rloo` and `reinforce++-baseline`
+    compare the responses to one prompt; `reinforce++` needs neither. Or your own `file.py:name`."""
     workers: Annotated[PositiveInt, Is.BASIC, Is.FREE_ON_RESUME] = 1
     """Processes that share one run."""
     strategy: Annotated[Literal["ddp", "fsdp2"], Is.BASIC, Is.FREE_ON_RESUME] = "ddp"

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from trainer.algorithms.registry import algorithm_named
+from trainer.algorithms.loading import load_estimator
+from trainer.algorithms.registry import FALLBACK, algorithm_named
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
@@ -41,6 +42,8 @@ class LocalLearner(TrainingStep):
         algorithm = algorithm_named(knobs.algorithm)
         if algorithm.needs_critic and "critic" not in self._optimizers:
             raise InputError(f"This run has no critic, so it cannot turn to {algorithm.title}.")
+        if knobs.algorithm not in self._estimators:
+            self._estimators[knobs.algorithm] = load_estimator(knobs.algorithm)
         self._progress = replace(self._progress, knobs=knobs)
 
     def evaluate(self, split: Split) -> Evaluation:
@@ -61,8 +64,11 @@ class LocalLearner(TrainingStep):
         for name, optimizer in self._optimizers.items():
             optimizer.restored(snapshot.optimizer_steps[name])
         self._progress = snapshot.progress
-        if "critic" not in self._optimizers:  # The checkpoint may be that of a PPO run.
+        # The checkpoint may be that of another algorithm, or name a file that has since moved.
+        if "critic" not in self._optimizers:
             self.set_knobs(replace(self.knobs, algorithm=self._config.algorithm, critic_lr=None))
+        elif self.knobs.algorithm != FALLBACK:
+            self.set_knobs(replace(self.knobs, algorithm=self._config.algorithm))
         self.models.weights_changed()
 
     def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:

@@ -25,6 +25,8 @@ class Is(Enum):
     """Most people need it. The reference lists every other key as advanced."""
     PATH = auto()
     """It may name files, which are looked for beside the config that names them."""
+    CODE = auto()
+    """It holds a built-in name or a `file.py:name`, whose file is looked for as a `PATH` is."""
     SECRET = auto()
     """It tends to hold a token, so reports and trackers leave it out."""
     FREE_ON_RESUME = auto()

@@ -60,7 +60,7 @@ class Signals:
     """How much responses to different prompts differ, from 0 (all alike) to 1."""
 
     policy_loss: float | None = None
-    """The clipped policy loss."""
+    """The policy loss, before the KL and entropy terms."""
     value_loss: float | None = None
     """The critic's clipped loss."""
     explained_variance: float | None = None

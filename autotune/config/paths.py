@@ -43,7 +43,7 @@ def _exists(path: str) -> bool:
 
 
 def _each_path(key: str, value: object, change: Callable[[str], str]) -> object:
-    if not keys.marked(key, Is.PATH):
+    if not keys.marked(key, Is.PATH, Is.CODE):
         return value
     if isinstance(value, list | tuple):
         return [_each_path(key, item, change) for item in value]
@@ -52,4 +52,6 @@ def _each_path(key: str, value: object, change: Callable[[str], str]) -> object:
     if not isinstance(value, str):
         return value
     file, colon, function = value.rpartition(":")
-    return change(file) + colon + function if file.endswith(".py") else change(value)
+    if file.endswith(".py"):
+        return change(file) + colon + function
+    return value if keys.marked(key, Is.CODE) else change(value)

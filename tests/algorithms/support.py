@@ -1,19 +1,16 @@
 """The estimators and losses, called with plain tensors."""
 
-from pkgutil import resolve_name
-
 import torch
 
 from trainer.algorithms.base import AdvantageInputs, LossInputs
 from trainer.algorithms.config import AdvantageConfig
-from trainer.algorithms.losses import clip
-from trainer.algorithms.registry import ALGORITHMS
+from trainer.algorithms.loading import load_estimator, load_loss
 
 
 def advantages(algorithm, rewards, mask, groups, **config):
-    estimate = resolve_name(f"trainer.algorithms.advantages.{ALGORITHMS[algorithm].estimator}")
     values = torch.zeros_like(rewards)
-    return estimate(AdvantageInputs(rewards, mask, groups, values, AdvantageConfig(**config)))[0]
+    inputs = AdvantageInputs(rewards, mask, groups, values, AdvantageConfig(**config))
+    return load_estimator(algorithm)(inputs).advantages_BT
 
 
 def grpo(returns, groups, divide):
@@ -21,5 +18,7 @@ def grpo(returns, groups, divide):
     return advantages("grpo", returns[:, None], mask, groups, divide_by_std=divide)[:, 0]
 
 
-def policy_loss(logprobs, old_logprobs, advantages, config):
-    return clip.policy_loss(LossInputs(logprobs, old_logprobs, advantages, config))
+def policy_loss(logprobs, old_logprobs, advantages, config, mask=None):
+    mask = torch.ones_like(logprobs, dtype=torch.bool) if mask is None else mask
+    inputs = LossInputs(logprobs, old_logprobs, old_logprobs, advantages, mask, config)
+    return load_loss(config.loss)(inputs)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import pad
 
-from tests.algorithms.support import grpo, policy_loss
+from tests.algorithms.support import advantages, grpo, policy_loss
 from trainer.algorithms.advantages.gae import gae
 from trainer.algorithms.aggregation import loss_weights
 from trainer.algorithms.config import ActorConfig, KLConfig, OptimizerConfig
@@ -64,9 +64,9 @@ def test_update_kl_shows_a_step_that_k3_would_clamp():
 
 def test_gae():
     mask = t([[True, True, False]])
-    advantages, returns = gae(t([[0, 1.0, 0]]), t([[0.5, 0.25, 9]]), mask, gamma=0.5, lam=0.5)
+    found, returns = gae(t([[0, 1.0, 0]]), t([[0.5, 0.25, 9]]), mask, gamma=0.5, lam=0.5)
     # Last: 1 - 0.25. First: (0.5 * 0.25 - 0.5) + 0.25 * 0.75.
-    assert advantages[mask].tolist() == [-0.1875, 0.75]
+    assert found[mask].tolist() == [-0.1875, 0.75]
     assert returns[mask].tolist() == [0.3125, 1.0]
 
 
@@ -86,6 +86,45 @@ def test_responses_without_a_sibling_are_compared_with_each_other():
 def test_equal_rewards_give_no_advantage(reward, size):
     advantages = grpo(torch.full((size,), reward), torch.zeros(size, dtype=torch.long), True)
     assert not advantages.any()
+
+
+def test_rloo_leaves_each_response_out_of_its_own_baseline():
+    rewards, groups = t([[1.0], [0], [5], [2], [4], [9]]), t([0, 0, 0, 1, 1, 2])
+    found = advantages("rloo", rewards, torch.ones(6, 1).bool(), groups)
+    assert found[:, 0].tolist() == approx([1 - 2.5, 0 - 3, 5 - 0.5, -2, 2, 0])
+
+
+def test_reinforce_plus_plus_whitens_discounted_returns_over_all_tokens():
+    rewards, mask = t([[0, 4.0], [0, 0]]), t([[True, True], [True, False]])
+    # The returns 2, 4 and 0 have mean 2 and spread 2.
+    found = advantages("reinforce++", rewards, mask, t([0, 1]), gamma=0.5)
+    assert found[mask].tolist() == approx([0, 1, -1])
+    # Against their group they are 2, 2 and -2, with mean 2/3 and spread 4/√3.
+    found = advantages("reinforce++-baseline", rewards, mask, t([0, 0]))
+    assert found[mask].tolist() == approx([3**-0.5, 3**-0.5, -2 * 3**-0.5])
+
+
+@pytest.mark.parametrize(
+    ("loss", "values", "gradients", "clipped"),
+    [
+        # The responses' geometric means are 1 and 2.
+        ("gspo", [-1, -1, -1.2], [-1, -1, 0], [False, False, True]),
+        (
+            "cispo",
+            [-1.2 * math.log(4), 0.8 * math.log(4), -1.2 * math.log(2)],
+            [-1.2, -0.8, -1.2],
+            [True, True, True],
+        ),
+    ],
+)
+def test_losses_that_clip_another_way(loss, values, gradients, clipped):
+    logprobs, mask = t([[4, 0.25], [2, 9]]).log().requires_grad_(), t([[1, 1], [1, 0]]).bool()
+    zeros, ones = torch.zeros(2, 2), torch.ones(2, 2)
+    losses, marks = policy_loss(logprobs, zeros, ones, ActorConfig(loss=loss), mask)
+    losses[mask].sum().backward()
+    assert losses[mask].tolist() == approx(values)
+    assert logprobs.grad[mask].tolist() == approx(gradients)
+    assert marks[mask].tolist() == clipped
 
 
 def test_groups_with_signal_ignore_failed_rewards():

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from verl.trainer.config import AlgoConfig
 from verl.trainer.ppo import core_algos, rollout_corr_helper
 from verl.workers.config import ActorConfig as VerlActorConfig
 
+from tests.algorithms.support import advantages as estimate
 from tests.algorithms.support import grpo, policy_loss
 from trainer.algorithms.advantages.gae import gae
 from trainer.algorithms.aggregation import loss_weights
@@ -79,13 +81,37 @@ def test_grpo(mask, divide, binary):
     assert_close(grpo(rewards.sum(1), groups, divide)[:, None] * mask, theirs)
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "their_name", "gamma"),
+    [
+        ("rloo", "rloo", 1.0),
+        ("rloo", "rloo_vectorized", 1.0),
+        ("reinforce++", "reinforce_plus_plus", 1.0),
+        ("reinforce++", "reinforce_plus_plus", 0.9),
+        ("reinforce++-baseline", "reinforce_plus_plus_baseline", 1.0),
+    ],
+)
+def test_estimators_without_a_critic(mask, algorithm, their_name, gamma):
+    rewards, groups = noise() * mask, torch.tensor([0, 0, 1, 1, 1, 3, 3, 3, 3, 3, 4, 4])
+    theirs, _ = core_algos.get_adv_estimator_fn(their_name)(
+        token_level_rewards=rewards,
+        response_mask=mask.float(),
+        index=groups.numpy(),
+        config=AlgoConfig(gamma=gamma),
+    )
+    assert_close(estimate(algorithm, rewards, mask, groups, gamma=gamma) * mask, theirs)
+
+
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("low", "high", "dual"), [(0.2, 0.2, 3.0), (0.1, 0.28, 1.5)])
-def test_policy_loss(mask, mode, low, high, dual):
+@pytest.mark.parametrize("loss", ["clip", "gspo", "cispo"])
+@pytest.mark.parametrize(
+    ("low", "high", "dual"), [(0.2, 0.2, 3.0), (0.1, 0.28, 1.5), (3e-4, 4e-4, 3.0), (10, 0.2, 3.0)]
+)
+def test_policy_loss(mask, mode, loss, low, high, dual):
     logprobs, old, advantages = noise(0.7).requires_grad_(), noise(0.7), noise()
     importance = truncated_weights(old, noise(0.7), 2.0)
-    config = ActorConfig(clip_low=low, clip_high=high, dual_clip=dual)
-    losses, clipped = policy_loss(logprobs, old, advantages, config)
+    config = ActorConfig(loss=loss, clip_low=low, clip_high=high, dual_clip=dual)
+    losses, clipped = policy_loss(logprobs, old, advantages, config, mask)
     ours = (losses * importance * loss_weights(mask, mode, WIDTH)).sum()
     their_config = VerlActorConfig(
         strategy="fsdp2",
@@ -95,7 +121,7 @@ def test_policy_loss(mask, mode, low, high, dual):
         clip_ratio_high=high,
         clip_ratio_c=dual,
     )
-    theirs, metrics = core_algos.compute_policy_loss_vanilla(
+    theirs, metrics = core_algos.get_policy_loss_fn("vanilla" if loss == "clip" else loss)(
         old, logprobs, advantages, mask.float(), mode, their_config, importance
     )
     assert_same_loss(ours, theirs, logprobs)

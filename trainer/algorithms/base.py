@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -32,11 +32,17 @@ class Advantages(NamedTuple):
 
 @dataclass(frozen=True)
 class LossInputs:
-    """Tensors of one shape, with an entry for each token. Only `logprobs` has a gradient."""
+    """Tensors of one shape, with an entry for each token. Only `logprobs` has a gradient.
+
+    A loss that `needs_responses`, as a user's does, gets responses × tokens: whole responses, but
+    only a micro-batch of them. Any other gets a run of tokens.
+    """
 
     logprobs: Tensor
     old_logprobs: Tensor
+    reference_logprobs: Tensor
     advantages: Tensor
+    mask: Tensor
     config: ActorConfig
 
     @property
@@ -46,7 +52,22 @@ class LossInputs:
 
 class TokenLosses(NamedTuple):
     losses: Tensor
+    """Not yet weighted or summed."""
     clipped: Tensor
 
 
 Estimator = Callable[[AdvantageInputs], Advantages]
+PolicyLoss = Callable[[LossInputs], TokenLosses]
+FunctionT = TypeVar("FunctionT", bound=Callable[[AdvantageInputs], object])
+
+
+def needs_groups(estimator: FunctionT) -> FunctionT:
+    """Marks a user's estimator as one that compares the responses to one prompt."""
+    vars(estimator)["needs_groups"] = True
+    return estimator
+
+
+def needs_critic(estimator: FunctionT) -> FunctionT:
+    """Marks a user's estimator as one that reads a critic's values, and returns its targets too."""
+    vars(estimator)["needs_critic"] = True
+    return estimator

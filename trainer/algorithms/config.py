@@ -2,9 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from trainer.algorithms.registry import algorithm_named
+from trainer.algorithms.registry import ALGORITHMS, LOSSES, algorithm_named, in_file, known_name
 from trainer.section import Inert, Is, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -17,6 +24,12 @@ LossAggregation = Literal[
     "seq-mean-token-sum",
     "seq-mean-token-mean",
     "seq-mean-token-sum-norm",
+]
+AlgorithmName = Annotated[
+    str, AfterValidator(lambda name: known_name(name, ALGORITHMS)), Field(examples=[*ALGORITHMS])
+]
+LossName = Annotated[
+    str, AfterValidator(lambda name: known_name(name, LOSSES)), Field(examples=[*LOSSES])
 ]
 
 
@@ -34,9 +47,14 @@ _ONE_UPDATE = Inert(
         run.actor.mini_batch_size in (None, run.data.batch_size)
         and run.actor.epochs == 1
         and run.rollout.engine == "native"
+        and not in_file(run.actor.loss)
     ),
     "with one update a step, the probability ratio is always 1",
     only_here=True,
+)
+_NO_DUAL_CLIP = Inert(
+    lambda run: run.actor.loss != "clip" and not in_file(run.actor.loss),
+    "only the `clip` loss uses it",
 )
 _FIXED = Inert(
     lambda run: run.kl.controller == "fixed",
@@ -77,11 +95,13 @@ class ActorConfig(OptimizerConfig):
     """Prompts in one optimizer update; the whole batch if unset."""
     epochs: Annotated[PositiveInt, Is.BASIC] = 1
     """Passes over each step's responses."""
+    loss: Annotated[LossName, Is.BASIC, Is.CODE, _ONE_UPDATE] = "clip"
+    """The policy loss: PPO's `clip`, `gspo`, `cispo`, or your own `file.py:name`."""
     clip_low: Annotated[PositiveFloat, Is.BASIC, _ONE_UPDATE] = 0.2
     """The probability ratio is clipped below 1 minus this."""
     clip_high: Annotated[PositiveFloat, Is.BASIC, _ONE_UPDATE] = 0.2
     """The probability ratio is clipped above 1 plus this."""
-    dual_clip: Annotated[float, Field(gt=1), _ONE_UPDATE] = 3.0
+    dual_clip: Annotated[float, Field(gt=1), _ONE_UPDATE, _NO_DUAL_CLIP] = 3.0
     """Bound on the ratio where the advantage is negative."""
     entropy_coef: Annotated[NonNegativeFloat, Is.BASIC] = 0.0
     """Weight of the entropy bonus."""
@@ -131,7 +151,7 @@ class KLConfig(Section):
 
 class AdvantageConfig(Section):
     gamma: Annotated[Fraction, _unread("gamma")] = 1.0
-    """GAE's discount."""
+    """The discount of GAE and of REINFORCE++."""
     lam: Annotated[Fraction, _unread("lam")] = 1.0
     """GAE's trade between bias and variance."""
     divide_by_std: Annotated[bool, _unread("divide_by_std")] = True

@@ -90,6 +90,10 @@ class Policy:
             )
         return logprobs_BT
 
+    def token_logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
+        """From states that are already at hand, without gradients."""
+        return self._head.logprobs(hidden_NH, targets_N.to(self.device), temperature)
+
     def token_loss(
         self,
         hidden_NH: Tensor,

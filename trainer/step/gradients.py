@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from trainer.algorithms.aggregation import loss_weights
-from trainer.algorithms.base import LossInputs
+from trainer.algorithms.base import LossInputs, TokenLosses
 from trainer.algorithms.kl import estimate_kl, update_kl
-from trainer.algorithms.losses.clip import policy_loss, value_loss
+from trainer.algorithms.loading import load_loss
+from trainer.algorithms.losses.clip import value_loss
+from trainer.algorithms.registry import loss_named
 from trainer.config import TrainerConfig
 from trainer.models.batches import micro_batches
 from trainer.sequences import Sequences
@@ -59,6 +61,8 @@ class Gradients:
         self._config = config
         self._models = models
         self._policy = models.policy
+        self._loss = load_loss(config.actor.loss)
+        self._needs_responses = loss_named(config.actor.loss).needs_responses
         self._checkpointing = config.model.gradient_checkpointing
         self._offloading = False
 
@@ -67,7 +71,8 @@ class Gradients:
         mask_BT = part.sequences.mask_BT
         limit = self._config.rollout.max_response_tokens
         weights_BT = loss_weights(mask_BT, self._config.actor.loss_aggregation, limit)
-        alike = part.groups_B, part.rewards_B, part.ended_B, part.importance_BT.sum(1)
+        sums = part.importance_BT.sum(1), targets.advantages_BT[rows].where(mask_BT, 0).sum(1)
+        alike = part.groups_B, part.rewards_B, part.ended_B, *sums
         firsts, kinds_B = distinct_rows(part.sequences, *(column.tolist() for column in alike))
         copies_B = torch.bincount(kinds_B)[kinds_B]
         own = list(self._models.layout.group.share(firsts))
@@ -139,14 +144,19 @@ class Gradients:
         settings: StepSettings,
         totals: Tensor,
     ) -> Tensor:
-        entropy_coef = settings.knobs.entropy_coef
+        entropy_coef, temperature = settings.knobs.entropy_coef, self._config.rollout.temperature
+        targets_N = part.responses_BT[part.mask_BT].to(self._policy.device)
+        whole = self._by_response(part, hidden_NH, inputs_KN) if self._needs_responses else None
 
         def chunk_loss(chunk: slice, logprobs_n: Tensor, entropy_n: Tensor | None) -> Tensor:
             inputs = _Inputs(*inputs_KN[:, chunk])
-            losses_n, clipped_n = policy_loss(
-                LossInputs(logprobs_n, inputs.old_logprobs, inputs.advantages, self._config.actor)
-            )
-            loss = losses_n @ (inputs.weight * inputs.importance)
+            if whole is None:
+                real_n = torch.ones_like(logprobs_n, dtype=torch.bool)
+                losses_n, clipped_n = self._token_losses(logprobs_n, inputs, real_n)
+                loss = losses_n @ (inputs.weight * inputs.importance)
+            else:
+                losses_n, clipped_n, gradient_n = whole[:, chunk]
+                loss = losses_n.sum() + (logprobs_n - logprobs_n.detach()) @ gradient_n
             moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach()) * inputs.importance
             totals[0] += loss.detach()
             totals[2:] += torch.stack([clipped_n, moved_n]) @ inputs.copies
@@ -157,11 +167,31 @@ class Gradients:
                 loss = loss - entropy_coef * (entropy_n @ inputs.weight)
             return loss
 
-        targets_N = part.responses_BT[part.mask_BT].to(self._policy.device)
-        temperature = self._config.rollout.temperature
         return self._policy.token_loss(
             hidden_NH, targets_N, temperature, chunk_loss, with_entropy=entropy_coef > 0
         )
+
+    def _token_losses(self, logprobs: Tensor, inputs: _Inputs, mask: Tensor) -> TokenLosses:
+        known = inputs.old_logprobs, inputs.reference_logprobs, inputs.advantages
+        return self._loss(LossInputs(logprobs, *known, mask, self._config.actor))
+
+    def _by_response(self, part: Sequences, hidden_NH: Tensor, inputs_KN: Tensor) -> Tensor:
+        """Each token's weighted loss, clip mark, and gradient with respect to its log-probability.
+
+        The output layer is differentiated a chunk of tokens at a time, and a chunk may end inside a
+        response. So a loss over whole responses is worked out first, in a pass of its own.
+        """
+        mask_BT = part.mask_BT.to(self._policy.device)
+        logprobs_N = self._policy.token_logprobs(
+            hidden_NH, part.responses_BT[part.mask_BT], self._config.rollout.temperature
+        ).requires_grad_()
+        logprobs_BT = logprobs_N.new_zeros(mask_BT.shape).masked_scatter(mask_BT, logprobs_N)
+        inputs_KBT = inputs_KN.new_zeros(len(inputs_KN), *mask_BT.shape)
+        inputs = _Inputs(*inputs_KBT.masked_scatter_(mask_BT, inputs_KN))
+        losses_BT, clipped_BT = self._token_losses(logprobs_BT, inputs, mask_BT)
+        losses_N = (losses_BT * inputs.weight * inputs.importance)[mask_BT]
+        (gradient_N,) = torch.autograd.grad(losses_N.sum(), logprobs_N)
+        return torch.stack([losses_N.detach(), clipped_BT[mask_BT], gradient_N])
 
     def economize(self, mini: MiniBatch) -> str | None:
         """The next way to need less memory. None of them changes the gradient."""

@@ -5,13 +5,14 @@ It comes in two halves, so that a driver can refuse a batch's rewards or try its
 
 import time
 from dataclasses import replace
-from pkgutil import resolve_name
 
 import torch
 
-from trainer.algorithms.base import AdvantageInputs, Estimator
+from trainer.algorithms.base import AdvantageInputs
 from trainer.algorithms.controllers import control
 from trainer.algorithms.importance import truncated_weights
+from trainer.algorithms.loading import load_estimator
+from trainer.algorithms.registry import FALLBACK, in_file
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
 from trainer.inputs.setup import Setup
@@ -35,6 +36,7 @@ class TrainingStep:
 
     def __init__(self, config: TrainerConfig, setup: Setup, layout: WeightLayout) -> None:
         self._config, self._setup, self._layout = config, setup, layout
+        self._estimators = {name: load_estimator(name) for name in (config.algorithm, FALLBACK)}
         self._notices: list[Notice] = []
         self._retrier = Retrier(self._notices)
         self._scoring = Scoring(layout.group, self._notices)
@@ -142,12 +144,13 @@ class TrainingStep:
         self._progress = replace(self._progress, reward_moments=moments)
         zeros_BT = torch.zeros_like(rewards_BT)
         values_BT = self.models.values(sequences) if algorithm.needs_critic else zeros_BT
-        estimate: Estimator = resolve_name(f"trainer.algorithms.advantages.{algorithm.estimator}")
-        advantages_BT, returns_BT = estimate(
-            AdvantageInputs(
-                rewards_BT, sequences.mask_BT, batch.groups_B, values_BT, config.advantage
-            )
+        inputs = AdvantageInputs(
+            rewards_BT, sequences.mask_BT, batch.groups_B, values_BT, config.advantage
         )
+        estimated = self._estimators[settings.knobs.algorithm](inputs)
+        if in_file(settings.knobs.algorithm):  # It may draw random numbers, and workers must agree.
+            estimated = self._layout.group.gather([estimated])[0]
+        advantages_BT, returns_BT = estimated
         means_B = advantages_BT.where(sequences.mask_BT, 0).sum(1) / sequences.mask_BT.sum(1)
         self._advantages = {batch.draw: means_B.tolist()}
         return Targets(advantages_BT, values_BT, zeros_BT if returns_BT is None else returns_BT)
