@@ -1,0 +1,49 @@
+"""Each estimator and loss raises the held-out score under the watchdog, on one worker and two."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from autotune.cluster.connection import ray_cluster
+from autotune.config.loading import load_run_config
+from autotune.drivers.opening import open_run
+from autotune.store.run_folder import RunFolder
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# With one update a step, every loss has the same gradient.
+SEVERAL_UPDATES = {"algorithm": "grpo", "actor.mini_batch_size": 8}
+RECIPES = {
+    "rloo": {"algorithm": "rloo"},
+    "reinforce++": {"algorithm": "reinforce++"},
+    "reinforce++-baseline": {"algorithm": "reinforce++-baseline"},
+    "gspo": SEVERAL_UPDATES
+    | {"actor.loss": "gspo", "actor.loss_aggregation": "seq-mean-token-mean"},
+    "cispo": SEVERAL_UPDATES | {"actor.loss": "cispo"},
+    "own": SEVERAL_UPDATES
+    | {
+        "algorithm": f"{EXAMPLES}/own_advantage.py:median_baseline",
+        "actor.loss": f"{EXAMPLES}/own_loss.py:gated",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster(cpus=2):
+        yield
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("workers", [1, 2], ids=["one", "two"])
+def test_it_raises_the_held_out_score(recipe, workers, tmp_path, request):
+    if workers > 1:
+        request.getfixturevalue("cluster")
+    values = {"task": "arithmetic", "workers": workers, **RECIPES[recipe]}
+    with closing(open_run(load_run_config(None, values), RunFolder(tmp_path))) as run:
+        while run.advance():
+            pass
+        result = run.finish()
+    print(f"{recipe} on {workers}: {result.initial_test_score:.3f} to {result.test_score:.3f}")
+    assert result.healthy
+    assert result.test_score > result.initial_test_score + 3 * result.test_score_error
