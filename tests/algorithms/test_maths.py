@@ -239,3 +239,8 @@ def test_importance_weights_are_capped():
     weights = truncated_weights(t([0.1, 0.9]).log(), t([0.2, 0.1]).log(), cap=2)
     assert weights.tolist() == approx([0.5, 2])
     assert effective_share(weights) == approx(2.5**2 / (2 * 4.25))
+
+
+def test_warm_up_in_steps_takes_the_place_of_the_ratio():
+    config = OptimizerConfig(lr_warmup_steps=2, lr_warmup_ratio=0.5)
+    assert [lr_factor(config, step, 100) for step in range(3)] == [0.5, 1, 1]

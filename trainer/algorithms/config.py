@@ -86,6 +86,8 @@ class OptimizerConfig(Section):
     """The rate after warm-up."""
     lr_warmup_ratio: Fraction = 0.0
     """Share of the run over which the rate rises from zero."""
+    lr_warmup_steps: NonNegativeInt = 0
+    """Steps over which the rate rises from zero, in place of `lr_warmup_ratio`."""
     min_lr_ratio: Fraction = 0.0
     """Share of the rate that is left at the end of the cosine."""
 

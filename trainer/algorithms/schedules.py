@@ -7,7 +7,7 @@ from trainer.algorithms.config import OptimizerConfig
 
 def lr_factor(config: OptimizerConfig, step: int, total_steps: int) -> float:
     """Warm-up starts one step in: at a rate of zero, the first rollouts would be wasted."""
-    warmup = int(config.lr_warmup_ratio * total_steps)
+    warmup = config.lr_warmup_steps or int(config.lr_warmup_ratio * total_steps)
     if step < warmup:
         return (step + 1) / warmup
     if config.lr_schedule == "constant":
