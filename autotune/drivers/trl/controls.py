@@ -71,15 +71,16 @@ class TrlControls:
     def snapshot_bytes(self) -> int:
         return _ADAM_COPIES * sum(weight.nbytes for weight in self._weights())
 
-    def snapshot(self) -> TrlSnapshot:
-        state = self._optimizer.state
+    def snapshot(self, *, weights_only: bool = False) -> TrlSnapshot:
+        state, weights = self._optimizer.state, list(self._weights())
+        moments = [
+            None if weights_only else {k: _to_host(v) for k, v in state.get(weight, {}).items()}
+            for weight in weights
+        ]
         return {
             "policy_step": self.policy_step,
-            "weights": [_to_host(weight) for weight in self._weights()],
-            "moments": [
-                {name: _to_host(value) for name, value in state.get(weight, {}).items()}
-                for weight in self._weights()
-            ],
+            "weights": [_to_host(weight) for weight in weights],
+            "moments": moments,
         }
 
     @torch.no_grad()
@@ -89,6 +90,8 @@ class TrlControls:
         saved = zip(self._weights(), snapshot["weights"], snapshot["moments"], strict=True)
         for weight, value, moments in saved:
             weight.copy_(value)
+            if moments is None:  # They were not copied, and keep the gradients that they have seen.
+                continue
             state = self._optimizer.state[weight]
             if not moments:
                 state.clear()
