@@ -91,6 +91,9 @@ class SearchSettings(Section):
     """What proposes the trials, seeded by `seed`. `auto` is `gp` up to 50 trials, else `tpe`."""
     scheduler: Literal["asha", "median", "none", "pbt", "pb2"] = "asha"
     """What ends weak trials early or, in population training, replaces them."""
+    objective: Annotated[str, Field(min_length=1), Is.BASIC] = "score"
+    """What ranks the trials: `score`, `monitor`, `pass@K`, or the name of a reward component or a
+    validation set."""
     kl_budget: PositiveFloat | None = None
     """A trial whose reference KL ends above this, in nats per token, cannot win."""
     pareto: bool = False

@@ -4,13 +4,15 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autotune.config.loading import with_values
 from autotune.search.jobs import Job
+from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.study import Study
-from autotune.store.ranking import YOURS, ranked
+from autotune.store.ranking import YOURS, leaders, ranked
 from autotune.store.run_records import RunResult
-from autotune.store.study_records import Confirmation, Rerun, TrialRecord, is_feasible
+from autotune.store.study_records import Comparison, Confirmation, Rerun, TrialRecord, is_feasible
 
 _FIRST_FRESH_SEED = 1000
 
@@ -19,49 +21,64 @@ Scores = Sequence[float | None]
 
 
 @dataclass(frozen=True)
+class Measured:
+    """A rerun that counts: it ended healthy and within the KL budget."""
+
+    result: RunResult
+    validation: Estimate
+    test: float | None = None
+    """The objective on the test prompts."""
+
+
+@dataclass(frozen=True)
 class Candidate:
     trial: TrialRecord
     settled: bool
     jobs: list[Job]
-    results: list[RunResult | None]
-    """`None` where the run failed, was unhealthy or passed the KL budget."""
+    runs: list[Measured | None]
 
     @property
-    def scores(self) -> Scores:
-        return [result.score if result else None for result in self.results]
-
-    @property
-    def test_scores(self) -> Scores:
-        """An outside trainer reports one score, which then has to serve for both."""
-        if self.jobs[0].config.command:
-            return self.scores
-        return [result.test_score if result else None for result in self.results]
+    def results(self) -> list[RunResult]:
+        return [run.result for run in self.runs if run]
 
     @property
     def failures(self) -> int:
-        return sum(score is None for score in self.scores)
+        return self.runs.count(None)
+
+    @property
+    def tests(self) -> Scores:
+        return [run.test if run else None for run in self.runs]
+
+    @cached_property
+    def contender(self) -> Contender:
+        learned = [v for result in self.results if (v := dict(result).get("learned")) is not None]
+        return Contender(
+            self.trial.number,
+            Estimate.over_seeds([run.validation if run else None for run in self.runs]),
+            _mean([result.kl for result in self.results]),
+            2 * sum(learned) > len(learned) if learned else None,
+        )
 
 
 def confirm(study: Study) -> list[Job]:
     """The runs that are still missing. With none, the confirmation has been written."""
-    leaders = [trial for trial in ranked(study.trials) if trial.baseline is None]
-    baselines = [trial for trial in study.trials if trial.baseline and trial.state != "failed"]
     if not ranked(study.trials):
         return []
-    top = leaders[: study.plan.settings.confirmation.top]
+    baselines = [trial for trial in study.trials if trial.baseline and trial.state != "failed"]
+    top = leaders(study.trials)[: study.plan.settings.confirmation.top]
     candidates = [_candidate(study, trial) for trial in top + baselines]
     if missing := _missing(candidates):
         return missing
-    winner = choose(candidates)
+    winner, comparisons = choose(candidates)
     ties = [c.trial.number for c in candidates if winner and c is not winner and _tie(winner, c)]
     if winner and winner.trial.settled:
         candidates.append(_candidate(study, winner.trial, settled=True))
         if missing := _missing(candidates):
             return missing
-    lengths = [result.steps for c in candidates for result in c.results if result]
+    lengths = [result.steps for c in candidates for result in c.results]
     study.folder.write_confirmation(
         Confirmation(
-            reruns=list(map(_summary, candidates)),
+            reruns=[_summary(study, c, comparisons) for c in candidates],
             winner=winner.trial.number if winner else None,
             tied_with=ties,
             steps=max(lengths, default=candidates[0].jobs[0].config.steps),
@@ -71,20 +88,28 @@ def confirm(study: Study) -> list[Job]:
     return []
 
 
-def choose(candidates: Sequence[Candidate]) -> Candidate | None:
+def choose(candidates: Sequence[Candidate]) -> tuple[Candidate | None, dict[int, Comparison]]:
     """The most reliable, then the best on validation prompts, so that test scores choose nothing.
 
-    Where the reruns cannot tell, the user's own config stays, or else one that needed no help.
+    Of those within noise of the best, the one that drifted least wins; at equal drift the user's
+    own config, or else one that needed no help.
     """
-    alive = [candidate for candidate in candidates if candidate.failures < len(candidate.results)]
+    alive = [candidate for candidate in candidates if candidate.results]
     if not alive:
-        return None
-    alive.sort(key=lambda c: (c.failures, -statistics.fmean(_known(c.scores))))
-    first = alive[0]
-    level = [c for c in alive if c.failures == first.failures and not beats(first.scores, c.scores)]
-    # A preset's being level is reported as a tie, but is no reason to prefer it.
-    level = [c for c in level if c is first or c.trial.baseline in (None, YOURS)]
-    return min(level, key=lambda c: (c.trial.baseline != YOURS, c.trial.interventions > 0))
+        return None, {}
+    fewest = min(candidate.failures for candidate in alive)
+    reliable = [candidate for candidate in alive if candidate.failures == fewest]
+    comparisons = compare_all([candidate.contender for candidate in reliable])
+
+    def place(c: Candidate) -> tuple[float, ...]:
+        comparison, kl = comparisons.get(c.trial.number), c.contender.kl
+        score = c.contender.estimate.value
+        if comparison is None or not comparison.tied:
+            return 1, -score
+        drift = math.inf if kl is None else abs(kl)
+        return 0, drift, c.trial.baseline != YOURS, c.trial.interventions > 0, -score
+
+    return min(reliable, key=place), comparisons
 
 
 def beats(first: Scores, second: Scores) -> bool:
@@ -110,7 +135,7 @@ def _margin(values: Sequence[float], quantile: float) -> float:
 
 
 def _tie(winner: Candidate, other: Candidate) -> bool:
-    return other.failures <= winner.failures and not beats(winner.test_scores, other.test_scores)
+    return other.failures <= winner.failures and not beats(winner.tests, other.tests)
 
 
 def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Candidate:
@@ -130,29 +155,44 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
         Job(with_values(config, values | {"seed": seed}), study.folder.rerun(f"{name}-seed{seed}"))
         for seed in range(first, first + settings.confirmation.seeds)
     ]
-    results = [job.folder.final_result() for job in jobs]
-    counted = [r if r and is_feasible(r, settings.kl_budget) else None for r in results]
-    return Candidate(trial, settled, jobs, counted)
+    return Candidate(trial, settled, jobs, [_measured(study, job) for job in jobs])
+
+
+def _measured(study: Study, job: Job) -> Measured | None:
+    objective, result = study.plan.objective, job.folder.final_result()
+    if not result or not is_feasible(result, study.plan.settings.kl_budget):
+        return None
+    if (validation := objective.returned(job.folder, result)) is None:
+        return None
+    # An outside trainer reports one score, which then has to serve for both.
+    test = validation.value if job.config.command else objective.tested(job.folder, result)
+    return Measured(result, validation, test)
 
 
 def _missing(candidates: Sequence[Candidate]) -> list[Job]:
     return [job for c in candidates for job in c.jobs if job.folder.final_result() is None]
 
 
-def _summary(candidate: Candidate) -> Rerun:
-    scores = _known(candidate.test_scores)
-    gains = _known([result.equal_length_gain for result in candidate.results if result])
+def _summary(study: Study, candidate: Candidate, comparisons: dict[int, Comparison]) -> Rerun:
+    score = "score" if candidate.jobs[0].config.command else "test_score"
+    scores = [getattr(run.result, score) if run else None for run in candidate.runs]
+    contender = candidate.contender if candidate.results else None
     return Rerun(
         number=candidate.trial.number,
         settled=candidate.settled,
         seeds=[job.config.seed for job in candidate.jobs],
-        test_scores=list(candidate.test_scores),
-        mean=statistics.fmean(scores) if scores else None,
-        interval=interval(scores),
-        failure_rate=candidate.failures / len(candidate.results),
-        equal_length_gain=statistics.fmean(gains) if gains else None,
+        test_scores=scores,
+        mean=_mean(scores),
+        interval=interval([score for score in scores if score is not None]),
+        failure_rate=candidate.failures / len(candidate.runs),
+        score=contender.estimate.value if contender else None,
+        objective_mean=None if study.plan.objective.name == "score" else _mean(candidate.tests),
+        kl=contender.kl if contender else None,
+        comparison=None if candidate.settled else comparisons.get(candidate.trial.number),
+        equal_length_gain=_mean([result.equal_length_gain for result in candidate.results]),
     )
 
 
-def _known(scores: Scores) -> list[float]:
-    return [score for score in scores if score is not None]
+def _mean(values: Scores) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

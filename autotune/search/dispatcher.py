@@ -39,6 +39,7 @@ class Dispatcher:
         self._restarts: Counter[RunFolder] = Counter()
         self._needs_probe = not self._spending.spent.steps and not self._plan.space.base.command
         self._probing: RunFolder | None = None
+        self._objective_seen = self._plan.objective.name == "score"
         self._confirming = False
         self._stalled = False
         study.expect(self._expected_trials())
@@ -80,6 +81,7 @@ class Dispatcher:
             del self._active[job.folder]
             self._end(job, progress)
         self._spending.count(job, progress)
+        self._check_objective(job, progress)
         self._notices.observe(job, progress)
         if self._notices.can_estimate:
             self._notices.estimate(self._expected_trials())
@@ -186,9 +188,24 @@ class Dispatcher:
     def _reason_to_prune(self, job: Job, progress: Progress) -> str | None:
         if job.trial is None or not progress.validated or not progress.total_steps:
             return None
-        check = Validation.of(progress.validated, self._plan.settings.kl_budget)
-        reason = self._pruner.observe(job.trial, check, progress.total_steps) if check else None
-        return None if self._study.trials[job.trial].baseline else reason
+        trial = self._study.trials[job.trial]
+        validation = Validation.of(job.folder, progress.validated, self._plan.settings)
+        pruning = validation and self._pruner.observe(job.trial, validation, progress.total_steps)
+        if not pruning or trial.baseline:
+            return None
+        self._study.update(trial.model_copy(update={"comparison": pruning.comparison}))
+        return pruning.reason
+
+    def _check_objective(self, job: Job, progress: Progress) -> None:
+        """At the first validation, which for our own trainer comes before any step."""
+        if self._objective_seen or (progress.step and not progress.validated):
+            return
+        if validated := [s for s in job.folder.read_metrics() if s.score is not None]:
+            self._objective_seen = True
+            try:
+                self._plan.objective.check_measured(validated[0])
+            except InputError as error:
+                self.stop(error)
 
     def _recall_validations(self) -> None:
         """Rebuild the cut-offs from what the trials have recorded."""
@@ -196,9 +213,10 @@ class Dispatcher:
             return
         for trial in self._study.trials:
             total_steps = self._spending.steps_left(self._plan.config_of(trial))
-            for signals in self._study.folder.run(trial.number).read_metrics():
-                if check := Validation.of(signals, self._plan.settings.kl_budget):
-                    self._pruner.observe(trial.number, check, total_steps)
+            run = self._study.folder.run(trial.number)
+            for signals in run.read_metrics():
+                if validation := Validation.of(run, signals, self._plan.settings):
+                    self._pruner.observe(trial.number, validation, total_steps)
             if trial.state != "running" and not trial.feasible:
                 self._pruner.disqualify(trial.number)
 

@@ -110,7 +110,7 @@ class Journal:
         trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
         live = optuna.Trial(self._study, trial_id)
         settings = self._space.settings
-        if not settings.pareto:
+        if not settings.pareto and settings.objective == "score":
             for signals in self._folder.run(trial.number).read_metrics():
                 if signals.score is not None:
                     self._storage.set_trial_intermediate_value(
@@ -122,9 +122,9 @@ class Journal:
         for name in ("healthy", "kl", "test_score", "interventions", "reason"):
             live.set_user_attr(name, getattr(trial, name))
         values = None
-        if trial.state == "complete" or (trial.state == "pruned" and trial.score is not None):
+        if trial.state == "complete" or (trial.state == "pruned" and trial.merit is not None):
             # A model that has become NaN has no score, and Optuna insists on one.
-            score = -float("inf") if trial.score is None else trial.score
+            score = -float("inf") if trial.merit is None else trial.merit
             values = [score, trial.kl or 0.0] if settings.pareto else [score]
         self._storage.set_trial_state_values(trial_id, _STATES[trial.state], values)
 

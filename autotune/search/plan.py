@@ -10,8 +10,11 @@ from autotune.config.parameters import Choices, Parameter
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.config.search_space import SearchSpace
+from autotune.search import axes
 from autotune.search.jobs import step_at
+from autotune.search.objective import Objective
 from autotune.search.proposals import Params, grid, sampler_for
+from autotune.store.ranking import YOURS
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
@@ -19,6 +22,7 @@ from trainer.section import Is
 
 _DEFAULT_TRIALS = 8
 _DEFAULT_VALIDATIONS = 4
+_RATES = ("actor.lr", "critic.lr")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Plan:
     @property
     def settings(self) -> SearchSettings:
         return self.space.settings
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.settings.objective)
 
     @property
     def has_population(self) -> bool:
@@ -62,7 +70,9 @@ class Plan:
 
     def config_of(self, trial: TrialRecord) -> RunConfig:
         config = self.baselines.get(trial.baseline or "") or self.space.config_for(trial.params)
-        values: dict[str, object] = {}
+        # A baseline keeps the rates that it began with, whatever it would be given today.
+        rates = [key for key in _RATES if trial.baseline and trial.params.get(key) is not None]
+        values: dict[str, object] = {key: trial.params[key] for key in rates}
         if trial.changes:
             values["changes"] = [*config.changes, *trial.changes]
         if config.eval.every_steps is None and config.epochs is None and not config.command:
@@ -88,6 +98,8 @@ class Plan:
             lines.append(f"First, unpruned: {', '.join(list(self.baselines)[: self.trials])}")
         if self.budget:
             lines.append(f"Budget: {self.budget}")
+        if settings.objective != "score":
+            lines.append(f"Ranked by {settings.objective}")
         if settings.kl_budget:
             lines.append(f"KL budget: {settings.kl_budget:g}")
         if self.earlier:
@@ -104,7 +116,11 @@ class Plan:
 
 
 def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
-    settings, baselines = space.settings, space.baselines()
+    settings = space.settings
+    baselines = {
+        name: config if name == YOURS else _with_rates(space, config)
+        for name, config in space.baselines().items()
+    }
     budget = Budget.parse(settings.budget) if settings.budget else None
     trials = settings.trials or (MAX_TRIALS if budget else _DEFAULT_TRIALS)
     if settings.sampler == "grid":
@@ -113,7 +129,24 @@ def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
     plan = Plan(space, trials, baselines, budget, confirm, _earlier_trials(space))
     if plan.has_population:
         _check_population(plan)
+    for config in space.corners:
+        plan.objective.check(config)
     return plan
+
+
+def _with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
+    """Give a preset the middle of each swept learning rate that nothing sets.
+
+    The default rate suits a model of billions of weights. On another a preset would learn nothing,
+    and beating it would show nothing.
+    """
+    rates = {
+        key: axes.from_unit(space.parameters[key], 0.5)
+        for key in _RATES
+        if key in space.parameters
+        and "lr" not in getattr(baseline, key.partition(".")[0]).model_fields_set
+    }
+    return with_values(baseline, rates) if rates else baseline
 
 
 def _earlier_trials(space: SearchSpace) -> tuple[TrialRecord, ...]:

@@ -81,10 +81,9 @@ def hand_over(study: Study) -> None:
 
 
 def _member(study: Study, trial: TrialRecord, history: list[Stretch]) -> _Member:
-    metrics = study.folder.run(trial.number).read_metrics()
-    checks = [
-        c for signals in metrics if (c := Validation.of(signals, study.plan.settings.kl_budget))
-    ]
+    run = study.folder.run(trial.number)
+    metrics = run.read_metrics()
+    checks = [c for signals in metrics if (c := Validation.of(run, signals, study.plan.settings))]
     carried = [stretch.carried for stretch in history if stretch.number == trial.number]
     start = carried[-1] if carried else _number(checks[0].score)
     return _Member(trial, metrics[-1].step, checks[-1], start)

@@ -1,17 +1,18 @@
-"""Ends the trials that have fallen behind, by ASHA's rule or the median's.
+"""Ends the trials that have clearly fallen behind, by ASHA's rule or the median's.
 
-Trials are compared on the validation score of their current policy, at the same share of their
-run. One that is unhealthy or over the KL budget ranks below all others, and sets no cut-off.
+Trials are compared on their current policy's validation, at the same share of their run. One that
+is unhealthy or over the KL budget ranks below all others, and sets no cut-off.
 """
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from autotune.config.search_settings import SearchSettings
 from autotune.search.jobs import step_at
-from autotune.store.study_records import over_budget
+from autotune.search.noise import Contender, Estimate, compare
+from autotune.search.objective import Objective
+from autotune.store.run_folder import RunFolder
+from autotune.store.study_records import Comparison, over_budget
 from trainer.signals import Signals
 
 _FEWEST_FOR_A_MEDIAN = 3
@@ -22,18 +23,33 @@ class Validation:
     """One validation of a policy."""
 
     step: int
-    score: float
+    estimate: Estimate
+    kl: float | None = None
     problem: str | None = None
     """Why the score does not count."""
 
+    @property
+    def score(self) -> float:
+        return self.estimate.value
+
     @classmethod
-    def of(cls, signals: Signals, kl_budget: float | None) -> "Validation | None":
+    def of(cls, run: RunFolder, signals: Signals, settings: SearchSettings) -> "Validation | None":
         if signals.score is None:
             return None
-        problem = over_budget(signals.kl, kl_budget)
+        estimate = Objective(settings.objective).during(run, signals)
+        problem = over_budget(signals.kl, settings.kl_budget)
         if signals.healthy is False or not math.isfinite(signals.score):
             problem = "its policy was not healthy"
-        return cls(signals.step, signals.score, problem)
+        elif estimate is None:
+            problem = f"its {settings.objective} could not be measured"
+        return cls(signals.step, estimate or Estimate(math.nan), signals.kl, problem)
+
+
+@dataclass(frozen=True)
+class Pruning:
+    reason: str
+    comparison: Comparison | None = None
+    """With the trial at the cut-off, if the score decided."""
 
 
 class Pruner:
@@ -42,49 +58,59 @@ class Pruner:
         self._rungs: dict[float, dict[int, Validation]] = {share: {} for share in _shares(settings)}
         self._disqualified: set[int] = set()
 
-    def observe(self, number: int, check: Validation, total_steps: int) -> str | None:
-        """Record a trial's validation. Returns the reason to prune it, if there is one."""
+    def observe(self, number: int, validation: Validation, total_steps: int) -> Pruning | None:
+        """Record a trial's validation, and say if the trial is to be pruned."""
         reached = [
             rung
             for share, rung in self._rungs.items()
-            if step_at(share, total_steps) <= check.step < total_steps
-            and (number not in rung or rung[number].step == check.step)
+            if step_at(share, total_steps) <= validation.step < total_steps
+            and (number not in rung or rung[number].step == validation.step)
         ]
         for rung in reached:
-            rung[number] = check
-        if check.problem:
+            rung[number] = validation
+        if validation.problem:
             self._disqualified.add(number)
         else:
             self._disqualified.discard(number)
-        reason = self._judge(number, check, reached[-1]) if reached else None
-        return reason and f"at step {check.step}, {reason}"
+        return self._judge(number, reached[-1]) if reached else None
 
     def disqualify(self, number: int) -> None:
         """A run that ended hacked may have been on its way there when it led the others."""
         self._disqualified.add(number)
 
-    def _judge(self, number: int, check: Validation, rung: dict[int, Validation]) -> str | None:
+    def _judge(self, number: int, rung: dict[int, Validation]) -> Pruning | None:
+        own = rung[number]
         others = [
-            other.score
+            Contender(who, other.estimate, other.kl)
             for who, other in rung.items()
             if who != number and who not in self._disqualified and not other.problem
         ]
         if not others:
             return None
-        if check.problem:
-            return check.problem
-        cutoff = self._cutoff(check.score, others)
-        if cutoff is None or check.score >= cutoff:
+        if own.problem:
+            return Pruning(f"at step {own.step}, {own.problem}")
+        cutoff = self._cutoff(sorted(others, key=lambda other: -other.estimate.value))
+        if cutoff is None or own.score >= cutoff.estimate.value:
             return None
-        return f"its score of {check.score:.3g} was below the cut-off of {cutoff:.3g}"
+        comparison = compare(Contender(number, own.estimate, own.kl), cutoff, own.step)
+        if comparison.tied:
+            return None
+        reason = (
+            f"at step {own.step}, its {self._settings.objective} of {own.score:.3g} was below the "
+            f"cut-off of {comparison.rival_score:.3g} (trial {cutoff.number}), with a standard "
+            f"error of {comparison.error:.2g} in the difference"
+        )
+        return Pruning(reason, comparison)
 
-    def _cutoff(self, score: float, others: list[float]) -> float | None:
-        if self._settings.pareto:
+    def _cutoff(self, best_first: list[Contender]) -> Contender | None:
+        """The last of the others that a trial must keep up with."""
+        settings, others = self._settings, len(best_first)
+        if settings.pareto:
             return None  # a low score may still be the best at its KL
-        if self._settings.scheduler == "median":
-            return float(np.median(others)) if len(others) >= _FEWEST_FOR_A_MEDIAN else None
-        scores = sorted([score, *others], reverse=True)
-        return scores[math.ceil(len(scores) / self._settings.pruning.reduction) - 1]
+        if settings.scheduler == "median":
+            return best_first[others // 2] if others >= _FEWEST_FOR_A_MEDIAN else None
+        kept = math.ceil((others + 1) / settings.pruning.reduction)
+        return best_first[kept - 1] if kept <= others else None
 
 
 def _shares(settings: SearchSettings) -> list[float]:

@@ -5,23 +5,28 @@ import shutil
 from collections.abc import Sequence
 
 from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
 
-from autotune.config.keys import marked
+from autotune.config.keys import fields, marked
 from autotune.config.loading import differences, dump_config
+from autotune.config.presets import PRESETS
+from autotune.config.search_settings import SearchSettings
 from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
 from autotune.search.journal import Journal
+from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params
-from autotune.store.ranking import best_trial, pareto_front, ranked
+from autotune.store.ranking import best_trial, leaders, pareto_front, ranked, tied
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord
 from trainer.errors import InputError
 from trainer.section import Is
+from trainer.tasks.defaults import TASKS
 
-_FIXED_SETTINGS = ("kl_budget", "pareto", "baselines")
+_FIXED_SETTINGS = ("objective", "kl_budget", "pareto", "baselines")
 
 
 class Study:
@@ -36,6 +41,7 @@ class Study:
             if _changes(folder, plan) or all(failed):
                 folder.clear()
         self.trials = folder.read_trials()
+        self._estimates: dict[int, Estimate] = {}
         self._manifest = self._new_manifest(command)
         folder.write_manifest(self._manifest)
         self._journal = Journal(folder, plan.space, self._manifest.name)
@@ -43,6 +49,8 @@ class Study:
         for trial in self.running:
             if folder.run(trial.number).final_result():
                 self.settle(trial.number)
+        if any(trial.comparison for trial in self.trials):
+            self._compare_trials()  # a kill may have come between two of the records
         self.write_best()
 
     @property
@@ -70,12 +78,14 @@ class Study:
         run = self.folder.run(number)
         result = run.read_result() or RunResult(status="failed", reason="it left no result")
         trial = self.trials[number].ended(result, self.plan.settings.kl_budget)
+        trial = self._with_objective(trial, result)
         run.checkpoints.remove()
         self.update(trial)
+        self._compare_trials()
         self._journal.record(trial)
         self.write_best()
         self._drop_models()
-        return trial
+        return self.trials[number]
 
     def write_best(self) -> None:
         best = best_trial(self.trials, self.folder.read_confirmation())
@@ -88,12 +98,42 @@ class Study:
             self._manifest = self._manifest.model_copy(update={"trials": trials})
             self.folder.write_manifest(self._manifest)
 
+    def _with_objective(self, trial: TrialRecord, result: RunResult) -> TrialRecord:
+        objective, update = self.plan.objective, dict[str, object]()
+        if trial.state != "pruned":
+            update["comparison"] = None
+        if objective.name != "score" and trial.state != "failed":
+            if estimate := objective.returned(self.folder.run(trial.number), result):
+                update["objective"] = estimate.value
+            elif trial.feasible:
+                update |= {"feasible": False, "reason": f"its {objective.name} was not measured"}
+        return trial.model_copy(update=update)
+
+    def _compare_trials(self) -> None:
+        """Record, with each trial that can win, how it stands to the top scorer."""
+        able = ranked(self.trials)
+        comparisons = compare_all(
+            [Contender(t.number, self._estimate(t), t.kl, t.learned) for t in able]
+        )
+        for trial in able:
+            if (comparison := comparisons.get(trial.number)) != trial.comparison:
+                self.update(trial.model_copy(update={"comparison": comparison}))
+
+    def _estimate(self, trial: TrialRecord) -> Estimate:
+        if trial.number not in self._estimates:
+            run = self.folder.run(trial.number)
+            result = run.read_result()
+            measured = result and self.plan.objective.returned(run, result)
+            self._estimates[trial.number] = measured or Estimate(trial.merit or 0.0)
+        return self._estimates[trial.number]
+
     def _drop_models(self) -> None:
-        """Keep the best models, and any that a confirmation or the Pareto front could name."""
+        """Keep the best models, and any that could yet win or be on the Pareto front."""
         settings = self.plan.settings
-        sampled = [t for t in self.trials if t.state == "complete" and not t.baseline]
-        order = ranked(sampled) + [trial for trial in sampled if not trial.feasible]
-        front = pareto_front(self.trials) if settings.pareto else []
+        unfit = [trial for trial in self.trials if trial.state == "complete" and not trial.feasible]
+        order = leaders(self.trials) + [trial for trial in unfit if not trial.baseline]
+        # A higher top score can leave any of these as the least drifted of a tie.
+        front = pareto_front(self.trials if settings.pareto else tied(self.trials))
         for trial in order[max(settings.keep_models, settings.confirmation.top) :]:
             if trial not in front:
                 run = self.folder.run(trial.number)
@@ -106,6 +146,7 @@ class Study:
             name=folder.read_manifest().name if folder.exists() else folder.path.resolve().name,
             trials=max(plan.trials, len(self.trials)),
             parameters={key: axes.as_range(p) for key, p in plan.space.parameters.items()},
+            objective=plan.settings.objective,
             kl_budget=plan.settings.kl_budget,
             pareto=plan.settings.pareto,
             budget=plan.budget.amount if plan.budget else None,
@@ -119,9 +160,12 @@ class Study:
 
 def _changes(folder: StudyFolder, plan: Plan) -> list[str]:
     old, new = folder.read_manifest().space, _identity(plan)
-    # A key that a later release has added is no change of the user's.
-    new = {key: value for key, value in new.items() if key in old or key.startswith("parameters.")}
-    return differences(old, new)
+    # A key that a later release has added is a change only if the user has set it.
+    base, known = plan.space.base, fields() | fields(SearchSettings)
+    unset = {key: field.get_default(call_default_factory=True) for key, field in known.items()}
+    unset |= TASKS.get(base.task or "", {}) | PRESETS.get(base.preset or "", {})
+    added = {key: to_jsonable_python(unset.get(key)) for key in new.keys() - old.keys()}
+    return differences(old | added, new)
 
 
 def refuse_changes(folder: StudyFolder, plan: Plan) -> None:

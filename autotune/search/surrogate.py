@@ -115,11 +115,11 @@ def _distribution(parameter: Parameter) -> BaseDistribution:
 
 
 def _merit(trial: TrialRecord) -> tuple[float, ...]:
-    if not trial.feasible or trial.score is None:
+    if not trial.feasible or trial.merit is None:
         return (0, bool(trial.healthy))
     if trial.state == "pruned":
-        return (1, trial.steps, trial.score)
-    return (2, trial.score, -trial.interventions)
+        return (1, trial.steps, trial.merit)
+    return (2, trial.merit, -trial.interventions)
 
 
 def _ranks(keys: Sequence[tuple[float, ...]]) -> list[float]:

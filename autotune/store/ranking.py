@@ -1,5 +1,6 @@
 """Which trial is the answer, and what to say about it."""
 
+import math
 from collections.abc import Sequence
 
 from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
@@ -9,17 +10,36 @@ _EDGE = 0.05
 
 
 def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The trials that can win, best first. Ties go to the one that needed the least help."""
-    return sorted(
-        (t for t in trials if t.state == "complete" and t.feasible and t.score is not None),
-        key=lambda t: (-(t.score or 0.0), t.interventions, t.baseline != YOURS, t.number),
-    )
+    """The trials that can win, best first.
+
+    Those within noise of the top score lead, the one that drifted least first. The rest follow by
+    score. Equal ones go to the trial that needed the least help.
+    """
+
+    def place(t: TrialRecord) -> tuple[float, ...]:
+        tied = t.comparison is not None and t.comparison.tied
+        drift = abs(t.kl) if tied and t.kl is not None else math.inf
+        return not tied, drift, -(t.merit or 0.0), t.interventions, t.baseline != YOURS, t.number
+
+    able = (t for t in trials if t.state == "complete" and t.feasible and t.merit is not None)
+    return sorted(able, key=place)
+
+
+def tied(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The trials that the validation prompts cannot tell from the top scorer, the winner first."""
+    return [trial for trial in ranked(trials) if trial.comparison and trial.comparison.tied]
+
+
+def leaders(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The sampled trials that most deserve a rerun: the first in rank, then the top scorers."""
+    sampled = [trial for trial in ranked(trials) if not trial.baseline]
+    return sampled[:1] + sorted(sampled[1:], key=lambda trial: -(trial.merit or 0.0))
 
 
 def best_trial(
     trials: Sequence[TrialRecord], confirmation: Confirmation | None = None
 ) -> TrialRecord | None:
-    """The confirmed winner if there was a confirmation, else the best by validation score."""
+    """The confirmed winner if there was a confirmation, else the first in rank."""
     if confirmation is not None:
         return next((trial for trial in trials if trial.number == confirmation.winner), None)
     return next(iter(ranked(trials)), None)
@@ -29,10 +49,25 @@ def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The trials that no other beats on both score and KL, from the lowest KL up."""
     front: list[TrialRecord] = []
     measured = [trial for trial in ranked(trials) if trial.kl is not None]
-    for trial in sorted(measured, key=lambda trial: trial.kl or 0.0):
-        if not front or (trial.score or 0.0) > (front[-1].score or 0.0):
+    for trial in sorted(measured, key=lambda trial: (trial.kl or 0.0, -(trial.merit or 0.0))):
+        if not front or (trial.merit or 0.0) > (front[-1].merit or 0.0):
             front.append(trial)
     return front
+
+
+def handicap(manifest: Manifest, baseline: TrialRecord, best: TrialRecord) -> str | None:
+    """Why beating this baseline shows little, as a clause; `None` for a fair contest."""
+    rate, searched = baseline.params.get("actor.lr"), manifest.parameters.get("actor.lr")
+    # The user's own rate is what they would have had, however low.
+    if baseline.baseline != YOURS and not baseline.learned:
+        rates = (searched.choices or [searched.low]) if searched else []
+        if is_number(rate) and rate < min(filter(is_number, rates), default=0):
+            return f"it ran at a learning rate of {rate:.3g}, below the searched range"
+        if baseline.why_not_learned == "rate_too_low":
+            return "its learning rate was too low to learn"
+    if {"steps", "epochs"} & manifest.parameters.keys() and baseline.steps < best.steps:
+        return f"it ran for {baseline.steps} steps, against {best.steps}"
+    return None
 
 
 def edge_notes(manifest: Manifest, best: TrialRecord) -> list[str]:

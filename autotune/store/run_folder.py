@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +13,15 @@ from pydantic_core import from_json
 from autotune.store import files
 from autotune.store.checkpoints import Checkpoints, sync
 from autotune.store.files import Entry
-from autotune.store.run_records import Incident, Rollout, RunResult, SampleSet, Steering
+from autotune.store.run_records import (
+    HeldOut,
+    Incident,
+    Moment,
+    Rollout,
+    RunResult,
+    SampleSet,
+    Steering,
+)
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -33,6 +42,7 @@ class RunFolder:
     _samples_path = Entry("samples.jsonl")
     _rollouts_path = Entry("rollouts.jsonl")
     _steering_path = Entry("requests.jsonl")
+    _held_out_path = Entry("held_out.jsonl")
     _result_path = Entry("result.json")
 
     @property
@@ -41,7 +51,8 @@ class RunFolder:
 
     @property
     def _record_paths(self) -> tuple[Path, ...]:
-        return self.metrics_path, self._incidents_path, self._samples_path, self._rollouts_path
+        samples = self._samples_path, self._rollouts_path
+        return self.metrics_path, self._incidents_path, self._held_out_path, *samples
 
     def exists(self) -> bool:
         return self.config_path.is_file()
@@ -99,6 +110,18 @@ class RunFolder:
     def copy_records(self, target: "RunFolder") -> None:
         for path in self._record_paths:
             files.write_lines(target.path / path.name, files.read_lines(path))
+
+    def append_held_out(self, held_out: HeldOut) -> None:
+        files.append_line(self._held_out_path, held_out.model_dump_json())
+
+    def read_held_out(self, moment: Moment, step: int | None = None) -> HeldOut | None:
+        """The latest of its kind, or the one of `step`. A damaged line is as good as none."""
+        start = "{" if step is None else f'{{"step":{step},'
+        for line in reversed(list(files.read_lines(self._held_out_path))):
+            if line.startswith(start) and f'"moment":"{moment}"' in line[:60]:
+                with suppress(ValueError):
+                    return HeldOut.model_validate_json(line)
+        return None
 
     def write_result(self, result: RunResult) -> None:
         files.write_record(self._result_path, result)

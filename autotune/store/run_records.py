@@ -1,15 +1,19 @@
 """The records in a run folder, other than `Signals`."""
 
+import math
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
+from statistics import fmean, stdev
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from trainer.errors import InputError
-from trainer.interface import Sample
+from trainer.interface import Evaluation, Sample
+from trainer.signals import Signals
 
 FORMAT = 1
 
@@ -72,6 +76,39 @@ class Steering(Record):
     stop: bool = False
     knobs: dict[str, Value] = {}
     """New values, by their names in `Knobs`."""
+
+
+Moment = Literal["validation", "returned", "test"]
+
+
+class HeldOut(Record):
+    """A policy on held-out prompts, in the detail that comparing it with another run's takes."""
+
+    step: int
+    moment: Moment
+    """A scheduled validation, or the returned model on the validation or the test prompts."""
+    figures: dict[str, float | None]
+    """`score`, `monitor` and the named metrics, with standard errors under `error/`."""
+    by_prompt: dict[str, list[float]] = {}
+
+    @classmethod
+    def of(cls, step: int, moment: Moment, policy: Evaluation) -> "HeldOut":
+        figures = {"score": policy.score, "error/score": policy.score_error, **policy.named}
+        by_prompt = {"score": _filled(policy.rewards)}
+        if monitored := _filled(policy.monitor_rewards or ()):
+            error = stdev(monitored) / math.sqrt(len(monitored)) if len(monitored) > 1 else 0.0
+            figures |= {"monitor": fmean(monitored), "error/monitor": error}
+            by_prompt["monitor"] = monitored
+        return cls(step=step, moment=moment, figures={**figures}, by_prompt=by_prompt)
+
+    @classmethod
+    def of_signals(cls, signals: Signals) -> "HeldOut":
+        """As much as a line of metrics tells."""
+        figures = {"score": signals.score, "error/score": signals.score_error}
+        figures |= {k: v for k, v in signals.named.items() if not k.startswith("reward/")}
+        if signals.monitor_score is not None:
+            figures["monitor"] = signals.monitor_score
+        return cls(step=signals.step, moment="validation", figures=figures)
 
 
 class RunResult(Record):
@@ -143,6 +180,13 @@ def versions(*more: str) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found
+
+
+def _filled(rewards: Sequence[float]) -> list[float]:
+    """A response that could not be scored counts as the worst, as it does in the score."""
+    scored = list(filter(math.isfinite, rewards))
+    worst = min([0.0, *scored])
+    return [float(f"{r if math.isfinite(r) else worst:.6g}") for r in rewards] if scored else []
 
 
 def _disk_is_full(error: BaseException | None) -> bool:

@@ -45,6 +45,7 @@ class Manifest(Record):
     trials: int
     """Trials asked for, baselines included; where a budget decides, those it should allow."""
     parameters: dict[str, Range]
+    objective: str = "score"
     kl_budget: float | None = None
     pareto: bool = False
     budget: float | None = None
@@ -71,6 +72,28 @@ class Spent(Record):
         return {"steps": self.steps, "hours": self.hours, "gpu-hours": self.gpu_hours}[unit]
 
 
+class Comparison(Record):
+    """The figures that decided between a trial and its rival. The scores are of the objective."""
+
+    rival: int
+    step: int | None = None
+    """Where the trial was pruned; `None` between returned models."""
+    score: float
+    rival_score: float
+    error: float
+    """The standard error of the difference."""
+    paired: bool
+    """Whether the error comes from comparing the two prompt by prompt."""
+    kl: float | None = None
+    rival_kl: float | None = None
+    decided_by: Literal["score", "drift", "learned"] = "score"
+    """Within noise drift decides, unless only the higher scorer learned anything."""
+
+    @property
+    def tied(self) -> bool:
+        return self.decided_by == "drift"
+
+
 class TrialRecord(Record):
     number: int
     state: TrialState
@@ -79,6 +102,15 @@ class TrialRecord(Record):
     baseline: str | None = None
     """A preset's name, or `yours`; `None` for a trial that the sampler proposed."""
     score: float | None = None
+    score_error: float | None = None
+    objective: float | None = None
+    """What the study ranks by, where that is not `score`."""
+    comparison: Comparison | None = None
+    """If pruned, with the trial at the cut-off; else with the top scorer, or the runner-up."""
+    learned: bool | None = None
+    why_not_learned: str | None = None
+    forgetting: float | None = None
+    unscored: float | None = None
     healthy: bool | None = None
     kl: float | None = None
     feasible: bool = False
@@ -95,6 +127,10 @@ class TrialRecord(Record):
     """In population training, the comparisons that it has been through."""
     changes: list[str] = []
     """In population training, how `params` changed on the way, as the config's `changes`."""
+
+    @property
+    def merit(self) -> float | None:
+        return self.score if self.objective is None else self.objective
 
     def ended(self, result: RunResult, kl_budget: float | None = None) -> "TrialRecord":
         """The final record, with every figure that it shares with its run's result."""
@@ -150,6 +186,12 @@ class Rerun(Record):
     interval: tuple[float, float] | None
     """95% interval of the mean."""
     failure_rate: float
+    score: float | None = None
+    """The objective's mean on the validation prompts, which chooses the winner."""
+    objective_mean: float | None = None
+    """Its mean on the test prompts, where it is not the score."""
+    kl: float | None = None
+    comparison: Comparison | None = None
     equal_length_gain: float | None = None
 
 

@@ -17,7 +17,7 @@ from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store import files
-from autotune.store.ranking import best_trial, ranked
+from autotune.store.ranking import best_trial, ranked, tied
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Stretch
@@ -77,7 +77,10 @@ def test_weak_trials_are_pruned_and_only_the_best_models_kept(plain):
     pruned = [trial for trial in trials if trial.state == "pruned"]
     assert pruned and all(t.steps in (2, 4) and "cut-off" in t.reason for t in pruned)
     kept = [t for t in trials if plain.folder.run(t.number).model_path.exists()]
-    assert ranked(kept) == ranked(trials)[:2] and len(kept) <= 2
+    assert ranked(kept)[0] == ranked(trials)[0] and len(kept) <= max(2, len(tied(trials)))
+    for trial in pruned:
+        then = trial.comparison
+        assert then.paired and then.rival_score - then.score > 1.645 * then.error > 0
 
 
 def test_best_yaml_repeats_the_winner(plain, tmp_path):
@@ -94,7 +97,7 @@ def test_restarts_change_nothing_not_even_the_cutoffs(plain, tmp_path, folder):
 def test_more_trials_extend_a_moved_study(plain, copy, tmp_path):
     before = finished(copy.path)
     sweep(plan_of(tmp_path, trials=7), copy)
-    assert assert_whole(copy.path, 7)[:6] == plain.trials
+    assert story(assert_whole(copy.path, 7)[:6]) == story(plain.trials)
     assert before.items() <= finished(copy.path).items()
     texts = [path.read_text() for path in copy.path.rglob("*") if path.suffix in (".json", ".yaml")]
     assert not any(str(plain.folder.path.parent) in text for text in texts)
@@ -129,7 +132,7 @@ def test_a_result_written_just_before_a_kill_is_not_run_again(plain, copy, tmp_p
 def test_the_api_gives_frames_and_needs_no_ray_for_a_finished_study(plain, copy, tmp_path):
     result = api.sweep(write_space(tmp_path), study=copy.path, trials=6)
     frame = result.frame()
-    assert frame.loc[result.best.number, "score"] == frame.query("state == 'complete'").score.max()
+    assert frame.loc[result.best.number, "score"] == best_trial(plain.trials).score
     assert list(frame["params.actor.lr"]) == [trial.params["actor.lr"] for trial in plain.trials]
     assert list(result.metrics(result.best.number).index) == list(range(9))
 
@@ -321,3 +324,19 @@ def test_pb2_follows_a_best_value_that_moves():
 
     assert choice([0.3, 0.3]) == pytest.approx(0.3, abs=0.15)
     assert choice([0.3, 0.3, 0.8, 0.8]) == pytest.approx(0.8, abs=0.2)
+
+
+def test_a_sweep_ranks_and_confirms_by_pass_at_k(tmp_path, folder):
+    options = {"objective": "pass@2", "confirm": True, "confirmation": {"top": 1, "seeds": 2}}
+    base = {"eval.n": 2, "steps": 4, "watchdog.mode": "observe"}
+    (trial,) = sweep(plan_of(tmp_path, base=base, trials=1, **options), folder).trials
+    assert trial.objective == folder.run(0).read_metrics()[-1].named["pass@2"] > trial.score
+    assert optuna_study(folder.path).trials[0].value == trial.objective
+    (rerun,) = folder.read_confirmation().reruns
+    assert rerun.objective_mean > rerun.mean
+
+
+def test_an_objective_that_no_run_measures_is_refused_before_any_step(tmp_path, folder):
+    with pytest.raises(InputError, match="is fluency, but a run measures score"):
+        sweep(plan_of(tmp_path, objective="fluency"), folder)
+    assert not folder.has_work()

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.search.confirmation import Candidate, beats, choose, interval
+from autotune.search.confirmation import Candidate, Measured, beats, choose, interval
+from autotune.search.noise import Estimate
 from autotune.store.ranking import best_trial, edge_notes, pareto_front, why_no_winner
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import Manifest, Range
@@ -66,9 +67,10 @@ def test_the_interval_and_the_test_are_students():
     assert not beats([0.9, None, None], [0, 0, 0])
 
 
-def candidate(number, scores, **fields):
-    results = [score and RunResult(status="completed", score=score) for score in scores]
-    return Candidate(trial(number, **fields), False, [], results)
+def candidate(number, scores, kl=0.2, learned=None, **fields):
+    result = RunResult(status="completed", kl=kl).model_copy(update={"learned": learned})
+    runs = [score and Measured(result, Estimate(score)) for score in scores]
+    return Candidate(trial(number, **fields), False, [], runs)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +81,11 @@ def candidate(number, scores, **fields):
         (candidate(1, [0.7, 0.6, 0.8]), 1),
         (candidate(1, [0.7, 0.6, 0.8], interventions=1), 0),
         (candidate(1, [0.99, 0.99, None]), 0),
+        (candidate(1, [0.7, 0.6, 0.8], kl=0.1, interventions=5, baseline="conservative"), 1),
+        (candidate(1, [0.7, 0.6, 0.8], kl=0.1, learned=False), 0),
+        (candidate(1, [0.7, 0.7, 0.8], kl=0.9, baseline="yours"), 0),
     ],
 )
-def test_reruns_favour_reliability_then_score_and_in_a_tie_yours_or_the_unaided(rival, winner):
-    helped = candidate(0, [0.72, 0.72, 0.7], interventions=3)
-    assert choose([helped, rival]).trial.number == winner
+def test_reruns_favour_reliability_then_score_and_in_a_tie_the_least_drift(rival, winner):
+    helped = candidate(0, [0.72, 0.72, 0.7], learned=True, interventions=3)
+    assert choose([helped, rival])[0].trial.number == winner

@@ -14,9 +14,9 @@ from autotune.pilot import health
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, act, note
 from autotune.store.checkpoints import Checkpoint, write_folder
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import RunResult
+from autotune.store.run_records import HeldOut, Moment, RunResult
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Learner
+from trainer.interface import Evaluation, Learner
 from trainer.signals import Signals
 
 
@@ -169,19 +169,27 @@ class TrainingLoop:
             score_error=policy.score_error,
             monitor_score=health.monitor_score(policy),
             perplexity=policy.perplexity,
+            named={**signals.named, **policy.named},
             healthy=not self._validator.problems(self.step),
         )
 
     def _record(self, signals: Signals) -> Signals:
         for notice in self.learner.take_notices():
             self.supervisor.perform(self._pilot.relay(notice, self.step))
+        if signals.score is not None:
+            self._record_held_out("validation", self._validator.current(self.step))
         self._folder.append_metrics(signals)
         return signals
+
+    def _record_held_out(self, moment: Moment, policy: Evaluation) -> None:
+        self._folder.append_held_out(HeldOut.of(self.step, moment, policy))
 
     def _test_and_save(self, step: int) -> dict[str, float | None]:
         from trainer.inputs.sources import reward_config
 
         config, test = self._config, self.learner.evaluate("test")
+        self._record_held_out("returned", self._validator.current(self.step))
+        self._record_held_out("test", test)
         if config.checkpoint.save_model:
             write_folder(self._folder.model_path, self.learner.save_model)
         reward = reward_config(config, ()) if config.task else config.reward

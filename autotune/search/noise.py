@@ -1,0 +1,86 @@
+"""Whether two measured policies differ by more than the luck of the prompts and the sampling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from autotune.store.study_records import Comparison
+
+CLEAR_ERRORS = 1.645
+"""A gap of this many standard errors is beyond noise, one-sided at 95%."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A policy's objective on held-out prompts."""
+
+    value: float
+    error: float = 0.0
+    by_prompt: Sequence[float] = ()
+    by_seed: Sequence[float | None] = ()
+    """Where it is the mean of several runs; `None` for a seed that does not count."""
+
+    @classmethod
+    def over_seeds(cls, runs: Sequence["Estimate | None"]) -> "Estimate":
+        known = [run for run in runs if run]
+        alike = len({len(run.by_prompt) for run in known}) == 1
+        prompts = zip(*(run.by_prompt for run in known), strict=True) if alike else ()
+        return cls(
+            fmean(run.value for run in known),
+            math.hypot(*(run.error for run in known)) / len(known),
+            tuple(map(fmean, prompts)),
+            tuple(run.value if run else None for run in runs),
+        )
+
+
+@dataclass(frozen=True)
+class Contender:
+    number: int
+    estimate: Estimate
+    kl: float | None = None
+    learned: bool | None = None
+
+
+def compare(own: Contender, rival: Contender, step: int | None = None) -> Comparison:
+    """Pairing takes out the prompts' difficulty, which is most of a score's own error."""
+    first, second = own.estimate, rival.estimate
+    paired = len(first.by_prompt) == len(second.by_prompt) > 1
+    error = math.hypot(first.error, second.error)
+    if paired:
+        error = _error_of_gap(first.by_prompt, second.by_prompt)
+    error = max(error, _error_of_gap(first.by_seed, second.by_seed))
+    comparison = Comparison(
+        rival=rival.number,
+        step=step,
+        score=first.value,
+        rival_score=second.value,
+        error=error,
+        paired=paired,
+        kl=own.kl,
+        rival_kl=rival.kl,
+    )
+    if abs(first.value - second.value) > CLEAR_ERRORS * error:
+        return comparison
+    # A model that never moved has the least drift of all, which is no merit.
+    idle = own.learned is False and rival.learned and first.value <= second.value
+    return comparison.model_copy(update={"decided_by": "learned" if idle else "drift"})
+
+
+def compare_all(contenders: Sequence[Contender]) -> dict[int, Comparison]:
+    """Each against the top scorer, and that one against the best that ties with it, or the next."""
+    if len(contenders) < 2:
+        return {}
+    top, *others = sorted(contenders, key=lambda each: (-each.estimate.value, each.number))
+    found = {other.number: compare(other, top) for other in others}
+    rival = next((other for other in others if found[other.number].tied), others[0])
+    decided_by = found[rival.number].decided_by
+    return found | {top.number: compare(top, rival).model_copy(update={"decided_by": decided_by})}
+
+
+def _error_of_gap(first: Sequence[float | None], second: Sequence[float | None]) -> float:
+    pairs = zip(first, second, strict=False)
+    gaps = [a - b for a, b in pairs if a is not None and b is not None]
+    return float(np.std(gaps, ddof=1)) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0

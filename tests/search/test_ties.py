@@ -1,0 +1,108 @@
+"""Which trial wins where scores are close, and what the winner is measured against."""
+
+import random
+from statistics import fmean
+
+import pytest
+
+from autotune.search.study import Study
+from autotune.store import ranking
+from autotune.store.run_records import HeldOut, RunResult
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import Manifest, Range
+from tests.search.support import RATES, plan_of, trial
+from trainer.errors import InputError
+
+HARDNESS = [random.Random(prompt).random() for prompt in range(64)]
+
+
+@pytest.fixture
+def study(tmp_path):
+    return Study(StudyFolder(tmp_path / "study"), plan_of(tmp_path, keep_models=1))
+
+
+def finish(study, gain, kl, noise=0.2, figures=None, **result):
+    """A trial that scores `gain` more than each prompt's own level, give or take `noise`."""
+    number = study.begin({"actor.lr": 1e-4}, None).number
+    luck = [random.Random(f"{number}/{prompt}").gauss(0, noise) for prompt in range(64)]
+    rewards = [own + gain + one - fmean(luck) for own, one in zip(HARDNESS, luck, strict=True)]
+    run, score = study.folder.run(number), fmean(rewards)
+    run.model_path.mkdir()
+    figures = {"score": score, "error/score": 0.05, **(figures or {})}
+    held_out = HeldOut(step=8, moment="returned", figures=figures, by_prompt={"score": rewards})
+    run.append_held_out(held_out)
+    run.write_result(RunResult(status="completed", healthy=True, score=score, kl=kl, **result))
+    return study.settle(number)
+
+
+def test_within_noise_the_trial_that_drifted_least_wins(study):
+    for gain, kl in [(0.35, 0.69), (0.32, 0.41), (0.1, 0.13)]:
+        finish(study, gain, kl)
+    top, calm, weak = trials = study.folder.read_trials()
+    assert ranking.ranked(trials) == [calm, top, weak] and ranking.tied(trials) == [calm, top]
+    assert (calm.comparison.rival, calm.comparison.paired) == (0, True)
+    assert (calm.comparison.kl, calm.comparison.rival_kl) == (0.41, 0.69)
+    assert calm.comparison.error == pytest.approx(0.2 * 2**0.5 / 8, rel=0.2)
+    assert [t.comparison.decided_by for t in trials] == ["drift", "drift", "score"]
+
+
+def test_pairing_tells_apart_what_the_scores_own_errors_cannot(study):
+    finish(study, 0.35, 0.69, noise=0.02)
+    finish(study, 0.32, 0.41, noise=0.02)
+    assert ranking.best_trial(study.trials).number == 0 and not ranking.tied(study.trials)
+
+
+def test_a_new_top_score_reopens_the_tie_and_the_new_winner_still_has_its_model(study):
+    for gain, kl in [(0.3, 0.1), (0.305, 0.2), (0.31, 0.3), (0.34, 0.5), (0.385, 0.9)]:
+        finish(study, gain, kl)
+        best = ranking.best_trial(study.trials)
+        assert study.folder.run(best.number).model_path.exists()
+    assert best.number == 3 and not study.folder.run(2).model_path.exists()
+
+
+def test_a_model_that_never_moved_does_not_win_on_drift(study):
+    finish(study, 0.04, 0.3)
+    finish(study, 0.0, 0.0)
+    for record, learned in zip(study.trials, (True, False), strict=True):
+        study.folder.write_trial(record.model_copy(update={"learned": learned}))
+    trials = Study(study.folder, study.plan).trials
+    assert ranking.best_trial(trials).number == 0
+    assert trials[1].comparison.decided_by == "learned"
+
+
+def test_an_objective_ranks_in_place_of_the_score(tmp_path):
+    (tmp_path / "gold.py").write_text("def score(**_):\n    return 1.0\n")
+    plan = plan_of(tmp_path, base={"reward.monitor": "gold.py:score"}, objective="monitor")
+    study = Study(StudyFolder(tmp_path / "study"), plan)
+    hacked = finish(study, 0.4, 0.1, figures={"monitor": 0.2, "error/monitor": 0.01})
+    sound = finish(study, 0.1, 0.2, figures={"monitor": 0.6, "error/monitor": 0.01})
+    unmeasured = finish(study, 0.5, 0.1)
+    assert (hacked.objective, sound.objective) == (0.2, 0.6) and hacked.score > sound.score
+    assert ranking.best_trial(study.trials) == sound and not unmeasured.feasible
+    with pytest.raises(InputError, match=r"reward\.monitor` is not set"):
+        plan_of(tmp_path, objective="monitor")
+
+
+def test_presets_get_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):
+    def rates(base):
+        plan = plan_of(tmp_path, RATES, base, baselines=["conservative", "aggressive"])
+        return {name: config.actor.lr for name, config in plan.baselines.items()}
+
+    bare = {"task": None, "command": ["train", "{actor.lr}"]}
+    assert rates(bare) == {"conservative": 0.0001732, "aggressive": 0.0001732}
+    assert set(rates(bare | {"actor.lr": 1e-6}).values()) == {1e-6}
+    assert set(rates({}).values()) == {1e-3}  # the task's
+
+
+def test_a_baseline_that_had_no_chance_is_labelled():
+    ranges = {"actor.lr": Range(low=1e-5, high=1e-3, log=True), "steps": Range(choices=[24, 96])}
+    manifest, best = Manifest(name="", trials=2, parameters=ranges), trial(1, steps=96)
+
+    def handicap(rate, baseline="aggressive", steps=96, **fields):
+        other = trial(0, baseline=baseline, params={"actor.lr": rate}, steps=steps, **fields)
+        return ranking.handicap(manifest, other, best)
+
+    assert "1e-06, below the searched range" in handicap(1e-6)
+    assert "too low" in handicap(2e-5, learned=False, why_not_learned="rate_too_low")
+    assert "24 steps, against 96" in handicap(1e-4, steps=24)
+    assert handicap(1e-4) is handicap(1e-6, "yours") is handicap(1e-6, learned=True) is None
