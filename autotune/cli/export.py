@@ -21,8 +21,9 @@ def command(
     import sys
 
     from autotune import exporting
+    from autotune.redaction import hide
 
     text, notes = exporting.export(folder, to, out)
     print(text, end="")
     for note in notes:
-        print(note, file=sys.stderr)
+        print(hide(note), file=sys.stderr)

@@ -29,10 +29,10 @@ def main() -> None:
     except InputError as error:
         _fail(str(error), 2)
     except Exception as error:
-        if isinstance(error, OSError) or "AUTOTUNE_DEBUG" not in os.environ:
-            hint = "" if isinstance(error, OSError) else "\nAUTOTUNE_DEBUG=1 shows the traceback."
-            _fail(traceback.format_exception_only(error)[-1].strip() + hint, 1)
-        raise
+        if "AUTOTUNE_DEBUG" in os.environ and not isinstance(error, OSError):
+            _fail(traceback.format_exc().strip(), 1)
+        hint = "" if isinstance(error, OSError) else "\nAUTOTUNE_DEBUG=1 shows the traceback."
+        _fail(traceback.format_exception_only(error)[-1].strip() + hint, 1)
 
 
 def _app() -> typer.Typer:
@@ -80,5 +80,7 @@ def _check_trainer_is_ours() -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    from autotune.redaction import hide
+
+    print(f"error: {hide(message)}", file=sys.stderr)
     sys.exit(code)

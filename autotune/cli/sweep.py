@@ -51,7 +51,7 @@ def command(
     for warning in sweep.warnings(plan):
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
-        print(f"\nThe base config:\n{dump_config(plan.space.base, Path())}", end="")
+        print(f"\nThe base config:\n{dump_config(plan.space.base, Path(), shown=True)}", end="")
         return
     try:
         sweep.run_sweep(request, plan, placement, show_progress=True)

@@ -43,7 +43,7 @@ def command(
     for warning in preflight_run(config):
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
-        print(dump_config(config, Path()), end="")
+        print(dump_config(config, Path(), shown=True), end="")
         return
     folder = training.run_folder(config, out)
     try:

@@ -10,6 +10,7 @@ from autotune.config.keys import flatten
 from autotune.config.layers import Layer, Setting, file_layer, mapping_layer, parse_overrides
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
+from autotune.config.secret_settings import hide_settings
 from autotune.config.yaml_files import dump_yaml
 from trainer.algorithms.registry import ALGORITHMS
 from trainer.errors import InputError
@@ -49,10 +50,10 @@ def with_values(config: RunConfig, values: Mapping[str, object]) -> RunConfig:
     return _validate(overridden(_own_layer(flatten(config)), values, None))
 
 
-def dump_config(config: RunConfig, folder: Path) -> str:
-    """The YAML of a file in `folder` that repeats this config."""
+def dump_config(config: RunConfig, folder: Path, *, shown: bool = False) -> str:
+    """The YAML of a file in `folder` that repeats this config. If `shown`, without its secrets."""
     flat = {key: paths.relative(key, value, folder) for key, value in flatten(config).items()}
-    return dump_yaml(keys.nest(flat))
+    return dump_yaml(keys.nest(hide_settings(flat) if shown else flat))
 
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

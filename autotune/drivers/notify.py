@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from autotune.config.run_config import NotifyConfig
+from autotune.redaction import hide
 
 _log = logging.getLogger(__name__)
 
@@ -35,9 +36,9 @@ def notify(config: NotifyConfig, event: Notification) -> list[str]:
         if not target:
             continue
         try:
-            send(config, json.dumps(asdict(event)).encode())
+            send(config, json.dumps(hide(asdict(event))).encode())
         except Exception as error:
-            failures.append(f"the notification {name} failed: {error}")
+            failures.append(hide(f"the notification {name} failed: {error}"))
             _log.warning(failures[-1])
     return failures
 

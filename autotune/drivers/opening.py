@@ -1,13 +1,15 @@
 """Opens a run on a folder, with the driver that its config calls for."""
 
-from autotune.config.loading import dump_config
+from autotune.config.loading import dump_config, flatten
 from autotune.config.run_config import RunConfig
+from autotune.config.secret_settings import remember_settings
 from autotune.drivers.protocols import Run
 from autotune.store.run_folder import RunFolder
 
 
 def open_run(config: RunConfig, folder: RunFolder) -> Run:
     """Start a run, or resume it from its checkpoint. One that has finished would start afresh."""
+    remember_settings(flatten(config))  # a trial's process has not read the config itself
     folder.write_config(dump_config(config, folder.path))
     if config.command is not None:
         from autotune.drivers.command.run import CommandRun

@@ -8,53 +8,56 @@ from functools import lru_cache
 from pathlib import Path
 
 from autotune.config import keys
+from autotune.config.secret_settings import hide_arguments, hide_settings
 from autotune.config.yaml_files import dump_yaml, read_yaml
+from autotune.redaction import HIDDEN, hide
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_records import Manifest
 from trainer.section import Is
 
-_SECRETS = tuple(key for key in keys.fields() if keys.marked(key, Is.SECRET))
-
 
 def shareable(manifest: Manifest) -> Manifest:
-    hidden = (*_SECRETS, "notify=", "outside=")
-    command = [word for word in manifest.command if not word.startswith(hidden)]
-    return manifest.model_copy(update={"command": command})
+    space = hide_settings(manifest.space)
+    parameters = {
+        key: searched.model_copy(update={"choices": hide(searched.choices, key)})
+        for key, searched in manifest.parameters.items()
+    }
+    return manifest.model_copy(
+        update={
+            "space": space,
+            "parameters": parameters,
+            "command": hide_arguments(manifest.command),
+        }
+    )
 
 
 def shareable_config(path: Path) -> str:
     """A config file's text; empty where there is no file."""
-    tree: dict[str, object] = dict(_read(path))
-    removed = []
-    for secret in _SECRETS:
-        name, _, key = secret.partition(".")
-        if isinstance(section := tree.get(name), dict) and section.get(key):
-            tree[name] = {other: value for other, value in section.items() if other != key}
-            removed.append(secret)
-    if removed:
-        return f"# Left out: {', '.join(removed)}\n{dump_yaml(_plain(tree))}"
-    return path.read_text(encoding="utf-8-sig", errors="replace") if tree else ""
+    flat = dict(_flatten(_read(path), ""))
+    if (shown := hide_settings(flat)) != flat:
+        return f"# Each {HIDDEN} stands for a secret.\n{dump_yaml(keys.nest(shown))}"
+    return path.read_text(encoding="utf-8-sig", errors="replace") if flat else ""
 
 
 def read_settings(run: RunFolder) -> dict[str, Value]:
     """A run's config, under dotted keys."""
-    settings = _flatten(_read(run.config_path), "")
-    return {key: value for key, value in settings if not key.startswith(_SECRETS)}
-
-
-def _read(path: Path) -> Mapping[str, object]:
-    return _parsed(path, path.stat().st_mtime_ns) if path.exists() else {}
+    return dict(_shown(run.config_path, _changed_ns(run.config_path)))
 
 
 @lru_cache(maxsize=64)
-def _parsed(path: Path, _changed_ns: int) -> Mapping[str, object]:
+def _shown(path: Path, _version: int) -> dict[str, Value]:
     # The live view and the mirrors ask at every poll.
-    return read_yaml(path)
+    shown = hide_settings(dict(_flatten(_read(path), "")))
+    return {key: value for key, value in shown.items() if not keys.marked(key, Is.SECRET)}
 
 
-def _plain(tree: object) -> object:
-    return {key: _plain(value) for key, value in tree.items()} if isinstance(tree, dict) else tree
+def _changed_ns(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
+
+
+def _read(path: Path) -> Mapping[str, object]:
+    return read_yaml(path) if path.exists() else {}
 
 
 def _flatten(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, Value]]:

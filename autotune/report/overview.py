@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from autotune.redaction import hide
+from autotune.report.configs import read_settings, shareable
 from autotune.store.lock import is_locked
 from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
@@ -55,13 +57,16 @@ class Overview:
 
 
 def read_overview(folder: Folder) -> Overview:
+    """Without secrets. The settings are read first, so that theirs are known in any other text."""
     if isinstance(folder, RunFolder):
+        read_settings(folder)
         trial = TrialRecord(number=0, state="running", params={})
         if result := folder.read_result():
             trial = trial.ended(result)
         best = trial if trial.feasible else None
         return Overview(folder, folder.path.resolve().name, [trial], best)
-    manifest, trials = folder.read_manifest(), folder.read_trials()
+    manifest = shareable(folder.read_manifest())
+    trials = [t.model_copy(update={"params": hide(t.params)}) for t in folder.read_trials()]
     confirmation = folder.read_confirmation()
     best = best_trial(trials, confirmation)
     return Overview(folder, manifest.name, trials, best, manifest, confirmation)

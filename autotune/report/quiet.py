@@ -9,6 +9,7 @@ from typing import TextIO
 
 from rich.console import Console
 
+from autotune.redaction import hide
 from autotune.report.text import printable
 
 _BAR_SWITCHES = ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS")
@@ -30,7 +31,7 @@ def terminal() -> Console:
 
 def say(text: str) -> None:
     """Print a line for the user. A closed pipe or a lost terminal does not stop a run."""
-    console = terminal()
+    console, text = terminal(), hide(text)
     with suppress(OSError, ValueError):
         if console.is_terminal:
             console.print(printable(text))

@@ -80,7 +80,8 @@ def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
     command = ["sweep", "space.yaml", "steps=3", "outside.env.TOKEN=s3cret"]
     study = make_study(tmp_path / "s", [{}], command=command)
     page = write_report(study, tmp_path / "r.html").read_text()
-    assert "autotune sweep space.yaml steps=3 --study" in page
+    assert "autotune sweep space.yaml steps=3 " in page
+    assert "outside.env.TOKEN=&lt;hidden&gt;" in page
     assert "s3cret" not in page
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from autotune.report.answer.run import run_answer
 from autotune.report.answer.sentences import Answer
 from autotune.report.answer.study import study_answer
-from autotune.report.configs import shareable
 from autotune.report.overview import Folder, Overview
 
 
@@ -14,8 +13,7 @@ def answer_for(overview: Overview, *, shared: bool = False) -> Answer:
     path = folder_argument(overview.folder, shared=shared)
     if overview.manifest is None:
         return run_answer(overview, path)
-    manifest = shareable(overview.manifest) if shared else overview.manifest
-    return study_answer(overview, manifest, path)
+    return study_answer(overview, overview.manifest, path)
 
 
 def folder_argument(folder: Folder, *, shared: bool) -> str:

@@ -7,7 +7,6 @@ from autotune.report import text
 from autotune.report.answer import folder_argument
 from autotune.report.answer.sentences import Fact, command
 from autotune.report.answer.study import sweep_arguments
-from autotune.report.configs import shareable
 from autotune.report.overview import Overview
 from autotune.store.run_records import Value
 
@@ -28,7 +27,7 @@ def provenance(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) 
     again = f"{overview.folder.path.resolve().name if path == '.' else path}-again"
     arguments = ["train", f"{path}/config.yaml", "--out", again]
     if manifest:
-        arguments = sweep_arguments(shareable(manifest), again) if manifest.command else []
+        arguments = sweep_arguments(manifest, again) if manifest.command else []
     facts = [Fact(label, _values(settings, key)) for key, label in _DESCRIBED.items()]
     facts += [Fact("Seeds", _seeds(overview, settings)), Fact("Versions", _versions(overview))]
     line = command("", *arguments).line if arguments else None
