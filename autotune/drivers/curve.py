@@ -40,7 +40,7 @@ class LoggedCurve:
 
     def choose(self, state: RunState, *, reward_trusted: bool) -> tuple[int, str] | None:
         records, problems = self.records, self.standing().problems
-        if not problems and not state.reason:
+        if not problems and state.outcome != "stopped":
             return None
         onsets = (onset(from_cause(alarm)) for alarm in self._alarms())
         harm = min(state.step, state.onset_step or state.step, *onsets)
@@ -55,7 +55,8 @@ class LoggedCurve:
         return None
 
     def assess(self, state: RunState) -> Assessment:
-        if not state.reason and self._ranked_by == "auto" and self.standing().score is None:
+        ended_well = state.outcome in ("completed", "cancelled")
+        if ended_well and self._ranked_by == "auto" and self.standing().score is None:
             self._ranked_by = (
                 "reward"  # By default verl validates before it trains, and never again.
             )
@@ -89,6 +90,8 @@ class LoggedCurve:
             kl=_mean(self._values("kl")[-1:]),
             problems=problems or self._setbacks(rewards, window, first, last),
             validated=self.validates,
+            initial_named=_sets([record for record in self.records if record.policy_step == 0]),
+            named=_sets([record for record in self.records if record.policy_step != 0]),
         )
 
     def _replay(self, records: Sequence[Signals]) -> None:
@@ -127,6 +130,14 @@ class LoggedCurve:
     def _values(self, name: str) -> list[float]:
         values = (getattr(record, name) for record in self.records)
         return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def validation_sets(signals: Signals) -> dict[str, float]:
+    return {key: value for key, value in signals.named.items() if key.startswith("score/")}
+
+
+def _sets(records: Sequence[Signals]) -> dict[str, float]:
+    return next(filter(None, map(validation_sets, reversed(records))), {})
 
 
 def _mean(values: Sequence[float]) -> float | None:

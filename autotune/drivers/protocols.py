@@ -7,8 +7,8 @@
 | `command/` | `Restarts`    | `Restarts`  | `LoggedCurve` |
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from autotune.store.run_records import Outcome, RunResult
@@ -65,6 +65,8 @@ class Assessment:
     problems: list[str]
     validated: bool = True
     """False where recent training reward stands in for a validation."""
+    initial_named: Mapping[str, float] = field(default_factory=dict)
+    named: Mapping[str, float] = field(default_factory=dict)
 
 
 class Tunable(Protocol):

@@ -2,16 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.notify import Notification, notify
 from autotune.drivers.protocols import Judge, Restorer, RunState, Tunable
-from autotune.pilot.actions import Abilities, Action, Checkup, config_key, plain_note
+from autotune.drivers.rollouts import RolloutLog
+from autotune.drivers.steering import STOP, Requests
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Checkup, config_key, plain_note
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Outcome, RunResult, SampleSet, versions
+from autotune.store.run_records import Outcome, RunResult, SampleSet, Steering, versions
 from trainer.interface import Knobs
 from trainer.signals import Signals
 from trainer.step.settings import fallback_keys
@@ -40,6 +42,8 @@ class Supervisor:
         self.pilot = Pilot(config.watchdog, abilities)
         self.acts = config.watchdog.mode in ("auto", "table")
         self.state = RunState()
+        self.requests, self.rollouts = Requests(folder), RolloutLog(folder)
+        self._able = abilities.knobs
         self.began = time.monotonic()
 
     @property
@@ -66,6 +70,20 @@ class Supervisor:
         points = self._restorer.restore_points
         return self.perform(self.pilot.observe(signals, self.trainer.knobs, points, examine))
 
+    def steer(self, requests: Iterable[Steering]) -> list[Action]:
+        """Meet the user's pending requests, between two steps."""
+        actions: list[Action] = []
+        for request in requests:
+            if self.state.reason:
+                break
+            if earlier := self.requests.answer_to(request):
+                self.end("cancelled", earlier.message)
+                break
+            action = self.requests.meet(request, self.state.step, self.trainer.knobs, self._able)
+            self.pilot.reconfigure(action.changes)
+            actions += self.perform([action])
+        return actions
+
     def perform(self, actions: list[Action]) -> list[Action]:
         state = self.state
         for action in actions:
@@ -78,8 +96,13 @@ class Supervisor:
             if action.changes:
                 self.trainer.set_knobs(action.apply(self.trainer.knobs))
             self.folder.append_incident(incident)
+            self.rollouts.mark(incident)
             if action.kind == "stop":
-                self.end("stopped", incident.message, incident.onset_step)
+                self.end(
+                    "cancelled" if incident.rule == STOP else "stopped",
+                    incident.message,
+                    incident.onset_step,
+                )
             if incident.action in ("rollback", "stop"):
                 _tell(self.config, self.folder, incident.action, state.step, incident.message)
         return actions
@@ -104,7 +127,7 @@ class Supervisor:
     def finish(
         self,
         pruned: str | None,
-        keep: Callable[[int], dict[str, float | None]] = lambda step: {},
+        keep: Callable[[int], Mapping[str, object]] = lambda step: {},
         initial_test_score: float | None = None,
     ) -> RunResult:
         """Write the result. `keep` saves the returned step's model, and gives its test figures.
@@ -115,11 +138,14 @@ class Supervisor:
         if pruned and state.outcome != "failed":
             self.end("pruned", pruned)
         # Choosing restores an earlier snapshot, and its knobs with it.
-        moved = self.pilot.settled(self.trainer.knobs)
+        moved = {CONFIG_KEYS[name]: value for name, value in self.requests.values.items()}
+        moved |= self.pilot.settled(self.trainer.knobs)
         settled = {config_key(config, key): value for key, value in moved.items()}
         settled |= fallback_keys(config, self.trainer.knobs)
         kept = state.outcome not in ("pruned", "failed")
-        returned = self._choose() if kept and self.acts else state.step
+        if kept and self.acts:
+            self._choose()
+        returned = state.weights_step if kept else state.step
         policy, reason = self._judge.assess(state), state.reason
         self.record_samples("end")
         if policy.score is not None and not policy.validated:
@@ -136,6 +162,9 @@ class Supervisor:
             initial_score=finite(policy.initial_score),
             score=finite(policy.score),
             score_error=finite(policy.score_error),
+            validated=policy.validated,
+            initial_named=finite_values(policy.initial_named),
+            named=finite_values(policy.named),
             initial_test_score=initial_test_score,
             steps=state.step,
             returned_step=returned,
@@ -146,7 +175,7 @@ class Supervisor:
         result = result.model_copy(update={"seconds": self.seconds})
         return write_result(config, self.folder, result)
 
-    def _choose(self) -> int:
+    def _choose(self) -> None:
         state = self.state
         if state.reason is None:
             self.perform(self.pilot.conclude(state.step))
@@ -154,7 +183,6 @@ class Supervisor:
             state.weights_step, why = choice
             which = f"the one from step {choice[0]}" if choice[0] else "only the starting model"
             self.note("returned_model", f"at the end, {why}; returned {which}")
-        return state.weights_step
 
 
 def stands(actions: list[Action]) -> bool:
@@ -177,6 +205,10 @@ def write_result(config: RunConfig, folder: RunFolder, result: RunResult) -> Run
 
 def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
+
+
+def finite_values(named: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in named.items() if math.isfinite(value)}
 
 
 def _tell(

@@ -1,0 +1,97 @@
+"""Keeps a bounded sample of a run's training responses in `rollouts.jsonl`."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident, Rollout
+from trainer.interface import TrainingResponse
+
+MOST_STEPS = 256
+_SPREAD, _NEAR_INCIDENTS, _NEWEST = 96, 64, 32
+"""Steps that a thinning keeps of each kind. An alarm's onset may be among the newest."""
+_REACH = 3
+_PICKS, _PICKS_AT_INCIDENTS = 4, 12
+_MOST_CHARACTERS = 4000
+
+
+class RolloutLog:
+    """Every step is written, and the file is thinned whenever it holds `MOST_STEPS` of them."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._steps: int | None = None
+
+    def mark(self, incident: Incident) -> None:
+        self._troubles.update(_steps_of(incident))
+
+    def record(self, step: int, responses: Sequence[TrainingResponse]) -> None:
+        if not responses:
+            return
+        if self._steps is None or self._steps >= MOST_STEPS:
+            self._steps = self._thin()
+        count = _PICKS_AT_INCIDENTS if step in self._troubles else _PICKS
+        self._folder.append_rollouts(_picked(step, responses, count))
+        self._steps += 1
+
+    @cached_property
+    def _troubles(self) -> set[int]:
+        return {step for one in self._folder.read_incidents() for step in _steps_of(one)}
+
+    def _thin(self) -> int:
+        rollouts = self._folder.read_rollouts()
+        steps = sorted({rollout.step for rollout in rollouts})
+        if len(steps) < MOST_STEPS:
+            return len(steps)
+        # The first step in each stretch. Their length doubles, so no thinning lacks one.
+        stretch = 2 ** math.ceil(math.log2(steps[-1] / _SPREAD))
+        kept = {*{step // stretch: step for step in reversed(steps)}.values(), *steps[-_NEWEST:]}
+        troubles = sorted(self._troubles)
+        near = sorted((_distance(step, troubles), step) for step in steps[:-_NEWEST])
+        kept |= {step for distance, step in near[:_NEAR_INCIDENTS] if distance <= _REACH}
+        if scored := [(r.reward, r.step) for r in rollouts if r.reward is not None]:
+            kept |= {min(scored)[1], max(scored)[1]}
+        self._folder.write_rollouts(rollout for rollout in rollouts if rollout.step in kept)
+        return len(kept)
+
+
+def _steps_of(incident: Incident) -> set[int]:
+    return (
+        set()
+        if incident.severity == "note"
+        else {incident.step, incident.onset_step or incident.step}
+    )
+
+
+def _distance(step: int, others: Sequence[int]) -> float:
+    place = bisect(others, step)
+    return min((abs(step - at) for at in others[max(place - 1, 0) : place + 1]), default=math.inf)
+
+
+def _picked(step: int, responses: Sequence[TrainingResponse], count: int) -> list[Rollout]:
+    """Evenly by rank, from the best to the worst. One that could not be scored ranks last."""
+    ranked = sorted(responses, key=lambda one: math.inf if one.reward is None else -one.reward)
+    last = len(ranked) - 1
+    picks: dict[int, Literal["best", "worst", "typical"]] = {last: "worst", 0: "best"}
+    return [
+        Rollout(
+            step=step,
+            prompt=_shortened(ranked[rank].prompt),
+            response=_shortened(ranked[rank].response),
+            reward=ranked[rank].reward,
+            components=dict(ranked[rank].components),
+            advantage=ranked[rank].advantage,
+            truncated=ranked[rank].truncated,
+            pick=picks.get(rank, "typical"),
+        )
+        for rank in sorted({round(n * last / (count - 1)) for n in range(count)})
+    ]
+
+
+def _shortened(text: str) -> str:
+    """An answer stands at the end, so the middle goes."""
+    half, over = _MOST_CHARACTERS // 2, len(text) - _MOST_CHARACTERS
+    return text if over <= 0 else f"{text[:half]}[… {over:,} characters …]{text[-half:]}"
