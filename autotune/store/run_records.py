@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from autotune.redaction import hide
 from trainer.errors import InputError
 from trainer.interface import Evaluation, Sample
 from trainer.signals import Signals
@@ -20,6 +21,8 @@ FORMAT = 1
 Action = Literal["note", "adjust", "undo", "rollback", "stop"]
 Value = bool | int | float | str | list[float] | list[str] | None
 """What a config key can hold, as JSON."""
+Message = Annotated[str, AfterValidator(lambda text: hide(text))]
+"""Text that may quote an error, and so a secret, which is hidden on writing and on reading."""
 Outcome = Literal["completed", "stopped", "cancelled", "pruned", "failed", "disk_full"]
 """Why a run ended: the watchdog stops, its user cancels, a sweep prunes. `disk_full` can go on."""
 
@@ -37,7 +40,7 @@ class Incident(Record):
     step: int
     rule: str
     action: Action
-    message: str
+    message: Message
     """A sentence with its numbers: what was seen, what was done, whether it worked."""
     severity: Literal["note", "warning", "alarm"] = "note"
     would: Action | None = None
@@ -118,10 +121,10 @@ class RunResult(Record):
     status: Literal["completed", "stopped", "failed"]
     outcome: Outcome = Field(default_factory=lambda known: known.get("status"))
     """`status`, or the finer kind of it: `disk_full` is `failed`, and the others `stopped`."""
-    reason: str | None = None
+    reason: Message | None = None
     """Why the run stopped or failed, for people to read."""
     healthy: bool = False
-    problems: list[str] = []
+    problems: list[Message] = []
     """Why the returned model is not healthy."""
     kl: float | None = None
     initial_score: float | None = None

@@ -5,7 +5,7 @@ from typing import Literal, TypeGuard
 
 from pydantic import JsonValue
 
-from autotune.store.run_records import FORMAT, Record, RunResult, Value
+from autotune.store.run_records import FORMAT, Message, Record, RunResult, Value
 
 TrialState = Literal["complete", "pruned", "failed", "running"]
 
@@ -121,7 +121,7 @@ class TrialRecord(Record):
     seconds: float = 0.0
     interventions: int = 0
     settled: dict[str, Value] = {}
-    reason: str | None = None
+    reason: Message | None = None
     """Why it failed, stopped or is not healthy."""
     generation: int = 0
     """In population training, the comparisons that it has been through."""
