@@ -104,6 +104,9 @@ class RunFolder:
     def append_steering(self, steering: Steering) -> None:
         files.append_line(self._steering_path, steering.model_dump_json())
 
+    def write_steering(self, steering: Iterable[Steering]) -> None:
+        files.write_lines(self._steering_path, [one.model_dump_json() for one in steering])
+
     def read_steering(self) -> list[Steering]:
         return _read(self._steering_path, Steering.model_validate_json)
 

@@ -76,6 +76,8 @@ class Rollout(Record):
 class Steering(Record):
     """What `autotune set` or `autotune stop` asked of a run."""
 
+    at: float
+    """When, which tells one request from another."""
     stop: bool = False
     knobs: dict[str, Value] = {}
     """New values, by their names in `Knobs`."""
