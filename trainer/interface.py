@@ -73,6 +73,15 @@ class Evaluation:
     perplexity: float | None
     monitor_rewards: tuple[float, ...] | None
     samples: tuple[Sample, ...]
+    responses: tuple[str, ...] = ()
+    """One to each validation prompt."""
+    unscored: float = 0.0
+    """The share of responses with no reward. They are NaN in `rewards`, and lowest in `score`."""
+    general_perplexity: float | None = None
+    distinct_answers: int = 0
+    """How many different ground truths the prompts have."""
+    swapped_rewards: tuple[float, ...] | None = None
+    """What each prompt gives another prompt's response, where the caller has asked `rescore`."""
     named: Mapping[str, float] = field(default_factory=dict)
     """`score/SET`, `val_reward/COMPONENT` and `pass@K`, each with a standard error, `error/...`."""
 
@@ -127,6 +136,15 @@ class Learner(Protocol[BatchT, SnapshotT]):
 
     def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
         """Today's reward of these responses to the validation prompts with those numbers."""
+
+    def rescore_extremes(self, batch: BatchT) -> tuple[float, ...]:
+        """Score the batch's worst and best responses a second time."""
+
+    def general_perplexity(self) -> float | None:
+        """On a fixed page of English; None if the starting model knew none."""
+
+    def forget_start(self) -> None:
+        """Drop the starting model's evaluations, which runs share, as the reward has changed."""
 
     def snapshot(self) -> SnapshotT:
         """Copy trainable weights, optimizers, controllers, knobs and `policy_step` to the host."""

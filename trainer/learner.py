@@ -1,5 +1,6 @@
 """The trainer: the whole of a run in one process, or one worker's part of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
 from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
-from trainer.step.evaluate import Evaluator
+from trainer.step.batch import Batch
+from trainer.step.evaluate import Evaluator, forget_starts
 from trainer.step.score import Scoring
 from trainer.step.training_step import TrainingStep
 
@@ -55,6 +57,18 @@ class LocalLearner(TrainingStep):
         prompts = [self._setup.val[number] for number in responses]
         unreported = Scoring(self._layout.group, [])
         return unreported(self._setup.reward, prompts, list(responses.values())).values
+
+    def rescore_extremes(self, batch: Batch) -> tuple[float, ...]:
+        rewards_B = batch.rewards_B
+        rows = rewards_B.nan_to_num(math.inf).argmin(), rewards_B.nan_to_num(-math.inf).argmax()
+        prompts, responses, _ = zip(*(batch.texts[int(row)] for row in rows), strict=True)
+        return Scoring(self._layout.group, [])(self._setup.reward, prompts, responses).values
+
+    def general_perplexity(self) -> float | None:
+        return self._evaluator.general_text.perplexity()
+
+    def forget_start(self) -> None:
+        forget_starts()
 
     def snapshot(self) -> Snapshot:
         return self._snapshots.take(self._live())

@@ -87,6 +87,11 @@ class Signals:
     """Mean of the independent score on the same responses."""
     perplexity: float | None = None
     """Perplexity of the policy on fixed validation text."""
+    forgetting: float | None = None
+    """Perplexity on text that is never trained on, as a multiple of the starting model's."""
+    unscored: float | None = None
+    """Share of validation responses that the reward could not score. `score` counts each as the
+    lowest reward, and at most 0."""
     healthy: bool | None = None
     """Whether the evaluated policy was healthy."""
 

@@ -53,6 +53,8 @@ class Checkup:
     gained: bool
     """It scores above the starting model, by more than noise."""
     best_step: int
+    text_passes: bool = False
+    """Whatever statistics of the training text say, held-out responses show no fault in it."""
 
 
 @dataclass(frozen=True)

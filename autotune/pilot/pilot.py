@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import Any
 
-from autotune.pilot import gate, remedies
+from autotune.pilot import drift, gate, remedies
 from autotune.pilot.actions import (
     CONFIG_KEYS,
     Abilities,
@@ -32,7 +32,8 @@ from trainer.signals import Signals
 _NOTE_AGAIN_STEPS = 100
 """A breach that lasts is noted again after this long, not at every check."""
 _NOTICE_AGAIN_STEPS = 10
-_PARTS = ("issued", "gate", "guard", "adjuster", "recovery")
+_PARTS = ("issued", "gate", "guard", "adjuster", "recovery", "brake")
+_SIGNAL_STEPS, _LEAST_SIGNAL = 8, 0.02
 
 
 class Issued(Stateful):
@@ -53,13 +54,15 @@ class Pilot:
     def __init__(self, config: WatchdogConfig, abilities: Abilities) -> None:
         self._config = config
         self._abilities = abilities
-        self._judges = config.mode in ("auto", "observe")
-        self._watchdog = Watchdog(config, detectors=self._judges, table=True)
+        self.judges = config.mode in ("auto", "observe")
+        """Whether the guard, the gate, the detectors and the brake are at work."""
+        self._watchdog = Watchdog(config, detectors=self.judges, table=True)
         self._issued = Issued(config=config)
         self._gate = gate.Gate(config=config)
         self._guard = StepGuard(config=config)
         self._adjuster = Adjuster(config=config)
         self._recovery = Recovery(config=config)
+        self._brake = drift.Brake(config=config)
 
     @property
     def interventions(self) -> int:
@@ -68,7 +71,7 @@ class Pilot:
     @property
     def guards(self) -> bool:
         """Whether `guard` wants update KL to be measured."""
-        return self._judges and self._config.guard.form != "off"
+        return self.judges and self._config.guard.form != "off"
 
     @property
     def distrusts_reward(self) -> bool:
@@ -80,19 +83,47 @@ class Pilot:
         """Whether the batch that was just screened must not be learned from."""
         return self._suspected not in (None, gate.OUTLIERS)
 
+    @property
+    def explores(self) -> bool:
+        """Whether training still samples more than one answer, and so can still learn."""
+        history = self._watchdog.history
+        if alike := history["no_signal_groups"].last(_SIGNAL_STEPS):
+            return 1 - fmean(alike) > _LEAST_SIGNAL
+        return fmean(history["diversity"].last(_SIGNAL_STEPS) or [0]) > _LEAST_SIGNAL
+
     def screen(
         self,
         batch: Signals,
         knobs: Knobs,
         rescore: gate.Rescore | None = None,
         validating: bool = False,
+        extremes: gate.Extremes | None = None,
     ) -> list[Action]:
         """Look at a batch's rewards before it is learned from."""
-        if not self._judges or not self._config.gate.max_steps:
+        if not self.judges or not self._config.gate.max_steps:
             return []
         self._meet(knobs)
         last_kl = self._guard.last_update_kl
-        return self._issue(self._gate.screen(batch, knobs, last_kl, rescore, validating), knobs)
+        actions = self._gate.screen(batch, knobs, last_kl, rescore, validating, extremes)
+        if gate.accepts_change(actions):
+            self._watchdog.restate_rewards(self._gate.rescaling)
+            self._adjuster.probations = [
+                t for t in self._adjuster.probations if t.signal != "reward"
+            ]
+        return self._issue(actions, knobs)
+
+    def recheck(self, step: int, knobs: Knobs, rescore: gate.Rescore) -> list[Action]:
+        """After a validation: whether the reward changed while that was being scored."""
+        return [] if self._gate.suspicion else self.screen(Signals(step), knobs, rescore, True)
+
+    def limit_drift(self, step: int, cost: drift.Cost, knobs: Knobs) -> list[Action]:
+        """With a learned reward, before `observe`: hold back a run that drifts too fast."""
+        if not self.judges:
+            return []
+        self._meet(knobs)
+        actions = self._brake.apply(step, cost, knobs)
+        self._cap_lr(actions)
+        return self._issue(actions, knobs)
 
     def stop_kl(self, policy_step: int) -> float | None:
         """The update KL at which the step after `policy_step` should skip its mini-batches."""
@@ -140,10 +171,9 @@ class Pilot:
             signals = replace(signals, score=None, score_error=None, monitor_score=None)
             examine = None
         verdicts = self._watchdog.observe(signals)
-        decide = self._with_judgement if self._judges else self._literally
+        decide = self._with_judgement if self.judges else self._literally
         actions = decide(verdicts, Situation(knobs, restore_points, examine))
-        for action in actions if self._config.mode == "auto" else ():
-            self._guard.lr_ceiling = action.changes.get("lr", self._guard.lr_ceiling)
+        self._cap_lr(actions)
         return self._issue(actions, knobs)
 
     def relay(self, notice: Notice, step: int) -> list[Action]:
@@ -159,6 +189,7 @@ class Pilot:
         """Take in that the run has gone back to its state after `step`."""
         self._watchdog.rewind(step)
         self._gate.trusted_rewards = [at for at in self._gate.trusted_rewards if at[0] <= step]
+        self._brake.readings = [at for at in self._brake.readings if at[0] <= step]
         self._guard.rates = []
 
     def reconfigure(self, changes: Changes) -> None:
@@ -191,7 +222,11 @@ class Pilot:
         self._watchdog.load_state_dict(state["watchdog"])
         for name in _PARTS:
             kind = type(getattr(self, f"_{name}"))
-            setattr(self, f"_{name}", kind(**state[name], config=self._config))
+            setattr(self, f"_{name}", kind(**state.get(name, {}), config=self._config))
+
+    def _cap_lr(self, remedies: list[Action]) -> None:
+        for action in remedies if self._config.mode == "auto" else ():
+            self._guard.lr_ceiling = action.changes.get("lr", self._guard.lr_ceiling)
 
     def _literally(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
         actions, knobs = [], now.knobs
@@ -233,11 +268,14 @@ class Pilot:
         dropped = held is not None and held.step == latest.step
         breach = self._adjuster.grave_breach(verdicts, self._watchdog.history)
         worried = dropped or breach or any(verdict.severity != "note" for verdict in verdicts)
-        if now.examine is None or not (worried or latest.score is not None):
+        due = latest.score is not None or self._brake.overran(latest.step)
+        if now.examine is None or not (worried or due):
             return min(alarms, key=onset, default=None)
         checkup = now.examine()
         if checkup.improving:
             return None
+        if checkup.text_passes:
+            alarms = [alarm for alarm in alarms if not rule_named(alarm.rule).about_text]
         if breach and not checkup.gained:
             seen = f"{breach.seen}, with no gain on training or held-out prompts"
             alarms.append(replace(breach, seen=seen, onset_step=checkup.best_step + 1))
@@ -250,7 +288,9 @@ class Pilot:
         if verdict.severity == "note" and not self._is_news(verdict.rule, verdict.step):
             return []
         if verdict.severity == "alarm":
-            return [note(verdict, "went on, since held-out prompts still improve")]
+            text = rule_named(verdict.rule).about_text
+            why = "responses to held-out prompts pass" if text else "held-out prompts still improve"
+            return [note(verdict, f"went on, since {why}")]
         remark = "went on" if rule_named(verdict.rule).rolls_back else "changed nothing"
         return [note(remedies.with_advice(verdict), remark)]
 

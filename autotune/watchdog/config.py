@@ -10,10 +10,11 @@ from trainer.section import Is, Section
 
 class GuardConfig(Section):
     form: Literal["auto", "undo", "early_stop", "off"] = "auto"
-    """`undo` copies the state before each step. `early_stop` needs no copy: it skips the remaining
-    mini-batches. `auto` takes `undo` where a copy is at most `max_copy_gb`."""
+    """`auto` and `undo` copy the state before each step, so that it can be undone. `early_stop`
+    needs no copy: it only skips the remaining mini-batches."""
     max_copy_gb: PositiveFloat = 8.0
-    """The largest trainable state, optimizers included, that `auto` copies before each step."""
+    """The largest trainable state that is copied with its optimizers. Of a larger one only the
+    weights are copied, at 4 bytes a parameter."""
     target_kl: PositiveFloat = 0.005
     """The update KL that the guard aims for when it resizes a step, in nats per token."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -54,9 +55,10 @@ class GateConfig(Section):
     min_jump: PositiveFloat = 0.3
     """It must also exceed this share of the range of the rewards seen so far."""
     rescore_steps: PositiveInt = 4
-    """Two known responses are scored again this often, and whenever the mean reward lurches."""
+    """Twelve known responses are scored again this often, and whenever the mean reward lurches."""
     outlier_ranges: PositiveFloat = 10.0
-    """A reward this many ranges outside that range is an outlier, and is clipped."""
+    """A reward this many ranges outside that range is an outlier. It is clipped, unless the
+    response earns it again."""
     max_invalid: Cut = 0.5
     """A batch in which more than this share of the rewards failed is not learned from."""
 
@@ -101,12 +103,18 @@ class HealthConfig(Section):
     """Standard errors by which the last policy must trail for an earlier one to be returned."""
     far_drift: PositiveFloat = 1.0
     """A policy that has moved this far from the starting model, in nats per token, is healthy only
-    if it has a gain to show for it."""
+    if it has a gain to show for it. With a learned reward, it is over-optimised."""
+    max_forgetting: Annotated[float, Field(gt=1)] = 1.8
+    """With a learned reward, a policy is over-optimised once its perplexity on text that it never
+    trained on is this many times the starting model's."""
 
 
 class WatchdogConfig(Section):
     mode: Annotated[Literal["auto", "table", "observe", "off"], Is.BASIC] = "auto"
     """`auto` acts with judgement, `table` literally; `observe` only records; `off` runs no rule."""
+    reward_kind: Literal["auto", "learned", "checked"] = "auto"
+    """A learned reward can be over-optimised, so drift is limited; with a checked one it is only
+    reported. `auto` tells them apart by the reward's settings and values."""
     table: TableConfig = TableConfig()
     detectors: DetectorConfig = DetectorConfig()
     guard: GuardConfig = GuardConfig()

@@ -1,6 +1,7 @@
 """What rules read: each signal's past, in bounded memory."""
 
 import math
+from collections.abc import Callable
 from itertools import compress
 from operator import attrgetter, is_not
 from typing import Any
@@ -91,6 +92,16 @@ class History:
         self.peaks.rewind(step)
         for track in self._tracks.values():
             track.rewind(step)
+
+    def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
+        """Put past rewards on a changed reward's scale; or forget them, if that is not known."""
+        self.peaks = Peaks()
+        for name in ("reward", "score", "score_error", "reward_variance"):
+            track = self._tracks[name]
+            if rescaled and name in ("reward", "score"):
+                track.values = list(map(rescaled, track.values))
+            else:
+                track.steps, track.values = [], []
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,6 @@
 """Runs the rules on one record at a time."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -59,6 +59,11 @@ class Watchdog:
         self.history.rewind(step)
         self.standing.clear()
         self._last_seen = {}
+
+    def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
+        """Take in a change of the reward itself. A trouble that is real will be seen again."""
+        self.history.restate_rewards(rescaled)
+        self.standing.clear()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -124,7 +124,7 @@ def test_a_broken_reward_pauses_learning_until_it_recovers(rule, fault, near_mis
     assert [(i.rule, i.action) for i in cockpit.incidents] == [(rule, "adjust"), (rule, "note")]
     cockpit = steady()
     cockpit.screen(4, **sound | near_miss)
-    assert not cockpit.incidents
+    assert not cockpit.acts()
 
 
 def test_a_drop_that_a_large_step_explains_is_the_policys():

@@ -11,7 +11,8 @@ from trainer.interface import Evaluation, Sample, Split
 from trainer.sequences import Sequences, Tokens
 from trainer.state.position import Stream, uniforms
 from trainer.step.batch import from_tokens, unpadded
-from trainer.step.estimates import mean_and_error, named_figures, prompt_means
+from trainer.step.estimates import counted, mean_and_error, named_figures, prompt_means
+from trainer.step.general_text import GeneralText
 from trainer.step.measures import diversity, repetition
 from trainer.step.models import Models
 from trainer.step.score import Scoring
@@ -25,6 +26,10 @@ _KEPT_STARTS = 8
 _starts: dict[Hashable, tuple[Setup, Evaluation]] = {}
 
 
+def forget_starts() -> None:
+    _starts.clear()
+
+
 class Evaluator:
     def __init__(
         self, config: TrainerConfig, setup: Setup, models: Models, scoring: Scoring
@@ -33,6 +38,7 @@ class Evaluator:
         self._setup = setup
         self._models = models
         self._scoring = scoring
+        self.general_text = GeneralText(setup, models)
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
         """As `evaluate`, for a policy that still equals the reference, which `model` stands for."""
@@ -72,7 +78,7 @@ class Evaluator:
         kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
         rewards = prompt_means(scores.values, n)
-        score, score_error = mean_and_error(rewards)
+        score, score_error = mean_and_error(prompt_means(counted(scores.values), n))
         variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
         shown = zip(prompts[:_SAMPLES], texts[::n], scores.values[::n], strict=False)
         return Evaluation(
@@ -88,6 +94,10 @@ class Evaluator:
             perplexity=self._perplexity() if split == "val" else None,
             monitor_rewards=None if monitored is None else prompt_means(monitored.values, n),
             samples=tuple(Sample(p.plain, t, r if math.isfinite(r) else None) for p, t, r in shown),
+            responses=tuple(texts[::n]) if split == "val" else (),
+            unscored=sum(map(math.isnan, scores.values)) / len(texts),
+            general_perplexity=self.general_text.perplexity() if split == "val" else None,
+            distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),
             named=named_figures(
                 scores, [getattr(one, "held_out_set", "") for one in prompts], config
             ),

@@ -18,6 +18,7 @@ _IN_ORDER = (
     text.ENTROPY_LOW,
     reward.FLAT,
     critic.UNFIT,
+    Rule("over_optimisation", after_update=True, drift=True),
     Rule("step_room", routine=True),
     Rule("kl_relaxed", routine=True),
 )

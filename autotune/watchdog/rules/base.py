@@ -57,6 +57,8 @@ class Rule:
     """Whether the table stops the run."""
     about_policy: bool = True
     """False for a fault of the reward itself, which no rollback changes."""
+    about_text: bool = False
+    """Whether it reads statistics of the text, which evidence of right answers outranks."""
     after_update: bool = False
     """Whether it reads validation, which sees a step's own weights, and not those before it."""
     drift: bool = False

@@ -1,5 +1,7 @@
 """Text that has become repetitive, too certain, or the same whatever the prompt."""
 
+from bisect import bisect_right
+
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.noise import mean, noise
 from autotune.watchdog.rules.base import Cause, Check, Remedy, Rule
@@ -24,7 +26,7 @@ def degenerate_text(run: RunView) -> Verdict | None:
         else:
             start = min(first, early) if early > first / 2 else first
             margin = (config.diversity - 1) * start
-        if margin == 0:
+        if margin == 0 or _found_healthy(run, name, start, margin):
             continue
         moved = [(value - start) / margin for value in track.last(2)]
         old = run.standing.get("degenerate_text")
@@ -44,6 +46,15 @@ def degenerate_text(run: RunView) -> Verdict | None:
         onset = track.steps[sound]
         return run.verdict("degenerate_text", "alarm", seen, onset, before=start, after=now)
     return None
+
+
+def _found_healthy(run: RunView, name: str, start: float, margin: float) -> bool:
+    """Whether the newest validation saw such text and passed it, as it does right answers."""
+    healthy, track = run.history["healthy"], run.history[name]
+    if not healthy or not healthy.values[-1]:
+        return False
+    then = track.values[max(bisect_right(track.steps, healthy.steps[-1]) - 1, 0)]
+    return (then - start) / margin >= 0.8
 
 
 def is_degenerate(measure: str, start: float, now: float, config: WatchdogConfig) -> bool:
@@ -74,6 +85,7 @@ DEGENERATE_TEXT = Rule(
     "degenerate_text",
     Check(degenerate_text, tuple(FAULTS)),
     cause=Cause("The policy drifted into text that says nothing", ("lr", "kl")),
+    about_text=True,
     drift=True,
     foretells_collapse=True,
     ruins=True,
