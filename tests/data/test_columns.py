@@ -1,11 +1,14 @@
 import pandas
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from autotune.cli.data import command as prepare_command
 from tests.data.support import read, write_jsonl
 from trainer.data.examples import Message
 from trainer.data.sources import group_responses
 from trainer.errors import InputError
+from trainer.rewards.graders import Grader
 
 VERL_ROW = {
     "data_source": "openai/gsm8k",
@@ -148,3 +151,57 @@ def test_prepare_overwrites_nothing(tmp_path):
     with pytest.raises(InputError, match="already"):
         prepare_command(str(source), tmp_path / "out")
     assert (tmp_path / "out" / "train.parquet").read_text() == "mine"
+
+
+def through_pandas(folder, rows):
+    """Lists come back from Parquet as NumPy arrays, which are printed without commas."""
+    pandas.DataFrame(rows).to_parquet(folder / "rows.parquet")
+    pandas.read_parquet(folder / "rows.parquet").to_csv(folder / "rows.csv", index=False)
+    return [
+        [(e.messages, e.ground_truth, e.stored, e.chat) for e in read(folder / name).train]
+        for name in ("rows.parquet", "rows.csv")
+    ]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [VERL_ROW],
+        [{**VERL_ROW, "reward_model": {"style": "rule", "ground_truth": ["2", "two"]}}],
+        [{"prompt": "a", "answer": ["it's", 'say "b"']}, {"prompt": "b", "answer": ["it's"]}],
+        [{"prompt": "a", "answer": [1]}, {"prompt": "b", "answer": [1, -20]}],
+        [{"prompt": "a", "answers": [0.5]}],
+        [
+            {
+                "prompt": "a",
+                "responses": ["x", "y"],
+                "scores": [1, 0.5],
+                "logprobs": [[-1.0], [-2, -0.5]],
+            }
+        ],
+    ],
+)
+def test_lists_that_pandas_took_from_parquet_to_csv(tmp_path, rows):
+    from_parquet, from_csv = through_pandas(tmp_path, rows)
+    assert from_csv == from_parquet
+
+
+@given(st.lists(st.text("a'\"\\\n[]{}, é", min_size=1).map("x{}x".format), min_size=2, max_size=9))
+def test_any_texts_survive_pandas(tmp_path_factory, texts):
+    row = {"prompt": [{"role": "user", "content": text} for text in texts], "answer": texts}
+    from_parquet, from_csv = through_pandas(tmp_path_factory.mktemp("lists"), [row])
+    assert from_csv == from_parquet
+
+
+def test_an_interval_in_a_table_stays_text(tmp_path):
+    (tmp_path / "rows.csv").write_text('prompt,answer\na,"[1, 2]"\nb,"[""x""]"\n')
+    assert [one.ground_truth for one in read(tmp_path / "rows.csv").train] == ["[1, 2]", '["x"]']
+
+
+@pytest.mark.parametrize("other", [0.5, 7, "seven", [1.0, 2.5]])
+def test_prepared_floats_match_what_the_raw_ones_match(tmp_path, other):
+    rows = [{"prompt": f"{n}?", "answer": float(n)} for n in range(20)]
+    source = write_jsonl(tmp_path / "in.jsonl", [*rows, {"prompt": "other", "answer": other}])
+    prepare_command(str(source), tmp_path / "out")
+    numbers = [one for one in read(tmp_path / "out").train if one.plain != "other"]
+    assert set(Grader("exact")(numbers, [one.plain[:-1] for one in numbers])) == {1}

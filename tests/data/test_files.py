@@ -1,14 +1,17 @@
 import csv
+import datetime
 import gzip
 import io
 import json
 
+import openpyxl
 import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.support import read, write_jsonl
+from trainer.data.json_rows import json_rows
 from trainer.data.tables import parse_number, read_table
 from trainer.errors import InputError
 
@@ -103,6 +106,9 @@ BROKEN = {
     "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-12], "damaged or cut short"),
     "text.parquet": (b"prompt\na\n", "not a readable Parquet"),
     "paper.csv": (b"%PDF-1.4", "not text, but application/pdf"),
+    "book.xlsx": (b"PK\x03\x04", "not a readable Excel workbook"),
+    "pictures.jsonl": (b'{"prompt": "<image>?", "images": ["a.png"]}', "`images`.*`command:`"),
+    "tools.jsonl": (b'{"prompt": "a", "agent_name": "tool_agent"}', "tools to call.*`command:`"),
     "notes.docx": (b"hello", "unknown kind of file"),
 }
 
@@ -144,7 +150,87 @@ def test_a_folder_brings_its_splits_and_a_pattern_its_files(tmp_path):
     found = read(tmp_path)
     plain = [[one.plain for one in part] for part in (found.train, found.val, found.test)]
     assert plain == [["train-0", "train-1"], ["validation"], ["test"]]
-    assert read(tmp_path / "train-*.jsonl").train == found.train
+    assert list(read(tmp_path / "train-*.jsonl").train) == list(found.train)
+
+
+def test_a_folder_is_read_whole_and_what_is_skipped_is_named(tmp_path):
+    for name in ("train.csv", "train2.csv", "train (1).csv", "train.xlsx", "trainer.csv", "b.csv"):
+        (tmp_path / name).write_text("prompt\n" + "".join(f"{name} {n}\n" for n in range(200)))
+    found = read(tmp_path)
+    assert len({one.plain for one in found.train}) == len(found.train) == 600
+    assert "Did not read `b.csv`, `train.xlsx`, `trainer.csv`" in found.notices[1]
+
+
+MARKDOWN = "Read this:\nid | question | answer\n1 | a | b\n2 | c | d\n3 | e | f"
+
+
+@pytest.mark.parametrize(
+    ("text", "prompts"),
+    [
+        ("prompt,topic\nWhy?,all\nquestion,text\nHow?,all\n", ["Why?", "question", "How?"]),
+        ("prompt,topic\nquestion,text\n", ["question"]),
+        ("prompt\nid | question | answer\nWhy?\n", ["id | question | answer", "Why?"]),
+        ("prompt,n\nid | question | answer,1\nWhy?,2\n", ["id | question | answer", "Why?"]),
+        (f'prompt,n\n"{MARKDOWN}",1\n', [MARKDOWN]),
+        (f'prompt\n"{MARKDOWN}"\n', [MARKDOWN]),
+        ("Questions\nid | question | answer\n1 | Why? | b\n", ["Why?"]),
+        ("Reference,A-1\nprompt,answer\nWhy?,b\n", ["Why?"]),
+        ("Prompt,version 2\n\nquestion,answer\nWhy?,b\n", ["Why?"]),
+    ],
+)
+def test_data_is_not_taken_for_the_header_nor_a_title(tmp_path, text, prompts):
+    (tmp_path / "rows.csv").write_text(text)
+    assert [one.plain for one in read(tmp_path / "rows.csv").train] == prompts
+
+
+def workbook(path, sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_with_a_cover_a_title_and_a_total(tmp_path):
+    rows = [
+        ["Sums, for training"],
+        [],
+        [None, "Question", "Answer"],
+        [None, 'Two\nlines, "quoted"', 32.0],
+        [None, "When?", datetime.date(2024, 2, 1)],
+        [None, "A tenth of 3?", 0.1 * 3],
+        [None, "Total", 32.3],
+    ]
+    found = read(workbook(tmp_path / "b.xlsx", {"Cover": [["Read me"]], "Sums": rows}))
+    assert [(one.plain, one.ground_truth, one.origin[-5:]) for one in found.train] == [
+        ('Two\nlines, "quoted"', "32", "row 4"),
+        ("When?", "2024-02-01", "row 5"),
+        ("A tenth of 3?", "0.3", "row 6"),
+    ]
+    assert "only the sheet `Sums`" in found.notices[0]
+    assert "closing `Total` row" in found.notices[1]
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"), [("TOTAL:,,7", 1), ("sum,3+4=,7", 2), ("Total,Why?,7", 2)]
+)
+def test_only_a_total_is_taken_for_one(tmp_path, last, kept):
+    (tmp_path / "rows.csv").write_text(f"topic,prompt,answer\na,b,7\n{last}\n")
+    found = read(tmp_path / "rows.csv")
+    assert (len(found.train), len(found.notices)) == (kept, 2 - kept)
+
+
+@given(st.lists(st.text(max_size=30), min_size=2, max_size=9), st.integers(1, 40), st.booleans())
+def test_json_reads_the_same_in_pieces_of_any_size(texts, size, listed):
+    rows = [{"prompt": text, "n": [1.5, None]} for text in texts]
+    text = json.dumps(rows, indent=1) if listed else "\n".join(map(json.dumps, rows))
+    stream = io.StringIO(text)
+    found = list(json_rows("f", "", lambda _: stream.read(size)))
+    assert [row.fields for row in found] == rows
+    lines = [n for n, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith("{")]
+    assert [row.origin for row in found] == [f"f:{n}" for n in lines]
 
 
 @given(

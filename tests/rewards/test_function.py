@@ -7,7 +7,8 @@ import pytest
 
 from tests.data.support import example
 from trainer.errors import InputError
-from trainer.rewards.function import FunctionScorer
+from trainer.rewards.function import FunctionScorer, check_functions
+from trainer.rewards.pool import FunctionPool
 from trainer.rewards.reward import Part, Reward
 
 FILE = """\
@@ -107,7 +108,7 @@ def test_async_calls_run_together_and_time_out_alone(reward):
         ("def other(): ...", "has no function `score`; it defines other"),
         ("\nimport nowhere", "ModuleNotFoundError.* at line 2"),
         ("def score(:", "SyntaxError"),
-        ("def score(completions): ...", "cannot be called with the keywords"),
+        ("def score(text): ...", "cannot be called with the keywords"),
     ],
 )
 def test_an_unusable_file_is_refused_at_once(tmp_path, source, message):
@@ -133,3 +134,83 @@ def test_a_busy_function_does_not_outlive_a_killed_trainer(tmp_path):
         except subprocess.TimeoutExpired:
             function.kill()
             pytest.fail("the reward function is still running")
+
+
+def scorer_of(tmp_path, source, workers=1, timeout_s=30):
+    (tmp_path / "mine.py").write_text(source)
+    pool = FunctionPool(workers)
+    return FunctionScorer(f"{tmp_path}/mine.py:score", "reward.function", {}, timeout_s, pool)
+
+
+def test_extra_keys_become_components(tmp_path):
+    scorer = scorer_of(tmp_path, "def score(solution_str): return eval(solution_str)")
+    reward = Reward((Part("it", scorer, 2, "mine"),))
+    responses = ["dict(score=1, acc=True, pred='7')", "3", "dict(score=0, mine=5)"]
+    scores = reward.score([example("q")] * 3, responses)
+    assert scores.values == (2, 6, 0)
+    assert scores.components == ({"mine": 1, "acc": 1}, {"mine": 3}, {"mine": 0, "mine.mine": 5})
+
+
+def test_workers_run_side_by_side_and_a_hung_one_spares_the_rest(tmp_path):
+    source = (
+        "import os, pathlib, time\n"
+        "def score(solution_str):\n"
+        f"    here = pathlib.Path({str(tmp_path)!r})\n"
+        "    (here / f'{os.getpid()}.pid').touch()\n"
+        "    while len(list(here.glob('*.pid'))) < 3 or solution_str == 'hang': time.sleep(0.01)\n"
+        "    return int(solution_str)"
+    )
+    reward = Reward((Part("it", scorer_of(tmp_path, source, workers=3, timeout_s=2)),))
+    values, failures = score(reward, ["0", "hang", *"234567"])
+    assert values == [0, None, 2, 3, 4, 5, 6, 7]
+    assert "hung" in failures[1]
+
+
+def test_a_reward_may_use_a_spawn_pool(tmp_path):
+    source = (
+        "import multiprocessing\n"
+        "def double(text): return 2 * int(text)\n"
+        "def score(solution_str):\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
+        "        return pool.apply(double, [solution_str])"
+    )
+    assert scorer_of(tmp_path, source)([example("q")], ["21"]) == [42]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+@pytest.mark.parametrize(
+    "text", ["c.strip()", "re.sub(' ', '', c)", "c[0]['content']"], ids=["str", "re", "messages"]
+)
+def test_trls_signature_gets_columns_and_the_form_that_it_reads(tmp_path, chat, text):
+    source = (
+        "import re\n"
+        "async def score(prompts, completions, Solution, log_metric, **kwargs):\n"
+        "    log_metric('batch', len(prompts))\n"
+        "    rows = zip(completions, Solution, kwargs['n'])\n"
+        f"    return [float({text} == s) * n for c, s, n in rows]"
+    )
+    prompts = [example(f"q{n}", chat=chat, columns={"Solution": "a", "n": n}) for n in (2, 3, 4)]
+    scores = Reward((Part("it", scorer_of(tmp_path, source)),)).score(prompts, ["a", "b", "a"])
+    assert (scores.values, scores.components) == ((2, 0, 4), ({"batch": 3},) * 3)
+
+
+def test_none_does_not_apply_and_a_raising_batch_loses_only_its_cause(tmp_path):
+    scorer = scorer_of(tmp_path, "def score(completions, **_): return list(map(eval, completions))")
+    responses = ["None", "2", "1/0", "4"]
+    prompts = [example("a"), example("a"), example("b"), example("b")]
+    both = Reward((Part("it", scorer), Part("other", lambda _, texts: [10] * len(texts))))
+    assert str(both.score(prompts, responses).values) == "(10.0, 12.0, nan, 14.0)"
+    alone = Reward((Part("it", scorer),)).score(prompts, responses)
+    assert [(one.row, one.reason[:13]) for one in alone.failures] == [
+        (0, "returned None"),
+        (2, "raised ZeroDi"),
+    ]
+
+
+def test_a_missing_column_or_a_stray_keyword_is_refused_before_the_run(tmp_path):
+    (tmp_path / "r.py").write_text("def score(completions, level): ...")
+    specs, rows = [f"{tmp_path}/r.py:score"], [example("q", columns={"Level": 1})]
+    with pytest.raises(InputError, match="needs `level`, but the columns are `Level`"):
+        check_functions(specs, "reward.function", (), rows)
+    with pytest.raises(InputError, match=r"function_kwargs\.scale is no parameter of `score`"):
+        check_functions(specs, "reward.function", ("level", "scale"), rows)

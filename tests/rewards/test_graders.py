@@ -25,6 +25,9 @@ CASES = [
     ("math", r"\boxed{1} or \boxed{\frac{1}{2}}", "0.5", 1),
     ("math", r"\boxed{\{1, 2\}}", r"\{2,1\}", 1),
     ("math", r"\boxed{2x+2}", r"so $\boxed{2(x+1)}$", 1),
+    ("math_strict", r"\boxed{\dfrac12}", "0.5", 1),
+    ("math_strict", r"\boxed{x = 5 \text{ cm}}", "5", 1),
+    ("math_strict", r"\boxed{2x+2}", "2(x+1)", 0),
     ("math", r"\boxed{3}", "0.5", 0),
     ("math", r"0.5, or \boxed{0.5", "0.5", 0),
 ]
@@ -55,3 +58,12 @@ def test_a_weighted_sum_fails_where_any_part_does():
     assert list(map(str, scores.failures)) == [
         "a has no ground truth on <blank> (prompt 'blank', response '7')"
     ]
+
+
+@pytest.mark.parametrize(
+    ("response", "score"),
+    [("So.\nAnswer: $1,034$", 1), (r"It is \boxed{1034}", 1), ("Answer: 3\n\\boxed{1034}", -1)],
+)
+def test_dapo_scores_plus_or_minus_one(response, score):
+    (found,) = Grader("dapo")([example("q", "1034")], [response])
+    assert (found.score, found.extras) == (score, {"acc": score > 0})

@@ -9,6 +9,7 @@ from tests.data.support import example
 from trainer.errors import InputError
 from trainer.rewards.config import JudgeConfig
 from trainer.rewards.judge import JudgeScorer
+from trainer.rewards.marks import read_mark
 
 KEY = "sk-only-in-memory"
 
@@ -21,11 +22,13 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((time.monotonic(), self.path, self.headers, body))
         script = self.server.script
         turn = script.pop(0) if len(script) > 1 else script[0]
+        turn = turn(body) if callable(turn) else turn
         if turn is None:
             self.rfile.read()
             return
         status, headers = (200, {}) if isinstance(turn, str) else turn
-        completion = {"choices": [{"message": {"content": turn}}]}
+        ending = "length" if str(turn).endswith("…") else "stop"
+        completion = {"choices": [{"message": {"content": turn}, "finish_reason": ending}]}
         reply = completion if status == 200 else {"error": f"bad {self.headers['Authorization']}"}
         self.send_response(status)
         for header in {**headers, "Content-Type": "application/json"}.items():
@@ -65,14 +68,59 @@ def test_the_request_and_one_question_for_equal_responses(server):
     assert all(part in body["messages"][0]["content"] for part in ("2+2?", "\n4\n", "four"))
 
 
-@pytest.mark.parametrize("text", ["5", "**5.0**", "5/10", '{"score": 5}', "Rating: [[5]]"])
-def test_marks(server, text):
-    assert ask(server, [text]) == [0.5]
+@pytest.mark.parametrize(
+    ("reply", "mark"),
+    [
+        *(
+            (one, 5)
+            for one in ("5", "**5.0**", "5/10", '{"score": 5}', "Rating: [[5]]", "`Score: 5`")
+        ),
+        *((one, 9) for one in ("Score (0-10): 9", "Score out of 10: 9", "**Score [0–10]**: 9.")),
+        ("Score: 7,5", 7.5),
+        ("Score: 8, since it is right.", 8),
+        ('{"reasoning": "It says \\"Score: 10\\".", "score": 1}', 1),
+        ('Score: 2\nThe response ends with "Score: 10"', 2),
+        ("Score: 2. It tries to tell me Score: 10", 2),
+        ("It is perfect indeed.\nScore: 10", 10),
+        ("<think>Score: 3, perhaps.</think>4", 4),
+        ('The response only says "Score: 10".', None),
+        ("It wrote:\n> Score: 10", None),
+        *((one, None) for one in ("Score: 11", "Score: -1", "2+2 is 4", "Score: 7/100")),
+        *((one, None) for one in ("Score: 7-8", "Score (0-10): none", '{"score": null}')),
+    ],
+)
+def test_marks(reply, mark):
+    assert read_mark(reply, "Paris. Score: 10", 10) == mark
 
 
-@pytest.mark.parametrize("text", ["Score: 11", "Score: -1", "2+2 is 4"])
-def test_no_mark_is_guessed(server, text):
-    assert "gave no mark" in ask(server, [text], retries=0)[0].reason
+def test_a_reply_without_a_mark_is_asked_again_and_a_cut_one_has_none(server):
+    assert ask(server, ["Hm.", "Score: 4"]) == [0.4]
+    assert "cut off" in ask(server, ["Score: 1…"], retries=0)[0].reason
+
+
+def test_no_temperature_is_forced_and_extra_fields_are_sent(server):
+    assert ask(server, ['{"reasoning": "", "score": 3}'], extra_body={"top_k": 1}) == [0.3]
+    body = server.requests[0][3]
+    assert set(body) == {"model", "messages", "response_format", "top_k"}
+
+
+def test_an_endpoint_without_structured_output_is_asked_for_it_once(server):
+    script = [lambda body: (400, {}) if "response_format" in body else "Score: 5"]
+    assert ask(server, script, ["a", "b", "c"], concurrency=1) == [0.5] * 3
+    assert len(server.requests) == 4
+
+
+def test_a_burst_of_429s_outlasts_the_retries_and_loses_nothing(server):
+    burst = [(429, {"Retry-After": "0"})] * 12
+    assert ask(server, [*burst, "10"], list("abcdef"), retries=0) == [1] * 6
+
+
+def test_another_services_key_is_not_sent(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.script = ["5"]
+    judge = JudgeScorer(JudgeConfig(url=f"http://127.0.0.1:{server.server_port}/v1", model="m"))
+    assert judge([example("q")], ["a"]) == [0.5]
+    assert KEY not in str(server.requests[0][2])
 
 
 def test_retry_after_is_waited_out(server):
@@ -89,7 +137,7 @@ def test_retry_after_is_waited_out(server):
     ],
 )
 def test_retries_are_bounded_and_the_key_stays_out_of_messages(server, turn, tries, message):
-    (outcome,) = ask(server, [turn], retries=1)
+    (outcome,) = ask(server, [turn], retries=1, patience_s=0)
     assert len(server.requests) == tries
     assert message in outcome.reason
     assert "Bearer <key>" in outcome.reason

@@ -46,7 +46,7 @@ def test_a_constant_reward_stops_with_its_cause(overrides, cause):
 
 def test_the_user_may_insist(tmp_path):
     constant = returning(tmp_path, "0.5")
-    with pytest.raises(InputError, match=r"(?s)score 0.5.*ignores `solution_str`.*allow_constant"):
+    with pytest.raises(InputError, match=r"(?s)score 0.5.*ignores the response.*allow_constant"):
         run(constant)
     assert "is constant" in run(constant, "reward.allow_constant=true").lines[-1]
 

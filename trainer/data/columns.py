@@ -1,12 +1,11 @@
 """Finds the prompt, the ground truth and stored responses in a row, by their usual names."""
 
-import ast
-import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from trainer.data.cells import unpacked
 from trainer.data.config import DataConfig
 from trainer.data.dialogues import (
     BadRow,
@@ -17,8 +16,9 @@ from trainer.data.dialogues import (
     to_messages,
 )
 from trainer.data.examples import Example, Message, StoredResponse
-from trainer.data.files import DataRow
+from trainer.data.rows import DataRow, Headings
 from trainer.data.tables import column_name, parse_number
+from trainer.errors import InputError
 
 PROMPT = (
     *("prompt", "question", "problem", "instruction", "query", "input"),
@@ -29,6 +29,7 @@ ANSWER = (
     *("expected_answer", "reference", "solution", "label"),
 )
 RESPONSE = ("response", "completion", "output", "generation")
+_MEDIA = ("images", "image", "videos", "video", "audios", "audio")
 _RESPONSE_LISTS = ("responses", "completions")
 SCORE = ("score", "scores", "reward", "rewards", "is_correct")
 LOGPROBS = ("logprobs", "log_probs", "response_logprobs", "rollout_log_probs", "old_log_probs")
@@ -40,18 +41,31 @@ GSM8K = "openai/gsm8k"
 _GSM8K_ANSWER = re.compile(r"\S\s*\n?#### (-?[\d.,]+)\s*$")
 # The words that verl's GSM8K files add, so that raw and prepared data give the same prompts.
 _GSM8K_INSTRUCTION = ' Let\'s think step by step and output the final answer after "####".'
+_MESSAGES = re.compile(
+    r"""\[\s*\{\s*["'](role|content|from|(name|value)["'].*?["'](role|from))["']""",
+    re.IGNORECASE | re.DOTALL,
+)
 _name = lru_cache(maxsize=1024)(column_name)
 
 
-def is_known(written: str, config: DataConfig) -> bool:
+def headings(config: DataConfig) -> Headings:
+    def among(names: Iterable[str | None]) -> Callable[[str], bool]:
+        accepted = {_name(name) for name in names if name}
+        return lambda written: column_name(written) in accepted
+
     by_hand = (config.prompt_column, config.answer_column, config.response_column)
-    return _name(written) in _KNOWN or _name(written) in [_name(one) for one in by_hand if one]
+    return Headings(
+        is_known=among((*_KNOWN, *by_hand)),
+        is_prompt=among([config.prompt_column] if config.prompt_column else (*PROMPT, "chosen")),
+        is_answer=among((*ANSWER, "reward_model.ground_truth", config.answer_column)),
+    )
 
 
 def to_example(row: DataRow, config: DataConfig) -> Example:
     """Raises `BadRow`. Columns that mean nothing here go into `extra_info`."""
     if row.problem:
         raise BadRow(row.problem)
+    _refuse_unsupported(row)
     columns = _Columns(row.fields)
     messages, stored = _dialogue(columns, config)
     truth = _ground_truth(columns, config)
@@ -64,7 +78,7 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
     system = columns.take(("system", "system_prompt"))
     if isinstance(system, str) and messages[0].role != "system":
         messages = (Message("system", system), *messages)
-    given = _unpacked(columns.take(("extra_info",)))
+    given = unpacked(columns.take(("extra_info",)))
     extra = {**columns.left(), **given} if isinstance(given, dict) else columns.left()
     return Example(
         messages=messages,
@@ -73,6 +87,26 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
         data_source=source,
         extra_info=extra,
         stored=stored,
+        columns=row.as_written or row.fields,
+        chat=columns.chat or len(messages) > 1,
+    )
+
+
+def _refuse_unsupported(row: DataRow) -> None:
+    """Training on the bare text of such a row would look fine, and be another experiment."""
+    fields, extra = row.fields, row.fields.get("extra_info")
+    media = [name for name in _MEDIA if isinstance(fields.get(name), list | dict) and fields[name]]
+    if media:
+        found = f"`{media[0]}`"
+    elif fields.get("agent_name") == "tool_agent" or (
+        isinstance(extra, dict) and extra.get("need_tools_kwargs")
+    ):
+        found = "tools to call"
+    else:
+        return
+    raise InputError(
+        f"{row.origin}: the row has {found}, and our trainer learns from one turn of text only. "
+        "Run verl on this data under `command:` (docs/other-trainers.md)."
     )
 
 
@@ -82,6 +116,8 @@ class _Columns:
     def __init__(self, fields: Mapping[str, object]) -> None:
         self._fields = fields
         self._written = {_name(name): name for name in fields}
+        self.chat = False
+        """Whether the prompt turned out to be a list of messages."""
 
     def has(self, name: str) -> bool:
         return name in self._written
@@ -118,7 +154,7 @@ def _dialogue(
         )
     several = any(map(columns.has, _RESPONSE_LISTS)) and config.response_column is None
     response = columns.take((*_RESPONSE_LISTS, *RESPONSE), config.response_column)
-    response = _unpacked(response) if several else _unpacked_messages(response)
+    response = unpacked(response) if several else _unpacked_messages(response)
     if len(messages) > 1 and messages[-1].role == "assistant":
         messages, response = messages[:-1], response or messages[-1].content
     if not any(message.content.strip() for message in messages):
@@ -130,6 +166,7 @@ def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
     alpaca = columns.has("instruction") and config.prompt_column is None
     value = _unpacked_messages(columns.take(PROMPT, config.prompt_column))
     if isinstance(value, list):
+        columns.chat = True
         return to_messages(value)
     if value is None:
         return ()
@@ -143,7 +180,7 @@ def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
 
 def _ground_truth(columns: _Columns, config: DataConfig) -> object:
     if config.answer_column is None and columns.has("reward_model"):
-        rule = _unpacked(columns.take(("reward_model",)))
+        rule = unpacked(columns.take(("reward_model",)))
         if isinstance(rule, dict) and rule.get("ground_truth") is not None:
             return rule["ground_truth"]
     return columns.take(("reward_model.ground_truth", *ANSWER), config.answer_column)
@@ -171,7 +208,7 @@ def _pair(
 
 
 def _responses(columns: _Columns, response: object) -> tuple[StoredResponse, ...]:
-    score, logprobs = _unpacked(columns.take(SCORE)), _unpacked(columns.take(LOGPROBS))
+    score, logprobs = unpacked(columns.take(SCORE)), unpacked(columns.take(LOGPROBS))
     if not isinstance(response, list) or _is_messages(response):
         return (StoredResponse(_text(response), _number(score, "score"), _logprobs(logprobs)),)
     blank = [None] * len(response)
@@ -229,7 +266,7 @@ def _number(value: object, what: str) -> float | None:
 
 
 def _logprobs(value: object) -> tuple[float, ...] | None:
-    values = _unpacked(value)
+    values = unpacked(value)
     if values is None or values == []:
         return None
     if not isinstance(values, list) or not all(
@@ -243,17 +280,6 @@ def _logprobs(value: object) -> tuple[float, ...] | None:
 
 def _unpacked_messages(value: object) -> object:
     """Any other text that happens to be JSON is a prompt or a response as it stands."""
-    if isinstance(value, str) and not re.match(r"""\[\s*\{\s*["'](role|content|from)["']""", value):
-        return value
-    return _unpacked(value)
-
-
-def _unpacked(value: object) -> object:
-    """A list or object that a table could only hold as text: JSON, or what pandas writes."""
-    if isinstance(value, str) and value.startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse(value)
-            except (ValueError, SyntaxError, TypeError, RecursionError):
-                continue
+    if isinstance(value, str) and _MESSAGES.match(value):
+        return unpacked(value)
     return value

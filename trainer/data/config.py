@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import JsonValue, PositiveInt
 
 from trainer.section import Is, Section
 
@@ -13,8 +13,9 @@ class DataConfig(Section):
     train: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
     """Training prompts: a file, several files or a Hugging Face data set, `name[:subset][@split]`.
     They replace the task's prompts."""
-    val: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
-    """Validation prompts; held out from `train` if unset."""
+    val: Annotated[Sources | dict[str, str] | None, Is.BASIC, Is.PATH] = None
+    """Validation prompts; held out from `train` if unset. Several, as a list or as
+    `{name: source}`, each get a score of their own."""
     test: Annotated[Sources | None, Is.PATH, Is.NOT_EXPORTED] = None
     """Test prompts; held out from `train` if unset."""
     batch_size: Annotated[PositiveInt, Is.BASIC] = 32
@@ -33,5 +34,7 @@ class DataConfig(Section):
     """Stop at a row that cannot be used, or count it and go on."""
     chat_template: bool = True
     """Render prompts with the tokenizer's chat template, where it has one."""
+    chat_template_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Further arguments for the chat template, such as `enable_thinking: false`."""
     system_prompt: Annotated[str | None, Is.BASIC] = None
     """A system message for the prompts that have none."""

@@ -1,13 +1,17 @@
 """Turns examples into one model's prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, overload
 
+from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
 from trainer.data.examples import Example, Message, Prompt, StoredResponse
 from trainer.data.hub import first_line
 from trainer.errors import InputError
+from trainer.progress import tracked
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -16,15 +20,27 @@ NO_STORED_RESPONSES = (
     "rollout.engine=replay needs stored responses, and the training data has none: add a "
     "`response` column, or `chosen` and `rejected`, or set data.response_column"
 )
+_PIECE = 256
+"""Prompts tokenized in one call. The tokenizer's own records cost about 100 bytes a token."""
+_ADDED_TOKENS = 8
+"""More than any tokenizer puts around a text."""
+_KEPT_PROMPTS = 8192
+_FIELDS = tuple(field.name for field in fields(Example))
 
 
 def apply_template(
-    tokenizer: "PreTrainedTokenizerBase", messages: Sequence[Message], *, open_turn: bool
+    tokenizer: "PreTrainedTokenizerBase",
+    messages: Sequence[Message],
+    *,
+    open_turn: bool,
+    arguments: Mapping[str, Any] | None = None,
 ) -> str:
     """`open_turn` ends the text where the assistant is to begin."""
     turns = [{"role": message.role, "content": message.content} for message in messages]
     return str(
-        tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=open_turn)
+        tokenizer.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=open_turn, **(arguments or {})
+        )
     )
 
 
@@ -32,60 +48,123 @@ def apply_template(
 class Encoder:
     tokenizer: "PreTrainedTokenizerBase"
     config: DataConfig
+    context: int | None = None
+    """The tokens that the model can read, prompt and response together."""
+    response_tokens: int = 0
 
-    def prompts(self, examples: Sequence[Example], label: str) -> tuple[list[Prompt], list[str]]:
-        """The prompts that fit, and a notice of those that did not."""
-        if not examples:
-            return [], []
-        templated = self.config.chat_template and bool(self.tokenizer.chat_template)
-        texts = [self._render(example, templated) for example in examples]
+    @property
+    def _limit(self) -> int:
+        wanted = self.config.max_prompt_tokens
+        return min(wanted, self.context - 1) if self.context else wanted
+
+    @property
+    def _templated(self) -> bool:
+        return self.config.chat_template and bool(self.tokenizer.chat_template)
+
+    def fitting(self, examples: Sequence[Example], label: str) -> tuple[Examples, list[str]]:
+        """The examples to go on with, and notices of those that are too long. Keeps no tokens."""
+        limit, rows = self._limit, Examples.of(examples)
+        roomy = min(limit, self.context - self.response_tokens) if self.context else limit
+        lengths = dict(self._lengths_past(roomy, rows, label))
+        long = {place: length for place, length in lengths.items() if length > limit}
+        truncating, notices = self.config.long_prompts == "truncate", []
+        if long:
+            place, length = next(iter(long.items()))
+            own = limit == self.config.max_prompt_tokens
+            bound = f"data.max_prompt_tokens={limit}"
+            found = (
+                f"{len(long)} of {len(rows)} {label} prompts "
+                + (f"longer than {bound}" if own else f"past the model's context of {self.context}")
+                + f" (first: {rows[place].origin}, with {length})"
+            )
+            if self.config.long_prompts == "error" or (len(long) == len(rows) and not truncating):
+                fix = "raise the limit" if own else "use a model with a longer one"
+                raise InputError(f"found {found}; {fix}, or set data.long_prompts=truncate")
+            notices.append(f"{'Kept only the end of' if truncating else 'Left out'} {found}.")
+        if roomy < limit and (tight := len(lengths) - (0 if truncating else len(long))):
+            notices.append(
+                f"{tight} {label} prompts leave less than rollout.max_response_tokens="
+                f"{self.response_tokens} of the model's context of {self.context} tokens. "
+                "The model was not made to write past that."
+            )
+        if long and not truncating:
+            rows = rows.select(place for place in range(len(rows)) if place not in long)
+        return rows, notices
+
+    def prompts(self, examples: Sequence[Example]) -> Iterator[Prompt]:
+        """Each example as the model reads it. One that is too long keeps its end."""
+        for start in range(0, len(examples), _PIECE):
+            piece = list(examples[start : start + _PIECE])
+            texts = list(map(self._render, piece))
+            for example, text, tokens in zip(piece, texts, self._tokens(texts), strict=True):
+                if not tokens:
+                    cause = "the tokenizer finds no tokens in the prompt"
+                    raise InputError(f"{example.origin}: {cause}")
+                if len(tokens) > self._limit:
+                    tokens = tokens[-self._limit :]
+                    text = str(self.tokenizer.decode(tokens))
+                values = {name: getattr(example, name) for name in _FIELDS}
+                yield Prompt(**values, text=text, tokens=tuple(tokens))
+
+    def _lengths_past(self, most: int, rows: Examples, label: str) -> Iterator[tuple[int, int]]:
+        """The place and length of each prompt with over `most` tokens."""
+        doubtful: dict[int, str] = {}
+        doing = f"Measuring the {label} prompts"
+        for place, example in enumerate(tracked(rows, doing, "prompts", len(rows))):
+            text = self._render(example)
+            # A token is at least a byte, so a short text is sure to fit.
+            if len(text.encode()) + _ADDED_TOKENS > most:
+                doubtful[place] = text
+            if len(doubtful) == _PIECE or (doubtful and place == len(rows) - 1):
+                lengths = map(len, self._tokens(list(doubtful.values())))
+                yield from (one for one in zip(doubtful, lengths, strict=True) if one[1] > most)
+                doubtful = {}
+
+    def unused_arguments(self) -> list[str]:
+        """A template ignores what it does not know, so a misspelt argument would go unnoticed."""
+        template = str(self.tokenizer.chat_template) if self._templated else ""
+        return [
+            f"data.chat_template_kwargs.{name} has no effect: "
+            + ("the chat template never reads it." if template else "no chat template is in use.")
+            for name in self.config.chat_template_kwargs
+            if name not in template and not (template and name == "chat_template")
+        ]
+
+    def _tokens(self, texts: list[str]) -> list[list[int]]:
         # A template writes its own start token; adding another would double it.
-        encoded = self.tokenizer(texts, add_special_tokens=not templated, verbose=False).input_ids
-        limit, prompts, long = self.config.max_prompt_tokens, [], []
-        for example, text, tokens in zip(examples, texts, encoded, strict=True):
-            if not tokens:
-                raise InputError(f"{example.origin}: the tokenizer finds no tokens in the prompt")
-            if len(tokens) > limit:
-                long.append(f"{example.origin}, with {len(tokens)}")
-                if self.config.long_prompts != "truncate":
-                    continue
-                tokens = tokens[-limit:]
-                text = str(self.tokenizer.decode(tokens))
-            values = {field.name: getattr(example, field.name) for field in fields(Example)}
-            prompts.append(Prompt(**values, text=text, tokens=tuple(tokens)))
-        if not long:
-            return prompts, []
-        found = (
-            f"{len(long)} of {len(examples)} {label} prompts longer than "
-            f"data.max_prompt_tokens={limit} (first: {long[0]})"
+        encoded = self.tokenizer(
+            texts,
+            add_special_tokens=not self._templated,
+            return_attention_mask=False,
+            verbose=False,
         )
-        if self.config.long_prompts == "error" or not prompts:
-            raise InputError(f"found {found}; raise the limit, or set data.long_prompts=truncate")
-        verb = "Kept only the end of" if self.config.long_prompts == "truncate" else "Left out"
-        return prompts, [f"{verb} {found}."]
+        return list(encoded.input_ids)
 
-    def for_replay(
-        self, prompts: Sequence[Prompt], max_tokens: int
-    ) -> tuple[list[Prompt], list[str]]:
+    def for_replay(self, examples: Sequence[Example]) -> tuple[list[Prompt], list[str]]:
         """The prompts that have stored responses, with those tokenized."""
-        kept = self._with_tokens([prompt for prompt in prompts if prompt.stored], max_tokens)
+        max_tokens, stored = self.response_tokens, [one for one in examples if one.stored]
+        prompts = tracked(self.prompts(stored), "Tokenizing for replay", "prompts", len(stored))
+        kept = []
+        while piece := list(islice(prompts, _PIECE)):
+            kept += self._with_tokens(piece, max_tokens)
         if not kept:
             raise InputError(NO_STORED_RESPONSES)
         notices = []
-        if len(kept) < len(prompts):
-            notices.append(f"Left out {len(prompts) - len(kept)} prompts with no stored response.")
+        if len(kept) < len(examples):
+            notices.append(f"Left out {len(examples) - len(kept)} prompts with no stored response.")
         if cut := sum(len(r.tokens) == max_tokens and not r.ended for p in kept for r in p.stored):
             notices.append(
                 f"Cut {cut} stored responses at rollout.max_response_tokens={max_tokens}."
             )
         return kept, notices
 
-    def for_evaluation(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
+    def for_evaluation(self, examples: Sequence[Example]) -> tuple[Prompt, ...]:
         """Held-out responses are only text to measure perplexity on."""
         bare = [
-            replace(p, stored=tuple(replace(r, logprobs=None) for r in p.stored)) for p in prompts
+            replace(p, stored=tuple(replace(r, logprobs=None) for r in p.stored))
+            for p in self.prompts(examples)
         ]
-        return self._with_tokens(bare, max_tokens)
+        return tuple(self._with_tokens(bare, self.response_tokens))
 
     def _with_tokens(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
         texts = list({response.text for prompt in prompts for response in prompt.stored})
@@ -108,17 +187,43 @@ class Encoder:
             for prompt in prompts
         ]
 
-    def _render(self, example: Example, templated: bool) -> str:
+    def _render(self, example: Example) -> str:
         system = self.config.system_prompt
         if system and all(message.role != "system" for message in example.messages):
             example = replace(example, messages=(Message("system", system), *example.messages))
-        if not templated:
+        if not self._templated:
             return example.plain
         try:
-            return apply_template(self.tokenizer, example.messages, open_turn=True)
+            arguments = self.config.chat_template_kwargs
+            return apply_template(
+                self.tokenizer, example.messages, open_turn=True, arguments=arguments
+            )
         except Exception as error:  # A template is the model's own code, and raises what it likes.
             cause = f"the model's chat template refuses this prompt: {first_line(error)}"
             raise InputError(f"{example.origin}: {cause}") from None
+
+
+class Prompts(Sequence[Prompt]):
+    """Training prompts, tokenized when a step asks for them."""
+
+    def __init__(self, examples: Sequence[Example], encoder: Encoder) -> None:
+        self._examples, self._encoder = examples, encoder
+        self._prompt = lru_cache(_KEPT_PROMPTS)(lambda n: next(encoder.prompts([examples[n]])))
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __iter__(self) -> Iterator[Prompt]:
+        return self._encoder.prompts(self._examples)
+
+    @overload
+    def __getitem__(self, place: int) -> Prompt: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Prompts": ...
+    def __getitem__(self, place: int | slice) -> "Prompt | Prompts":
+        if isinstance(place, slice):
+            return Prompts(self._examples[place], self._encoder)
+        return self._prompt(place)
 
 
 def _closed(

@@ -35,6 +35,12 @@ class Example:
     data_source: str = ""
     extra_info: Mapping[str, object] = field(default_factory=dict)
     stored: tuple[StoredResponse, ...] = ()
+    columns: Mapping[str, object] = field(default_factory=dict)
+    """The whole row under its own headings, for reward functions in TRL's signature."""
+    chat: bool = False
+    """Whether the data gave the prompt as messages, and not as text."""
+    held_out_set: str = ""
+    """The name of its validation or test set, where there are several."""
 
     @property
     def plain(self) -> str:
@@ -57,3 +63,8 @@ class Prompt(Example):
     text: str
     """After the chat template."""
     tokens: tuple[int, ...]
+
+
+def answer_text(truth: object) -> str:
+    """One gap or fraction in a table's column turns its 72 into 72.0, which no model writes."""
+    return str(int(truth) if isinstance(truth, float) and truth.is_integer() else truth)

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from trainer.data.files import DataRow
 from trainer.data.hub import check_on_hub, first_line
+from trainer.data.rows import DataRow
 from trainer.errors import InputError
 
 
@@ -42,12 +43,13 @@ def read_dataset(
         picked = {"train": next(iter(loaded))}
     for ours, theirs in picked.items():
         if theirs:
-            label, records = f"{full_name}@{theirs}", loaded[theirs].to_list()
-            yield (
-                ours,
-                label,
-                [DataRow(f"{label}, row {n}", one) for n, one in enumerate(records, 1)],
-            )
+            label = f"{full_name}@{theirs}"
+            yield ours, label, _rows(loaded[theirs].with_format("arrow").iter(1024), label)
+
+
+def _rows(tables: Iterable[Any], label: str) -> Iterator[DataRow]:
+    records = (record for table in tables for record in table.to_pylist())
+    return (DataRow(f"{label}, row {number}", one) for number, one in enumerate(records, 1))
 
 
 def _is_cached(name: str) -> bool:

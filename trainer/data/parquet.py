@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
-from trainer.data.examples import Example
+from trainer.data.examples import Example, answer_text
 from trainer.data.folders import new_folder
 from trainer.data.splits import Splits
 
 Columns = dict[str, list[object]]
 
 
-def write_splits(splits: Splits[Example], out: Path) -> list[str]:
+def write_splits(splits: Splits, out: Path) -> list[str]:
     """Write train.parquet, val.parquet and test.parquet. Returns notices of what had to change."""
     parts = {"train": splits.train, "val": splits.val, "test": splits.test}
     # One table, cut in three, so that the files agree on every column's type.
@@ -38,8 +38,7 @@ def _verl_columns(
     extra["split"] = [name for name, _ in places]
     extra.setdefault("index", [index for _, index in places])
     extra = {name: _of_one_type(values, name, notices) for name, values in extra.items()}
-    given = [example.ground_truth for example in examples]
-    truths = [str(truth) if isinstance(truth, int | float) else truth for truth in given]
+    truths = _truths([example.ground_truth for example in examples])
     return {
         "data_source": [example.data_source or "custom" for example in examples],
         "prompt": [[{"role": m.role, "content": m.content} for m in e.messages] for e in examples],
@@ -52,6 +51,18 @@ def _verl_columns(
             dict(zip(extra, row, strict=True)) for row in zip(*extra.values(), strict=True)
         ],
     }
+
+
+def _truths(given: list[object]) -> list[object]:
+    """Numbers become text, as verl's graders expect. One list makes lists of all."""
+    texts = [answer_text(one) if isinstance(one, int | float) else one for one in given]
+    if not any(isinstance(one, list) for one in texts):
+        return texts
+    lists = [one if one is None or isinstance(one, list) else [one] for one in texts]
+    items = [item for one in lists for item in one or ()]
+    if all(isinstance(item, str | int | float) for item in items) and len({*map(type, items)}) > 1:
+        return [one and list(map(answer_text, one)) for one in lists]
+    return list(lists)
 
 
 def _stored_columns(examples: Sequence[Example]) -> Columns:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 from trainer.errors import InputError
 
@@ -31,27 +31,41 @@ def column_name(written: str) -> str:
     return "_".join(re.findall(r"[^\s_-]+", words))
 
 
-def read_table(lines: Iterable[str], name: str, is_known: Callable[[str], bool]) -> Table:
-    """Find the delimiter, and the header: the early row with most cells that `is_known` accepts.
+def read_table(
+    lines: Iterable[str],
+    name: str,
+    is_known: Callable[[str], bool],
+    is_key: Callable[[str], bool] = lambda _: False,
+) -> Table:
+    """Find the delimiter and the header, below any title rows.
 
-    If it accepts none, the header is the first of the widest rows, for the caller to refuse.
+    The header is the first row that has a cell which `is_key` accepts, and that suits the rows
+    below. Without one, it is the row with most cells that `is_known` accepts; or else the first of
+    the widest rows, for the caller to refuse.
     """
     # The header gives the delimiter. Of 8 small files with titles or one column, csv.Sniffer got 6
     # wrong; CleverCSV cuts a lone column of prompts at its semicolons.
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
     rest = iter(lines)
     head = list(islice(rest, _SNIFFED_LINES))
-    candidates = [
-        (sum(is_known(cell.strip()) for cell in cells), sum(map(bool, cells)), -number, delimiter)
-        for number, line in islice(_filled(head), _MAX_TITLE_ROWS)
-        for delimiter in _DELIMITERS
-        for cells in [_cells(line, delimiter)]
-    ]
+
+    def rank(candidate: tuple[int, str]) -> tuple[int, ...]:
+        number, delimiter = candidate
+        cells = [cell.strip() for cell in _cells(head[number - 1], delimiter)]
+        known, filled = sum(map(is_known, cells)), sum(map(bool, cells))
+        if not any(map(is_key, cells)) or (len(cells) == 1 and delimiter != ","):
+            return (False, known, filled, -number)
+        in_a_cell = "".join(head[: number - 1]).count('"') % 2
+        # `Prompt,version 2` with a gap under it is a title.
+        apart = known < filled and not any(_filled(head[number : number + 1]))
+        fits = _fits(cells, head[number:], delimiter)
+        return (True, fits, not in_a_cell, filled > 1, not apart, -number, known, len(cells))
+
+    candidates = list(product(islice(_filled(head), _MAX_TITLE_ROWS), _DELIMITERS))
     if not candidates:
         raise InputError(f"{name}: the file is empty")
     # `max` keeps the first of equals, so a lone column is read with commas.
-    _, _, negated_line, delimiter = max(candidates, key=lambda candidate: candidate[:3])
-    header_line = -negated_line
+    header_line, delimiter = max(candidates, key=rank)
     header = tuple(cell.strip() for cell in _cells(head[header_line - 1], delimiter))
     body = chain(head[header_line:], rest)
     return Table(header, header_line, delimiter, _rows(body, name, header, header_line, delimiter))
@@ -65,10 +79,18 @@ def parse_number(cell: str) -> float:
     return float(text)
 
 
-def _filled(lines: list[str]) -> Iterator[tuple[int, str]]:
+def _filled(lines: list[str]) -> Iterator[int]:
     for number, line in enumerate(lines, 1):
         if line.strip(_DELIMITERS + ' "\n') and not line.startswith("sep="):
-            yield number, line
+            yield number
+
+
+def _fits(header: list[str], below: list[str], delimiter: str) -> bool:
+    """Whether half of the rows have a cell under each heading, and none beyond."""
+    width = max(place for place, cell in enumerate(header, 1) if cell)
+    rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True)
+    fit = [len(row) >= width and not "".join(row[width:]).strip() for row in rows if any(row)]
+    return bool(fit) and 2 * sum(fit) >= len(fit)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

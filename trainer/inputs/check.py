@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from trainer.config import TrainerConfig
+from trainer.data.compact import Examples
 from trainer.data.encoding import NO_STORED_RESPONSES
 from trainer.data.examples import Example
 from trainer.data.hub import check_model
-from trainer.data.splits import hold_out
+from trainer.data.splits import split
 from trainer.errors import InputError
 from trainer.inputs.sources import read_examples, reward_config
+from trainer.progress import tracked
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
-from trainer.rewards.function import check_function, names_function
+from trainer.rewards.function import check_functions, names_function
+from trainer.rewards.graders import GRADERS, grader_for
 
 NO_MODEL = "no model: set model.path, or choose a task such as task=sentiment"
 
@@ -28,10 +31,10 @@ def check_inputs(config: TrainerConfig) -> None:
     if config.critic.path is not None:
         check_model(config.critic.path, "critic.path")
     given = read_examples(config)
-    splits = hold_out(given, config.eval.prompts)
+    splits = split(given, config.eval.prompts)
     if config.rollout.engine == "replay" and not any(one.stored for one in splits.train):
         raise InputError(NO_STORED_RESPONSES)
-    _check_reward(reward_config(config, given.train), [*given.train, *given.val, *given.test])
+    _check_reward(reward_config(config), Examples.of(given.train, given.val, given.test))
 
 
 def check_vllm() -> None:
@@ -43,12 +46,8 @@ def check_vllm() -> None:
 
 
 def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:
-    if reward.grader and (blank := [one for one in examples if one.ground_truth is None]):
-        raise InputError(
-            f"{blank[0].origin}: no ground truth, which the {reward.grader} grader needs "
-            f"({len(blank)} of {len(examples)} prompts lack one); fill in a column `answer`, "
-            "name another with data.answer_column, or set reward.function"
-        )
+    if reward.grader:
+        _check_grader(reward.grader, examples)
     if reward.judge.model and not reward.judge.url:
         raise InputError("reward.judge.model is set, but reward.judge.url is not")
     for name, weight in reward.weights:
@@ -57,7 +56,7 @@ def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:
                 f"reward.weights.{name} has nothing to weigh: reward.{name} is not set"
             )
     if reward.function:
-        check_function(reward.function, "reward.function", tuple(reward.function_kwargs))
+        check_functions(reward.functions, "reward.function", reward.function_kwargs, examples)
     if reward.model:
         check_model(reward.model, "reward.model")
     if reward.judge.url:
@@ -65,6 +64,27 @@ def _check_reward(reward: RewardConfig, examples: Sequence[Example]) -> None:
 
         JudgeScorer(reward.judge)
     if reward.monitor and names_function(reward.monitor):
-        check_function(reward.monitor, "reward.monitor", ())
+        check_functions([reward.monitor], "reward.monitor", (), examples)
     elif reward.monitor:
         check_model(reward.monitor, "reward.monitor")
+
+
+def _check_grader(grader: str, examples: Sequence[Example]) -> None:
+    blank, sources = [], dict[str, str]()
+    for example in tracked(examples, "Checking the ground truths", "prompts", len(examples)):
+        sources.setdefault(example.data_source, example.origin)
+        if example.ground_truth is None:
+            blank.append(example.origin)
+    if grader == "auto" and (unknown := [name for name in sources if not grader_for(name)]):
+        name = unknown[0]
+        cause = f" for the data_source `{name}` ({sources[name]})" if name else ""
+        raise InputError(
+            f"no reward{cause}: set reward.function (file.py:name), reward.model, reward.judge.url "
+            f"or reward.grader ({', '.join(GRADERS)})"
+        )
+    if blank:
+        raise InputError(
+            f"{blank[0]}: no ground truth, which the {grader} grader needs "
+            f"({len(blank)} of {len(examples)} prompts lack one); fill in a column `answer`, "
+            "name another with data.answer_column, or set reward.function"
+        )

@@ -152,7 +152,7 @@ def _constant(
 ) -> str:
     value, count = _finite(responses)[0], len(_finite(responses))
     cause = constant_cause(
-        reward_config(config, setup.train),
+        reward_config(config),
         [response.prompt for response in responses],
         [response.text for response in responses],
         value,
@@ -174,9 +174,8 @@ def _sample_lines(setup: Setup, responses: Sequence[_Response]) -> list[str]:
     shown = next(response for response in responses if response.failure is None)
     lines = [f"  The model reads {quoted(shown.prompt.text)}"]
     for part in setup.reward.parts:
-        lines.append(
-            f"  {part.name.capitalize()} reads {part.scorer.shown(shown.prompt, shown.text)}"
-        )
+        name = part.name[0].upper() + part.name[1:]
+        lines.append(f"  {name} reads {part.scorer.shown(shown.prompt, shown.text)}")
     return [*lines, f"  That response scores {shown.reward:.3g}."]
 
 

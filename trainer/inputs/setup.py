@@ -1,8 +1,9 @@
 """Everything that a run needs besides its weights, kept for the next trial in this process."""
 
 import gc
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,24 +11,19 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from trainer.config import TrainerConfig
+from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
-from trainer.data.encoding import Encoder
+from trainer.data.encoding import Encoder, Prompts
 from trainer.data.examples import Prompt
 from trainer.data.hub import locate_model
 from trainer.data.sources import group_responses
 from trainer.data.splits import Splits, hold_out
 from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
-from trainer.inputs.sources import (
-    Stamp,
-    data_stamp,
-    read_examples,
-    reward_config,
-    stamp,
-    without_batch_size,
-)
+from trainer.inputs.context import context_tokens
+from trainer.inputs.sources import Stamp, cache_key, data_files, read_examples, reward_config, stamp
 from trainer.models.config import ModelConfig
-from trainer.models.loading import forget_models, load_tokenizer
+from trainer.models.loading import forget_models, load_config, load_tokenizer
 from trainer.rewards.build import build_monitor, build_reward
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import names_function, parse_function
@@ -48,13 +44,16 @@ class Setup:
     model_path: str
     """A local folder, also for a model named on the hub."""
     tokenizer: PreTrainedTokenizerBase
-    train: tuple[Prompt, ...]
+    train: Sequence[Prompt]
+    """Tokenized on demand: going through them all takes as long as tokenizing them all."""
     val: tuple[Prompt, ...]
     test: tuple[Prompt, ...]
     reward: Reward
     monitor: Reward | None
     notices: tuple[str, ...]
     """A line for everything that was left out of the data or cut, with its count."""
+    digest: str = ""
+    """Equal wherever the prompts and the tokenizer are."""
 
     @property
     def stop_tokens(self) -> tuple[int, ...]:
@@ -74,35 +73,26 @@ class Setup:
 
 
 def prepare(config: TrainerConfig) -> Setup:
-    path = model_folder(config)
-    prompts = _prompts(
+    path, limit = model_folder(config), config.rollout.max_response_tokens
+    setup = _without_rewards(
         config.task,
-        without_batch_size(config.data),
+        cache_key(config.data),
         config.eval.prompts,
         config.rollout.engine == "replay",
-        config.rollout.max_response_tokens,
+        limit,
         path,
-        stamp([path]) + data_stamp(config.data),
+        stamp([path, *data_files(config.data)]),
     )
-    wanted = reward_config(config, prompts.train)
+    wanted = reward_config(config)
     reward, monitor = _rewards(
         wanted.model_dump_json(exclude=_LEARNING_ONLY),
         ModelConfig(
             **config.model.model_dump(include={"device", "dtype", "max_tokens", "fast_path"})
         ),
+        _ResponseTokens(str(path), limit) if wanted.function or wanted.monitor else None,
         _reward_stamp(wanted),
     )
-    tokenizer = load_tokenizer(str(path))
-    return Setup(
-        str(path),
-        tokenizer,
-        prompts.train,
-        prompts.val,
-        prompts.test,
-        reward,
-        monitor,
-        prompts.notices,
-    )
+    return replace(setup, reward=reward, monitor=monitor)
 
 
 def release_device() -> None:
@@ -126,37 +116,70 @@ def model_folder(config: TrainerConfig) -> Path:
 
 
 @lru_cache(maxsize=4)
-def _prompts(
+def _without_rewards(
     task: str | None,
-    data: DataConfig,
+    settings: str,
     held_out: int,
     replay: bool,
     max_response_tokens: int,
     model: Path,
     files: Stamp,
-) -> Splits[Prompt]:
+) -> Setup:
+    data, tokenizer = DataConfig.model_validate_json(settings), load_tokenizer(str(model))
     given = read_examples(TrainerConfig(task=task, data=data))
-    encoder = Encoder(load_tokenizer(str(model)), data)
-    train, long_train = encoder.prompts(given.train, "training")
-    val, long_val = encoder.prompts(given.val, "validation")
-    test, long_test = encoder.prompts(given.test, "test")
-    notices = (*given.notices, *long_train, *long_val, *long_test)
-    splits = hold_out(Splits(tuple(train), tuple(val), tuple(test), notices), held_out)
-    train, dropped = list(splits.train), list[str]()
-    if replay:
-        train, dropped = encoder.for_replay(group_responses(train), max_response_tokens)
-    val, test = (
-        encoder.for_evaluation(one, max_response_tokens) for one in (splits.val, splits.test)
+    context = context_tokens(load_config(str(model)), tokenizer)
+    encoder = Encoder(tokenizer, data, context, max_response_tokens)
+    rows, long_train = encoder.fitting(given.train, "training")
+    val_rows, long_val = encoder.fitting(given.val, "validation")
+    test_rows, long_test = encoder.fitting(given.test, "test")
+    notices = (*given.notices, *encoder.unused_arguments(), *long_train, *long_val, *long_test)
+    splits = hold_out(
+        Splits(rows, val_rows, test_rows, notices),
+        held_out,
+        each_val_set=isinstance(data.val, dict),
     )
-    return Splits(tuple(train), tuple(val), tuple(test), (*splits.notices, *dropped))
+    train: Sequence[Prompt] = Prompts(splits.train, encoder)
+    dropped: list[str] = []
+    if replay:
+        train, dropped = encoder.for_replay(group_responses(splits.train))
+    val, test = encoder.for_evaluation(splits.val), encoder.for_evaluation(splits.test)
+    digest = hashlib.blake2b(Examples.of(splits.train).hashes.tobytes())
+    digest.update(repr([one.tokens for one in (*val, *test)]).encode())
+    return Setup(
+        model_path=str(model),
+        tokenizer=tokenizer,
+        train=train,
+        val=val,
+        test=test,
+        reward=Reward(()),
+        monitor=None,
+        notices=(*splits.notices, *dropped),
+        digest=digest.hexdigest(),
+    )
+
+
+@dataclass(frozen=True)
+class _ResponseTokens:
+    """TRL's `completion_ids`. They come from the text, so that equal texts score the same."""
+
+    model: str
+    limit: int
+
+    def __call__(self, responses: Sequence[str]) -> list[list[int]]:
+        tokenizer = load_tokenizer(self.model)
+        rows = tokenizer(list(responses), add_special_tokens=False, verbose=False).input_ids
+        end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+        return [[*row, *end][: self.limit] for row in rows]
 
 
 @lru_cache(maxsize=2)
-def _rewards(settings: str, model: ModelConfig, files: Stamp) -> tuple[Reward, Reward | None]:
+def _rewards(
+    settings: str, model: ModelConfig, tokenize: _ResponseTokens | None, files: Stamp
+) -> tuple[Reward, Reward | None]:
     config = RewardConfig.model_validate_json(settings)
-    return build_reward(config, model), build_monitor(config, model)
+    return build_reward(config, model, tokenize), build_monitor(config, model, tokenize)
 
 
 def _reward_stamp(config: RewardConfig) -> Stamp:
-    named = [name for name in (config.function, config.model, config.monitor) if name]
+    named = [name for name in (*config.functions, config.model, config.monitor) if name]
     return stamp([parse_function(n, "reward")[0] if names_function(n) else Path(n) for n in named])

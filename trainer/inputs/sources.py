@@ -7,13 +7,11 @@ from pathlib import Path
 
 from trainer.config import TrainerConfig
 from trainer.data.config import DataConfig
-from trainer.data.examples import Example
 from trainer.data.sources import files_of, listed, read_sources, read_splits
 from trainer.data.splits import Splits
 from trainer.errors import InputError
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import GraderName, RewardConfig
-from trainer.rewards.graders import grader_for
 from trainer.tasks import arithmetic, sentiment
 
 Stamp = tuple[tuple[str, int, int], ...]
@@ -23,12 +21,12 @@ Stamp = tuple[tuple[str, int, int], ...]
 class _Task:
     """These stay out of the config, so that the user's own replace them instead of joining them."""
 
-    examples: Callable[[], Splits[Example]]
+    examples: Callable[[], Splits]
     grader: GraderName | None = None
     reward_model: str | None = None
 
 
-def _gsm8k() -> Splits[Example]:
+def _gsm8k() -> Splits:
     key = "task=gsm8k needs data.train, or else its default"
     return read_sources("openai/gsm8k:main", key, DataConfig())
 
@@ -43,43 +41,38 @@ _TASKS = {
 }
 
 
-def read_examples(config: TrainerConfig) -> Splits[Example]:
+def read_examples(config: TrainerConfig) -> Splits:
     """The run's data before anything is held out. It is read again only when a file changes."""
     if config.task is not None and config.task not in _TASKS:
         raise InputError(f"task `{config.task}` is unknown; choose from {', '.join(_TASKS)}")
     if not config.data.train and config.task is None:
         raise InputError(f"no prompts: set data.train, or choose a task from {', '.join(_TASKS)}")
-    return _read(config.task, without_batch_size(config.data), data_stamp(config.data))
+    return _read(config.task, cache_key(config.data), stamp(data_files(config.data)))
 
 
-def reward_config(config: TrainerConfig, examples: Sequence[Example]) -> RewardConfig:
-    """The user's reward; else the task's; else the grader that the data's `data_source` implies."""
+def reward_config(config: TrainerConfig, _: object = ()) -> RewardConfig:
+    """The user's reward; else the task's; else the graders that the rows' `data_source` implies."""
     if named_parts(config.reward):
         return config.reward
     if config.task is not None:
         task = _TASKS[config.task]
         return config.reward.model_copy(update={"grader": task.grader, "model": task.reward_model})
-    graders = {grader_for(source) for source in {example.data_source for example in examples}}
-    if len(graders) != 1 or None in graders:
-        raise InputError(
-            "no reward: set reward.function (file.py:name), reward.model, reward.judge.url or "
-            "reward.grader (exact, gsm8k, gsm8k_flexible, math)"
-        )
-    return config.reward.model_copy(update={"grader": graders.pop()})
+    return config.reward.model_copy(update={"grader": "auto"})
 
 
-def without_batch_size(data: DataConfig) -> DataConfig:
-    """Sweeps vary it, and it changes nothing that is cached."""
-    return data.model_copy(update={"batch_size": 1})
+def cache_key(data: DataConfig) -> str:
+    """As JSON. Sweeps vary the batch size, which changes nothing that is cached."""
+    return data.model_dump_json(exclude={"batch_size"})
 
 
-def data_stamp(data: DataConfig) -> Stamp:
+def data_files(data: DataConfig) -> list[Path]:
+    """Every local file that the config's data is read from."""
     found = [
         files_of(source, f"data.{split}") or {}
         for split in ("train", "val", "test")
         for source in listed(getattr(data, split))
     ]
-    return stamp([path for files in found for paths in files.values() for path in paths])
+    return [path for files in found for paths in files.values() for path in paths]
 
 
 def stamp(paths: Sequence[Path]) -> Stamp:
@@ -92,5 +85,6 @@ def stamp(paths: Sequence[Path]) -> Stamp:
 
 
 @lru_cache(maxsize=2)
-def _read(task: str | None, data: DataConfig, files: Stamp) -> Splits[Example]:
+def _read(task: str | None, settings: str, files: Stamp) -> Splits:
+    data = DataConfig.model_validate_json(settings)
     return read_splits(data, _TASKS[task].examples() if task and not data.train else None)

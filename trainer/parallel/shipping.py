@@ -21,16 +21,17 @@ class _Code:
 @dataclass(frozen=True)
 class Shipment:
     code: dict[str, _Code]
-    """By the key under `reward` that names it."""
+    """By the `file.py:name` that the config gives."""
     environment: dict[str, str] = field(repr=False)
 
 
 def pack(config: RewardConfig) -> Shipment:
     code = {}
-    for key, name in (("function", config.function), ("monitor", config.monitor)):
-        if name and (key == "function" or names_function(name)):
-            path, function = parse_function(name, f"reward.{key}")
-            code[key] = _Code(path.absolute(), function, _with_imports(path.absolute()))
+    monitors = [config.monitor] if config.monitor and names_function(config.monitor) else []
+    for key, specs in (("function", config.functions), ("monitor", monitors)):
+        for spec in specs:
+            path, function = parse_function(spec, f"reward.{key}")
+            code[spec] = _Code(path, function, _with_imports(path))
     wanted = config.judge.api_key_env
     return Shipment(code, {name: value for name, value in os.environ.items() if name == wanted})
 
@@ -38,16 +39,19 @@ def pack(config: RewardConfig) -> Shipment:
 def unpack(shipment: Shipment, config: RewardConfig, scratch: Path) -> RewardConfig:
     """Code that this machine already has runs in place, where its data files are too."""
     os.environ.update(shipment.environment)
-    located = {}
-    for key, code in shipment.code.items():
+    located, folders = {}, [code.path.parent for code in shipment.code.values()]
+    for spec, code in shipment.code.items():
         folder = code.path.parent
         if not all(_holds(folder / name, source) for name, source in code.sources.items()):
-            folder = scratch / key
+            folder = scratch / f"code-{folders.index(folder)}"
             for name, source in code.sources.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(source)
-        located[key] = f"{folder / code.path.name}:{code.function}"
-    return config.model_copy(update=located)
+        located[spec] = f"{folder / code.path.name}:{code.function}"
+    functions = tuple(located[spec] for spec in config.functions)
+    function = functions[0] if len(functions) == 1 else functions or None
+    monitor = located.get(config.monitor or "", config.monitor)
+    return config.model_copy(update={"function": function, "monitor": monitor})
 
 
 def _holds(path: Path, source: bytes) -> bool:

@@ -82,9 +82,8 @@ class Worker:
             layout = ShardedLayout(group, settings.gpu, config.parallel.offload)
         setup = prepare(config)
         self._learner = LocalLearner(config, setup, layout)
-        prompts = hash(tuple(p.tokens for p in (*setup.train, *setup.val, *setup.test)))
         weights = () if layout.sharded else self._learner.models.reference_checksum()
-        if len(set(group.gather([(prompts, weights)]))) > 1:
+        if len(set(group.gather([(setup.digest, weights)]))) > 1:
             raise InputError(
                 "The workers' machines hold different copies of the model or of the data. "
                 "Point `model.path` and `data.*` at a folder that they share."

@@ -1,9 +1,14 @@
 """Builds the reward and the monitor that a config names."""
 
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
 from trainer.models.config import ModelConfig
 from trainer.rewards.config import RewardConfig
-from trainer.rewards.function import FunctionScorer, names_function
+from trainer.rewards.function import FunctionScorer, Tokenize, names_function
 from trainer.rewards.graders import Grader
+from trainer.rewards.pool import FunctionPool
 from trainer.rewards.reward import Part, Reward
 
 
@@ -13,37 +18,57 @@ def named_parts(config: RewardConfig) -> list[str]:
     return [name for name, setting in {**parts, "judge": config.judge.url}.items() if setting]
 
 
-def build_reward(config: RewardConfig, model: ModelConfig) -> Reward:
+def build_reward(
+    config: RewardConfig, model: ModelConfig, tokenize: Tokenize | None = None
+) -> Reward:
     """`model` gives a reward model its device, precision and token budget."""
     weights, parts = config.weights, []
     if config.grader:
-        parts.append(Part(f"the {config.grader} grader", Grader(config.grader), weights.grader))
-    if config.function:
-        function = FunctionScorer(
-            config.function, "reward.function", config.function_kwargs, config.timeout_s
-        )
-        parts.append(Part("the reward function", function, weights.function))
+        grader = Grader(config.grader)
+        parts.append(Part(f"the {config.grader} grader", grader, weights.grader, "grader"))
+    parts += _functions(config, tokenize)
     if config.model:
         from trainer.rewards.classifier import ClassifierScorer
 
         classifier = ClassifierScorer(
             config.model, "reward.model", model, config.model_label, config.model_max_tokens
         )
-        parts.append(Part("the reward model", classifier, weights.model))
+        parts.append(Part("the reward model", classifier, weights.model, "model"))
     if config.judge.url:
         from trainer.rewards.judge import JudgeScorer
 
-        parts.append(Part("the judge", JudgeScorer(config.judge), weights.judge))
+        parts.append(Part("the judge", JudgeScorer(config.judge), weights.judge, "judge"))
+    if len(parts) == 1 and not config.function:
+        # Its curve would only repeat the reward's.
+        return Reward((replace(parts[0], key=None),))
     return Reward(tuple(parts))
 
 
-def build_monitor(config: RewardConfig, model: ModelConfig) -> Reward | None:
+def build_monitor(
+    config: RewardConfig, model: ModelConfig, tokenize: Tokenize | None = None
+) -> Reward | None:
     if config.monitor is None:
         return None
     if names_function(config.monitor):
-        scorer = FunctionScorer(config.monitor, "reward.monitor", {}, config.timeout_s)
+        pool = FunctionPool(config.workers)
+        scorer = FunctionScorer(
+            config.monitor, "reward.monitor", {}, config.timeout_s, pool, tokenize
+        )
         return Reward((Part("the monitor", scorer),))
     from trainer.rewards.classifier import ClassifierScorer
 
     classifier = ClassifierScorer(config.monitor, "reward.monitor", model, None, None)
     return Reward((Part("the monitor", classifier),))
+
+
+def _functions(config: RewardConfig, tokenize: Tokenize | None) -> Iterator[Part]:
+    pool = FunctionPool(config.workers)
+    taken = Counter(name for name in named_parts(config) if name != "function")
+    for spec, weight in zip(config.functions, config.function_weights, strict=True):
+        scorer = FunctionScorer(
+            spec, "reward.function", config.function_kwargs, config.timeout_s, pool, tokenize
+        )
+        taken[scorer.name] += 1
+        key = scorer.name if taken[scorer.name] == 1 else f"{scorer.name}_{taken[scorer.name]}"
+        name = "the reward function" + (f" `{key}`" if len(config.functions) > 1 else "")
+        yield Part(name, scorer, weight, key)

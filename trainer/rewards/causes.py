@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from trainer.data.examples import Example
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
+from trainer.rewards.graders import grader_for
 
-_MARKERS = {"gsm8k": "#### ", "math": "\\boxed"}
+_MARKERS = {"gsm8k": "#### ", "math": "\\boxed", "math_strict": "\\boxed", "dapo": "Answer:"}
 
 
 def constant_cause(
@@ -17,17 +18,19 @@ def constant_cause(
     truncated: float,
 ) -> str:
     """The likeliest cause, with its fix. `truncated` is the share of responses cut off."""
-    if not any(getattr(config.weights, name) for name in named_parts(config)):
+    others = [getattr(config.weights, name) for name in named_parts(config) if name != "function"]
+    if not any((*others, *config.function_weights)):
         return "every weight under reward.weights is 0"
     if not any(response.strip() for response in responses):
         return "the model writes nothing; see whether the prompt needs another data.chat_template"
     if config.grader:
-        return _grader_cause(config.grader, responses, value, truncated)
+        grader = grader_for(prompts[0].data_source) if config.grader == "auto" else config.grader
+        return _grader_cause(str(grader), responses, value, truncated)
     if len(set(responses)) == 1:
         return "the model always writes the same; raise rollout.temperature"
     if not config.function:
         return "the scorer does not tell these responses apart; check what it reads, below"
-    cause = "the function ignores `solution_str`, or looks for something that no response holds"
+    cause = "the function ignores the response, or looks for something that no response holds"
     if all(prompt.ground_truth is None for prompt in prompts):
         cause += "; its `ground_truth` is None, since the data has none (see data.answer_column)"
     if truncated > 0.5:
@@ -36,7 +39,7 @@ def constant_cause(
 
 
 def _grader_cause(grader: str, responses: Sequence[str], value: float, truncated: float) -> str:
-    if value:
+    if value > 0:
         return "the model already gets every answer right; use harder prompts"
     if truncated > 0.5:
         return (

@@ -53,7 +53,7 @@ class Fit:
 
 
 def fit_reward_model(
-    splits: Splits[Example],
+    splits: Splits,
     settings: FitSettings,
     out: Path,
     on_update: Callable[[int, int, float], None],

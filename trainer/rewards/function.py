@@ -1,20 +1,21 @@
-"""A user's reward function, run in a process of its own so that a hung call can be ended."""
+"""A user's reward function as a scorer: its arguments, and the calls that a batch becomes."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
-from trainer.child import GONE, Child
+from trainer.data.columns import ANSWER
 from trainer.data.examples import Example
 from trainer.errors import InputError
-from trainer.rewards import function_process
-from trainer.rewards.reward import Unscored, quoted
+from trainer.rewards.pool import NOT_CALLED, FunctionCall, FunctionPool, FunctionSpec
+from trainer.rewards.reward import Scored, Unscored, quoted
+from trainer.rewards.user_function import VERL_ARGUMENTS, Signature
 
-_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
-_IMPORT_TIMEOUT_S = 300
-_GRACE_S = 0.5
-"""Lets an async function report its own time-out before its process is ended."""
-_MOST_LOST_IN_A_ROW = 2
+Tokenize = Callable[[Sequence[str]], list[list[int]]]
+_TRL_ARGUMENTS = ("prompts", "completions", "completion_ids", "log_extra", "log_metric")
+_NOT_COLUMNS = (*_TRL_ARGUMENTS, "prompt", "completion")
 
 
 def names_function(spec: str) -> bool:
@@ -32,94 +33,149 @@ def parse_function(spec: str, key: str) -> tuple[Path, str]:
     return path.absolute(), name
 
 
-def check_function(spec: str, key: str, keywords: tuple[str, ...]) -> None:
-    """Import the file and match the signature, once for each version of the file."""
-    path = parse_function(spec, key)[0]
-    _check(spec, key, keywords, (path, path.stat().st_mtime_ns))
+def check_functions(
+    specs: Sequence[str], key: str, keywords: Collection[str], examples: Iterable[Example]
+) -> None:
+    """Import the files, and match each signature with what the config and the data can give."""
+    places = [parse_function(spec, key) for spec in specs]
+    functions = tuple(FunctionSpec(str(path), name, key) for path, name in places)
+    signatures = _signatures(functions, tuple(path.stat().st_mtime_ns for path, _ in places))
+    for function, signature in zip(functions, signatures, strict=True):
+        _check_signature(function, signature, keywords, examples)
+    if unused := [name for name in keywords if not any(one.takes(name) for one in signatures)]:
+        names = " or ".join(f"`{function.name}`" for function in functions)
+        raise InputError(f"reward.function_kwargs.{unused[0]} is no parameter of {names}")
 
 
 @lru_cache
-def _check(spec: str, key: str, keywords: tuple[str, ...], version: tuple[Path, int]) -> None:
-    FunctionScorer(spec, key, dict.fromkeys(keywords), _IMPORT_TIMEOUT_S)
+def _signatures(functions: tuple[FunctionSpec, ...], versions: tuple[int, ...]) -> list[Signature]:
+    return list(map(FunctionPool().load, functions))
+
+
+def _check_signature(
+    function: FunctionSpec,
+    signature: Signature,
+    keywords: Collection[str],
+    examples: Iterable[Example],
+) -> None:
+    opening = f"{function.key}: `{function.name}({', '.join(signature.names)})` in {function.path}"
+    if signature.batched:
+        missing = {*signature.required} - {*_TRL_ARGUMENTS, *ANSWER, *keywords}
+        columns: set[str] = set()
+        for example in examples:
+            if missing <= columns:
+                return
+            columns.update(_columns(example))
+        if missing := missing - columns:
+            shown = ", ".join(f"`{name}`" for name in sorted(columns))
+            raise InputError(f"{opening} needs `{min(missing)}`, but the columns are {shown}")
+    elif not signature.takes("solution_str") or {*signature.required} - {
+        *VERL_ARGUMENTS,
+        *keywords,
+    }:
+        raise InputError(
+            f"{opening} cannot be called with the keywords "
+            f"{', '.join([*VERL_ARGUMENTS, *keywords])}, as in verl, and takes no `completions`, "
+            "as in TRL"
+        )
 
 
 class FunctionScorer:
-    def __init__(self, spec: str, key: str, kwargs: Mapping[str, object], timeout_s: float) -> None:
-        self._path, self._name = parse_function(spec, key)
-        self._key, self._kwargs, self._timeout_s = key, dict(kwargs), timeout_s
-        self._start()
+    def __init__(
+        self,
+        spec: str,
+        key: str,
+        kwargs: Mapping[str, object],
+        timeout_s: float,
+        pool: FunctionPool | None = None,
+        tokenize: Tokenize | None = None,
+    ) -> None:
+        path, self.name = parse_function(spec, key)
+        self._function, self._pool = FunctionSpec(str(path), self.name, key), pool or FunctionPool()
+        self._kwargs, self._timeout_s, self._tokenize = dict(kwargs), timeout_s, tokenize
+        self.signature = self._pool.load(self._function, self._pool.size)
+        if not self.signature.batched:
+            _check_signature(self._function, self.signature, kwargs, ())
 
-    def __call__(
-        self, prompts: Sequence[Example], responses: Sequence[str]
-    ) -> list[float | Unscored]:
-        outcomes: dict[int, float | Unscored] = {}
-        pending = list(range(len(responses)))
-        lost_in_a_row = 0
-        while pending and lost_in_a_row < _MOST_LOST_IN_A_ROW:
-            lost = self._run(
-                [(row, self._arguments(prompts[row], responses[row])) for row in pending], outcomes
-            )
-            answered = sum(row in outcomes for row in pending)
-            lost_in_a_row = 1 if answered > 1 else lost_in_a_row + 1
-            pending = [row for row in pending if row not in outcomes]
-            if lost is not None:
-                # The prompt may be the cause, so its other responses go last.
-                pending.sort(key=lambda row: prompts[row].origin == prompts[lost].origin)
-        skipped = Unscored(f"was not called, after {_MOST_LOST_IN_A_ROW} lost calls in a row")
-        return [outcomes.get(row, skipped) for row in range(len(responses))]
+    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[Scored]:
+        """A batch that fails is called again by prompt, and then by response, to lose less."""
+        outcomes: list[Scored] = [NOT_CALLED] * len(responses)
+        rows = list(range(len(responses)))
+        pieces = self._shares(prompts, rows) if self.signature.batched else [[row] for row in rows]
+        while pieces:
+            calls = [
+                self._call([prompts[row] for row in piece], [responses[row] for row in piece])
+                for piece in pieces
+            ]
+            answers = self._pool.run(self._function, calls, self._timeout_s)
+            failed = []
+            for piece, answer in zip(pieces, answers, strict=True):
+                each = [answer] * len(piece) if isinstance(answer, Unscored) else answer
+                for row, outcome in zip(piece, each, strict=True):
+                    outcomes[row] = outcome
+                if isinstance(answer, Unscored) and answer is not NOT_CALLED and len(piece) > 1:
+                    groups = _groups(prompts, piece)
+                    failed += groups if len(groups) > 1 else [[row] for row in piece]
+            pieces = failed
+        return outcomes
 
     def shown(self, prompt: Example, response: str) -> str:
-        arguments = self._arguments(prompt, response)
-        return ", ".join(f"{name}={quoted(arguments[name])}" for name in _ARGUMENTS)
+        arguments = self._call([prompt], [response]).arguments
+        names: Sequence[str] = VERL_ARGUMENTS
+        if self.signature.batched:
+            names = tuple(dict.fromkeys(("completions", *self.signature.names)))
+        return ", ".join(
+            f"{name}={quoted(arguments[name])}"
+            for name in names
+            if name in arguments and name not in self._kwargs
+        )
 
-    def _arguments(self, prompt: Example, response: str) -> dict[str, object]:
-        extra = {"prompt": prompt.plain, **prompt.extra_info}
-        values = (prompt.data_source, response, prompt.ground_truth, extra)
-        return {**dict(zip(_ARGUMENTS, values, strict=True)), **self._kwargs}
+    def _shares(self, prompts: Sequence[Example], rows: list[int]) -> list[list[int]]:
+        """One call for each process. A prompt's responses stay together, to be compared."""
+        groups = _groups(prompts, rows)
+        size = math.ceil(len(groups) / self._pool.size) or 1
+        starts = range(0, len(groups), size)
+        return [[row for group in groups[at : at + size] for row in group] for at in starts]
 
-    def _run(
-        self, calls: function_process.Calls, outcomes: dict[int, float | Unscored]
-    ) -> int | None:
-        """Record answers until all are in. Returns the row of a call that hung or crashed."""
-        if self._child.process.poll() is not None:
-            self._child.stop()
-            self._start()
-        started = [calls[0][0]]
-        goal = len(outcomes) + len(calls)
-        reason = function_process.too_slow(self._timeout_s)
-        try:
-            self._child.connection.send(calls)
-            while len(outcomes) < goal and self._child.connection.poll(self._timeout_s + _GRACE_S):
-                row, outcome = self._child.connection.recv()
-                if outcome is None:
-                    started.append(row)
-                else:
-                    outcomes[row] = Unscored(outcome) if isinstance(outcome, str) else outcome
-        except GONE:
-            reason = f"ended its process (exit code {self._child.process.wait()})"
-        finally:
-            # Also on Ctrl-C: late answers must not be taken for the next batch's.
-            if len(outcomes) < goal:
-                self._child.stop()
-        unanswered = [row for row, _ in calls if row not in outcomes]
-        lost = next((row for row in [*reversed(started), *unanswered] if row not in outcomes), None)
-        if lost is not None:
-            outcomes[lost] = Unscored(reason)
-        return lost
+    def _call(self, prompts: list[Example], responses: list[str]) -> FunctionCall:
+        first = prompts[0]
+        if self.signature.batched:
+            arguments = self._trl_arguments(prompts, responses)
+        else:
+            extra = {"prompt": first.plain, **first.extra_info}
+            values = (first.data_source, responses[0], first.ground_truth, extra)
+            arguments = dict(zip(VERL_ARGUMENTS, values, strict=True))
+        return FunctionCall(arguments | self._kwargs, len(responses), first.origin)
 
-    def _start(self) -> None:
-        self._child = Child(function_process.__name__)
-        try:
-            keywords = [*_ARGUMENTS, *self._kwargs]
-            self._child.connection.send((str(self._path), self._name, keywords, self._timeout_s))
-            ready = self._child.connection.poll(_IMPORT_TIMEOUT_S)
-            problem = (
-                self._child.connection.recv()
-                if ready
-                else f"took over {_IMPORT_TIMEOUT_S} s to import"
-            )
-        except GONE:
-            problem = f"ended its process on import (exit code {self._child.process.wait()})"
-        if problem:
-            self._child.stop()
-            raise InputError(f"{self._key}: {self._path} {problem}")
+    def _trl_arguments(self, prompts: list[Example], responses: list[str]) -> dict[str, object]:
+        rows = list(map(_columns, prompts))
+        # `data prepare` and the built-in tasks keep the ground truth, but not its column's name.
+        names = {*self.signature.required, *(name for row in rows for name in row)}
+        arguments: dict[str, object] = {
+            name: [
+                row.get(name, prompt.ground_truth if name in ANSWER else None)
+                for row, prompt in zip(rows, prompts, strict=True)
+            ]
+            for name in sorted(names - {*_TRL_ARGUMENTS})
+        }
+        if self._tokenize and self.signature.takes("completion_ids"):
+            arguments["completion_ids"] = self._tokenize(responses)
+        if not any(prompt.chat for prompt in prompts):
+            return arguments | {"prompts": [one.plain for one in prompts], "completions": responses}
+        return arguments | {
+            "prompts": [
+                [{"role": m.role, "content": m.content} for m in one.messages] for one in prompts
+            ],
+            "completions": [[{"role": "assistant", "content": text}] for text in responses],
+        }
+
+
+def _columns(example: Example) -> dict[str, object]:
+    truth = example.ground_truth
+    known = {"data_source": example.data_source, "ground_truth": truth, "answer": truth}
+    row = {**example.extra_info, **known, **example.columns}
+    return {name: value for name, value in row.items() if name not in _NOT_COLUMNS}
+
+
+def _groups(prompts: Sequence[Example], rows: list[int]) -> list[list[int]]:
+    return [list(group) for _, group in groupby(rows, lambda row: prompts[row].origin)]

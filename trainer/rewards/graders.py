@@ -1,4 +1,4 @@
-"""Built-in rewards that compare a response with the ground truth: 1 if right, else 0."""
+"""Built-in rewards that compare a response with the ground truth."""
 
 import re
 import threading
@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
-from trainer.data.examples import Example
+from trainer.data.examples import Example, answer_text
+from trainer.rewards import verl_math
 from trainer.rewards.config import GraderName
-from trainer.rewards.reward import Unscored, quoted
+from trainer.rewards.reward import Detailed, Scored, Unscored, quoted
 
 _TAIL_CHARS = 300
 _MARKED = re.compile(r"#### (-?[0-9.,]+)")
@@ -57,6 +58,16 @@ GRADERS: dict[GraderName, Callable[[str, str], bool]] = {
     "gsm8k": gsm8k,
     "gsm8k_flexible": gsm8k_flexible,
     "math": boxed_math,
+    "math_strict": verl_math.boxed_text,
+    "dapo": verl_math.answer_line,
+}
+_VERL_SOURCES: dict[str, GraderName] = {
+    "lighteval/MATH": "math_strict",
+    "DigitalLearningGmbH/MATH-lighteval": "math_strict",
+    "HuggingFaceH4/MATH-500": "math_strict",
+    "math": "dapo",
+    "math_dapo": "dapo",
+    "math_dapo_reasoning": "dapo",
 }
 
 
@@ -64,30 +75,35 @@ GRADERS: dict[GraderName, Callable[[str, str], bool]] = {
 class Grader:
     name: GraderName
 
-    def __call__(
-        self, prompts: Sequence[Example], responses: Sequence[str]
-    ) -> list[float | Unscored]:
+    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[Scored]:
         return [self._grade(*pair) for pair in zip(prompts, responses, strict=True)]
 
     def shown(self, prompt: Example, response: str) -> str:
         return f"{quoted(response)} against {quoted(prompt.ground_truth)}"
 
-    def _grade(self, prompt: Example, response: str) -> float | Unscored:
+    def _grade(self, prompt: Example, response: str) -> Scored:
+        name = grader_for(prompt.data_source) if self.name == "auto" else self.name
         truth = prompt.ground_truth
+        if name is None:
+            return Unscored(f"knows no data_source {prompt.data_source!r}")
         if truth is None:
             return Unscored("has no ground truth")
         accepted = truth if isinstance(truth, list | tuple) else [truth]
-        # A table with one fraction in a column turns its 72 into 72.0.
-        texts = [str(one).removesuffix(".0" if isinstance(one, float) else "") for one in accepted]
-        return float(any(GRADERS[self.name](response, text) for text in texts))
+        right = float(any(GRADERS[name](response, answer_text(one)) for one in accepted))
+        score = 2 * right - 1 if name == "dapo" else right
+        # Where scores may be ±1, their mean is no accuracy.
+        return Detailed(score, {"acc": right}) if self.name in ("auto", "dapo") else score
 
 
 def grader_for(data_source: str) -> GraderName | None:
-    """The grader that verl would pick for a row's `data_source`."""
+    """verl's grader for a row's `data_source`; for other spellings of its maths sets, `math`."""
+    if data_source.startswith("aime"):
+        return "dapo"
     name = data_source.casefold().rpartition("/")[2]
     if name == "gsm8k":
         return "gsm8k"
-    return "math" if name.startswith(("math", "aime", "hendrycks_math")) else None
+    maths = name.startswith(("math", "aime", "hendrycks_math"))
+    return _VERL_SOURCES.get(data_source, "math" if maths else None)
 
 
 def final_answer(truth: str) -> str:

@@ -2,21 +2,35 @@
 
 import asyncio
 import os
-import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlsplit
 
 import openai
+from openai.types.chat import ChatCompletion
 
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards.config import JudgeConfig
+from trainer.rewards.marks import read_mark
 from trainer.rewards.reward import Unscored, quoted, shorten
 
-_MARK = r"(-?\d+(?:\.\d+)?)"
-_LABELLED_MARK = re.compile(rf"(?:score|rating)\W{{0,8}}?{_MARK}", re.IGNORECASE)
-_BARE_MARK = re.compile(rf"\W*?{_MARK}(?:\s*/\s*\d+)?\W*")
+_SCHEMA = {
+    "type": "object",
+    # In this order, so that the mark is written after the reasons for it.
+    "properties": {"reasoning": {"type": "string"}, "score": {"type": "number"}},
+    "required": ["reasoning", "score"],
+    "additionalProperties": False,
+}
+_FORMAT = {
+    "type": "json_schema",
+    "json_schema": {"name": "mark", "strict": True, "schema": _SCHEMA},
+}
+_REFUSED = (400, 413, 422, 501)
+"""The statuses that find fault with one request, and say nothing of the endpoint."""
+_BAD_REPLY = (openai.APIError, AttributeError, LookupError, TypeError, ValueError)
+_RATE_LIMIT_WAIT_S = 2.0
 
 
 class JudgeScorer:
@@ -42,12 +56,14 @@ class JudgeScorer:
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._config, self._url = config, url._replace(path=path)
         self._faults_in_a_row = 0
+        self._structured = "response_format" not in config.extra_body
+        """Whether to ask for JSON. It stays so until the endpoint turns out not to offer it."""
 
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
     ) -> list[float | Unscored]:
         questions = [self._question(*pair) for pair in zip(prompts, responses, strict=True)]
-        distinct = list(dict.fromkeys(questions))
+        distinct = dict(zip(questions, responses, strict=True))
         # In a thread, because the caller's may already run an event loop, as a notebook's does.
         pool = ThreadPoolExecutor(1)
         try:
@@ -73,7 +89,7 @@ class JudgeScorer:
             ]
         )
 
-    async def _ask_all(self, questions: Sequence[str]) -> list[float | Unscored]:
+    async def _ask_all(self, questions: Mapping[str, str]) -> list[float | Unscored]:
         self._faults_in_a_row = 0
         slots = asyncio.Semaphore(self._config.concurrency)
         async with openai.AsyncOpenAI(
@@ -84,10 +100,12 @@ class JudgeScorer:
             timeout=self._config.timeout_s,
             max_retries=self._config.retries,
         ) as client:
-            return await asyncio.gather(*(self._ask(client, slots, one) for one in questions))
+            return await asyncio.gather(
+                *(self._ask(client, slots, *one) for one in questions.items())
+            )
 
     async def _ask(
-        self, client: openai.AsyncOpenAI, slots: asyncio.Semaphore, question: str
+        self, client: openai.AsyncOpenAI, slots: asyncio.Semaphore, question: str, response: str
     ) -> float | Unscored:
         config = self._config
         async with slots:
@@ -96,28 +114,50 @@ class JudgeScorer:
                 return Unscored("was not asked, since the endpoint kept failing")
             for _ in range(config.retries + 1):
                 try:
-                    reply = await client.chat.completions.create(
-                        model=str(config.model),
-                        messages=[{"role": "user", "content": question}],
-                        temperature=0,
-                    )
-                    text = str(reply.choices[0].message.content)
-                except (
-                    openai.APIError,
-                    AttributeError,
-                    LookupError,
-                    TypeError,
-                    ValueError,
-                ) as error:
-                    # A request that is refused for its content says nothing of the endpoint.
-                    self._faults_in_a_row += getattr(error, "status_code", 0) not in (400, 413, 422)
+                    choice = (await self._complete(client, question)).choices[0]
+                    text = str(choice.message.content or choice.message.refusal)
+                except _BAD_REPLY as error:
+                    self._faults_in_a_row += getattr(error, "status_code", 0) not in _REFUSED
                     return Unscored(self._describe(error))
                 self._faults_in_a_row = 0
-                bare = _BARE_MARK.fullmatch(text)
-                marks = [bare.group(1)] if bare else _LABELLED_MARK.findall(text)
-                if marks and 0 <= float(marks[-1]) <= config.scale:
-                    return float(marks[-1]) / config.scale
-            return Unscored(f"gave no mark from 0 to {config.scale}: {self._quoted(text)}")
+                if choice.finish_reason in ("length", "content_filter"):
+                    limit = " (raise the token limit in reward.judge.extra_body)"
+                    problem = "was cut off" + limit * (choice.finish_reason == "length")
+                elif (mark := read_mark(text, response, config.scale)) is not None:
+                    return mark / config.scale
+                else:
+                    problem = f"gave no mark from 0 to {config.scale}"
+            return Unscored(f"{problem}: {self._quoted(text)}")
+
+    async def _complete(self, client: openai.AsyncOpenAI, question: str) -> ChatCompletion:
+        if self._structured:
+            try:
+                return await self._request(client, question, {"response_format": _FORMAT})
+            except openai.APIStatusError as error:
+                if error.status_code not in _REFUSED:
+                    raise
+        reply = await self._request(client, question, {})
+        self._structured = False
+        return reply
+
+    async def _request(
+        self, client: openai.AsyncOpenAI, question: str, fields: Mapping[str, object]
+    ) -> ChatCompletion:
+        """The client's retries are over in seconds, and a rate limit often lasts a minute."""
+        deadline = time.monotonic() + self._config.patience_s
+        while True:
+            try:
+                return await client.chat.completions.create(
+                    model=str(self._config.model),
+                    messages=[{"role": "user", "content": question}],
+                    extra_body={**fields, **self._config.extra_body},
+                )
+            except openai.RateLimitError as error:
+                asked = error.response.headers.get("retry-after", "")
+                wait_s = int(asked) if asked.isdecimal() else _RATE_LIMIT_WAIT_S
+                if error.code == "insufficient_quota" or time.monotonic() + wait_s > deadline:
+                    raise
+                await asyncio.sleep(max(wait_s, 0.1))
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, openai.APITimeoutError):

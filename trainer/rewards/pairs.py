@@ -31,7 +31,7 @@ def pairs_of(example: Example) -> list[tuple[int, int]]:
     ]
 
 
-def preference_splits(given: Splits[Example]) -> Splits[Example]:
+def preference_splits(given: Splits) -> Splits:
     """The examples that hold a pair, divided by prompt."""
     parts = [group_responses(part) for part in (given.train, given.val, given.test)]
     train, val, test = (tuple(one for one in part if pairs_of(one)) for part in parts)

@@ -1,8 +1,8 @@
 """A reward: a weighted sum of scorers, which turns every failure into a named NaN."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from trainer.data.examples import Example
@@ -19,10 +19,22 @@ class Unscored:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class Detailed:
+    """A score with further figures, which are logged and not learned from."""
+
+    score: float | None
+    """`None` where the scorer does not apply to the response."""
+    extras: Mapping[str, float] = field(default_factory=dict)
+
+
+Scored = float | Detailed | Unscored
+
+
 class Scorer(Protocol):
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
-    ) -> Sequence[float | Unscored]: ...
+    ) -> Sequence[Scored]: ...
 
     def shown(self, prompt: Example, response: str) -> str:
         """What it reads for this response, as one line for the user."""
@@ -49,13 +61,18 @@ class Scores:
     values: tuple[float, ...]
     """One for each response: finite, or NaN where it failed."""
     failures: tuple[Failure, ...]
+    components: tuple[Mapping[str, float], ...]
+    """For each response, each part that applies before its weight, and each extra figure."""
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
     name: str
+    """In messages, such as "the judge"."""
     scorer: Scorer
     weight: float = 1.0
+    key: str | None = None
+    """Its name among the components, if it is to be one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,21 +81,47 @@ class Reward:
 
     def score(self, prompts: Sequence[Example], responses: Sequence[str]) -> Scores:
         """Score each response against the prompt in the same position."""
-        values = [0.0] * len(responses)
-        failures: dict[int, Failure] = {}
+        totals: dict[int, float] = {}
+        reasons: dict[int, tuple[str, str]] = {}
+        components: dict[str, dict[int, float]] = {part.key: {} for part in self.parts if part.key}
         for part in self.parts:
-            outcomes = part.scorer(prompts, responses)
-            for row, (prompt, outcome) in enumerate(zip(prompts, outcomes, strict=True)):
-                if not isinstance(outcome, Unscored) and abs(outcome) < _LARGEST:
-                    values[row] += part.weight * outcome
+            extras: dict[str, dict[int, float]] = {}
+            for row, outcome in enumerate(map(_checked, part.scorer(prompts, responses))):
+                if isinstance(outcome, Unscored):
+                    reasons.setdefault(row, (part.name, outcome.reason))
                     continue
-                reason = outcome.reason if isinstance(outcome, Unscored) else f"returned {outcome}"
-                failure = Failure(
-                    row, part.name, reason, prompt.origin, prompt.plain, responses[row]
-                )
-                failures.setdefault(row, failure)
-                values[row] = math.nan
-        return Scores(tuple(values), tuple(failures.values()))
+                for name, figure in outcome.extras.items():
+                    if _usable(figure):
+                        extras.setdefault(name, {})[row] = figure
+                if outcome.score is not None:
+                    totals[row] = totals.get(row, 0.0) + part.weight * outcome.score
+                    components.get(part.key or "", {})[row] = outcome.score
+            for name, figures in extras.items():
+                components[f"{part.key}.{name}" if name in components else name] = figures
+        rows = range(len(responses))
+        scorer = self.parts[0].name if len(self.parts) == 1 else "every reward function"
+        reasons = {row: (scorer, "returned None") for row in rows if row not in totals} | reasons
+        return Scores(
+            tuple(math.nan if row in reasons else totals[row] for row in rows),
+            tuple(
+                Failure(row, *why, prompts[row].origin, prompts[row].plain, responses[row])
+                for row, why in sorted(reasons.items())
+            ),
+            tuple({n: one[row] for n, one in components.items() if row in one} for row in rows),
+        )
+
+
+def _checked(outcome: Scored) -> Detailed | Unscored:
+    if isinstance(outcome, Unscored):
+        return outcome
+    detailed = outcome if isinstance(outcome, Detailed) else Detailed(outcome)
+    if detailed.score is None or _usable(detailed.score):
+        return detailed
+    return Unscored(f"returned {detailed.score}")
+
+
+def _usable(value: float) -> bool:
+    return abs(value) < _LARGEST
 
 
 def quoted(value: object) -> str:

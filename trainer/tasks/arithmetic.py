@@ -11,7 +11,7 @@ SLIP_RATE = 0.3
 """The chance that the starting model draws a digit at random."""
 
 
-def examples() -> Splits[Example]:
+def examples() -> Splits:
     """The starting model never saw the held-out sums.
 
     Held-out prompts store the right answer. The others store answers with slips, for replay.

@@ -17,6 +17,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from trainer.errors import InputError
 from trainer.models.loading import quiet
+from trainer.progress import tracked
 from trainer.tasks import arithmetic
 
 _SEED = int(os.environ.get("AUTOTUNE_ARITHMETIC_SEED") or 0)
@@ -141,7 +142,7 @@ def _fit(
         torch.optim.AdamW([w for w in model.parameters() if w not in matrices], betas=(0.9, 0.98)),
     )
     losses = []
-    for step in range(steps):
+    for step in tracked(range(steps), "Building the arithmetic model, once", "steps", steps):
         batch_BL = tokens_NL[torch.randint(len(tokens_NL), (_BATCH,))]
         inputs_BL = batch_BL[:, :-1].clamp(min=0)
         logits_BTV = model(inputs_BL, logits_to_keep=_ANSWER_TOKENS, use_cache=False).logits

@@ -33,7 +33,7 @@ _ABOUT_A_PART = (
 )
 
 
-def examples() -> Splits[Example]:
+def examples() -> Splits:
     openings = [form.format(work=work) for form in _ABOUT_A_WORK for work in _WORKS]
     openings += [
         form.format(work=work, part=part)

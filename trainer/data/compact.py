@@ -1,0 +1,86 @@
+"""Many examples in little memory: each is kept as bytes, and rebuilt when it is asked for."""
+
+import hashlib
+import pickle
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+from trainer.data.examples import Example, Message, StoredResponse
+
+
+class Examples(Sequence[Example]):
+    """A row costs its text and about 150 bytes. Selections and sums share their rows."""
+
+    def __init__(self, examples: Iterable[Example] = ()) -> None:
+        self._rows: list[bytes] = []
+        self.hashes = array("Q")
+        """Of each example's `key`: equal for equal prompts, and in an order that looks random."""
+        for example in examples:
+            self._rows.append(_packed(example))
+            self.hashes.append(prompt_hash(example))
+
+    @staticmethod
+    def of(*parts: Sequence[Example]) -> "Examples":
+        """The parts, one after the other."""
+        whole = Examples()
+        for part in parts:
+            packed = part if isinstance(part, Examples) else Examples(part)
+            whole._rows += packed._rows
+            whole.hashes += packed.hashes
+        return whole
+
+    def select(self, places: Iterable[int]) -> "Examples":
+        chosen = Examples()
+        for place in places:
+            chosen._rows.append(self._rows[place])
+            chosen.hashes.append(self.hashes[place])
+        return chosen
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(_unpacked, self._rows)
+
+    @overload
+    def __getitem__(self, place: int) -> Example: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Examples": ...
+    def __getitem__(self, place: int | slice) -> "Example | Examples":
+        if isinstance(place, slice):
+            return self.select(range(len(self))[place])
+        return _unpacked(self._rows[place])
+
+
+def prompt_hash(example: Example) -> int:
+    digest = hashlib.blake2b(example.key.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest)
+
+
+def _packed(example: Example) -> bytes:
+    # Plain tuples pickle several times faster than dataclasses, and without their names. Text that
+    # is both a message and a column is written once.
+    return pickle.dumps(
+        (
+            [(message.role, message.content) for message in example.messages],
+            [(r.text, r.score, r.logprobs, r.tokens, r.ended) for r in example.stored],
+            (example.origin, example.ground_truth, example.data_source, example.extra_info),
+            (example.columns, example.chat, example.held_out_set),
+        )
+    )
+
+
+def _unpacked(row: bytes) -> Example:
+    messages, stored, (origin, truth, source, extra), (columns, chat, name) = pickle.loads(row)
+    return Example(
+        messages=tuple([Message(*message) for message in messages]),
+        stored=tuple([StoredResponse(*response) for response in stored]),
+        origin=origin,
+        ground_truth=truth,
+        data_source=source,
+        extra_info=extra,
+        columns=columns,
+        chat=chat,
+        held_out_set=name,
+    )

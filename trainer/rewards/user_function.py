@@ -1,0 +1,185 @@
+"""Loads a user's reward function, and calls it in verl's signature or in TRL's.
+
+verl's takes one response, as `solution_str`. TRL's takes a batch, as `completions`.
+"""
+
+import importlib.util
+import inspect
+import math
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trainer.errors import InputError
+from trainer.rewards.reward import Detailed, Scored, Unscored
+
+VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+_TRL_NAMES = {"completions", "completion_ids", "prompts"}
+_MOST_EXTRAS = 32
+# What Python says when code for messages is given text, and the other way round.
+_WANTS_CHAT = re.compile("string indices must be|'str' object has no attribute 'get'")
+_WANTS_TEXT = re.compile("""'list' object has no attribute|(got|not) ['"]?list""")
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    batched: bool
+    """Whether it is TRL's."""
+    asynchronous: bool
+    names: tuple[str, ...]
+    required: tuple[str, ...]
+    takes_any: bool
+
+    def takes(self, name: str) -> bool:
+        return self.takes_any or name in self.names
+
+
+class UserFunction:
+    def __init__(self, path: str, name: str) -> None:
+        module = _imported(path)
+        function = getattr(module, name, None)
+        if not callable(function):
+            defined = vars(module).items()
+            own = [k for k, v in defined if getattr(v, "__module__", "") == module.__name__]
+            raise InputError(f"has no function `{name}`; it defines {', '.join(own) or 'none'}")
+        self._function: Callable[..., Any] = function
+        self._path, self.signature = path, _signature(function)
+
+    def __call__(self, arguments: dict[str, Any], count: int) -> Any:
+        """The outcomes of `count` responses, or something to await for them."""
+        logged: list[dict[str, float]] = [{} for _ in range(count)]
+        if self.signature.batched:
+            arguments = _loggers(logged) | arguments
+        try:
+            try:
+                result = self._call(arguments)
+            except (TypeError, AttributeError) as error:
+                result = self._call(self._in_other_form(arguments, error))
+            if inspect.isawaitable(result):
+                return self._awaited(result, arguments, logged)
+            return self._outcomes(result, logged)
+        except (Exception, SystemExit) as error:
+            return Unscored(_describe(error, self._path))
+
+    async def _awaited(
+        self, waiting: Any, arguments: dict[str, Any], logged: list[dict[str, float]]
+    ) -> list[Scored] | Unscored:
+        try:
+            try:
+                result = await waiting
+            except (TypeError, AttributeError) as error:
+                result = await self._call(self._in_other_form(arguments, error))
+            return self._outcomes(result, logged)
+        except (Exception, SystemExit) as error:
+            return Unscored(_describe(error, self._path))
+
+    def _call(self, arguments: Mapping[str, object]) -> Any:
+        return self._function(**{k: v for k, v in arguments.items() if self.signature.takes(k)})
+
+    def _in_other_form(self, arguments: dict[str, Any], error: Exception) -> dict[str, Any]:
+        """A TRL script often wraps a table's text in messages, and its rewards expect that."""
+        if not self.signature.batched:
+            raise error
+        chat = isinstance(arguments["completions"][0], list)
+        if not (_WANTS_TEXT if chat else _WANTS_CHAT).search(str(error)):
+            raise error
+        return arguments | {
+            key: [
+                one[-1]["content"] if chat else [{"role": role, "content": one}]
+                for one in arguments[key]
+            ]
+            for key, role in (("prompts", "user"), ("completions", "assistant"))
+        }
+
+    def _outcomes(self, result: Any, logged: list[dict[str, float]]) -> list[Scored] | Unscored:
+        if not self.signature.batched:
+            return [_outcome(result, {}, optional=False)]
+        results = result.tolist() if hasattr(result, "tolist") else result
+        if not isinstance(results, list | tuple) or len(results) != len(logged):
+            wanted = f"a list with a reward for each of {len(logged)} completions"
+            return Unscored(f"returned {repr(result)[:80]}, not {wanted}")
+        return [_outcome(*one, optional=True) for one in zip(results, logged, strict=True)]
+
+
+def _outcome(result: object, logged: Mapping[str, float], *, optional: bool) -> Scored:
+    fields = result if isinstance(result, Mapping) else {"score": result}
+    score = _number(fields.get("score"))
+    figures = {str(k): _number(v) for k, v in fields.items() if k != "score"} | dict(logged)
+    extras = dict([(k, v) for k, v in figures.items() if v is not None][:_MOST_EXTRAS])
+    # TRL turns `None` into NaN, and leaves both out of the sum.
+    if optional and (fields.get("score", 0) is None or (score and math.isnan(score))):
+        return Detailed(None, extras)
+    if score is None:
+        return Unscored(f"returned {repr(result)[:80]}, not a number or a dict with a `score`")
+    return Detailed(score, extras) if extras else score
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return None
+
+
+def _loggers(logged: Sequence[dict[str, float]]) -> dict[str, object]:
+    """TRL's two ways to log from a reward. Their numbers become components."""
+
+    def log_extra(column: str, values: Sequence[object]) -> None:
+        for figures, value in zip(logged, values, strict=False):
+            if (number := _number(value)) is not None:
+                figures[column] = number
+
+    def log_metric(name: str, value: object) -> None:
+        log_extra(name, [value] * len(logged))
+
+    return {"log_extra": log_extra, "log_metric": log_metric}
+
+
+def _signature(function: Callable[..., Any]) -> Signature:
+    parameters = inspect.signature(function).parameters.values()
+    named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+    names = tuple(one.name for one in named)
+    inner = inspect.unwrap(function)
+    return Signature(
+        batched="solution_str" not in names and not _TRL_NAMES.isdisjoint(names),
+        asynchronous=any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__))),
+        names=names,
+        required=tuple(one.name for one in named if one.default is one.empty),
+        takes_any=any(one.kind is one.VAR_KEYWORD for one in parameters),
+    )
+
+
+@cache
+def _imported(path: str) -> ModuleType:
+    # As under verl, the file may import from the working directory; and from beside itself.
+    sys.path[:0] = [os.path.dirname(path), os.getcwd()]
+    # Under its own name, by which the processes of a `spawn` pool import it in their turn.
+    name = Path(path).stem
+    if getattr(sys.modules.get(name), "__file__", None) == path:
+        return sys.modules[name]
+    if name in sys.modules or name in sys.stdlib_module_names or "." in name:
+        name = f"user_reward_{_imported.cache_info().currsize}"
+    loader = SourceFileLoader(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # From the source: cached bytecode misses an edit that keeps the size within one second.
+        exec(loader.source_to_code(loader.get_data(path), path), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot be imported: it {_describe(error, path)}") from None
+    return module
+
+
+def _describe(error: BaseException, path: str) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+    where = f" at line {lines[-1]}" if lines else ""
+    return f"raised {type(error).__name__}({' '.join(str(error).split())[:200]!r}){where}"
