@@ -16,7 +16,7 @@ eval.every_steps: 10
 eval.greedy: true
 checkpoint.every_steps: 10
 command:
-  - python3
+  - ~/venvs/verl/bin/python   # verl's own environment: it needs an older transformers than we do
   - -m
   - verl.trainer.main_ppo
   - "{verl_overrides}"        # the settings above, in verl's keys

@@ -31,6 +31,7 @@ def command(
     from autotune import training
     from autotune.config.loading import dump_config, load_run_config
     from autotune.config.preflight import preflight_run
+    from autotune.death_notice import death_notice
     from autotune.interrupts import Interrupted
     from autotune.report.summary import print_summary
 
@@ -47,7 +48,8 @@ def command(
         return
     folder = training.run_folder(config, out)
     try:
-        result = training.run_to_end(config, folder, address, show_progress=True)
+        with death_notice(folder.log_path):
+            result = training.run_to_end(config, folder, address, show_progress=True)
     except Interrupted as interruption:
         print(
             f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr

@@ -2,12 +2,13 @@
 
 from collections import deque
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from pydantic import ConfigDict
 
 from autotune.config.run_config import RunConfig
-from autotune.drivers.curve import LoggedCurve
+from autotune.drivers.curve import LoggedCurve, validation_sets
 from autotune.drivers.protocols import Restorer, Tunable
 from autotune.drivers.supervisor import Supervisor
 from autotune.pilot.actions import Abilities, Action
@@ -39,6 +40,7 @@ class LoggedRun:
         trainer: Tunable,
         restorer: Restorer,
         saved: LoggedState | None,
+        total_steps: int,
     ) -> None:
         records = [Signals.of_row(row) for row in saved.curve] if saved else []
         self.curve = LoggedCurve(config, restorer, records)
@@ -46,6 +48,11 @@ class LoggedRun:
         self.written: deque[Signals] = deque()
         """Records in the folder that the driver has not taken yet."""
         self._held: Signals | None = None
+        self._validation_steps = self.supervisor.validation_steps(total_steps)
+        self._sets: set[str] = set()
+        """Those of the last whole validation."""
+        self.validating = False
+        """Whether some sets of the held record's validation may be still to come."""
         self._recorded = saved.step if saved else -1
         if saved:
             self.supervisor.resume(saved.step, saved.seconds, saved.pilot)
@@ -53,8 +60,31 @@ class LoggedRun:
             trainer.set_knobs(saved.knobs)
         folder.cut_back(self._recorded)
 
-    def observe(self, signals: Signals) -> list[Action]:
-        self.add(signals)
+    def observe(self, signals: Signals, *, whole: bool = False) -> list[Action]:
+        """TRL logs each validation set on a line of its own. In a `whole` record, all have come."""
+        if not validation_sets(signals):
+            self.add(signals)
+            return self._judge(signals)
+        self.add(replace(signals, score=None))
+        sets = validation_sets(self._held or signals)
+        self.validating = not whole and not (self._sets and self._sets <= sets.keys())
+        if self.validating:
+            return self._judge(replace(signals, score=None)) if signals.reward is not None else []
+        return self._judge(self._scored(signals, sets))
+
+    def _scored(self, signals: Signals, sets: dict[str, float]) -> Signals:
+        self._sets, self.validating = set(sets), False
+        chosen = [f"score/{name}" for name in self.supervisor.config.outside.score_sets] or [*sets]
+        if unknown := [key.removeprefix("score/") for key in chosen if key not in sets]:
+            known = ", ".join(key.removeprefix("score/") for key in sets)
+            said = f"`outside.score_sets` names {unknown[0]}, but the trainer validates on {known}"
+            self.supervisor.end("failed", said)
+            return replace(signals, score=None)
+        score = fmean(sets[key] for key in chosen)
+        self._held = self._held and replace(self._held, score=score)
+        return replace(signals, score=score, named={**signals.named, **sets})
+
+    def _judge(self, signals: Signals) -> list[Action]:
         self.curve.add(signals)
         actions, held = self.supervisor.observe(signals), self._held
         if held and held.score is not None and any(a.kind == "rollback" for a in actions):
@@ -71,10 +101,14 @@ class LoggedRun:
             self._held, self.supervisor.state.step = signals, signals.step
 
     def flush(self) -> None:
+        if self._held and self.validating:
+            # Only now is it known which sets there are.
+            place = Signals(self._held.step, self._held.policy_step)
+            self._judge(self._scored(place, validation_sets(self._held)))
         signals, self._held = self._held, None
         if signals is None:
             return
-        every = self.supervisor.validation_steps(self.supervisor.config.steps)
+        every = self._validation_steps
         due = signals.step // every > max(self._recorded, 0) // every
         if not self.curve.validates:
             signals = replace(signals, score=None)
@@ -87,7 +121,8 @@ class LoggedRun:
         self.written.append(signals)
 
     def state(self) -> LoggedState:
-        self.flush()
+        if not self.validating:
+            self.flush()
         return LoggedState(
             step=self.supervisor.state.step,
             seconds=self.supervisor.seconds,

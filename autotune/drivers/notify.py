@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -14,6 +15,7 @@ from autotune.config.run_config import NotifyConfig
 from autotune.redaction import hide
 
 _log = logging.getLogger(__name__)
+_DISCORD_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,16 @@ class Notification:
     """The run's folder, or the log that is followed."""
     step: int
     text: str
-    """The sentence to show. Chat webhooks look for this name."""
+
+    def body(self) -> bytes:
+        """Slack shows `text` and Discord `content`. A quoted error must ping nobody in either."""
+        text = re.sub(r"<(?=[!@#])", "&lt;", hide(f"{self.run}: {self.text}"))
+        chat = {
+            "text": text,
+            "content": text[:_DISCORD_CHARACTERS],
+            "allowed_mentions": {"parse": []},
+        }
+        return json.dumps(hide(asdict(self)) | chat).encode()
 
 
 def notify(config: NotifyConfig, event: Notification) -> list[str]:
@@ -36,7 +47,7 @@ def notify(config: NotifyConfig, event: Notification) -> list[str]:
         if not target:
             continue
         try:
-            send(config, json.dumps(hide(asdict(event))).encode())
+            send(config, event.body())
         except Exception as error:
             failures.append(hide(f"the notification {name} failed: {error}"))
             _log.warning(failures[-1])

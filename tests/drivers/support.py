@@ -3,10 +3,12 @@
 import json
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from autotune import steer
+from autotune.config.loading import dump_config
 from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Steering
 from tests.outside.test_supervisor import RESUMES, config_of
 from tests.pilot.support import fly, make_learner, small
 
@@ -31,13 +33,16 @@ class Ran:
         return [one for one in self.folder.read_incidents() if one.action == action]
 
 
-def native(path, settings, collapse=False, cut_off=False):
+def native(path, settings, collapse=False, cut_off=False, stop_at=None):
     config = small(steps=32, checkpoint__every_steps=5, **settings)
     learner = make_learner(config)
+    RunFolder(path).write_config(dump_config(config, path))
 
     def before_step(step):
         if cut_off and step == 13:
             raise CutOff
+        if step - 1 == stop_at:
+            steer.stop(path, None)
         if collapse and step == 20:
             state = learner.snapshot()
             for tensor in state.tensors.values():
@@ -79,15 +84,18 @@ def trl_score(trainer):
     return trainer.evaluate() and trainer.state.log_history[-1]["eval_reward"]
 
 
-def trl(path, settings, collapse=False, cut_off=False):
+def trl(path, settings, collapse=False, cut_off=False, stop_at=None):
     from autotune import AutopilotCallback
 
     def work(step, model):
         if cut_off and step == 12:
             raise CutOff
+        if step == stop_at:
+            folder.append_steering(Steering(at=0, stop=True))
         if collapse and step == 20:
             ruin(model)
 
+    folder = RunFolder(path / "autotune")
     sizes = {"max_steps": 32, "per_device_train_batch_size": 64, "save_strategy": "steps"}
     trainer = before_steps(grpo_trainer(path, **sizes), work)
     callback = AutopilotCallback(trainer, settings)
@@ -96,10 +104,10 @@ def trl(path, settings, collapse=False, cut_off=False):
         trainer.train(resume_from_checkpoint=any(path.glob("checkpoint-*")))
     callback.close()
     lr = trainer.optimizer.param_groups[0]["lr"]
-    return Ran(RunFolder(Path(path, "autotune")), lr, trl_score(trainer))
+    return Ran(folder, lr, trl_score(trainer))
 
 
-def command(path, settings, collapse=False, cut_off=False):
+def command(path, settings, collapse=False, cut_off=False, stop_at=None):
     rate = 1.6e-3 if collapse else 1e-3
     config = config_of(**RESUMES, **settings, **{"actor.lr": rate, "steps": 40})
     folder = RunFolder(path)
@@ -107,6 +115,8 @@ def command(path, settings, collapse=False, cut_off=False):
         for signals in iter(run.advance, None):
             if cut_off and signals.step == 12:
                 return Ran(folder)
+            if signals.step == stop_at:
+                steer.stop(path, None)
         run.finish()
     last = max(path.glob("trainer/*/launch.json"))
     lr = float(json.loads(last.read_text())["lr"])

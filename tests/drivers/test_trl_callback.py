@@ -1,20 +1,29 @@
 """What is particular to the callback, on a real `GRPOTrainer`."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+import torch
+from transformers import TrainerCallback
 
 from autotune import AutopilotCallback
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import GuardConfig
-from tests.drivers.support import grpo_trainer
+from tests.drivers.support import before_steps, grpo_trainer, ruin
 
 TINY = {"per_device_train_batch_size": 32, "eval_strategy": "no", "eval_on_start": False}
+
+
+def weights(model):
+    return torch.cat([weight.detach().flatten() for weight in model.parameters()])
 
 
 def watched(trainer, settings=None, resume=None, **options):
     callback = AutopilotCallback(trainer, settings, **options)
     trainer.add_callback(callback)
     trainer.train(resume_from_checkpoint=resume)
-    return RunFolder(options.get("out") or trainer.args.output_dir + "/autotune")
+    return RunFolder(options.get("out") or Path(trainer.args.output_dir, "autotune"))
 
 
 @pytest.mark.parametrize("form", ["undo", "early_stop"])
@@ -24,3 +33,40 @@ def test_the_guard_counts_policy_steps_and_not_attempts(tmp_path, form):
     folder = watched(trainer, {"watchdog.guard.form": form}, out=tmp_path / "run")
     first, second = [one for one in folder.read_incidents() if one.restored_to is not None][:2]
     assert first.evidence["limit"] == second.evidence["limit"] > 50 * GuardConfig().target_kl
+
+
+def test_vllm_is_given_the_returned_model_and_a_synced_reference_goes_back_too(tmp_path):
+    changes = {"sync_ref_model": True, "ref_model_sync_steps": 1, "max_steps": 32}
+    trainer, seen = grpo_trainer(tmp_path, per_device_train_batch_size=64, **changes), {}
+
+    def work(step, model):
+        seen[step] = weights(model), weights(trainer.ref_model)
+        if step == 20:
+            ruin(model)
+
+    class Engine(TrainerCallback):
+        """Stands in for vLLM, which needs a GPU, once nothing is left to generate."""
+
+        def on_train_end(self, *_, **__):
+            trainer.use_vllm, trainer.vllm_generation = True, self
+
+        def sync_weights(self):
+            seen["engine"] = weights(trainer.model)
+
+    before_steps(trainer, work).add_callback(Engine())
+    folder = watched(trainer, {"watchdog.recovery.max_rollbacks": 0}, out=tmp_path / "run")
+    model, reference = seen[folder.read_metrics()[folder.read_result().returned_step].policy_step]
+    assert weights(trainer.model).equal(model) and seen["engine"].equal(model)
+    assert weights(trainer.ref_model).equal(reference) and not reference.equal(seen[0][1])
+
+
+def test_a_moved_checkpoint_resumes_into_a_new_folder_with_its_records_and_its_rate(tmp_path):
+    changes = {"learning_rate": 3e-2, "save_strategy": "steps", "save_steps": 3, **TINY}
+    first = watched(grpo_trainer(tmp_path / "a", max_steps=3, **changes)).read_incidents()
+    moved = shutil.move(tmp_path / "a" / "checkpoint-3", tmp_path / "kept")
+    shutil.rmtree(tmp_path / "a")
+    folder = watched(grpo_trainer(tmp_path / "b", max_steps=5, **changes), resume=str(moved))
+    metrics = folder.read_metrics()
+    assert [one.step for one in metrics] == list(range(1, folder.read_result().steps + 1))
+    assert folder.read_incidents()[0] == first[0] and first[0].action == "undo"
+    assert metrics[-1].policy_step == 5 and max(one.lr for one in metrics[-2:]) < 3e-2 / 3

@@ -66,7 +66,10 @@ def test_a_command_that_cannot_work_is_refused(settings, message):
 
 
 @pytest.mark.parametrize("name", ["trl_sweep.yaml", "verl_sweep.yaml"])
-def test_the_examples_pass_on_all_that_they_sweep(name):
+def test_the_examples_pass_on_all_that_they_sweep(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "venvs/verl/bin").mkdir(parents=True)
+    (tmp_path / "venvs/verl/bin/python").symlink_to(sys.executable)
     space = load_search_space(EXAMPLES / name)
     check_command(space.base)
     assert all(reaches(space.base, space.base.command, key) for key in space.parameters)

@@ -9,7 +9,9 @@ from autotune.config.run_config import NotifyConfig
 from autotune.drivers.notify import Notification, notify
 
 EVENT = Notification("rollback", "runs/a", 7, "Reward fell; $(rolled) `back`.")
-AS_JSON = {"event": "rollback", "run": "runs/a", "step": 7, "text": EVENT.text}
+NAMED = f"runs/a: {EVENT.text}"
+AS_JSON = {"event": "rollback", "run": "runs/a", "step": 7, "text": NAMED, "content": NAMED}
+AS_JSON["allowed_mentions"] = {"parse": []}
 
 
 @pytest.fixture
@@ -35,6 +37,12 @@ def test_the_command_and_the_webhook_both_get_the_event(server, tmp_path):
     config = NotifyConfig(command=("tee", str(tmp_path / "event")), webhook=server.url)
     assert notify(config, EVENT) == []
     assert [json.loads((tmp_path / "event").read_text())] == server.bodies == [AS_JSON]
+
+
+def test_a_long_error_fits_discord_and_pings_nobody_on_slack(server):
+    notify(NotifyConfig(webhook=server.url), Notification("end", "a", 1, "<!channel> 1 < 2" * 500))
+    (body,) = server.bodies
+    assert len(body["content"]) == 2000 and body["text"].startswith("a: &lt;!channel> 1 < 2")
 
 
 @pytest.mark.parametrize(

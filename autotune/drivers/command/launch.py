@@ -23,10 +23,10 @@ class LaunchFailure:
 
 
 class TrainerLaunch:
-    def __init__(self, config: RunConfig, restarts: Restarts, step: int) -> None:
-        """`step` counts the attempts before this launch, those that were discarded included."""
+    def __init__(self, config: RunConfig, restarts: Restarts, step: int, length: int) -> None:
+        """`step` counts the attempts so far, and `length` is the trainer's own step to end at."""
         start = restarts.points[-1]
-        self._config, self._start = config, start
+        self._config, self._start, self._length = config, start, length
         self.checkpoint_dir, self._log = restarts.new_launch()
         self.offset = max(step, start.step) - start.policy_step
         """What turns the trainer's own step into ours."""
@@ -38,7 +38,7 @@ class TrainerLaunch:
         self._hung = False
         self._tail = ""
         checkpoint = restarts.run.path / start.path if start.path else None
-        filler = Filler(config, restarts.run.path, self.checkpoint_dir, checkpoint)
+        filler = Filler(config, restarts.run.path, self.checkpoint_dir, checkpoint, length)
         template = config.outside.resume_command if checkpoint else config.command
         self._process = TrainerProcess(
             filler.arguments(template or ()),
@@ -82,7 +82,7 @@ class TrainerLaunch:
             silence = self._config.outside.silence_s
             return LaunchFailure(f"the trainer printed nothing for {silence:g} s; {where}", True)
         # A script that pipes into `tee` exits with 0 however the trainer ends.
-        if not status and (ending.failure is None or self.policy_step >= self._config.steps):
+        if not status and (ending.failure is None or self.policy_step >= self._length):
             if self._parser.recorder.records or self._start.path:
                 return None
             return LaunchFailure(
@@ -92,6 +92,8 @@ class TrainerLaunch:
         how = f"exited with status {status}" if status else "ended early"
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            how += ", as happens when memory runs out"
         last = self._tail.strip().splitlines()[-1:]
         quote = ending.failure.quote if ending.failure else "".join(last)[:_QUOTED_CHARACTERS]
         passing = ending.ended in ("communication", "preempted") or status == -signal.SIGTERM

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
@@ -21,13 +22,15 @@ from trainer.errors import InputError
 
 # `${name}` is Hydra's or a shell's, and `{{name}}` is a literal `{name}`.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
+_HOME = re.compile(r"(?:^|(?<==))~(?=/)")
 _VALUES = "outside.values."
 _VERL = {alias.verl: alias for alias in ALIASES if alias.verl}
-_LISTS: dict[str, Callable[[RunConfig], list[str]]] = {
-    "verl_overrides": lambda config: overrides(to_verl(config).settings),
-    "trl_arguments": lambda config: _flags(to_trl(config).settings),
-    "values": lambda config: [
-        f"{name}={hydra_value(value)}" for name, value in config.outside.values.items()
+_LISTS: dict[str, Callable[["Filler"], list[str]]] = {
+    "verl_overrides": lambda given: overrides(_at_home(to_verl(given.config).settings)),
+    "trl_arguments": lambda given: _flags(_trl_settings(given.config, given.length)),
+    "values": lambda given: [
+        f"{name}={hydra_value(value)}"
+        for name, value in _at_home(given.config.outside.values).items()
     ],
 }
 """Placeholders that stand alone, and become several arguments."""
@@ -39,6 +42,8 @@ class Filler:
     run_dir: Path = Path()
     checkpoint_dir: Path = Path()
     checkpoint: Path | None = None
+    length: int | None = None
+    """The step to end at, as the trainer counts."""
 
     def arguments(self, template: Sequence[str]) -> list[str]:
         filled: list[str] = []
@@ -47,7 +52,7 @@ class Filler:
             if name == "command" and "{command}" not in (self.config.command or ()):
                 filled += self.arguments(self.config.command or ())
             elif name in _LISTS:
-                filled += _LISTS[name](self.config)
+                filled += _LISTS[name](self)
             else:
                 filled.append(self.text(argument))
         return filled
@@ -56,7 +61,10 @@ class Filler:
         return {name: self.text(value) for name, value in self.config.outside.env.items()}
 
     def text(self, template: str) -> str:
-        return _PLACEHOLDER.sub(lambda found: found[1] or _plain(self._value(found[2])), template)
+        def filled(found: re.Match[str]) -> str:
+            return found[1] or _plain(_at_home(self._value(found[2])))
+
+        return _HOME.sub(lambda _: str(Path.home()), _PLACEHOLDER.sub(filled, template))
 
     @cached_property
     def _names(self) -> dict[str, object]:
@@ -130,6 +138,28 @@ def reaches(config: RunConfig, template: Sequence[str], key: str) -> bool:
     if "kl.loss_coef" in named - used and config.kl.loss_coef is None:
         named.add("kl.coef")  # verl's `kl_loss_coef` then takes its value
     return key in named or bool({"verl_overrides", "trl_arguments"} & used)
+
+
+def updates_per_step(config: RunConfig) -> int:
+    """Given our settings, TRL takes a step of its own for each mini-batch of each of our epochs."""
+    if "trl_arguments" not in _used(config, config.command or ()):
+        return 1
+    updates = to_trl(config).settings.get("max_steps")
+    return updates // config.steps if isinstance(updates, int) else 1
+
+
+def _trl_settings(config: RunConfig, length: int | None) -> Mapping[str, object]:
+    settings = to_trl(config).settings
+    return {**settings, "max_steps": length} if length and "max_steps" in settings else settings
+
+
+def _at_home(value: Any) -> Any:
+    """No shell runs, so nothing else would spell out `~`."""
+    if isinstance(value, Mapping):
+        return {name: _at_home(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_at_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
 
 
 def _used(config: RunConfig, template: Sequence[str]) -> set[str]:

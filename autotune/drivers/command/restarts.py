@@ -53,7 +53,7 @@ class Restarts:
         return folder, folder.with_suffix(".log")
 
     def exists(self, point: RestartPoint) -> bool:
-        return point.path is None or (self.run.path / point.path).exists()
+        return point.path is None or _is_intact(self.run.path / point.path)
 
     def link_model(self, step: int) -> dict[str, float | None]:
         """Link to the checkpoint that holds the weights of `step`, if there is one."""
@@ -83,6 +83,24 @@ def checkpoints_in(folder: Path, depth: int = _DEPTH) -> dict[int, Path]:
             elif depth > 1 and entry.is_dir(follow_symlinks=False):
                 found = checkpoints_in(Path(entry.path), depth - 1) | found
     return found
+
+
+def _is_intact(checkpoint: Path) -> bool:
+    """verl deletes an old checkpoint's `actor` or `critic`, and leaves the folder and `data.pt`."""
+    if not checkpoint.is_dir():
+        return checkpoint.exists()
+    held = _contents(checkpoint)
+    if "data.pt" not in held:
+        return bool(held)
+    has_critic = any(checkpoint.parent.glob("*/critic"))
+    return "actor" in held and ("critic" in held or not has_critic)
+
+
+def _contents(folder: Path) -> set[str]:
+    """The names of its files, and of its folders that are not empty."""
+    with contextlib.suppress(OSError):
+        return {path.name for path in folder.iterdir() if path.is_file() or any(path.iterdir())}
+    return set()
 
 
 def is_marked_whole(checkpoint: Path, step: int) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from autotune.config.loading import with_values
 from autotune.config.run_config import RunConfig
 from autotune.drivers.command.launch import TrainerLaunch
-from autotune.drivers.command.placeholders import check_command, reaches
+from autotune.drivers.command.placeholders import check_command, reaches, updates_per_step
 from autotune.drivers.command.restarts import (
     RestartPoint,
     Restarts,
@@ -33,6 +33,13 @@ class _CommandState(LoggedState):
     restarts: int
 
 
+def restart_keys(config: RunConfig) -> dict[str, str]:
+    """The knobs that a restart can change, each with its key."""
+    keys = {knob: config_key(config, CONFIG_KEYS[knob]) for knob in _RESTART_KNOBS}
+    resume = config.outside.resume_command
+    return {knob: key for knob, key in keys.items() if resume and reaches(config, resume, key)}
+
+
 class CommandRun:
     """It ends when the trainer does, so `total_steps` is only what the config expects."""
 
@@ -40,13 +47,10 @@ class CommandRun:
 
     def __init__(self, config: RunConfig, folder: RunFolder) -> None:
         check_command(config)
-        self._config, self.total_steps = config, config.steps
+        self._config, self._updates = config, updates_per_step(config)
+        self.total_steps = config.steps * self._updates
         resume = config.outside.resume_command
-        self._keys = {
-            knob: key
-            for knob in _RESTART_KNOBS
-            if resume and reaches(config, resume, key := config_key(config, CONFIG_KEYS[knob]))
-        }
+        self._keys = restart_keys(config)
         # Going back to the start means running `command`, which is no use without the remedy.
         from_start = all(reaches(config, config.command or (), key) for key in self._keys.values())
         restarts = self._restarts = Restarts(folder, initial_knobs(config), from_start=from_start)
@@ -59,7 +63,9 @@ class CommandRun:
             self._state_path.unlink(missing_ok=True)
         begun = bool(folder.read_metrics())
         abilities = Abilities(frozenset(self._keys), rollback=bool(resume), adjust=False)
-        self._log = LoggedRun(config, folder, abilities, restarts, restarts, saved)
+        self._log = LoggedRun(
+            config, folder, abilities, restarts, restarts, saved, self.total_steps
+        )
         self._supervisor, self._state = self._log.supervisor, self._log.supervisor.state
         self._launch: TrainerLaunch | None = None
         self._over = False
@@ -75,7 +81,7 @@ class CommandRun:
         # A step can take an hour, and a pre-empted job has seconds.
         with deferred_signals() as stop:
             while not written and not self._over and not stop.signal:
-                self._follow(self._launch or self._start())
+                self._follow(self._launch) if self._launch else self._start()
         if stop.signal:
             raise Interrupted(stop.signal)
         return written.popleft() if written else None
@@ -100,15 +106,31 @@ class CommandRun:
             launch.end()
             self._adopt(launch)
 
-    def _start(self) -> TrainerLaunch:
+    def _start(self) -> None:
         config, restarts, step = self._config, self._restarts, self._state.step
+        self._steer(restarting=True)
+        if not self._over and not restarts.exists(restarts.points[-1]):
+            self._replace_lost_checkpoint()
+        if self._over:
+            return
         values = {key: getattr(restarts.knobs, knob) for knob, key in self._keys.items()}
-        if config.epochs is None:
-            # Steps that were rolled back count against the run's length.
-            start = restarts.points[-1]
-            values["steps"] = max(config.steps - max(step, start.step), 1) + start.policy_step
-        self._launch = TrainerLaunch(with_values(config, values), restarts, step)
-        return self._launch
+        start, length = restarts.points[-1], self.total_steps
+        # Steps that were rolled back count against the run's length, unless the trainer has shown
+        # that `steps` is not its length.
+        if config.epochs is None and step <= length:
+            length = max(length - max(step, start.step), 1) + start.policy_step
+            values["steps"] = math.ceil(length / self._updates)
+        self._launch = TrainerLaunch(with_values(config, values), restarts, step, length)
+
+    def _replace_lost_checkpoint(self) -> None:
+        """A trainer that keeps only its newest checkpoints can delete ours before it has ended."""
+        seen = f"the trainer has deleted its checkpoint of step {self._restarts.points[-1].step}"
+        if points := self._restarts.restore_points:
+            self._supervisor.note("restart", f"{seen}; went on from step {points[-1]}")
+            self._go_back(points[-1])
+        else:
+            self._supervisor.end("failed", f"{seen}, and no earlier one is left; have it keep more")
+            self._over = True
 
     def _follow(self, launch: TrainerLaunch) -> None:
         signals = launch.next_record()
@@ -118,6 +140,29 @@ class CommandRun:
             self._ended(launch)
         elif time.monotonic() - self._looked > _LOOK_EVERY_S:
             self._adopt(launch)
+        if self._launch:
+            newest = self._restarts.points[-1]
+            self._steer(restarting=bool(newest.path) and self._state.step <= newest.step + 1)
+
+    def _steer(self, *, restarting: bool) -> None:
+        """A new value takes a restart, so it waits until the trainer has just saved."""
+        supervisor, restarts = self._supervisor, self._restarts
+        due = [one for one in supervisor.requests.pending() if one.stop or restarting]
+        actions = supervisor.steer(due)
+        if self._state.outcome == "cancelled":
+            self.close()
+            self._log.flush()
+            self._over = True
+            if restarts.points[-1].path:
+                supervisor.go_back(restarts.points[-1].step)  # No later model can be returned.
+        elif self._launch and any(action.changes for action in actions):
+            self._go_back(restarts.points[-1].step)
+
+    def _go_back(self, step: int) -> None:
+        """Restart from `step`, for a reason other than a verdict."""
+        self._supervisor.go_back(step)
+        self._supervisor.pilot.forget_after(step)
+        self._prepare_restart()
 
     def _observe(self, launch: TrainerLaunch, signals: Signals) -> None:
         # The trainer has moved on, so whatever it saved at earlier steps is whole.
@@ -127,8 +172,9 @@ class CommandRun:
             # verl does not save its adaptive coefficient, so a restart must be told it.
             self._restarts.set_knobs(replace(knobs, kl_coef=logged))
         self._state.weights_step = signals.step
-        actions = self._log.observe(signals)
-        if launch.validates_in_line or signals.score is not None or self._state.reason:
+        actions = self._log.observe(signals, whole=launch.validates_in_line)
+        validated = signals.score is not None and not self._log.validating
+        if launch.validates_in_line or validated or self._state.reason:
             self._log.flush()
         if self._state.reason:
             self.close()
@@ -149,9 +195,7 @@ class CommandRun:
             self._supervisor.note(
                 "restart", f"{crash.cause}; went on from step {points[-1]}, {again}"
             )
-            self._supervisor.go_back(points[-1])
-            self._supervisor.pilot.forget_after(points[-1])
-            self._prepare_restart()
+            self._go_back(points[-1])
             return
         self._over = True
         if crash:
@@ -164,7 +208,7 @@ class CommandRun:
         self._save()
         config = self._config
         told_its_length = reaches(config, config.outside.resume_command or (), "steps")
-        self._over = told_its_length and not config.epochs and self._state.step >= config.steps
+        self._over = told_its_length and not config.epochs and self._state.step == self.total_steps
 
     def _adopt(self, launch: TrainerLaunch, whole_before: float = 0) -> None:
         """Make restore points of the new checkpoints whose steps are on record."""

@@ -20,7 +20,8 @@ from trainer.errors import InputError
 
 _SETTINGS = ("watchdog", "notify", "preset", "outside.score")
 _INTERNALS = ("beta", "_buffered_inputs", "_step", "_get_per_token_logps_and_entropies")
-_STATE_FILE = "autotune.json"
+_STATE_FILE, _RECORDS = "autotune.json", "autotune"
+"""Inside TRL's checkpoint, so that they are resumed, moved and deleted with it."""
 
 
 class AutopilotCallback(TrainerCallback):
@@ -57,6 +58,15 @@ class AutopilotCallback(TrainerCallback):
         self._folder = RunFolder(Path(out or Path(trainer.args.output_dir, "autotune")))
         self._loop: TrlLoop | None = None
         self._held = ExitStack()
+        self._resumed_from: str | None = None
+        # Nothing tells a callback which checkpoint `train()` was given.
+        load = trainer._load_optimizer_and_scheduler
+
+        def load_and_remember(checkpoint: str | None) -> None:
+            self._resumed_from = checkpoint
+            load(checkpoint)
+
+        trainer._load_optimizer_and_scheduler = load_and_remember
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
@@ -69,8 +79,13 @@ class AutopilotCallback(TrainerCallback):
             # Every process comes to the same decisions, and only the first one's record is kept.
             folder = RunFolder(Path(self._held.enter_context(tempfile.TemporaryDirectory())))
             config = with_values(config, {"notify.command": None, "notify.webhook": None})
+        finished = folder.read_result() is not None
         folder.write_config(dump_config(config, folder.path))
-        saved = files.read_record(_state_path(args, state), LoggedState)
+        checkpoint, self._resumed_from = self._resumed_from, None
+        saved = _resume(Path(checkpoint), folder) if checkpoint else None
+        if saved is None or finished:
+            # They were meant for an earlier call of `train()`.
+            folder.write_steering(one for one in folder.read_steering() if saved and not one.stop)
         self._loop = TrlLoop(self._trainer, config, folder, saved)
 
     def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
@@ -98,7 +113,9 @@ class AutopilotCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         if self._loop and args.should_save:
-            files.write_record(_state_path(args, state), self._loop.log.state())
+            checkpoint = Path(args.output_dir or "", f"checkpoint-{state.global_step}")
+            files.write_record(checkpoint / _STATE_FILE, self._loop.log.state())
+            self._folder.copy_records(RunFolder(checkpoint / _RECORDS))
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         loop, self._loop = self._loop, None
@@ -132,6 +149,10 @@ class AutopilotCallback(TrainerCallback):
         return with_values(self._config, {key: v for key, v in values.items() if v is not None})
 
 
-def _state_path(args: TrainingArguments, state: TrainerState) -> Path:
-    """Inside TRL's checkpoint, so that it is resumed and deleted with it."""
-    return Path(args.output_dir or "", f"checkpoint-{state.global_step}", _STATE_FILE)
+def _resume(checkpoint: Path, folder: RunFolder) -> LoggedState | None:
+    """Give `folder` the records that led to `checkpoint`, wherever they were made."""
+    # Release 0.1.0 put no copy in a checkpoint, and kept the run folder beside it.
+    sources = (RunFolder(checkpoint / _RECORDS), folder, RunFolder(checkpoint.parent / _RECORDS))
+    if source := next((one for one in sources if one.metrics_path.exists()), None):
+        source.copy_records(folder)
+    return files.read_record(checkpoint / _STATE_FILE, LoggedState)

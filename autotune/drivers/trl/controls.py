@@ -4,18 +4,20 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
-from trainer.interface import Knobs
+from trainer.interface import Knobs, TrainingResponse
 
 _ADAM_COPIES = 3
 """A weight and its two moments."""
 _PROBED_SHARE = 0.25
 
 TrlSnapshot = dict[str, Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class TrlControls:
         self.sharded = bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
         """Then no process holds the whole state, and none can copy it."""
         self.policy_step = 0
+        self._last_batches: object = None
 
     @property
     def adjustable(self) -> frozenset[str]:
@@ -69,7 +72,8 @@ class TrlControls:
 
     @property
     def snapshot_bytes(self) -> int:
-        return _ADAM_COPIES * sum(weight.nbytes for weight in self._weights())
+        trained = _ADAM_COPIES * sum(weight.nbytes for weight in self._weights())
+        return trained + sum(weight.nbytes for weight in self._moving_reference())
 
     def snapshot(self, *, weights_only: bool = False) -> TrlSnapshot:
         state, weights = self._optimizer.state, list(self._weights())
@@ -81,12 +85,16 @@ class TrlControls:
             "policy_step": self.policy_step,
             "weights": [_to_host(weight) for weight in weights],
             "moments": moments,
+            # It follows the policy only between steps, so an undo has no need of it.
+            "reference": [] if weights_only else list(map(_to_host, self._moving_reference())),
         }
 
     @torch.no_grad()
     def restore(self, snapshot: TrlSnapshot) -> None:
         """The schedule moves on, like the data: TRL's own step count cannot go back."""
         self.policy_step = snapshot["policy_step"]
+        for weight, value in zip(self._moving_reference(), snapshot["reference"], strict=False):
+            weight.copy_(value)
         saved = zip(self._weights(), snapshot["weights"], snapshot["moments"], strict=True)
         for weight, value, moments in saved:
             weight.copy_(value)
@@ -115,6 +123,34 @@ class TrlControls:
         self._trainer._buffered_inputs = None
         self._trainer._last_loaded_step = -1
 
+    def update_engine(self) -> None:
+        """After the last step, when no generation follows that would give vLLM the weights."""
+        self.forget_rollouts()
+        if self._trainer.use_vllm:
+            self._trainer.vllm_generation.sync_weights()
+
+    def new_responses(self) -> list[TrainingResponse]:
+        """Those of every process, if they were generated since the last call."""
+        trainer, logs = self._trainer, self._trainer._logs
+        if trainer._buffered_inputs is self._last_batches:
+            return []
+        self._last_batches = trainer._buffered_inputs
+        weights = dict(zip(trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
+        rows = zip(logs["prompt"], logs["completion"], logs["advantages"], strict=True)
+        responses = []
+        for row, (prompt, completion, advantage) in enumerate(rows):
+            given = {name: logs["rewards"][name][row] for name in weights}
+            parts = {name: value for name, value in given.items() if math.isfinite(value)}
+            reward = sum(weights[name] * value for name, value in parts.items()) if parts else None
+            group = row // trainer.num_generations
+            texts = _text(prompt), _text(completion)
+            unknown: Any = None  # whether it was cut off
+            responses.append(TrainingResponse(*texts, reward, parts, advantage, group, unknown))
+        return responses
+
+    def of_first_process(self, value: T) -> T:
+        return broadcast_object_list([value])[0]  # type: ignore[no-any-return]
+
     def drop_broken_gradients(self) -> bool:
         """The optimizer skips a weight that has no gradient."""
         sizes = [weight.grad.norm() for weight in self._weights() if weight.grad is not None]
@@ -134,7 +170,10 @@ class TrlControls:
         if batch.get("pixel_values") is not None:
             return None
         responses = len(batch["prompt_ids"]) * trainer.args.gradient_accumulation_steps
-        rows = slice(math.ceil(responses * _PROBED_SHARE))
+        # Spread over the batch, which newer releases of TRL sort by length.
+        rows = slice(
+            None, None, max(round(len(batch["prompt_ids"]) / (responses * _PROBED_SHARE)), 1)
+        )
         tokens_BL = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)[rows]
         attention_BL = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)[rows]
         mask_BT = (batch["completion_mask"] * batch.get("tool_mask", 1))[rows].bool()
@@ -167,6 +206,17 @@ class TrlControls:
     def _weights(self) -> Iterator[Tensor]:
         for group in self._optimizer.param_groups:
             yield from group["params"]
+
+    def _moving_reference(self) -> list[Tensor]:
+        trainer = self._trainer
+        return list(trainer.ref_model.parameters()) if trainer.args.sync_ref_model else []
+
+
+def _text(logged: Any) -> str:
+    """Newer releases of TRL keep a chat's messages, where older ones keep its text."""
+    if isinstance(logged, str):
+        return logged
+    return "\n".join(f"{message['role']}: {message.get('content')}" for message in logged)
 
 
 def _to_host(value: object) -> object:

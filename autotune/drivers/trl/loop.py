@@ -15,6 +15,7 @@ from autotune.logs.keys import KeyMap
 from autotune.pilot.actions import Abilities, Action
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
+from trainer.interface import TrainingResponse
 from trainer.signals import Signals
 
 _log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class TrlLoop:
         snapshots = self._snapshots = Snapshots(controls, folder.checkpoints, config.watchdog)
         whole = not controls.sharded
         abilities = Abilities(controls.adjustable, whole, undo=whole and snapshots.can_undo)
-        self.log = LoggedRun(config, folder, abilities, controls, snapshots, saved)
+        self.log = LoggedRun(config, folder, abilities, controls, snapshots, saved, config.steps)
         self.supervisor, self._state = self.log.supervisor, self.log.supervisor.state
         records = self.log.curve.records
         controls.policy_step = (records and records[-1].policy_step) or trainer.state.global_step
@@ -37,11 +38,13 @@ class TrlLoop:
         self._probe: ProbedBatch | None = None
         self._attempt = Signals(self._state.step)
         self._stands = True
+        self._responses: list[TrainingResponse] = []
         self._began, self._step_seconds = time.perf_counter(), 0.0
         folder.checkpoints.remove()
 
     def before_update(self) -> None:
         supervisor, controls = self.supervisor, self._controls
+        self._responses = controls.new_responses()
         if controls.sharded:
             return
         guards = supervisor.pilot.guards and "lr" in controls.adjustable
@@ -91,6 +94,13 @@ class TrlLoop:
             self._follow(self.log.observe(signals))
         else:
             self.log.add(signals)
+        if not validates:
+            self.supervisor.rollouts.record(self._state.step, self._responses)
+            self._follow(
+                self.supervisor.steer(
+                    self._controls.of_first_process(self.supervisor.requests.pending())
+                )
+            )
         self.log.written.clear()
 
     def finish(self) -> RunResult:
@@ -99,9 +109,10 @@ class TrlLoop:
         last = self._state.weights_step
         result = self.supervisor.finish(None)
         if self._state.weights_step != last:
-            _log.warning(
-                "autotune: the last model was not healthy; restored step %s", result.returned_step
-            )
+            said = "autotune: the last model was not healthy; restored step %s"
+            _log.warning(said, result.returned_step)
+        if self._state.weights_step != self._state.step:
+            self._controls.update_engine()
         self.supervisor.folder.checkpoints.remove()
         return result
 
