@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from statistics import fmean, stdev
 
 import numpy as np
@@ -11,11 +12,28 @@ from hypothesis import strategies as st
 
 from tests.learner.support import make_config, make_learner
 from trainer.config import EvalConfig
+from trainer.inputs.setup import prepare
+from trainer.learner import LocalLearner
 from trainer.signals import Signals
 from trainer.step.estimates import named_figures, pass_at
 from trainer.step.score import Rewards
 
 approx = pytest.approx
+REWARD = """
+def compute_score(solution_str, ground_truth):
+    if solution_str.endswith("7"):
+        return None
+    extra = {"long": 1.0} if len(solution_str) > 1 else {}
+    right = float(solution_str == str(ground_truth))
+    return {"score": right + 0.1 * len(solution_str), "chars": len(solution_str), **extra}
+"""
+
+
+@pytest.fixture(scope="module")
+def with_components(tmp_path_factory):
+    path = tmp_path_factory.mktemp("reward") / "reward.py"
+    path.write_text(REWARD)
+    return {"reward.function": str(path), "algorithm": "grpo", "kl.placement": "loss"}
 
 
 def figures(values, n, **config):
@@ -28,6 +46,41 @@ def test_signals_survive_as_a_flat_row():
     signals = Signals(step=3, kl=0.25, named=named)
     assert signals.row() == {"step": 3, "kl": 0.25, **named}
     assert Signals.of_row(signals.row() | {"unknown": 1}) == signals
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_responses_carry_their_reward_components_and_advantage(with_components, filtered):
+    values = {"advantage.divide_by_std": False, "advantage.filter_groups": filtered}
+    learner = make_learner(with_components | values | {"rollout.n": 16})
+    batch = learner.collect()
+    assert {one.advantage for one in learner.responses(batch)} == {None}
+    signals = learner.update(batch)
+    responses = learner.responses(batch)
+    scored = [one for one in responses if not one.response.endswith("7")]
+    assert 0 < len(scored) < len(responses)
+    assert all(one.reward is one.advantage is None for one in responses if one not in scored)
+    for one in scored:
+        group = [other for other in scored if other.group == one.group]
+        assert {other.prompt for other in group} == {one.prompt}
+        assert one.components["chars"] == len(one.response)
+        assert ("long" in one.components) == (len(one.response) > 1)
+        if len(group) > 1:
+            assert one.advantage == approx(one.reward - fmean(o.reward for o in group), abs=1e-6)
+    if not filtered:
+        assert signals.named["reward/chars"] == approx(fmean(len(one.response) for one in scored))
+        assert signals.named["reward/long"] == 1
+
+
+def test_each_validation_set_has_its_own_score(with_components):
+    config = make_config(with_components)
+    setup = prepare(config)
+    val = tuple(replace(one, held_out_set="ab"[row >= 12]) for row, one in enumerate(setup.val))
+    evaluation = LocalLearner(config, replace(setup, val=val)).evaluate("val")
+    for name, rewards in (("a", evaluation.rewards[:12]), ("b", evaluation.rewards[12:])):
+        valid = [reward if math.isfinite(reward) else 0 for reward in rewards]
+        assert evaluation.named[f"score/{name}"] == approx(fmean(valid))
+        assert evaluation.named[f"error/score/{name}"] == approx(stdev(valid) / len(valid) ** 0.5)
+    assert evaluation.named["val_reward/long"] == 1
 
 
 def test_more_responses_keep_one_figure_for_each_prompt():

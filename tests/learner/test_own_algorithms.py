@@ -15,9 +15,9 @@ from tests.learner.support import (
     tensors,
     train,
 )
-from trainer.algorithms.loading import load_loss
 from trainer.algorithms.registry import algorithm_named
 from trainer.errors import InputError
+from trainer.inputs.check import check_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OFF_POLICY = {"algorithm": "grpo", "kl.placement": "loss", "actor.epochs": 2, "actor.lr": 3e-3}
@@ -138,10 +138,10 @@ def test_a_faulty_function_is_named_with_its_fault(own, key, name, message):
 def test_a_missing_or_broken_file_is_found_before_launch(tmp_path):
     config = make_config({"actor.loss": f"{tmp_path}/loss.py:loss"})
     with pytest.raises(InputError, match=r"actor\.loss: .* cannot be read"):
-        load_loss(config.actor.loss)
+        check_inputs(config)
     (tmp_path / "loss.py").write_text("def loss(:")
     with pytest.raises(InputError, match=r"not valid Python.*line 1"):
-        load_loss(config.actor.loss)
+        check_inputs(config)
 
 
 def test_a_config_finds_the_file_beside_it_and_knows_what_it_needs(own):

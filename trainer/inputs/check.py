@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from trainer.algorithms.registry import check_file
 from trainer.config import TrainerConfig
 from trainer.data.compact import Examples
 from trainer.data.encoding import NO_STORED_RESPONSES
@@ -30,6 +31,8 @@ def check_inputs(config: TrainerConfig) -> None:
         raise InputError(NO_MODEL)
     if config.critic.path is not None:
         check_model(config.critic.path, "critic.path")
+    check_file("algorithm", config.algorithm)
+    check_file("actor.loss", config.actor.loss)
     given = read_examples(config)
     splits = split(given, config.eval.prompts)
     if config.rollout.engine == "replay" and not any(one.stored for one in splits.train):

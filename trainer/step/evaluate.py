@@ -98,9 +98,7 @@ class Evaluator:
             unscored=sum(map(math.isnan, scores.values)) / len(texts),
             general_perplexity=self.general_text.perplexity() if split == "val" else None,
             distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),
-            named=named_figures(
-                scores, [getattr(one, "held_out_set", "") for one in prompts], config
-            ),
+            named=named_figures(scores, [one.held_out_set for one in prompts], config),
         )
 
     def _prompts(self, split: Split) -> Sequence[Prompt]:

@@ -11,7 +11,7 @@ from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
 from trainer.interface import Notice
 from trainer.parallel.group import Group
-from trainer.rewards.reward import Reward, Scores
+from trainer.rewards.reward import Reward
 from trainer.step.batch import Batch
 from trainer.step.settings import StepSettings
 
@@ -48,15 +48,11 @@ class Scoring:
             )
             self._notices.append(Notice("invalid_reward", message))
         values = (value for part in parts for value in part.values)
-        components = (one for part in parts for one in _components(part))
+        components = (one for part in parts for one in part.components)
         return Rewards(
             tuple(next(values) if value is None else float(value) for value in known),
             tuple(next(components) if value is None else {} for value in known),
         )
-
-
-def _components(scores: Scores) -> Sequence[Mapping[str, float]]:
-    return getattr(scores, "components", [{}] * len(scores.values))
 
 
 def shaped_rewards(
