@@ -7,7 +7,7 @@ from autotune.drivers.protocols import Run
 from autotune.store.run_folder import RunFolder
 
 
-def open_run(config: RunConfig, folder: RunFolder) -> Run:
+def open_run(config: RunConfig, folder: RunFolder, *, keep: bool = False) -> Run:
     """Start a run, or resume it from its checkpoint. One that has finished would start afresh."""
     remember_settings(flatten(config))  # a trial's process has not read the config itself
     folder.write_config(dump_config(config, folder.path))
@@ -18,7 +18,7 @@ def open_run(config: RunConfig, folder: RunFolder) -> Run:
     from autotune.drivers.native.run import OwnRun
     from trainer.build import build_learner
 
-    return OwnRun(config, folder, build_learner)
+    return OwnRun(config, folder, build_learner, keep=keep)
 
 
 def fork_run(source: RunFolder, target: RunFolder) -> bool:

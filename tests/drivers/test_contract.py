@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from autotune import steer
 from tests.drivers.support import command, native, trl
 
 
@@ -74,3 +75,16 @@ def test_observing_a_collapse_changes_nothing_and_calls_it_unhealthy(drive):
     )
     assert (result.interventions, result.settled, ran.events) == (0, {}, ["end"])
     assert ran.score < result.initial_score
+
+
+def test_a_change_and_a_stop_by_hand_are_recorded_and_survive_a_resume(drive):
+    folder = drive(cut_off=True).folder
+    steer.set_knobs(folder.path, None, ["actor.lr=2e-4"])
+    ran = drive(stop_at=17)
+    (changed,) = [one for one in ran.incidents("adjust") if one.rule == "user_set"]
+    assert changed.knobs_after == {"lr": 2e-4} and changed.step <= 12
+    assert ran.lr <= 2e-4 >= ran.result.settled["actor.lr"]
+    assert [one.rule for one in ran.incidents("stop")] == ["user_stop"]
+    assert (ran.result.status, ran.result.outcome) == ("stopped", "cancelled")
+    assert 17 <= ran.result.steps <= 18 and has_each_step_once(ran)
+    assert ran.result.healthy and ran.score > ran.result.initial_score

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
-from autotune.drivers.snapshots import Snapshots
+from autotune.drivers.snapshots import GB, Snapshots
 from autotune.drivers.supervisor import Supervisor, finite, stands
 from autotune.drivers.validation import Validator
 from autotune.pilot import health
@@ -16,7 +16,7 @@ from autotune.store.checkpoints import Checkpoint, write_folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, Moment, RunResult
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Learner
+from trainer.interface import Evaluation, Knobs, Learner, TrainingResponse
 from trainer.signals import Signals
 
 
@@ -27,6 +27,7 @@ class TrainingLoop:
         self.learner, self._config, self._folder = learner, config, folder
         self._retry: object | None = None
         """The rollouts of a step that was undone."""
+        self._responses: tuple[TrainingResponse, ...] = ()
         self._step_seconds = 0.0
         self._saves = 0
         began = time.monotonic()
@@ -70,11 +71,13 @@ class TrainingLoop:
         compares = self._config.watchdog.mode != "off" and not pilot.distrusts_reward
         if signals.score is not None and compares:
             self._validator.remember(self.step)
+        self.supervisor.rollouts.record(self.step, self._responses)
         return self._record(replace(signals, policy_step=self.learner.policy_step))
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, *, snapshots: bool = True) -> None:
         self._folder.sync()
-        self._snapshots.save()
+        if snapshots:
+            self._snapshots.save()
         self._saves += 1
         checkpoint = Checkpoint(
             step=self.step,
@@ -83,7 +86,7 @@ class TrainingLoop:
             seconds=self.supervisor.seconds,
             stop_reason=self._state.reason,
             pilot=self._pilot.state_dict(),
-            snapshots=self._snapshots.restore_points,
+            snapshots=self._snapshots.restore_points if snapshots else [],
             snapshot_every_steps=self._snapshots.every_steps,
             initial=self._validator.start,
             initial_test=self._initial_test,
@@ -96,6 +99,28 @@ class TrainingLoop:
         result = self.supervisor.finish(pruned, self._test_and_save, initial_test_score)
         self._folder.checkpoints.remove()
         return result
+
+    def keep_for_later(self, knobs: Knobs) -> None:
+        """After `finish`: save the returned model's state, with the last `knobs`, if it fits."""
+        copies = self._config.checkpoint.keep_gb * GB / self.learner.snapshot_bytes
+        if copies < 1:
+            return
+        point, self._state.reason = self._state.weights_step, None
+        if point < self.step and point in self._snapshots.restore_points:
+            self.supervisor.go_back(point)
+            self._pilot.forget_after(point)
+        self.learner.set_knobs(knobs)
+        self.checkpoint(snapshots=copies >= 1 + len(self._snapshots.restore_points))
+
+    def take_over(self, step: int) -> None:
+        """Take in that the learner now holds what another run made in `step` steps."""
+        self._state.step = self._state.weights_step = step
+        policy_step = self.learner.policy_step
+        self._record(self._validated(Signals(step, policy_step), force=True))
+        if self.supervisor.acts:
+            self._snapshots.add(step)
+            self._validator.remember(step)
+        self.checkpoint()
 
     def _start(self) -> None:
         signals = self._validated(Signals(step=0, policy_step=0))
@@ -132,10 +157,11 @@ class TrainingLoop:
             rescore = self._validator.rescore if supervisor.acts else None
             supervisor.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
             if pilot.holds:
+                self._responses = learner.responses(rollouts)
                 return replace(batch, update_kl=0.0), self._state.reason is None
         knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
         signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
-        signals = replace(signals, step=self.step)
+        signals, self._responses = replace(signals, step=self.step), learner.responses(rollouts)
         actions = supervisor.guard(signals, knobs)
         if any(action.kind == "undo" for action in actions):
             self._retry = rollouts
@@ -159,8 +185,8 @@ class TrainingLoop:
         total = self.learner.total_steps
         return self.step % self.supervisor.validation_steps(total) == 0 or self.step == total
 
-    def _validated(self, signals: Signals) -> Signals:
-        if not self._validation_due:
+    def _validated(self, signals: Signals, *, force: bool = False) -> Signals:
+        if not (force or self._validation_due):
             return signals
         policy = self._validator.current(self.step)
         return replace(

@@ -20,7 +20,11 @@ Builder = Callable[[TrainerConfig], Learner[Any, Any]]
 
 
 class OwnRun:
-    def __init__(self, config: RunConfig, folder: RunFolder, build: Builder) -> None:
+    def __init__(
+        self, config: RunConfig, folder: RunFolder, build: Builder, *, keep: bool = False
+    ) -> None:
+        """With `keep`, a finished run keeps a checkpoint that another can go on from."""
+        self._keep = keep and config.checkpoint.save_model
         self._config, self._folder, self._build = config, folder, build
         self._learner: Learner[Any, Any] | None = None
         self._loop: TrainingLoop | None = None
@@ -45,7 +49,17 @@ class OwnRun:
         self._do(self._checkpoint)
 
     def finish(self, pruned: str | None = None) -> RunResult:
-        return self._do(lambda loop: loop.finish(pruned))
+        knobs = self._do(lambda loop: loop.learner.knobs)
+        result = self._do(lambda loop: loop.finish(pruned))
+        if self._keep and self._loop:
+            try:
+                self._loop.keep_for_later(knobs)
+            except Exception as error:  # The result and the model stand without it.
+                self._folder.checkpoints.remove()
+                self._loop.supervisor.note(
+                    "checkpoint", f"the last state could not be kept ({error})"
+                )
+        return result
 
     def close(self) -> None:
         learner, self._learner, self._loop = self._learner, None, None
@@ -53,6 +67,8 @@ class OwnRun:
             learner.close()
 
     def _advance(self, loop: TrainingLoop) -> Signals | None:
+        if not loop.over:
+            loop.supervisor.steer(loop.supervisor.requests.pending())
         if loop.over:
             return None
         signals = loop.advance()
