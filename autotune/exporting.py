@@ -14,7 +14,8 @@ from autotune.integrations.verl.export import overrides, to_verl
 from autotune.integrations.verl.key_table import ALIASES
 from autotune.integrations.verl.translation import is_verl_key
 from autotune.report.text import setting
-from autotune.store import files, ranking
+from autotune.store import ownership, ranking
+from autotune.store.outputs import write_output
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_folder import StudyFolder, open_folder
@@ -131,6 +132,8 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
         raise InputError(
             f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
         )
+    if file := ownership.damaged_file(run.model_path):
+        raise InputError(f"{file} is damaged: it no longer has the checksum that it was saved with")
     from trainer.export import export_model
     from trainer.inputs.setup import model_folder
 
@@ -138,11 +141,6 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
 
 
 def _write(out: Path, text: str) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file in it")
     if out.name == RunFolder(out.parent).config_path.name and RunFolder(out.parent).read_metrics():
         raise InputError(f"{out} is the record of a run; name another file")
-    try:
-        files.write_atomic(out, text)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    write_output(out, text)

@@ -14,8 +14,8 @@ from autotune.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
-from autotune.store.lock import locked
-from autotune.store.run_folder import RunFolder
+from autotune.store.ownership import owned, refuse_taken
+from autotune.store.run_folder import OUTSIDE_TRAINER, RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
@@ -73,9 +73,7 @@ def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
     if StudyFolder(out).exists():
         raise InputError(f"{out} holds a sweep; give the run a folder of its own")
     folder = RunFolder(out)
-    theirs = [path for path in (folder.config_path, folder.model_path) if path.exists()]
-    if theirs and not folder.log_path.exists() and not folder.metrics_path.exists():
-        raise InputError(f"the run would overwrite {theirs[0]}; choose another folder")
+    refuse_taken(folder)
     return folder
 
 
@@ -85,7 +83,7 @@ def run_to_end(
     # A new run's probe loads the model, which can take minutes.
     if address and not ray_is_running() and not folder.metrics_path.exists():
         check_address(address)
-    with locked(folder.path), ExitStack() as stack:
+    with owned(folder, *[OUTSIDE_TRAINER] * bool(config.command)), ExitStack() as stack:
         begun = bool(folder.read_metrics())
         if begun:
             _refuse_changes(config, folder)

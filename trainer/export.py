@@ -10,6 +10,7 @@ from trainer.data.folders import new_folder
 from trainer.errors import InputError
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_HIDDEN = shutil.ignore_patterns(".*")
 
 
 def export_model(model_folder: Path, base: Path, out: Path) -> list[Path]:
@@ -22,10 +23,10 @@ def export_model(model_folder: Path, base: Path, out: Path) -> list[Path]:
         raise InputError(f"{model_folder} holds no saved model")
     with new_folder(out) as folder:
         if not is_adapter:
-            shutil.copytree(model_folder, folder, dirs_exist_ok=True)
+            shutil.copytree(model_folder, folder, ignore=_HIDDEN, dirs_exist_ok=True)
             return [out]
         _merge(model_folder, base, folder)
-        shutil.copytree(model_folder, folder / "adapter")
+        shutil.copytree(model_folder, folder / "adapter", ignore=_HIDDEN)
         _name_base(folder / "adapter" / _ADAPTER_CONFIG, base)
     return [out, out / "adapter"]
 

@@ -68,12 +68,13 @@ def _conclude(path: Path) -> None:
     from autotune.report.quiet import say
     from autotune.report.summary import print_summary
     from autotune.store.study_folder import StudyFolder
+    from trainer.errors import InputError
 
     folder = StudyFolder(path)
     print_summary(folder)
     try:
         say(f"\nReport: {write_report(folder, Path('reports', f'{path.resolve().name}.html'))}")
-    except OSError as error:
+    except (OSError, InputError) as error:
         print(f"warning: the report was not written: {error}", file=sys.stderr)
     if all(trial.state == "failed" for trial in folder.read_trials()):
         raise typer.Exit(1)

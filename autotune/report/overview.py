@@ -1,10 +1,12 @@
 """A study or a single run, read into one shape: a single run is a study of one trial."""
 
 import math
+import os
 from dataclasses import dataclass
 
 from autotune.redaction import hide
 from autotune.report.configs import read_settings, shareable
+from autotune.store import files, input_records
 from autotune.store.lock import is_locked
 from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
@@ -27,6 +29,21 @@ class Overview:
     @property
     def asked(self) -> int:
         return self.manifest.trials if self.manifest else 1
+
+    @property
+    def damaged(self) -> list[str]:
+        """The files of a study that could not be read, and are left out."""
+        for trial in self.ended if self.folder.damaged is not None else ():
+            self.run(trial).read_result()
+        return [os.path.relpath(file, self.folder.path) for file in self.folder.damaged or ()]
+
+    @property
+    def accepted(self) -> list[str]:
+        """A sentence for each change of data, model or code that was let through."""
+        with files.forgiving(self.folder.damaged, self.folder.path / input_records.NAME):
+            if recorded := input_records.read_inputs(self.folder.path):
+                return recorded.accepted
+        return []
 
     @property
     def ended(self) -> list[TrialRecord]:
@@ -65,6 +82,7 @@ def read_overview(folder: Folder) -> Overview:
             trial = trial.ended(result)
         best = trial if trial.feasible else None
         return Overview(folder, folder.path.resolve().name, [trial], best)
+    folder = folder.forgiving()
     manifest = shareable(folder.read_manifest())
     trials = [t.model_copy(update={"params": hide(t.params)}) for t in folder.read_trials()]
     confirmation = folder.read_confirmation()
@@ -76,6 +94,8 @@ def outcome(trial: TrialRecord) -> str:
     """One word or two for how a trial stands."""
     if trial.state != "complete":
         return trial.state
+    if trial.superseded:
+        return "superseded"
     if not trial.healthy:
         return "unhealthy"
     return "healthy" if trial.feasible else "over budget"

@@ -55,7 +55,7 @@ class StudyResult:
 
 def load_study(path: str | Path) -> StudyResult:
     """Read a study, finished or not."""
-    folder = StudyFolder(Path(path))
+    folder = StudyFolder(Path(path)).forgiving()
     folder.read_manifest()
     return StudyResult(folder.path, folder.read_trials(), folder.read_confirmation())
 

@@ -28,7 +28,7 @@ class Spending:
         self._epoch_steps: int | None = None
         self._steps = {folder.run(t.number): t.steps for t in trials if t.state != "running"}
         unfinished = [folder.run(t.number) for t in trials if t.state == "running"]
-        for run in unfinished + folder.reruns():
+        for run in unfinished + folder.forgiving().reruns():
             self._steps[run] = run.last_step()
         if complete := [t.steps for t in trials if t.state == "complete"]:
             self._epoch_steps = max(complete)

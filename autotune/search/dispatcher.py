@@ -15,7 +15,8 @@ from autotune.search.placement import Placement
 from autotune.search.proposals import Params, Proposer
 from autotune.search.pruning import Pruner, Validation
 from autotune.search.study import Study
-from autotune.store.run_folder import RunFolder
+from autotune.store.ownership import claim
+from autotune.store.run_folder import OUTSIDE_TRAINER, RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
@@ -65,6 +66,7 @@ class Dispatcher:
             self._stalled = True  # until a job reports, nothing can change
             return None
         job = self._queue.popleft()
+        claim(job.folder, [*job.folder.names(), OUTSIDE_TRAINER])
         if self._needs_probe and self._probing is None:
             job, self._probing = replace(job, probe=True), job.folder
         self._active[job.folder] = job
@@ -213,7 +215,7 @@ class Dispatcher:
             return
         for trial in self._study.trials:
             total_steps = self._spending.steps_left(self._plan.config_of(trial))
-            run = self._study.folder.run(trial.number)
+            run = self._study.folder.forgiving().run(trial.number)
             for signals in run.read_metrics():
                 if validation := Validation.of(run, signals, self._plan.settings):
                     self._pruner.observe(trial.number, validation, total_steps)

@@ -111,7 +111,7 @@ class Journal:
         live = optuna.Trial(self._study, trial_id)
         settings = self._space.settings
         if not settings.pareto and settings.objective == "score":
-            for signals in self._folder.run(trial.number).read_metrics():
+            for signals in self._folder.forgiving().run(trial.number).read_metrics():
                 if signals.score is not None:
                     self._storage.set_trial_intermediate_value(
                         trial_id, signals.step, signals.score

@@ -1,32 +1,20 @@
 """A study that is being written: its trials' records, its journal and its `best.yaml`."""
 
-import json
-import shutil
 from collections.abc import Sequence
 
-from pydantic import JsonValue
-from pydantic_core import to_jsonable_python
-
-from autotune.config.keys import fields, marked
-from autotune.config.loading import differences, dump_config
-from autotune.config.presets import PRESETS
-from autotune.config.search_settings import SearchSettings
+from autotune.config.loading import dump_config
 from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
 from autotune.search.journal import Journal
 from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params
+from autotune.search.reopening import identity, reopen
+from autotune.store.ownership import claim, remove_folder
 from autotune.store.ranking import best_trial, leaders, pareto_front, ranked, tied
-from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord
-from trainer.errors import InputError
-from trainer.section import Is
-from trainer.tasks.defaults import TASKS
-
-_FIXED_SETTINGS = ("objective", "kl_budget", "pareto", "baselines")
 
 
 class Study:
@@ -34,12 +22,7 @@ class Study:
 
     def __init__(self, folder: StudyFolder, plan: Plan, command: Sequence[str] = ()) -> None:
         self.folder, self.plan = folder, plan
-        refuse_changes(folder, plan)
-        if folder.exists() and not folder.has_work():
-            # The user has mended whatever kept every trial from starting.
-            failed = [trial.state == "failed" for trial in folder.read_trials()]
-            if _changes(folder, plan) or all(failed):
-                folder.clear()
+        reopen(folder, plan)
         self.trials = folder.read_trials()
         self._estimates: dict[int, Estimate] = {}
         self._manifest = self._new_manifest(command)
@@ -58,6 +41,7 @@ class Study:
         return [trial for trial in self.trials if trial.state == "running"]
 
     def begin(self, params: Params, baseline: str | None) -> TrialRecord:
+        claim(self.folder.run(len(self.trials)))
         self.folder.drop_confirmation()
         trial = TrialRecord(
             number=len(self.trials), state="running", params=params, baseline=baseline
@@ -121,7 +105,7 @@ class Study:
 
     def _estimate(self, trial: TrialRecord) -> Estimate:
         if trial.number not in self._estimates:
-            run = self.folder.run(trial.number)
+            run = self.folder.forgiving().run(trial.number)
             result = run.read_result()
             measured = result and self.plan.objective.returned(run, result)
             self._estimates[trial.number] = measured or Estimate(trial.merit or 0.0)
@@ -138,7 +122,7 @@ class Study:
             if trial not in front:
                 run = self.folder.run(trial.number)
                 discard_checkpoints(run)
-                shutil.rmtree(run.model_path, ignore_errors=True)
+                remove_folder(run.model_path)
 
     def _new_manifest(self, command: Sequence[str]) -> Manifest:
         plan, folder = self.plan, self.folder
@@ -154,36 +138,5 @@ class Study:
             reruns=plan.reruns,
             command=list(command),
             versions=versions("ray", "optuna"),
-            space=_identity(plan),
+            space=identity(plan),
         )
-
-
-def _changes(folder: StudyFolder, plan: Plan) -> list[str]:
-    old, new = folder.read_manifest().space, _identity(plan)
-    # A key that a later release has added is a change only if the user has set it.
-    base, known = plan.space.base, fields() | fields(SearchSettings)
-    unset = {key: field.get_default(call_default_factory=True) for key, field in known.items()}
-    unset |= TASKS.get(base.task or "", {}) | PRESETS.get(base.preset or "", {})
-    added = {key: to_jsonable_python(unset.get(key)) for key in new.keys() - old.keys()}
-    return differences(old | added, new)
-
-
-def refuse_changes(folder: StudyFolder, plan: Plan) -> None:
-    """Refuse a folder that holds other work. One in which no step was ever taken holds none."""
-    if RunFolder(folder.path).exists():
-        raise InputError(f"{folder.path} holds a single run; give the sweep a folder of its own")
-    if folder.exists() and (changed := _changes(folder, plan)) and folder.has_work():
-        raise InputError(
-            f"{folder.path} holds a study of another space. Resume it with its own, or choose "
-            "another --study (`start_from` lets the new one learn from it).\n  "
-            + "\n  ".join(changed)
-        )
-
-
-def _identity(plan: Plan) -> dict[str, JsonValue]:
-    settings = plan.settings.model_dump(mode="json")
-    described = plan.space.describe() | {key: settings[key] for key in _FIXED_SETTINGS}
-    described["baselines"] = list(plan.baselines)
-    described["population"] = settings["population"] if plan.has_population else None
-    fixed = {key: value for key, value in described.items() if not marked(key, Is.FREE_ON_RESUME)}
-    return dict(json.loads(json.dumps(fixed)))

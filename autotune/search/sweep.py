@@ -20,9 +20,10 @@ from autotune.search.budget import check_budget
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.placement import Placement, place
 from autotune.search.plan import Plan
+from autotune.search.reopening import refuse_changes
 from autotune.search.request import Request
-from autotune.search.study import Study, refuse_changes
-from autotune.store.lock import locked
+from autotune.search.study import Study
+from autotune.store.ownership import owned, refuse_taken
 from autotune.store.study_folder import StudyFolder
 from trainer.section import Is
 
@@ -36,6 +37,7 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
     # Corners are many, and mostly read the same files.
     for config in {_inputs(flatten(c)): c for c in reversed(configs)}.values():
         training.check(config)
+    refuse_taken(folder)
     refuse_changes(folder, plan)
     placement = None if address or ray_is_running() else _place(plan, [Node.local()])
     check_budget(plan, placement)
@@ -67,7 +69,7 @@ def run_sweep(
 ) -> None:
     """`placement` comes from `check`. Raises `Interrupted` once every run has been saved."""
     folder = request.folder
-    with locked(folder.path), deferred_signals() as stop, ExitStack() as stack:
+    with owned(folder), deferred_signals() as stop, ExitStack() as stack:
         stack.enter_context(quiet.log_to(folder.log_path))
         scratch = None
         if placement is None:

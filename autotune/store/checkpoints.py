@@ -6,7 +6,8 @@ crash leaves half written is never read, and the next save or resume sweeps it a
 
 import os
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,17 @@ from typing import Any
 from pydantic import ConfigDict
 
 from autotune.store import files
+from autotune.store.ownership import (
+    Writer,
+    damaged_file,
+    list_matching,
+    remove_folder,
+    write_folder,
+)
 from autotune.store.run_records import FORMAT, Record
 from trainer.interface import Evaluation
 
-Writer = Callable[[Path], None]
+__all__ = ["Checkpoint", "Checkpoints", "Validated", "write_folder"]
 
 
 class Validated(Record):
@@ -57,7 +65,26 @@ class Checkpoints:
     _state_path = files.Entry("state.json")
 
     def read(self) -> Checkpoint | None:
-        return files.read_record(self._state_path, Checkpoint)
+        """Refuses one whose files have changed. A spare snapshot that is gone is left out."""
+        checkpoint = self._state()
+        if checkpoint is None:
+            return None
+        needed = (0, checkpoint.best.step)
+        kept = [s for s in checkpoint.snapshots if s in needed or self.snapshot_path(s).exists()]
+        checkpoint = checkpoint.model_copy(update={"snapshots": kept})
+        spare = {self.snapshot_path(step) for step in kept if step not in needed}
+        for path in self._folders(checkpoint):
+            if file := damaged_file(path):
+                remedy = (
+                    f"{path} to go on without it"
+                    if path in spare
+                    else f"{self.path} to start again"
+                )
+                raise files.Damaged(
+                    f"{file} is damaged: it no longer has the checksum that it was written with. "
+                    f"Put back a sound copy, or remove {remedy}"
+                )
+        return checkpoint
 
     def trainer_path(self, checkpoint: Checkpoint) -> Path:
         return self.path / f"trainer-{checkpoint.serial}"
@@ -67,59 +94,52 @@ class Checkpoints:
 
     def write(self, checkpoint: Checkpoint, write_trainer: Writer) -> None:
         write_folder(self.trainer_path(checkpoint), write_trainer)
-        files.write_record(self._state_path, checkpoint)
+        self.replace_state(checkpoint)
         self.sweep()
 
     def sweep(self, snapshots: Collection[int] = ()) -> None:
-        """Remove all but the checkpoint, its snapshots and `snapshots`."""
-        wanted = {self._state_path, *map(self.snapshot_path, snapshots)}
-        if checkpoint := self.read():
-            wanted |= {
-                self.trainer_path(checkpoint),
-                *map(self.snapshot_path, checkpoint.snapshots),
-            }
-        for path in set(self.path.glob("*")) - wanted:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        """Remove all that we saved but the checkpoint, its snapshots and `snapshots`."""
+        wanted = set(map(self.snapshot_path, snapshots))
+        if checkpoint := self._state():
+            wanted.update(self._folders(checkpoint))
+        for path in set(self._saved()) - wanted:
+            remove_folder(path)
+        for draft in (*self.path.glob(".*.partial"), *self.path.glob(".state.json.*")):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
     def copy_to(self, target: "Checkpoints") -> bool:
         """Replace `target`'s checkpoint with this one. False, and no change, if there is none."""
         checkpoint = self.read()
         if checkpoint is None:
             return False
-        write_folder(target.path, partial(self._copy, checkpoint))
+        target.remove()
+        for path in self._folders(checkpoint):
+            copy = partial(shutil.copytree, path, copy_function=_link_or_copy, dirs_exist_ok=True)
+            write_folder(target.path / path.name, copy)
+        target.replace_state(checkpoint)
         return True
+
+    def replace_state(self, checkpoint: Checkpoint) -> None:
+        files.write_record(self._state_path, checkpoint)
 
     def remove(self) -> None:
         self._state_path.unlink(missing_ok=True)
-        shutil.rmtree(self.path, ignore_errors=True)
+        self.sweep()
+        with suppress(OSError):
+            self.path.rmdir()
 
-    def _copy(self, checkpoint: Checkpoint, folder: Path) -> None:
-        for path in (self.trainer_path(checkpoint), *map(self.snapshot_path, checkpoint.snapshots)):
-            shutil.copytree(path, folder / path.name, copy_function=_link_or_copy)
-        files.write_record(folder / self._state_path.name, checkpoint)
+    def migrate(self) -> None:
+        for path in self._saved():
+            list_matching(path, ("trainer.json", "shard-*-of-*.safetensors"))
 
+    def _state(self) -> Checkpoint | None:
+        return files.read_record(self._state_path, Checkpoint)
 
-def write_folder(path: Path, write: Writer) -> None:
-    """Let `write` fill a folder that appears at `path` whole, and on the disk, or not at all."""
-    draft = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    try:
-        write(draft)
-        for file in draft.rglob("*"):
-            sync(file)
-        shutil.rmtree(path, ignore_errors=True)
-        draft.rename(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    def _folders(self, checkpoint: Checkpoint) -> list[Path]:
+        return [self.trainer_path(checkpoint), *map(self.snapshot_path, checkpoint.snapshots)]
 
-
-def sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+    def _saved(self) -> list[Path]:
+        return [*self.path.glob("trainer-[0-9]*"), *self.path.glob("snapshot-[0-9]*")]
 
 
 def _link_or_copy(source: str, target: str) -> None:

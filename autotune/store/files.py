@@ -1,10 +1,13 @@
 """Writes that a crash cannot corrupt, and reads that accept what a crash leaves."""
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -31,6 +34,14 @@ class Entry:
         return folder.path / self.name
 
 
+def entries(kind: type) -> list[str]:
+    return [entry.name for entry in vars(kind).values() if isinstance(entry, Entry)]
+
+
+class Damaged(InputError):
+    """A file of ours that can no longer be read."""
+
+
 def write_atomic(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -43,6 +54,14 @@ def write_atomic(path: Path, text: str) -> None:
         os.replace(name, path)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -62,7 +81,7 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
     except FileNotFoundError:
         return None
     except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        raise Damaged(f"{path} is damaged: {error}") from error
 
 
 def append_line(path: Path, line: str) -> None:
@@ -84,8 +103,26 @@ def read_lines(path: Path) -> Iterator[str]:
         return
     for line in data.split(b"\n")[:-1]:
         if line.strip():
-            yield line.decode()
+            yield line.decode(errors="replace")
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     write_atomic(path, "".join(f"{line}\n" for line in lines))
+
+
+@contextmanager
+def forgiving(notes: list[str] | None, path: Path) -> Iterator[None]:
+    """With `notes` to name it in, a damaged file only ends the block."""
+    try:
+        yield
+    except Damaged:
+        if notes is None:
+            raise
+        if str(path) not in notes:
+            notes.append(str(path))
+            _warn_once(path)
+
+
+@cache
+def _warn_once(path: Path) -> None:
+    logging.getLogger(__name__).warning("warning: %s is damaged, and is left out", path)

@@ -4,14 +4,14 @@ import json
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic_core import from_json
 
-from autotune.store import files
-from autotune.store.checkpoints import Checkpoints, sync
+from autotune.store import files, ownership
+from autotune.store.checkpoints import Checkpoints
 from autotune.store.files import Entry
 from autotune.store.run_records import (
     HeldOut,
@@ -22,15 +22,22 @@ from autotune.store.run_records import (
     SampleSet,
     Steering,
 )
-from trainer.errors import InputError
 from trainer.signals import Signals
 
 T = TypeVar("T")
+OUTSIDE_TRAINER = "trainer"
+"""The folder of a `command`'s launches. Other runs leave the name alone."""
+_MODEL_FILES = (
+    *("config.json", "generation_config.json", "model*.safetensors*", "adapter_config.json"),
+    *("adapter_model.safetensors", "tokenizer.*", "tokenizer_config.json", "chat_template.jinja"),
+)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    damaged: list[str] | None = field(default=None, compare=False)
+    """For a reader that shows what it can: damaged files are named here, and raise no error."""
 
     config_path = Entry("config.yaml")
     metrics_path = Entry("metrics.jsonl")
@@ -44,10 +51,11 @@ class RunFolder:
     _steering_path = Entry("requests.jsonl")
     _held_out_path = Entry("held_out.jsonl")
     _result_path = Entry("result.json")
+    _checkpoints_path = Entry("checkpoint")
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.path / "checkpoint")
+        return Checkpoints(self._checkpoints_path)
 
     @property
     def _record_paths(self) -> tuple[Path, ...]:
@@ -57,6 +65,36 @@ class RunFolder:
     def exists(self) -> bool:
         return self.config_path.is_file()
 
+    def names(self) -> list[str]:
+        return [*files.entries(RunFolder), *ownership.COMMON_NAMES]
+
+    def unlisted(self) -> list[str]:
+        records = []
+        with suppress(OSError):
+            if b"\nwatchdog:\n" in self.config_path.read_bytes():
+                # A user may have saved such a config too, but not beside our records or our lock.
+                if all(map(Path.exists, (self.metrics_path, self._incidents_path))):
+                    records = [*files.entries(RunFolder), OUTSIDE_TRAINER]
+                elif self.path.joinpath(".lock").exists():
+                    records = [self.config_path.name, self._result_path.name]
+        if not self._result_path.exists() and ownership.read_list(self.model_path) is None:
+            records = [name for name in records if name != self.model_path.name]
+        return ownership.unlisted_names(self.path, self.log_path, records)
+
+    def migrate(self) -> None:
+        ours = self.unlisted()
+        if self._checkpoints_path.name in ours:
+            self.checkpoints.migrate()
+        if self.model_path.name in ours:
+            ownership.list_matching(self.model_path, _MODEL_FILES)
+
+    def discard(self) -> None:
+        """Delete a trial's records, checkpoints and model."""
+        self.checkpoints.remove()
+        ownership.remove_folder(self.model_path)
+        for path in (*self._record_paths, self.config_path, self._result_path, self._steering_path):
+            path.unlink(missing_ok=True)
+
     def write_config(self, text: str) -> None:
         files.write_atomic(self.config_path, text)
 
@@ -64,15 +102,15 @@ class RunFolder:
         files.append_line(self.metrics_path, _encode(signals))
 
     def read_metrics(self) -> list[Signals]:
-        return _read(self.metrics_path, _decode)
+        return self._read(self.metrics_path, _decode)
 
     def last_step(self) -> int:
         """The last step on record; 0 if none has been taken."""
-        return max((row["step"] for row in _read(self.metrics_path, from_json)), default=0)
+        return max((row["step"] for row in self._read(self.metrics_path, from_json)), default=0)
 
     def read_curves(self, names: Iterable[str]) -> dict[str, tuple[list[int], list[float]]]:
         """Each signal's steps and values, where it was measured. Quicker than `read_metrics`."""
-        rows = _read(self.metrics_path, from_json)
+        rows = self._read(self.metrics_path, from_json)
         curves = {}
         for name in names:
             if having := [row for row in rows if name in row]:
@@ -84,13 +122,13 @@ class RunFolder:
         files.append_line(self._incidents_path, incident.model_dump_json())
 
     def read_incidents(self) -> list[Incident]:
-        return _read(self._incidents_path, Incident.model_validate_json)
+        return self._read(self._incidents_path, Incident.model_validate_json)
 
     def append_samples(self, samples: SampleSet) -> None:
         files.append_line(self._samples_path, samples.model_dump_json())
 
     def read_samples(self) -> list[SampleSet]:
-        return _read(self._samples_path, SampleSet.model_validate_json)
+        return self._read(self._samples_path, SampleSet.model_validate_json)
 
     def append_rollouts(self, rollouts: Iterable[Rollout]) -> None:
         files.append_line(self._rollouts_path, "\n".join(r.model_dump_json() for r in rollouts))
@@ -99,16 +137,18 @@ class RunFolder:
         files.write_lines(self._rollouts_path, (r.model_dump_json() for r in rollouts))
 
     def read_rollouts(self) -> list[Rollout]:
-        return _read(self._rollouts_path, Rollout.model_validate_json)
+        return self._read(self._rollouts_path, Rollout.model_validate_json)
 
     def append_steering(self, steering: Steering) -> None:
+        ownership.claim(self, [self._steering_path.name])
         files.append_line(self._steering_path, steering.model_dump_json())
 
     def write_steering(self, steering: Iterable[Steering]) -> None:
+        ownership.claim(self, [self._steering_path.name])
         files.write_lines(self._steering_path, [one.model_dump_json() for one in steering])
 
     def read_steering(self) -> list[Steering]:
-        return _read(self._steering_path, Steering.model_validate_json)
+        return self._read(self._steering_path, Steering.model_validate_json)
 
     def copy_records(self, target: "RunFolder") -> None:
         for path in self._record_paths:
@@ -130,18 +170,20 @@ class RunFolder:
         files.write_record(self._result_path, result)
 
     def read_result(self) -> RunResult | None:
-        result = files.read_record(self._result_path, RunResult)
-        return result.migrated() if result else None
+        with files.forgiving(self.damaged, self._result_path):
+            if result := files.read_record(self._result_path, RunResult):
+                return result.migrated()
+        return None
 
     def final_result(self) -> RunResult | None:
-        """The result, unless it only says that the disk was full: such a run can go on."""
-        result = self.read_result()
+        """The result, unless it is damaged or says that the disk was full: that run can go on."""
+        result = RunFolder(self.path, damaged=[]).read_result()
         return result if result and result.outcome != "disk_full" else None
 
     def sync(self) -> None:
         """Put the records on the disk, so that a power cut leaves no gap before a checkpoint."""
         for path in filter(Path.exists, self._record_paths):
-            sync(path)
+            files.sync(path)
 
     def cut_back(self, step: int) -> None:
         """Drop the result and every record after `step`, so that a resumed run repeats none."""
@@ -150,15 +192,15 @@ class RunFolder:
             kept = [line for line in files.read_lines(path) if from_json(line)["step"] <= step]
             files.write_lines(path, kept)
 
-
-def _read(path: Path, parse: Callable[[str], T]) -> list[T]:
-    records: list[T] = []
-    try:
-        for line in files.read_lines(path):
-            records.append(parse(line))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path}:{len(records) + 1} is damaged: {error}") from error
-    return records
+    def _read(self, path: Path, parse: Callable[[str], T]) -> list[T]:
+        records: list[T] = []
+        for number, line in enumerate(files.read_lines(path), start=1):
+            try:
+                records.append(parse(line))
+            except (ValueError, TypeError) as error:
+                with files.forgiving(self.damaged, path):
+                    raise files.Damaged(f"{path}:{number} is damaged: {error}") from error
+        return records
 
 
 def _encode(signals: Signals) -> str:

@@ -1,19 +1,23 @@
 """One study's folder: its manifest, a run folder for each trial, and the answer."""
 
-import shutil
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.store import files
+from autotune.store import files, ownership
 from autotune.store.files import Entry
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_records import Confirmation, Generations, Manifest, Spent, TrialRecord
 from trainer.errors import InputError
 
+UNREADABLE = "its trial.json is damaged; the next sweep on this folder mends it"
+
 
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
+    damaged: list[str] | None = field(default=None, compare=False)
+    """For a reader that shows what it can: damaged files are named here, and raise no error."""
 
     journal_path = Entry("optuna.journal")
     best_path = Entry("best.yaml")
@@ -23,19 +27,40 @@ class StudyFolder:
     """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
     _manifest_path = Entry("study.json")
     _confirmation_path = Entry("confirmation.json")
+    _spent_path = Entry("spent.json")
+    _generations_path = Entry("generations.json")
+    _trials_path = Entry("trials")
+    _reruns_path = Entry("reruns")
 
     def exists(self) -> bool:
         return self._manifest_path.is_file()
 
+    def forgiving(self) -> "StudyFolder":
+        return StudyFolder(self.path, damaged=[])
+
+    def names(self) -> list[str]:
+        return [*files.entries(StudyFolder), *ownership.COMMON_NAMES]
+
+    def unlisted(self) -> list[str]:
+        ours = False
+        with suppress(InputError, OSError):
+            ours = "format" in self.read_manifest().model_fields_set
+        return ownership.unlisted_names(self.path, self.log_path, files.entries(StudyFolder) * ours)
+
+    def migrate(self) -> None:
+        for path in (*self._trials_path.glob("*/"), *self._reruns_path.glob("*/")):
+            if RunFolder(path).unlisted():
+                ownership.claim(RunFolder(path), ())
+
     def run(self, number: int) -> RunFolder:
-        return RunFolder(self.path / "trials" / f"{number:03d}")
+        return RunFolder(self._trials_path / f"{number:03d}", self.damaged)
 
     def rerun(self, name: str) -> RunFolder:
-        return RunFolder(self.path / "reruns" / name)
+        return RunFolder(self._reruns_path / name, self.damaged)
 
     def reruns(self) -> list[RunFolder]:
         """The confirmation runs that have started. A name begins with its trial's number."""
-        folders = map(RunFolder, sorted(self.path.glob("reruns/*")))
+        folders = (self.rerun(path.name) for path in sorted(self._reruns_path.glob("[0-9]*-seed*")))
         return [folder for folder in folders if folder.exists()]
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -51,31 +76,39 @@ class StudyFolder:
         files.write_record(self.run(trial.number).path / "trial.json", trial)
 
     def read_trials(self) -> list[TrialRecord]:
-        paths = self.path.joinpath("trials").glob("*/trial.json")
-        trials = (files.read_record(path, TrialRecord) for path in paths)
-        return sorted((trial for trial in trials if trial), key=lambda trial: trial.number)
+        folders = (path.parent.name for path in self._trials_path.glob("*/trial.json"))
+        return [
+            self._read(self.run(number).path / "trial.json", TrialRecord)
+            or TrialRecord(number=number, state="failed", params={}, reason=UNREADABLE)
+            for number in sorted(int(name) for name in folders if name.isdecimal())
+        ]
 
     def has_work(self) -> bool:
-        return any(self.run(trial.number).last_step() for trial in self.read_trials())
+        folder = self.forgiving()
+        return any(folder.run(trial.number).last_step() for trial in folder.read_trials())
 
     def write_spent(self, spent: Spent) -> None:
-        files.write_record(self.path / "spent.json", spent)
+        files.write_record(self._spent_path, spent)
 
     def read_spent(self) -> Spent:
-        return files.read_record(self.path / "spent.json", Spent) or Spent()
+        return self._read(self._spent_path, Spent) or Spent()
 
     def write_generations(self, generations: Generations) -> None:
-        files.write_record(self.path / "generations.json", generations)
+        files.write_record(self._generations_path, generations)
 
     def read_generations(self) -> Generations:
-        return files.read_record(self.path / "generations.json", Generations) or Generations()
+        return self._read(self._generations_path, Generations) or Generations()
 
     def clear(self) -> None:
         """Forget every trial."""
         for trial in self.read_trials():
-            shutil.rmtree(self.run(trial.number).path)
-        for name in ("optuna.journal", "generations.json", "spent.json", "mlflow.db"):
-            self.path.joinpath(name).unlink(missing_ok=True)
+            run = self.run(trial.number)
+            run.path.joinpath("trial.json").unlink()
+            run.discard()
+        for path in (self.journal_path, self._generations_path, self._spent_path):
+            path.unlink(missing_ok=True)
+        if "mlflow.db" in (ownership.read_list(self.path) or ()):
+            self.path.joinpath("mlflow.db").unlink(missing_ok=True)
 
     def write_best(self, text: str | None) -> None:
         if text is None:
@@ -90,7 +123,12 @@ class StudyFolder:
         files.write_record(self._confirmation_path, confirmation)
 
     def read_confirmation(self) -> Confirmation | None:
-        return files.read_record(self._confirmation_path, Confirmation)
+        return self._read(self._confirmation_path, Confirmation)
+
+    def _read(self, path: Path, kind: type[files.RecordT]) -> files.RecordT | None:
+        with files.forgiving(self.damaged, path):
+            return files.read_record(path, kind)
+        return None
 
 
 def open_folder(path: Path) -> StudyFolder | RunFolder:

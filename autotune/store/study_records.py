@@ -123,6 +123,8 @@ class TrialRecord(Record):
     settled: dict[str, Value] = {}
     reason: Message | None = None
     """Why it failed, stopped or is not healthy."""
+    superseded: bool = False
+    """It was scored before a change of data, model or code, and so is not ranked."""
     generation: int = 0
     """In population training, the comparisons that it has been through."""
     changes: list[str] = []

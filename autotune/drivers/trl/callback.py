@@ -13,7 +13,7 @@ from autotune.config.run_config import RunConfig
 from autotune.drivers.logged import LoggedState
 from autotune.drivers.trl.loop import TrlLoop
 from autotune.store import files
-from autotune.store.lock import locked
+from autotune.store.ownership import owned
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from trainer.errors import InputError
@@ -74,7 +74,7 @@ class AutopilotCallback(TrainerCallback):
         self.close()
         folder, config = self._folder, self._described(args, state)
         if state.is_world_process_zero:
-            self._held.enter_context(locked(folder.path))
+            self._held.enter_context(owned(folder))
         else:
             # Every process comes to the same decisions, and only the first one's record is kept.
             folder = RunFolder(Path(self._held.enter_context(tempfile.TemporaryDirectory())))

@@ -13,8 +13,7 @@ from autotune.report.html.curves import PANELS
 from autotune.report.html.provenance import Provenance
 from autotune.report.html.study import StudyView
 from autotune.report.html.trials import TrialView
-from autotune.store import files
-from trainer.errors import InputError
+from autotune.store.outputs import write_output
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("charts.js", "study.js", "trial.js", "page.js")
@@ -35,15 +34,7 @@ class Page:
 
 
 def write_page(page: Page, out: Path) -> Path:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name the file, such as {out / 'report.html'}")
-    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{out} exists and is not an HTML file; choose a name that ends in .html")
-    html = _render(page)
-    try:
-        files.write_atomic(out, html)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    write_output(out, _render(page))
     return out
 
 

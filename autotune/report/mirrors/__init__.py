@@ -16,6 +16,7 @@ from filelock import BaseFileLock, FileLock
 
 from autotune.report.overview import Folder
 from autotune.report.quiet import say
+from autotune.store.ownership import claim
 
 FINISH = b"finish\n"
 _FINISH_S = 300
@@ -46,6 +47,8 @@ def mirroring(folder: Folder, tracking: Sequence[str]) -> Iterator[None]:
     if "wandb" in tracking and importlib.util.find_spec("wandb") is None:
         say("note: nothing is sent to W&B, because it is not installed: pip install wandb")
         tracking = [name for name in tracking if name != "wandb"]
+    if "wandb" in tracking:
+        claim(folder, ["wandb"])
     try:
         process = _start(folder, tracking) if tracking else None
     except OSError as error:

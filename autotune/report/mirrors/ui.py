@@ -13,6 +13,7 @@ from filelock import Timeout
 from autotune.report.mirrors import chosen_tracking_uri, log_path, sole_writer
 from autotune.report.overview import Folder, read_overview
 from autotune.report.quiet import log_to, say
+from autotune.store.ownership import MIRROR_NAMES, claim
 from trainer.errors import InputError
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
@@ -20,6 +21,7 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 def serve(folder: Folder, port: int | None) -> int:
     """Returns the exit code."""
+    claim(folder, MIRROR_NAMES)
     uri = chosen_tracking_uri()
     if uri and uri.startswith(("http", "databricks")):
         _catch_up(folder)

@@ -1,0 +1,59 @@
+"""Reports and exports, which go where the user says, and replace only an earlier one."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+
+from autotune.store import files
+from autotune.store.ownership import checksum
+from trainer.errors import InputError
+
+_REPORT_MARK = '· autotune</title>\n<link rel="icon" href="data:,">'.encode()
+_HEAD_BYTES = 2**16
+
+
+def write_output(out: Path, text: str) -> None:
+    refuse_foreign(out, text)
+    try:
+        files.write_atomic(out.resolve(), text)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error
+    if _REPORT_MARK not in (data := text.encode())[:_HEAD_BYTES]:
+        with suppress(OSError):
+            receipt = _receipt(xxhash.xxh3_128_hexdigest(data))
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+
+
+def refuse_foreign(out: Path, text: str = "") -> None:
+    """Refuse to put `text` in place of a file that is not provably an earlier output."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file in it")
+    with suppress(OSError):
+        if not out.exists() or (out.is_file() and _can_replace(out, text.encode())):
+            return
+    raise InputError(
+        f"{out} exists, and is not a report or an unedited export of autotune's; name another "
+        "file, or remove it"
+    )
+
+
+def _can_replace(out: Path, new: bytes) -> bool:
+    with out.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if not head or (head.lstrip().startswith(b"<!doctype html>") and _REPORT_MARK in head):
+        return True
+    if _REPORT_MARK in new[:_HEAD_BYTES]:
+        return False
+    # The same export from another machine or release has no receipt, but loses no line.
+    old, lines = head.splitlines(), new.splitlines()
+    repeated = len(head) < _HEAD_BYTES and set(old) <= set(lines) and 2 * len(old) > len(lines)
+    return repeated or _receipt(checksum(out)).exists()
+
+
+def _receipt(digest: str) -> Path:
+    """An export can carry no mark: a comment would break `$(cat overrides.txt)`."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "autotune" / "exports" / digest
