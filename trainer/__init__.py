@@ -3,3 +3,10 @@
 Tensor names end in their shape: B responses, T response positions, P prompt positions,
 N tokens with the padding removed, H hidden units, V vocabulary.
 """
+
+import os
+
+# OpenMP's idle threads spin 300,000 times before they sleep. Beside other work they spend their
+# turns on that, while the thread that they wait for has none. It reads this as torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")

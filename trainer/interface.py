@@ -90,7 +90,7 @@ class Evaluation:
 class Notice:
     """Something that the trainer coped with, and that its user should hear about."""
 
-    rule: Literal["invalid_reward", "out_of_memory", "approximate_weights"]
+    rule: Literal["invalid_reward", "out_of_memory", "approximate_weights", "engine", "slow_path"]
     message: str
 
 
@@ -146,8 +146,12 @@ class Learner(Protocol[BatchT, SnapshotT]):
     def forget_start(self) -> None:
         """Drop the starting model's evaluations, which runs share, as the reward has changed."""
 
-    def snapshot(self) -> SnapshotT:
-        """Copy trainable weights, optimizers, controllers, knobs and `policy_step` to the host."""
+    def snapshot(self, *, weights_only: bool = False) -> SnapshotT:
+        """Copy trainable weights, optimizers, controllers, knobs and `policy_step` to the host.
+
+        Without the optimizers it is a third of the size. Restoring it leaves them as they are, and
+        a step of one update that is tried again is still the same update, resized.
+        """
 
     def restore(self, snapshot: SnapshotT) -> None:
         """Return to a snapshot. The place in the data and the sampling numbers move on."""
@@ -168,5 +172,8 @@ class Learner(Protocol[BatchT, SnapshotT]):
 
     def save_model(self, folder: Path) -> None:
         """Write the policy (its adapter, with LoRA) and tokenizer for `from_pretrained`."""
+
+    def load_model(self, folder: Path, policy_step: int = 0) -> None:
+        """Give the policy the weights that `save_model` wrote, and go on from `policy_step`."""
 
     def close(self) -> None: ...

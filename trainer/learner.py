@@ -11,7 +11,7 @@ from trainer.config import TrainerConfig
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
 from trainer.interface import Evaluation, Knobs, Notice, Split
-from trainer.parallel.group import Group
+from trainer.parallel.group import Group, rows_of
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
@@ -32,6 +32,9 @@ class LocalLearner(TrainingStep):
         self._evaluator = Evaluator(config, setup, self.models, self._scoring)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
+        self._start_checksum = self.models.policy_checksum()
+        owners = self._optimizers.values()
+        self.models.engine.start([p for owner in owners for p in owner.parameters.values()])
         if config.rollout.engine == "replay" and self._layout.group.rank == 0:
             self._notices += replay_notices(setup.train)
 
@@ -49,9 +52,14 @@ class LocalLearner(TrainingStep):
         self._progress = replace(self._progress, knobs=knobs)
 
     def evaluate(self, split: Split) -> Evaluation:
-        if self._optimizers["policy"].steps == 0 and self.models.policy_is_finite():
+        if self._optimizers["policy"].steps == 0 and self._has_starting_weights():
             return self._evaluator.evaluate_start(split, self._reference_checksum)
         return self._evaluator.evaluate(split)
+
+    def _has_starting_weights(self) -> bool:
+        return all(
+            self._layout.group.gather([self.models.policy_checksum() == self._start_checksum])
+        )
 
     def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
         prompts = [self._setup.val[number] for number in responses]
@@ -70,13 +78,14 @@ class LocalLearner(TrainingStep):
     def forget_start(self) -> None:
         forget_starts()
 
-    def snapshot(self) -> Snapshot:
-        return self._snapshots.take(self._live())
+    def snapshot(self, *, weights_only: bool = False) -> Snapshot:
+        live = self._live()
+        return self._snapshots.take(live.without_moments() if weights_only else live)
 
     def restore(self, snapshot: Snapshot) -> None:
         copy_tensors(snapshot.tensors, self._live().tensors)
         for name, optimizer in self._optimizers.items():
-            optimizer.restored(snapshot.optimizer_steps[name])
+            optimizer.restored(snapshot.optimizer_steps[name], weights_only=snapshot.weights_only)
         self._progress = snapshot.progress
         # The checkpoint may be that of another algorithm, or name a file that has since moved.
         if "critic" not in self._optimizers:
@@ -108,7 +117,7 @@ class LocalLearner(TrainingStep):
         return {f"{owner}/{k}": v for owner, one in owners for k, v in one.shapes.items()}
 
     def take_notices(self) -> list[Notice]:
-        notices = self._layout.group.gather(self._notices)
+        notices = self._layout.group.gather([*self.models.engine.take_notices(), *self._notices])
         self._notices.clear()
         return notices
 
@@ -117,12 +126,24 @@ class LocalLearner(TrainingStep):
         return all(self._layout.group.gather([intact]))
 
     def save_model(self, folder: Path) -> None:
-        policy = self.models.policy
-        with self._layout.whole(policy.backbone):
-            if self._layout.group.rank == 0:
-                # Asking a sharded model for its `state_dict` would shard it again.
-                policy.save(folder, policy.named_parameters() if self._layout.sharded else None)
-                self._setup.tokenizer.save_pretrained(folder)
+        policy, first, state = self.models.policy, self._layout.group.rank == 0, {}
+        # Weights that FSDP2 gathers for itself are rounded to the precision of the products.
+        for name, weight in policy.named_parameters().items() if self._layout.sharded else ():
+            whole = self._layout.gathered(weight)
+            if first:
+                state[name] = whole.cpu()
+        if first:
+            policy.save(folder, state or None)
+            self._setup.tokenizer.save_pretrained(folder)
+
+    def load_model(self, folder: Path, policy_step: int = 0) -> None:
+        group, live = self._layout.group, self._live()
+        saved = {
+            f"policy/weight/{name}": weight[rows_of(len(weight), group.rank, group.size)]
+            for name, weight in self.models.policy.read(folder).items()
+        }
+        progress = replace(self._progress, policy_step=policy_step)
+        self.restore(replace(live, tensors=saved, progress=progress))
 
     def close(self) -> None:
-        self.models.close()
+        self.models.engine.close()

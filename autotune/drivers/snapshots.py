@@ -1,16 +1,18 @@
 """The snapshots that a run can roll back to."""
 
 import math
+import shutil
 import time
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+import psutil
+
+from autotune.drivers.snapshot_budget import GB, budget_snapshots
 from autotune.store.checkpoints import Checkpoints, write_folder
 from autotune.watchdog.config import WatchdogConfig
-
-GB = 1e9
 
 
 class Copyable(Protocol):
@@ -18,7 +20,7 @@ class Copyable(Protocol):
 
     @property
     def snapshot_bytes(self) -> int: ...
-    def snapshot(self) -> Any: ...
+    def snapshot(self, *, weights_only: bool = False) -> Any: ...
     def restore(self, snapshot: Any) -> None: ...
     def save(self, folder: Path, snapshot: Any = None) -> None: ...
     def load_snapshot(self, folder: Path) -> Any: ...
@@ -41,8 +43,11 @@ class Snapshots:
 
     def __init__(self, trainer: Copyable, store: Checkpoints, config: WatchdogConfig) -> None:
         self._trainer, self._store, self._config = trainer, store, config.snapshots
-        affordable = trainer.snapshot_bytes <= config.guard.max_copy_gb * GB
-        self.can_undo = config.guard.form == "undo" or (config.guard.form == "auto" and affordable)
+        room = psutil.virtual_memory().available, _disk_room(store.path)
+        self._budget = budget_snapshots(trainer.snapshot_bytes, config, *room)
+        self.can_undo = self._budget.undo is not None
+        self.shortage = self._budget.shortage(config, *room)
+        """What has been given up for lack of room, for the user to hear."""
         self.every_steps = config.snapshots.every_steps
         self.pinned = 0
         """A step that is kept beside the others: the best validated one."""
@@ -57,12 +62,13 @@ class Snapshots:
     def before_update(self, step: int, step_seconds: float, *, guarded: bool) -> None:
         """Copy the state after `step` if the guard may undo the update, and keep it when due."""
         self._before_update = None  # Dropped first, so that its memory can be used again.
+        light = self._budget.undo == "weights"
         if guarded and self.can_undo:
-            self._before_update = self._trainer.snapshot()
+            self._before_update = self._trainer.snapshot(weights_only=light)
         if self._held and step - max(self._held) < self.every_steps:
             return
         began = time.perf_counter()
-        self.add(step, self._before_update)
+        self.add(step, self._before_update if light == self._budget.weights_only else None)
         config = self._config
         if step_seconds and self._trainer.snapshot_bytes > config.timed_above_gb * GB:
             share = (time.perf_counter() - began) / step_seconds
@@ -72,10 +78,12 @@ class Snapshots:
         if step in self._held:
             return
         # Thinning first frees the memory that the new snapshot needs.
-        kept = {self.pinned, *thin([*self._held, step], self._config.keep)}
+        kept = {self.pinned, *thin([*self._held, step], self._budget.keep)}
         self._held = {at: held for at, held in self._held.items() if at in kept}
-        self._held[step] = self._trainer.snapshot() if copy is None else copy
-        if (self._config.keep + 1) * self._trainer.snapshot_bytes > self._config.memory_gb * GB:
+        if copy is None:
+            copy = self._trainer.snapshot(weights_only=self._budget.weights_only)
+        self._held[step] = copy
+        if not self._budget.in_memory:
             self.save()
             self._held[step] = None
             self._store.sweep(self._held)
@@ -100,3 +108,9 @@ class Snapshots:
     def resume(self, steps: Iterable[int], every_steps: int) -> None:
         self._held = dict.fromkeys(steps)
         self.every_steps = every_steps
+
+
+def _disk_room(folder: Path) -> int:
+    """What a resumed run has written already is room that it will use again."""
+    own = sum(file.stat().st_size for file in folder.rglob("*"))
+    return own + shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free

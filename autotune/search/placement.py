@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autotune.cluster.machine import Node
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
+from autotune.drivers.snapshot_budget import GB, budget_snapshots
 from autotune.report.text import count
 from trainer.errors import InputError
-
-_PROCESS_BYTES = 2 * 2**30
-"""What a worker needs with torch and the smallest model."""
+from trainer.footprint import PROCESS_BYTES, estimate
+from trainer.tasks.defaults import DEVICE_DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Placement:
     gpus: float
     slots: int
     """Runs at a time."""
+    shortage: str = field(default="", compare=False)
+    """What holds `slots` down, if it is not the cores or the GPUs."""
 
     def bundles(self, config: RunConfig) -> list[dict[str, float]]:
         """Ray's placement group. Its first bundle is the coordinator's, which only waits."""
@@ -29,14 +31,17 @@ class Placement:
 
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else ""
-        return f"{self.slots} at a time, with {count(self.cpus, 'core')}{gpus} a process"
+        why = f" ({self.shortage})" if self.shortage else ""
+        return f"{self.slots} at a time{why}, with {count(self.cpus, 'core')}{gpus} a process"
 
 
 def processes(config: RunConfig) -> int:
     return 1 if config.command else config.workers
 
 
-def place(space: SearchSpace, nodes: Sequence[Node], runs: int) -> Placement:
+def place(
+    space: SearchSpace, nodes: Sequence[Node], runs: int, disk_bytes: float = math.inf
+) -> Placement:
     """Refuses a trial that could never start, because Ray would wait for it for ever."""
     asked = space.settings.resources
     width = max(map(processes, space.corners))
@@ -45,8 +50,21 @@ def place(space: SearchSpace, nodes: Sequence[Node], runs: int) -> Placement:
     room = sum(_fitting(node, cpus, gpus) for node in nodes)
     if room < width:
         raise InputError(_too_big(nodes, width, cpus, gpus))
-    roomy = sum(min(_fitting(n, cpus, gpus), n.memory_bytes // _PROCESS_BYTES) for n in nodes)
-    slots = max(1, min(asked.concurrent or roomy // width, room // width, runs))
+    if gpus:
+        _refuse_cpu_sizes(space.base)
+    slots, shortage = min(asked.concurrent or runs, room // width, runs), ""
+    if asked.concurrent is None:
+        needs = [_needs(config, gpus > 0, nodes, disk_bytes) for config in space.corners]
+        host, disk = map(max, zip(*needs, strict=True))
+        roomy = sum(min(_fitting(n, cpus, gpus), n.memory_bytes // host) for n in nodes)
+        limits = {
+            f"a process needs {host / GB:.3g} GB of memory with its snapshots": roomy // width,
+            f"a trial needs up to {disk / GB:.3g} GB of disk": disk_bytes / max(disk, 1),
+        }
+        for reason, limit in limits.items():
+            if limit < slots:
+                slots, shortage = int(limit), reason
+    slots = max(slots, 1)
     if asked.cpus is None:
         # The most threads with which the same number of trials still fits.
         cpus = max(
@@ -54,7 +72,30 @@ def place(space: SearchSpace, nodes: Sequence[Node], runs: int) -> Placement:
             for threads in range(1, max(node.cpus for node in nodes) + 1)
             if sum(_fitting(node, threads, gpus) for node in nodes) >= slots * width
         )
-    return Placement(cpus, gpus, slots)
+    return Placement(cpus, gpus, slots, shortage)
+
+
+def _needs(config: RunConfig, on_gpu: bool, nodes: Sequence[Node], disk: float) -> tuple[int, int]:
+    """The bytes of host memory for each of a trial's processes, and of disk for all of them."""
+    if config.command:
+        return PROCESS_BYTES, 0
+    try:
+        footprint = estimate(config, on_gpu)
+    except InputError:  # The trial will say what is wrong with the model, if anything is.
+        return PROCESS_BYTES, 0
+    spare = max(node.memory_bytes for node in nodes) - footprint.host_bytes
+    snapshots = budget_snapshots(footprint.state_bytes, config.watchdog, spare, disk)
+    return footprint.host_bytes + snapshots.host_bytes // config.workers, snapshots.disk_bytes
+
+
+def _refuse_cpu_sizes(config: RunConfig) -> None:
+    """The config was made before the cluster was known, perhaps on a head node without a GPU."""
+    toy = DEVICE_DEFAULTS.get(config.task or "", {}).get("cpu", {}).get("model.path")
+    if config.model.device == "auto" and toy and config.model.path == toy:
+        raise InputError(
+            f"The trials would run on GPUs, with the small model that task={config.task} takes "
+            "where there is none. Set model.device=cuda for the sizes that suit a GPU."
+        )
 
 
 def _gpus_each(space: SearchSpace, nodes: Sequence[Node]) -> float:

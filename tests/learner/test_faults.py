@@ -95,7 +95,7 @@ def fail_when(learner, method, too_large):
 
     def limited(*arguments, **options):
         result = original(*arguments, **options)
-        if too_large(policy.max_tokens, arguments[0]):
+        if too_large(policy, arguments[0]):
             exhaust_memory()
         return result
 
@@ -105,8 +105,8 @@ def fail_when(learner, method, too_large):
 @pytest.mark.parametrize(
     ("method", "too_large"),
     [
-        ("sample", lambda _, prompts: len(prompts) > 7),
-        ("logprobs", lambda max_tokens, _: max_tokens > 40),
+        ("sample", lambda policy, _: policy.sampler.rows > 7),
+        ("logprobs", lambda policy, _: policy.max_tokens > 40),
         ("token_loss", lambda _, hidden: len(hidden) > 12),
     ],
 )
@@ -123,6 +123,16 @@ def test_a_failed_allocation_is_retried_in_smaller_pieces_with_the_same_result(m
     notices = tight.take_notices()
     assert [notice.rule for notice in notices] == ["out_of_memory"] * signals.allocation_failures
     assert train(tight, 1)[0].allocation_failures == 0
+
+
+def test_micro_batches_grow_back_and_a_lasting_shortage_is_probed_ever_less_often():
+    learner, short = make_learner({"algorithm": "grpo", "model.max_tokens": 64}), [True]
+    fail_when(learner, "logprobs", lambda policy, _: short[0] and policy.max_tokens > 40)
+    failed = [step for step, s in enumerate(train(learner, 14)) if s.allocation_failures]
+    assert failed == [0, 4, 12]
+    short[0] = False
+    train(learner, 16)
+    assert learner.models.policy.max_tokens == 64
 
 
 def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_change():

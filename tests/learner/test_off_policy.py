@@ -1,6 +1,5 @@
 """Responses that the policy did not draw itself: stored ones, and another engine's."""
 
-import copy
 import math
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import torch
 from tests.learner.support import make_config, make_learner, train
 from trainer.inputs.setup import prepare
 from trainer.learner import LocalLearner
+from trainer.models.policy import Policy
 
 REPLAY = {"rollout.engine": "replay", "algorithm": "grpo", "rollout.n": 1}
 
@@ -48,22 +48,24 @@ def test_stored_scores_are_used_and_missing_ones_are_computed():
 class CopyEngine:
     """Samples from its own copy of the policy, so that a missed synchronisation shows."""
 
-    def __init__(self, config, path, policy):
-        self.policy, self.copy, self.events = policy, None, []
+    reports_logprobs = True
 
-    def weights_changed(self):
+    def __init__(self, config, model_path, policy, layout):
+        self.source, self.copy, self.events = policy, Policy(config.model, model_path), []
+
+    def rehearse(self):
+        return None
+
+    def load(self):
         self.events.append("weights")
-        self.copy = copy.deepcopy(self.policy)
+        self.copy.backbone.load_state_dict(self.source.backbone.state_dict())
 
-    def sample(self, *arguments, **options):
+    def sample(self, request, stale):
+        if stale:
+            self.load()
         self.events.append("sample")
-        return replace(self.copy.sample(*arguments, **options), entropy_BT=None)
-
-    def wake(self):
-        self.events.append("wake")
-
-    def sleep(self):
-        self.events.append("sleep")
+        sampled = self.copy.sampler.sample(request, self.copy.max_tokens)
+        return [replace(sampled, entropy_BT=None)]
 
     def close(self):
         self.events.append("close")
@@ -71,14 +73,10 @@ class CopyEngine:
 
 @pytest.fixture
 def with_engine(monkeypatch):
-    engines = []
-
-    def open_engine(*arguments):
-        engines.append(CopyEngine(*arguments))
-        return engines[0]
-
-    monkeypatch.setattr("trainer.step.models.open_engine", open_engine)
-    return make_learner({"rollout.engine": "vllm", "actor.lr": 3e-3}), engines[0]
+    monkeypatch.setattr("trainer.rollout.engine.find_spec", lambda name: True)
+    monkeypatch.setattr("trainer.rollout.engine.VllmEngine", CopyEngine)
+    learner = make_learner({"rollout.engine": "vllm", "actor.lr": 3e-3})
+    return learner, learner.models.engine._vllm
 
 
 def test_an_engine_gets_the_weights_after_each_update_and_each_rollback(with_engine):
@@ -89,14 +87,13 @@ def test_an_engine_gets_the_weights_after_each_update_and_each_rollback(with_eng
     steps += [learner.collect().signals, learner.collect().signals]
     learner.close()
     assert max(signals.engine_kl for signals in steps) < 1e-6
-    fresh, unchanged = ["wake", "weights", "sample", "sleep"], ["wake", "sample", "sleep"]
-    assert engine.events == [*fresh * 3, *unchanged, "close"]
+    assert engine.events == [*["weights", "sample"] * 3, "sample", "close"]
 
 
 def test_a_stale_engine_shows_in_the_signals(with_engine):
     learner, engine = with_engine
     train(learner, 1)
-    engine.weights_changed = lambda: None
+    engine.load = lambda: None
     signals = train(learner, 2)[-1]
     assert signals.engine_kl > 1e-3
     assert signals.effective_sample_size < 1

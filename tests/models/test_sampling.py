@@ -1,6 +1,6 @@
 """The sampler draws from the model's own distribution, however the rows are batched."""
 
-from dataclasses import replace
+import re
 
 import pytest
 import torch
@@ -8,16 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from tests.models.tiny import FAST, PLAIN, VOCABULARY, disturb, own_distributions, own_measures
+from tests.models.tiny import (
+    FAST,
+    PLAIN,
+    VOCABULARY,
+    disturb,
+    own_distributions,
+    own_measures,
+    rows_of,
+)
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
 from trainer.models.packed import matmul
 from trainer.models.policy import Policy
-from trainer.rollout import sampler
-from trainer.rollout.draw import draw
+from trainer.rollout.draw import Drawing, draw
+from trainer.rollout.stops import StopStrings
 
 PROMPTS = [(3, 4, 5)] * 3 + [(9,)] + [(8, 1, 20, 21, 22, 23, 24)] * 4
 # Many, so that rows end at different times.
@@ -38,7 +45,7 @@ def make(path, **settings):
 def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
     """Each token's stretch of the model's own cumulative distribution holds its number."""
     sequences, mask = sampled.sequences, sampled.sequences.mask_BT
-    tokens = sequences.responses_BT[mask]
+    tokens, numbers = sequences.responses_BT[mask], numbers.to(policy.device)
     logprobs, entropy = own_measures(policy.backbone.model, sequences, temperature)
     running = own_distributions(policy.backbone.model, sequences, temperature).exp().cumsum(1)
     upper = running.gather(1, tokens[:, None])[:, 0]
@@ -80,7 +87,7 @@ def test_a_rows_text_does_not_depend_on_its_batch(tiny, max_tokens, monkeypatch)
     policy, numbers = make(tiny("neox")), uniforms(40, 10)
     prompts = PROMPTS * 5
     together = policy.sample(prompts, numbers, temperature=1.0).sequences
-    monkeypatch.setitem(sampler._PACES, "cpu", replace(sampler._PACES["cpu"], max_logits=1))
+    monkeypatch.setattr(policy.sampler, "_draw_rows", 7)
     order = list(reversed(range(40)))
     again = policy.sample(prompts[::-1], numbers[order], temperature=1.0).sequences
     assert again.responses_BT[order].equal(together.responses_BT)
@@ -136,57 +143,50 @@ def test_text_longer_than_the_table_of_positions_is_refused(tiny):
 def test_draw_never_picks_a_word_without_probability(size, seed, spread):
     logits = spread * torch.randn(1, size, generator=torch.Generator().manual_seed(seed))
     numbers = torch.tensor([0.0, 1e-9, 0.5, 1 - 2.0**-24, 1.0])
-    drawn = draw(logits.repeat(len(numbers), 1), numbers, 1.0)
+    drawn = draw(logits.repeat(len(numbers), 1), numbers, Drawing())
     assert (logits[0].double().softmax(0)[drawn.tokens] > 1e-46).all()
     assert drawn.tokens.diff().min() >= 0
 
 
-class Recording(TorchDispatchMode):
-    """What a CUDA graph keeps of a step: its operations and their tensors, but no Python."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-        assert not waits & set(operation.tags), f"{operation} would wait for the device"
-        assert "lift_fresh" not in str(operation), "a tensor would be copied from the host"
-        result = operation(*args, **(kwargs or {}))
-        self.calls.append((operation, args, kwargs or {}, result))
-        return result
-
-    def replay(self):
-        fresh = {}
-        for operation, args, kwargs, recorded in self.calls:
-            args, kwargs = tree_map(lambda value: fresh.get(id(value), value), (args, kwargs))
-            result = operation(*args, **kwargs)
-            tree_map(lambda old, new: fresh.update({id(old): new}), recorded, result)
-
-
 @pytest.mark.parametrize(
-    ("name", "settings", "tolerance"),
-    [
-        ("neox", {}, 1e-4),
-        ("gpt2-tied", {}, 1e-4),
-        ("qwen2-tied", {"lora_rank": 4}, 1e-4),
-        ("qwen2-tied", {"dtype": "bfloat16"}, 0.15),
-        ("qwen3", {"lora_rank": 4, "dtype": "bfloat16"}, 0.15),
-    ],
+    ("top_k", "top_p"), [(5, 1.0), (0, 0.6), (40, 0.8), (9999, 0.99), (1, 0.1)]
 )
-def test_the_gpu_loop_replays_a_recorded_step(tiny, name, settings, tolerance, monkeypatch):
-    recordings = []
+def test_cuts_give_transformers_distribution_and_report_the_whole_one(top_k, top_p):
+    logits = 2 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))
+    numbers = (torch.arange(4000) + 0.5) / 4000
+    drawn = draw(logits.repeat(len(numbers), 1), numbers, Drawing(0.8, False, top_p, top_k))
+    kept = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 700)(None, logits / 0.8))[0]
+    assert kept[drawn.tokens].isfinite().all()
+    assert_close(drawn.tokens.bincount(minlength=700) / 4000, kept.softmax(0), rtol=0, atol=3e-4)
+    assert_close(drawn.logprobs, (logits[0] / 0.8).log_softmax(0)[drawn.tokens])
 
-    def capture(step):
-        with Recording() as recording:
-            step()
-        recordings.append(recording)
-        return recording.replay
 
-    pace = replace(sampler._PACES["cuda"], check_every=4, capture=capture)
-    monkeypatch.setitem(sampler._PACES, "cpu", pace)
-    policy, numbers = make(tiny(name), **settings), uniforms(16, 30)
-    sampled = policy.sample(PROMPTS * 2, numbers, temperature=0.8)
-    assert len(recordings) > 1, "dropping rows needs a new recording"
+def letters(rows):
+    return ["".join("abc"[token % 3] for token in row) for row in rows]
+
+
+def check_stop_strings(policy):
+    numbers, strings = uniforms(24, 40), StopStrings(("abc", "cca"), letters)
+    whole = policy.sample(PROMPTS * 3, numbers, temperature=1.0)
+    cut = policy.sample(PROMPTS * 3, numbers, temperature=1.0, strings=strings)
+    texts = letters(response for _, response in rows_of(whole.sequences))
+    found = [re.match(".*?(abc|cca)", text) for text in texts]
+    expected = [match[0] if match else text for match, text in zip(found, texts, strict=True)]
+    assert expected != texts
+    assert letters(response for _, response in rows_of(cut.sequences)) == expected
+    assert cut.ended_B.tolist() == [bool(a or b) for a, b in zip(found, whole.ended_B, strict=True)]
+    assert_close(cut.logprobs_BT, whole.logprobs_BT * cut.sequences.mask_BT)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_response_ends_with_the_token_that_completes_a_stop_string(tiny, fast_path):
+    check_stop_strings(Policy(ModelConfig(fast_path=fast_path), tiny("llama")))
+
+
+def test_adapters_in_half_precision_are_sampled_unmerged(tiny):
+    targets = ("q_proj", "v_proj", "down_proj")
+    policy = make(tiny("qwen2-tied"), lora_rank=4, target_modules=targets, dtype="bfloat16")
+    numbers = uniforms(8, 12)
+    sampled = policy.sample(PROMPTS, numbers, temperature=0.8)
     policy.backbone.model.float()
-    check_sample(policy, sampled, numbers, 0.8, tolerance)
+    check_sample(policy, sampled, numbers, 0.8, tolerance=0.15)

@@ -53,6 +53,17 @@ PLAIN = {
     "layer-scaled": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "pad_token_id": 2}),
 }
+_NEWER = {**_LLAMA, "pad_token_id": 2}
+NEWER = {
+    "qwen3-moe": (
+        "qwen3_moe",
+        {**_NEWER, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
+    "gemma3": ("gemma3_text", {**_NEWER, "head_dim": 8, "sliding_window": 4}),
+    "smollm3": ("smollm3", {**_NEWER, "no_rope_layer_interval": 2}),
+    "phi3": ("phi3", _NEWER),
+    "olmo2": ("olmo2", _NEWER),
+}
 RECURRENT = {"rwkv": ("rwkv", {}), "mamba": ("mamba", {})}
 ENCODERS = {
     "distilbert": ("distilbert", {"hidden_dim": 48, "pad_token_id": 0}),
@@ -62,7 +73,7 @@ ENCODERS = {
 
 def save_model(folder, name, *, classifier=False, **settings):
     """Every weight is random, so that a forgotten bias or norm shows."""
-    model_type, own = (FAST | PLAIN | RECURRENT | ENCODERS)[name]
+    model_type, own = (FAST | PLAIN | NEWER | RECURRENT | ENCODERS)[name]
     config = AutoConfig.for_model(model_type, **(_SIZES | own | settings))
     loader = AutoModelForSequenceClassification if classifier else AutoModelForCausalLM
     torch.manual_seed(0)
@@ -79,7 +90,7 @@ def disturb(weights):
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for weight in weights:
-            weight.add_(0.05 * torch.randn(weight.shape, generator=generator))
+            weight.add_(0.05 * torch.randn(weight.shape, generator=generator).to(weight.device))
 
 
 def random_sequences(groups, seed=0):
@@ -105,7 +116,9 @@ def rows_of(sequences):
 def own_distributions(model, sequences, temperature):
     """Log-probabilities of every word at each response position: a row at a time, no cache."""
     logits = [
-        model(torch.tensor([prompt + response[:-1]])).logits[0, len(prompt) - 1 :]
+        model(torch.tensor([prompt + response[:-1]], device=model.device)).logits[
+            0, len(prompt) - 1 :
+        ]
         for prompt, response in rows_of(sequences)
     ]
     return (torch.cat(logits).float() / temperature).log_softmax(1)

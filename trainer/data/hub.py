@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from trainer.errors import InputError
 
@@ -45,6 +46,20 @@ def locate_model(name: str, key: str) -> Path:
     except OSError as error:
         raise InputError(f"{key}: downloading `{name}` failed: {first_line(error)}") from None
     raise InputError(f"{key}: `{name}` holds no weights that transformers can load")
+
+
+def read_model_config(name: str, key: str) -> dict[str, Any]:
+    """The model's config.json. Of a model that has yet to be downloaded, only that is fetched."""
+    from huggingface_hub import hf_hub_download
+
+    folder = check_model(name, key)
+    try:
+        path = folder / "config.json" if folder else Path(hf_hub_download(name, "config.json"))
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"{key}: cannot read `{name}`'s config.json: {first_line(error)}"
+        ) from None
 
 
 def check_on_hub(name: str, kind: str, key: str) -> None:

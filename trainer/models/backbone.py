@@ -19,6 +19,7 @@ from trainer.models.packed.packing import pack_responses
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
 from trainer.models.plain import left_padded, response_hidden
+from trainer.models.shape import ModelShape
 from trainer.sequences import Sequences
 
 
@@ -26,12 +27,15 @@ class Backbone(nn.Module):
     """The root that FSDP2 wraps. Only the plain path calls the layers, as FSDP2 needs."""
 
     def __init__(
-        self, model: PreTrainedModel, config: ModelConfig, placement: DevicePlacement
+        self, model: PreTrainedModel, config: ModelConfig, placement: DevicePlacement, sharded: bool
     ) -> None:
         super().__init__()
         self.model = model
         self.placement = placement
-        self.trunk = self._checked_trunk() if config.fast_path else None
+        self.shape = ModelShape.of(model.config.to_dict())
+        self.has_fast_path = config.fast_path and describe(self.decoder) is not None
+        self._sharded = sharded
+        self.trunk = self._checked_trunk() if self.has_fast_path and not sharded else None
         if not self.trunk and (flaw := once("plain", model, placement, self._plain_flaw)):
             raise InputError(f"{model.name_or_path} ({model.config.model_type}) is {flaw}.")
         # A frozen model may be shared with others, and neither setting would help it.
@@ -57,6 +61,10 @@ class Backbone(nn.Module):
         if self.trunk:
             return self._packed_hidden(self.trunk, sequences)
         return self._plain_hidden(sequences)
+
+    def decoding_trunk(self) -> Trunk | None:
+        """A sharded model is sampled whole, and can then take the fast path too."""
+        return self._checked_trunk() if self.has_fast_path and self._sharded else self.trunk
 
     def run_decoder(
         self, tokens_BL: Tensor, mask_BL: Tensor, cache: object = None, *, use_cache: bool = False

@@ -1,17 +1,15 @@
 """Dividing rows into micro-batches that fit a budget of tokens."""
 
+import math
 from collections.abc import Sequence
 
-from trainer.models.config import ModelConfig
+from trainer.models.config import MICRO_BATCH_TOKENS, ModelConfig
 from trainer.models.placement import DevicePlacement
 from trainer.sequences import Sequences
 
-# A CPU gains nothing from more rows than this, and a GPU needs them.
-_DEFAULT_TOKENS = {"cpu": 2048, "cuda": 8192}
-
 
 def token_budget(config: ModelConfig, placement: DevicePlacement) -> int:
-    return config.max_tokens or _DEFAULT_TOKENS[placement.device.type]
+    return config.max_tokens or MICRO_BATCH_TOKENS[placement.device.type]
 
 
 def micro_batches(sequences: Sequences, max_tokens: int) -> list[range]:
@@ -21,12 +19,12 @@ def micro_batches(sequences: Sequences, max_tokens: int) -> list[range]:
     return split_rows([len(prompt) + length for prompt, length in pairs], max_tokens)
 
 
-def split_rows(lengths: Sequence[int], max_tokens: int) -> list[range]:
+def split_rows(lengths: Sequence[int], max_tokens: int, max_rows: float = math.inf) -> list[range]:
     """Rows are counted at the length of the longest beside them, as attention pads them."""
     batches, start, longest = [], 0, 0
     for row, length in enumerate(lengths):
         longest = max(longest, length)
-        if row > start and (row - start + 1) * longest > max_tokens:
+        if row > start and ((row - start + 1) * longest > max_tokens or row - start >= max_rows):
             batches.append(range(start, row))
             start, longest = row, length
     if lengths:

@@ -6,6 +6,13 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from trainer.section import Inert, Is, Section
 
+GPU_SHARE_VARIABLE = "AUTOTUNE_GPU_SHARE"
+"""Holds a process's share of its GPU, where trials divide one. Ray only counts the shares."""
+MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+"""A CPU gains nothing from more than this, and a GPU needs them."""
+CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
+"""Each chunk reads all of the output layer's weights, so it needs enough rows to pay for that."""
+
 _NO_LORA = Inert(lambda run: run.model.lora_rank == 0, "model.lora_rank is 0")
 _SPEED_ONLY = Inert(
     lambda run: True, "it changes speed and memory, but not the score", only_here=True
@@ -25,7 +32,7 @@ class ModelConfig(Section):
     """`auto` takes a GPU where there is one."""
     dtype: Annotated[Literal["auto", "float32", "bfloat16"], Is.NOT_EXPORTED] = "auto"
     """Precision of the matrix products: `auto` is float32 on a CPU. On a GPU it is bfloat16,
-    except for small models that are not stored in it, which it would make inexact."""
+    except for small models that are not stored in it: it would make them inexact, so TF32."""
     max_tokens: Annotated[PositiveInt | None, Is.BASIC, Is.FREE_ON_RESUME, _SPEED_ONLY] = None
     """Tokens in one micro-batch: 2048 on a CPU and 8192 on a GPU if unset. It bounds memory and
     does not change the result."""

@@ -25,7 +25,7 @@ class ValueHead(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, hidden_NH: Tensor) -> Tensor:
-        return super().forward(hidden_NH)[:, 0]
+        return nn.functional.linear(hidden_NH, self.weight.float(), self.bias.float())[:, 0]
 
 
 class Critic(nn.Module):
@@ -52,8 +52,7 @@ class Critic(nn.Module):
         body = model.base_model
         if adapters:
             add_adapters(body, config, seed)
-        fast = config.fast_path and not sharded
-        self.backbone = Backbone(body, config.model_copy(update={"fast_path": fast}), placement)
+        self.backbone = Backbone(body, config, placement, sharded)
         self.head = ValueHead(last_layer.weight.shape[1]).to(placement.device)
         if is_classifier and model.config.num_labels == 1:
             with torch.no_grad():

@@ -8,16 +8,15 @@ from torch import Tensor, nn
 
 from trainer.errors import InputError
 from trainer.models.backbone import Backbone
+from trainer.models.config import CHUNK_LOGITS
 from trainer.models.packed.agreement import agrees, once, probe_tokens
 from trainer.models.packed.blocked_head import BlockedHead
-from trainer.models.packed.dense import Dense
+from trainer.models.packed.dense import Dense, HeldWeights
 from trainer.models.packed.matmul import Project
 
 LossFn = Callable[[slice, Tensor, Tensor | None], Tensor]
 """From a chunk's place among the tokens, its log-probabilities and its entropy, to its loss."""
 
-# Logits in one chunk. Each chunk reads all the weights, so it needs enough rows to pay for that.
-_CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
 _MIN_CHUNK_TOKENS = 128
 # Matrix kernels work on this many columns at a time.
 _CHUNK_MULTIPLE = 64
@@ -47,6 +46,13 @@ class Head:
         dtype = self._placement.dtype
         project = Dense(self._layer).fixed(rows, dtype)
         return lambda hidden_nH: project(hidden_nH.to(dtype)).float()
+
+    def held(self, weights: HeldWeights) -> Project:
+        """`logits`, for a CUDA graph."""
+        if not self._is_matrix:
+            return self.logits
+        project = weights.hold(Dense(self._layer))
+        return lambda hidden_nH: project(hidden_nH).float()
 
     @torch.no_grad()
     def logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
@@ -95,7 +101,7 @@ class Head:
         return all_nV.gather(1, targets_n[:, None])[:, 0], entropy_n
 
     def _chunks(self, tokens: int) -> list[slice]:
-        budget = _CHUNK_LOGITS[self._placement.device.type]
+        budget = CHUNK_LOGITS[self._placement.device.type]
         size = max(_MIN_CHUNK_TOKENS, budget // self.vocabulary_size)
         size += -size % _CHUNK_MULTIPLE
         return [slice(start, min(start + size, tokens)) for start in range(0, tokens, size)]
@@ -158,7 +164,7 @@ def _differentiate(
     weights: Sequence[Tensor],
 ) -> tuple[Tensor, list[Tensor]]:
     total, grad_NH = hidden_NH.new_zeros(()), torch.empty_like(hidden_NH)
-    sums = [torch.zeros_like(weight) for weight in weights]
+    sums = [torch.zeros_like(weight, dtype=torch.float32) for weight in weights]
     for chunk in chunks:
         hidden_nH = hidden_NH[chunk].requires_grad_()
         loss = chunk_loss(chunk, hidden_nH)
@@ -167,7 +173,7 @@ def _differentiate(
         grad_NH[chunk] = grads[0]
         for weight_sum, grad in zip(sums, grads[1:], strict=True):
             weight_sum += grad
-    return total, [grad_NH, *sums]
+    return total, [grad_NH, *(own.to(w.dtype) for own, w in zip(sums, weights, strict=True))]
 
 
 class _KnownGradients(torch.autograd.Function):

@@ -23,6 +23,7 @@ from transformers.utils import logging as hf_logging
 from trainer.errors import InputError
 from trainer.models.placement import CPU, DevicePlacement
 from trainer.models.process import tune_process
+from trainer.models.shape import SUITS_BFLOAT16, suits_bfloat16
 
 Kind = Literal["causal", "classifier"]
 _Stamp = tuple[tuple[str, int, int], ...]
@@ -128,6 +129,8 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
         raise InputError(
             f"In {path}, `{misfits[0][0]}` is not of the shape that config.json gives."
         )
+    if suits_bfloat16(load_config(path).to_dict()):
+        setattr(model.config, SUITS_BFLOAT16, True)
     # They may still be mapped from the file, and would change with it, or vanish.
     for weight in model.parameters():
         weight.data = weight.data.clone()

@@ -38,3 +38,8 @@ def add_adapters(model: PreTrainedModel, config: ModelConfig, seed: int) -> Any:
                 f"model.target_modules={targets!r} does not pick linear layers of "
                 f"{model.name_or_path}. Use `all-linear`, or some of: {', '.join(sorted(names))}."
             ) from error
+
+
+def saved_name(name: str) -> str:
+    """What peft's file calls the adapter weight that a backbone calls `name`."""
+    return f"base_model.{name.replace('.default', '')}"

@@ -1,5 +1,6 @@
 """Which device a model runs on, and in what precision."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import torch
 from transformers import PretrainedConfig
 
 from trainer.errors import InputError
-from trainer.models.config import ModelConfig
+from trainer.models.config import GPU_SHARE_VARIABLE, ModelConfig
+from trainer.models.shape import suits_bfloat16
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,14 @@ class DevicePlacement:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def tolerance(self) -> float:
+        """Loose enough for rounding that differs through many layers, and for no more."""
+        if self.dtype != torch.float32:
+            return 5e-2
+        tf32 = self.device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32
+        return 1e-2 if tf32 else 1e-3
+
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
             return nullcontext()
@@ -24,9 +34,6 @@ class DevicePlacement:
 
 
 CPU = DevicePlacement(torch.device("cpu"), torch.float32)
-
-# From about a billion weights up, float32 is too slow to be the default.
-_LARGE_HIDDEN_SIZE = 2048
 
 
 def place(config: ModelConfig, model: PretrainedConfig | None = None) -> DevicePlacement:
@@ -39,16 +46,26 @@ def place(config: ModelConfig, model: PretrainedConfig | None = None) -> DeviceP
         half = (
             on_gpu
             and torch.cuda.is_bf16_supported(including_emulation=False)
-            and _suits_half(model)
+            and (model is None or suits_bfloat16(model.to_dict()))
         )
     else:
         half = config.dtype == "bfloat16"
+    if on_gpu:
+        # The default on recent cards. It plans anew for each shape, and ours seldom recur; with a
+        # mask, it has given NaN gradients at some lengths (pytorch/pytorch#196678).
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        if not half:
+            torch.backends.cuda.matmul.allow_tf32 = config.dtype == "auto"
     return DevicePlacement(device, torch.bfloat16 if half else torch.float32)
 
 
-def _suits_half(model: PretrainedConfig | None) -> bool:
-    """Small models that were trained in more precision, such as Pythia, can have logits so large
-    that bfloat16 moves their log-probabilities by more than a whole run's KL."""
-    if model is None or model.dtype == torch.bfloat16:
-        return True
-    return bool(getattr(model.get_text_config(), "hidden_size", 0) >= _LARGE_HIDDEN_SIZE)
+def gpu_share() -> float:
+    return min(float(os.environ.get(GPU_SHARE_VARIABLE, 1)), 1)
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """What this process can still allocate, within its share of the card."""
+    free, total = torch.cuda.mem_get_info(device)
+    used = torch.cuda.memory_allocated(device)
+    share = min(gpu_share(), torch.cuda.get_per_process_memory_fraction(device))
+    return int(min(free + torch.cuda.memory_reserved(device), share * total) - used)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -14,9 +15,12 @@ from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.head import Head, LossFn
 from trainer.models.loading import load_config, load_frozen, load_to_train, quiet, read_model
-from trainer.models.lora import add_adapters
+from trainer.models.lora import add_adapters, saved_name
 from trainer.models.placement import CPU, DevicePlacement, place
+from trainer.rollout.draw import Drawing
+from trainer.rollout.request import Request
 from trainer.rollout.sampler import Sampler
+from trainer.rollout.stops import StopStrings
 from trainer.sequences import Sampled, Sequences, Tokens
 
 
@@ -33,26 +37,28 @@ class Policy:
         sharded: bool = False,
     ) -> None:
         """`sharded` is for FSDP2: the plain path, over private weights left on the host."""
-        self._config = config.model_copy(update={"fast_path": False}) if sharded else config
+        self._config = config
         self._path = path
         placement = place(config, load_config(path))
         self.device = placement.device
         self.max_tokens = token_budget(config, placement)
         """The micro-batch. It may be lowered at any time, as after a failed allocation."""
         model, self._saved = _build(config, path, placement, seed, sharded)
-        self.backbone = Backbone(model, self._config, placement)
+        self.backbone = Backbone(model, config, placement, sharded)
         if sharded:
             frozen = read_model(path, "causal", placement.dtype).requires_grad_(False)
         else:
             frozen = load_frozen(path, "causal", placement)
-        self.reference = Backbone(frozen, self._config, placement)
+        self.reference = Backbone(frozen, config, placement, sharded)
         """With LoRA this is the policy's own base weights, without the adapters."""
-        self._head = Head(self.backbone, self._config.fast_path)
-        self._reference_head = Head(self.reference, self._config.fast_path)
+        fast = config.fast_path and not sharded
+        self._head = Head(self.backbone, fast)
+        self._reference_head = Head(self.reference, fast)
         self.hidden_size: int = self._head.hidden_size
         own = model.generation_config.eos_token_id
         stops = [*stop_tokens, *(own if isinstance(own, list) else [own])]
         self.stop_tokens = tuple(sorted({token for token in stops if token is not None}))
+        self.sampler = Sampler(self.backbone, self._head, self.stop_tokens)
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
         """The weights that learn."""
@@ -65,11 +71,14 @@ class Policy:
         *,
         temperature: float,
         greedy: bool = False,
+        top_p: float = 1.0,
+        top_k: int = 0,
+        strings: StopStrings | None = None,
     ) -> Sampled:
         """Each token is the quantile at its uniform number, so batching cannot change the text."""
         self._check_length(max(map(len, prompts), default=0), uniforms_BT.shape[1])
-        sampler = Sampler(self.backbone, self._head, self.stop_tokens, temperature, greedy)
-        return sampler.sample(prompts, uniforms_BT, self.max_tokens)
+        request = Request(prompts, uniforms_BT, Drawing(temperature, greedy, top_p, top_k), strings)
+        return self.sampler.sample(request, self.max_tokens)
 
     def hidden(self, sequences: Sequences, reference: bool = False) -> Tensor:
         """The states that predict each response token, in the mask's order, in one pass."""
@@ -119,6 +128,26 @@ class Policy:
         options = {"save_embedding_layers": False} if self._config.lora_rank else {}
         with quiet():
             saved.save_pretrained(folder, **options)
+
+    def read(self, folder: Path) -> dict[str, Tensor]:
+        """What `save` wrote, on the host, under the names of `named_parameters`."""
+        wanted = self.named_parameters()
+        if not self._config.lora_rank:
+            saved: dict[str, Any] = dict(
+                read_model(str(folder), "causal").named_parameters("model")
+            )
+        elif (file := folder / "adapter_model.safetensors").is_file():
+            adapter = load_file(file)
+            saved = {name: adapter.get(saved_name(name)) for name in wanted}
+        else:
+            raise InputError(f"{folder} holds no LoRA adapter, but model.lora_rank is set.")
+        for name, weight in wanted.items():
+            if saved.get(name) is None or saved[name].shape != weight.shape:
+                raise InputError(
+                    f"{folder} has no `{name}` of shape {tuple(weight.shape)}: it was written with "
+                    "another model, LoRA rank or target modules."
+                )
+        return {name: torch.atleast_1d(saved[name].detach()) for name in wanted}
 
     def _check_length(self, prompt_tokens: int, response_tokens: int) -> None:
         """Rotary positions go on past the trained length; a table of learned ones does not."""

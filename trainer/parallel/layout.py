@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+import torch
 from torch import Tensor, nn
 
 from trainer.parallel.group import Group
@@ -14,8 +15,8 @@ class WeightLayout:
     def __init__(self, group: Group) -> None:
         self.group = group
 
-    def place(self, root: nn.Module, layers: Sequence[nn.Module]) -> None:
-        """Divide a model's weights between the workers."""
+    def place(self, root: nn.Module, layers: Sequence[nn.Module], dtype: torch.dtype) -> None:
+        """Divide a model's weights between the workers, who gather them in `dtype`."""
 
     def whole(self, root: nn.Module) -> AbstractContextManager[None]:
         """All workers enter this together; inside, each may run the model as often as it likes."""
@@ -23,6 +24,10 @@ class WeightLayout:
 
     def local(self, tensor: Tensor) -> Tensor:
         """The part of a weight or gradient that this worker holds, sharing its memory."""
+        return tensor.detach()
+
+    def gathered(self, tensor: Tensor) -> Tensor:
+        """The whole of one weight. All workers call this together."""
         return tensor.detach()
 
     def is_shard(self, tensor: Tensor) -> bool:

@@ -7,7 +7,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, OffloadPolicy, fully_shard
+from torch.distributed.fsdp import (
+    CPUOffloadPolicy,
+    FSDPModule,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+    fully_shard,
+)
 from torch.distributed.tensor import DTensor
 
 from trainer.models.process import free_memory_at_once
@@ -28,13 +34,16 @@ class ShardedLayout(WeightLayout):
         self._mesh = init_device_mesh("cuda" if gpu else "cpu", (group.size,))
         self._offload = CPUOffloadPolicy(pin_memory=gpu) if offload else OffloadPolicy()
 
-    def place(self, root: nn.Module, layers: Sequence[nn.Module]) -> None:
+    def place(self, root: nn.Module, layers: Sequence[nn.Module], dtype: torch.dtype) -> None:
+        # Shards and their gradients stay float32. Autocast sees to the activations.
+        precision = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
         # The root holds the output layer, which is used after its forward pass has ended.
         for module in (*layers, root):
             fully_shard(
                 module,
                 mesh=self._mesh,
                 reshard_after_forward=module is not root,
+                mp_policy=precision,
                 offload_policy=self._offload,
             )
         units = [module for module in (*layers, root) if isinstance(module, FSDPModule)]
@@ -66,6 +75,10 @@ class ShardedLayout(WeightLayout):
     def local(self, tensor: Tensor) -> Tensor:
         tensor = tensor.detach()
         return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+    def gathered(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.detach()
+        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
     def is_shard(self, tensor: Tensor) -> bool:
         return isinstance(tensor, DTensor)

@@ -1,5 +1,6 @@
 """What runs inside each Ray actor. Importing it does not import torch."""
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Worker:
         return self.host(), self._store.port
 
     def start(self, settings: WorkerConfig, rank: int, meeting: Path | tuple[str, int]) -> Status:
+        if not settings.gpu:  # Ray leaves every GPU in sight of an actor that asked for none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         import torch
 
         from trainer.inputs.setup import prepare

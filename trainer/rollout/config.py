@@ -2,24 +2,32 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from trainer.section import Inert, Is, Section
 
 _NATIVE = Inert(lambda run: run.rollout.engine == "native", "native samples need no correction")
-_NO_VLLM = Inert(lambda run: run.rollout.engine != "vllm", "the engine is not vLLM")
+_NO_VLLM = Inert(lambda run: run.rollout.engine not in ("vllm", "auto"), "the engine is not vLLM")
+_ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 
 
 class RolloutConfig(Section):
-    engine: Annotated[Literal["native", "vllm", "replay"], Is.BASIC] = "native"
-    """`native` samples from the policy, `vllm` through vLLM, `replay` reads stored responses."""
+    engine: Annotated[Literal["native", "vllm", "auto", "replay"], Is.BASIC] = "native"
+    """`native` samples from the policy, `vllm` through vLLM, `replay` reads stored responses.
+    `auto` takes vLLM where it is installed and can serve the model on a GPU, and says which."""
     n: Annotated[PositiveInt, Is.BASIC] = 1
     """Responses to each prompt. GRPO needs at least 2."""
     max_response_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROBED] = 512
     """Sampling stops here if the model has not ended the text."""
     temperature: Annotated[PositiveFloat, Is.BASIC, Is.PROBED] = 1.0
     """Sampling temperature. Log-probabilities are taken at the same one."""
+    top_p: Annotated[float, Field(gt=0, le=1), Is.PROBED] = 1.0
+    """Sample only from the likeliest tokens that together have this probability; 1 is off."""
+    top_k: Annotated[NonNegativeInt, Is.PROBED] = 0
+    """Sample only from this many of the likeliest tokens; 0 is off."""
+    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MORE, Is.PROBED] = ()
+    """Strings that end a response. It keeps the token that completes one."""
     importance_cap: Annotated[PositiveFloat, _NATIVE] = 2.0
     """Ceiling of the importance weights that correct `vllm` and `replay` responses."""
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1), Is.FREE_ON_RESUME, _NO_VLLM] = 0.5
-    """Share of the GPU that vLLM may take."""
+    """Share of the GPU, or of a trial's part of it, that vLLM may take."""

@@ -58,43 +58,35 @@ class PlainDecoder:
 
 
 class PackedDecoder:
-    """Through the packed trunk, with a cache allocated once.
+    """Through the packed trunk, on a CPU, with a cache allocated once.
 
-    Prompts are aligned on the right, so that all rows write to the same slot. When `static`, a
-    step has fixed shapes and keeps all its state in tensors, so that a CUDA graph can replay it.
+    Prompts are aligned on the right, so that all rows write to the same slot.
     """
 
     def __init__(
-        self, trunk: Trunk, placement: DevicePlacement, rows: int, max_tokens: int, static: bool
+        self, trunk: Trunk, placement: DevicePlacement, rows: int, max_tokens: int
     ) -> None:
-        self._trunk, self._fixed = trunk, trunk.fixed(rows, placement.dtype)
-        self._placement, self._max_tokens, self._static = placement, max_tokens, static
-        self._attention = [partial(self._attend, layer) for layer in range(len(trunk.blocks))]
+        self._trunk = trunk
+        self._fixed = trunk.fixed(lambda layer: layer.fixed(rows, placement.dtype))
+        self._placement, self._max_tokens = placement, max_tokens
 
     def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
-        device, dtype, heads = self._placement.device, self._placement.dtype, self._trunk.heads
+        dtype, heads = self._placement.dtype, self._trunk.heads
         lengths = [len(prompt) for prompt in prompts]
         self._filled = max(lengths)
-        self._slots = torch.arange(self._filled + steps, device=device)
-        self._slot_1 = torch.tensor([self._filled], device=device)
-        self._positions_B = torch.tensor(lengths, device=device)
-        self._positions_BL = self._positions_B[:, None] + self._slots - self._filled
-        in_use_BL = (self._positions_BL >= 0) & (self._slots < self._filled)
-        self._mask_B11L = additive(in_use_BL[:, None, None], dtype)
-        # Masked slots are still multiplied by zero, so those that are read must be finite.
-        allocate = torch.zeros if self._static else torch.empty
-        shape = len(prompts), heads.keys, len(self._slots), heads.size
-        self._caches = [
-            [allocate(shape, dtype=dtype, device=device) for _ in "kv"] for _ in self._trunk.blocks
-        ]
+        slots_L = torch.arange(self._filled + steps)
+        self._positions_B = torch.tensor(lengths)
+        self._positions_BL = self._positions_B[:, None] + slots_L - self._filled
+        self._mask_B11L = additive(self._positions_BL[:, None, None] >= 0, dtype)
+        shape = len(prompts), heads.keys, len(slots_L), heads.size
+        self._caches = [[torch.empty(shape, dtype=dtype) for _ in "kv"] for _ in self._trunk.blocks]
         return self._prefill(prompts)
 
     def step(self, tokens_B: Tensor) -> Tensor:
-        self._mask_B11L.index_fill_(3, self._slot_1, 0.0)
         self._filled += 1
+        attention = [partial(self._attend, caches) for caches in self._caches]
         with self._placement.autocast():
-            hidden_BH = self._fixed(tokens_B, self._positions_B, self._attention)
-        self._slot_1 += 1
+            hidden_BH = self._fixed(tokens_B, self._positions_B, attention)
         self._positions_B += 1
         return hidden_BH
 
@@ -112,7 +104,7 @@ class PackedDecoder:
             packed = pack_texts(texts[batch.start : batch.stop], self._trunk.heads, device)
             end = groups.starts[batch[-1]] + groups.lengths[batch[-1]]
             rows = slice(int(groups.starts[batch.start]), int(end))
-            text_b = torch.from_numpy(groups.run[rows] - batch.start).to(device)
+            text_b = torch.from_numpy(groups.run[rows] - batch.start)
             first_b = packed.wanted[text_b] + 1 - self._positions_B[rows]
             tokens_bL = first_b[:, None] + self._positions_BL[rows, : self._filled].clamp(min=0)
             attention = [
@@ -132,16 +124,14 @@ class PackedDecoder:
             cache_bKLD[:, :, : self._filled] = new_bLKD.transpose(1, 2)
         return attention(qkv_MXD)
 
-    def _attend(self, layer: int, qkv_BXD: Tensor) -> Tensor:
-        heads, rows = self._trunk.heads, qkv_BXD.shape[0]
-        keys, values = self._caches[layer]
-        q, k, v = heads.split(qkv_BXD.to(keys.dtype).unsqueeze(2), 1)
-        keys.index_copy_(2, self._slot_1, k)
-        values.index_copy_(2, self._slot_1, v)
-        mask = self._mask_B11L
-        if not self._static:
-            used = self._filled
-            keys, values, mask = keys[:, :, :used], values[:, :, :used], mask[..., :used]
+    def _attend(self, caches: list[Tensor], qkv_BXD: Tensor) -> Tensor:
+        heads, rows, used = self._trunk.heads, qkv_BXD.shape[0], self._filled
+        keys, values, mask = (
+            caches[0][:, :, :used],
+            caches[1][:, :, :used],
+            self._mask_B11L[..., :used],
+        )
+        q, keys[:, :, -1], values[:, :, -1] = heads.split(qkv_BXD.to(keys.dtype), 1)
         # The heads that share a key-value head stand in for several queries: no cache is copied.
         queries = q.reshape(rows, heads.keys, -1, heads.size)
         return scaled_dot_product_attention(queries, keys, values, mask).reshape(rows, -1)

@@ -1,25 +1,53 @@
-"""Replaying a decoding step as one CUDA graph. This has never been run on a GPU."""
+"""Replaying a decoding step as one CUDA graph, in place of launching each of its kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 
-Step = Callable[[], None]
+from trainer.data.hub import first_line
 
 
-def capture(step: Step) -> Step:
-    """Run `step` once for real, and return what repeats it without launching each kernel.
+class Graphs:
+    def __init__(self) -> None:
+        self.failure: str | None = None
+        """Why a capture failed. After one has, every step is launched kernel by kernel."""
+        self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
 
-    `step` must change tensors in place, keep its shapes and never wait for the device.
-    """
-    # Libraries set up their workspaces on first use, which is not allowed during a capture.
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step()
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    # NCCL's watchdog thread may touch the device meanwhile.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        step()
-    return graph.replay
+    def run(self, key: Hashable, step: Callable[[], None]) -> None:
+        """`step` must change tensors in place, never wait for the device, and be the same work
+        on the same memory whenever `key` is."""
+        if key in self._graphs:
+            self._graphs[key].replay()
+        elif self.failure:
+            step()
+        else:
+            self._run_and_capture(key, step)
+
+    def clear(self) -> None:
+        """Call this before freeing any tensor that a step uses."""
+        self._graphs.clear()
+
+    def _run_and_capture(self, key: Hashable, step: Callable[[], None]) -> None:
+        if not self._graphs:
+            # No two graphs run at once, so they share their working memory.
+            self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        # Libraries set up a stream's workspace on first use, which is not allowed in a capture.
+        own = torch.cuda.current_stream()
+        self._stream.wait_stream(own)
+        with torch.cuda.stream(self._stream):
+            step()
+        own.wait_stream(self._stream)
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # NCCL's watchdog thread may touch the device meanwhile.
+            with torch.cuda.graph(
+                graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"
+            ):
+                step()
+            self._graphs[key] = graph
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            self.failure = first_line(error.__context__ or error)
+        finally:
+            torch.cuda.set_stream(own)  # A capture that fails leaves its stream current.

@@ -1,131 +1,152 @@
-"""The native engine: sampling responses from the policy itself."""
+"""The native engine: sampling from the policy itself, in batches as large as the device allows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
+from trainer.footprint import CPU_WAVE_MICRO_BATCHES
 from trainer.models.backbone import Backbone
 from trainer.models.batches import split_rows
 from trainer.models.head import Head
+from trainer.models.packed.dense import HeldWeights
+from trainer.models.packed.trunk import Trunk
+from trainer.models.placement import free_gpu_bytes
 from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
-from trainer.rollout.draw import Drawn, draw
-from trainer.rollout.graphs import Step, capture
-from trainer.sequences import Sampled, Sequences, Tokens
+from trainer.rollout.draw import Drawn
+from trainer.rollout.graphs import Graphs
+from trainer.rollout.request import Request
+from trainer.rollout.slots import Capacity, DecodingModel, Slots, rounded_positions
+from trainer.rollout.stops import is_stop
+from trainer.rollout.waves import Waves
+from trainer.sequences import Sampled, Sequences
 
-# A cached token takes at most about this fraction of the memory of one that is trained on.
-_CACHED_PER_TRAINED_TOKEN = 16
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How the loop treats a kind of device."""
-
-    check_every: int
-    """Tokens between looks at which rows have ended. On a GPU, each look waits for it."""
-    drop_share: float
-    """Ended rows are dropped once they are this share of the batch, as that copies the cache."""
-    max_logits: int
-    """Rows are drawn in groups of no more logits than this."""
-    capture: Callable[[Step], Step] | None = None
-
-
-_PACES = {
-    "cpu": Pace(check_every=1, drop_share=0.125, max_logits=1 << 21),
-    "cuda": Pace(check_every=16, drop_share=0.5, max_logits=1 << 27, capture=capture),
-}
+# Rows are drawn in groups of no more logits than this.
+_MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
+# Each logit's float32 copies while a token is drawn, once in a graph's memory and once outside.
+_LOGIT_BYTES = 2 * 3 * 4
+# The rest is left for the allocator's gaps.
+_USABLE_SHARE = 0.9
+# The plain path reads its prompts in one pass, which costs more than their cache.
+_PLAIN_WAVE_MICRO_BATCHES = 4
 
 
 class Sampler:
-    """Serves one call: it holds a copy of the weights, laid out for decoding."""
-
-    def __init__(
-        self,
-        backbone: Backbone,
-        head: Head,
-        stop_tokens: Sequence[int],
-        temperature: float,
-        greedy: bool,
-    ) -> None:
-        self._backbone, self._head = backbone, head
-        self._temperature, self._greedy = temperature, greedy
-        self._device = backbone.placement.device
-        self._pace = _PACES[self._device.type]
-        self._capture = self._pace.capture if backbone.trunk else None
-        self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long, device=self._device)
-        self._draw_rows = max(32, self._pace.max_logits // head.vocabulary_size)
+    def __init__(self, backbone: Backbone, head: Head, stop_tokens: Sequence[int]) -> None:
+        self.max_rows = math.inf
+        """The most responses at a time. It may be lowered, as after a failed allocation."""
+        self.rows = 0
+        """How many the last call took at a time."""
+        self.reserved_bytes = 0.0
+        """What the update needs. A GPU's cache is kept between calls only if it leaves this."""
+        self.graphs = Graphs()
+        self._backbone, self._head, self._placement = backbone, head, backbone.placement
+        self._stop_tokens = torch.tensor(stop_tokens, dtype=torch.long).to(self._placement.device)
+        self._draw_rows = max(32, _MAX_LOGITS[self._placement.device.type] // head.vocabulary_size)
+        self._kept: tuple[Slots, HeldWeights] | None = None
 
     @torch.no_grad()
-    def sample(self, prompts: Sequence[Tokens], uniforms_BT: Tensor, max_tokens: int) -> Sampled:
-        steps, device, trunk = uniforms_BT.shape[1], self._device, self._backbone.trunk
-        uniforms_BT = uniforms_BT.to(device, torch.float32)
+    def sample(self, request: Request, max_tokens: int) -> Sampled:
+        prompts, strings, self.rows = request.prompts, request.strings, 0
+        uniforms_BT = request.uniforms_BT.to(self._placement.device, torch.float32)
+        request = replace(request, uniforms_BT=uniforms_BT)
         zeros_BT = torch.zeros_like(uniforms_BT)
         drawn = Drawn(zeros_BT.long(), zeros_BT.clone(), zeros_BT)
-        # The plain path reads its prompts in one pass, which costs more than their cache.
-        budget = max_tokens * (_CACHED_PER_TRAINED_TOKEN if trunk else 4)
-        if batches := split_rows([len(prompt) + steps for prompt in prompts], budget):
-            rows, static = len(batches[0]), self._capture is not None
-            decoder: Decoder = PlainDecoder(self._backbone)
-            if trunk:
-                decoder = PackedDecoder(trunk, self._backbone.placement, rows, max_tokens, static)
-            self._logits = self._head.fixed(min(rows, self._draw_rows))
-            for batch in batches:
-                part = slice(batch.start, batch.stop)
-                out = Drawn(*(table[part] for table in drawn))
-                self._decode(decoder, prompts[part], uniforms_BT[part], out)
-        stops_BT = self._is_stop(drawn.tokens)
+        if prompts:
+            trunk = self._backbone.decoding_trunk()
+            if trunk and uniforms_BT.is_cuda:
+                self._in_slots(trunk, request, drawn, max_tokens)
+            else:
+                self._in_waves(trunk, request, drawn, max_tokens)
+        stops_BT = is_stop(drawn.tokens, self._stop_tokens)
         mask_BT = stops_BT.cumsum(1) == stops_BT
         tokens_BT, logprobs_BT, entropy_BT = (table.masked_fill(~mask_BT, 0) for table in drawn)
         sequences = Sequences(tuple(prompts), tokens_BT, mask_BT)
-        return Sampled(sequences, logprobs_BT, entropy_BT, stops_BT.any(1))
+        sampled = Sampled(sequences, logprobs_BT, entropy_BT, stops_BT.any(1))
+        return strings.cut(sampled) if strings and prompts else sampled
 
-    def _decode(
-        self, decoder: Decoder, prompts: Sequence[Tokens], uniforms_BT: Tensor, out: Drawn
-    ) -> None:
-        """Fill `out`. What a row holds after its first stop token means nothing."""
-        steps, pace = uniforms_BT.shape[1], self._pace
-        # Of the b rows that are still fed. A step changes these in place, so it can be replayed.
-        cell_b = torch.arange(len(prompts), device=self._device) * steps
-        tokens_b, ended_b = torch.zeros_like(cell_b), torch.zeros_like(cell_b, dtype=torch.bool)
+    def release(self) -> bool:
+        """Give back the cache, the graphs and the copy of the weights. False if none were kept."""
+        self.graphs.clear()
+        kept, self._kept = self._kept, None
+        return kept is not None
 
-        def emit(hidden_bH: Tensor) -> None:
-            drawn = self._draw(hidden_bH, uniforms_BT.take(cell_b))
-            for table_BT, column_b in zip(out, drawn, strict=True):
-                table_BT.view(-1).index_copy_(0, cell_b, column_b)
-            cell_b.add_(1)
-            tokens_b.copy_(drawn.tokens)
-            ended_b.logical_or_(self._is_stop(tokens_b))
+    def _in_waves(self, trunk: Trunk | None, request: Request, out: Drawn, max_tokens: int) -> None:
+        prompts, uniforms_BT = request.prompts, request.uniforms_BT
+        steps, longest = uniforms_BT.shape[1], max(map(len, prompts))
+        micro_batches = CPU_WAVE_MICRO_BATCHES if trunk else _PLAIN_WAVE_MICRO_BATCHES
+        budget = max_tokens * micro_batches
+        if uniforms_BT.is_cuda and (shape := self._backbone.shape):
+            width, positions = self._placement.dtype.itemsize, longest + steps
+            # A layer's cache is copied as it grows, and the prompts' mask is square.
+            cache = shape.cache_bytes(positions, width) * (shape.layers + 2) // shape.layers
+            row_bytes = cache + shape.layer_bytes(longest, width) + (1 + width) * longest**2
+            budget = positions * self._rows_within(self._room(), row_bytes)
+        batches = split_rows([len(prompt) + steps for prompt in prompts], budget, self.max_rows)
+        self.rows, rows = max(map(len, batches)), len(batches[0])
+        decoder: Decoder = PlainDecoder(self._backbone)
+        if trunk:
+            decoder = PackedDecoder(trunk, self._placement, rows, max_tokens)
+        logits = self._head.fixed(min(rows, self._draw_rows))
+        waves = Waves(decoder, logits, self._draw_rows, self._stop_tokens)
+        for batch in batches:
+            part = slice(batch.start, batch.stop)
+            waves.run(request.select(part), Drawn(*(table[part] for table in out)))
 
-        def step() -> None:
-            emit(decoder.step(tokens_b))
-
-        emit(decoder.start(prompts, steps - 1))
-        replay = None
-        for done in range(1, steps):
-            if done % pace.check_every == 0:
-                ended = int(ended_b.sum())
-                if ended == len(ended_b):
-                    return
-                if ended >= pace.drop_share * len(ended_b):
-                    rows = (~ended_b).nonzero()[:, 0]
-                    decoder.keep(rows)
-                    cell_b, tokens_b, ended_b = cell_b[rows], tokens_b[rows], ended_b[rows]
-                    replay = None
-            if self._capture and not replay:
-                replay = self._capture(step)
+    def _in_slots(self, trunk: Trunk, request: Request, out: Drawn, max_tokens: int) -> None:
+        prompts, uniforms_BT = request.prompts, request.uniforms_BT
+        steps, rows = uniforms_BT.shape[1], int(min(len(prompts), self.max_rows))
+        wanted = Capacity(rows, rounded_positions(max(map(len, prompts)) + steps), steps)
+        keep = False
+        try:
+            if self._kept and self._kept[0].capacity.holds(wanted):
+                self._kept[1].refresh()
+                fits = True
             else:
-                (replay or step)()
+                fits = self._allocate(trunk, wanted, min(max_tokens, sum(map(len, prompts))))
+            assert self._kept is not None
+            slots = self._kept[0]
+            self.rows = min(slots.capacity.rows, len(prompts))
+            slots.run(request, out, max_tokens)
+            keep = fits
+        finally:
+            if not keep:
+                self.release()
 
-    def _draw(self, hidden_bH: Tensor, uniforms_b: Tensor) -> Drawn:
-        groups = -(-len(hidden_bH) // self._draw_rows)
-        if groups > 1:
-            parts = map(self._draw, hidden_bH.chunk(groups), uniforms_b.chunk(groups))
-            return Drawn(*map(torch.cat, zip(*parts, strict=True)))
-        return draw(
-            self._logits(hidden_bH), None if self._greedy else uniforms_b, self._temperature
+    def _allocate(self, trunk: Trunk, wanted: Capacity, prompt_tokens: int) -> bool:
+        """Take as many slots as there is room for. True if that leaves room for the update too."""
+        if self._kept:  # Training and validation take turns, and one cache is to serve both.
+            had = self._kept[0].capacity
+            rows, positions = max(wanted.rows, had.rows), max(wanted.positions, had.positions)
+            wanted = Capacity(rows, positions, wanted.steps)
+        self.release()
+        weights, shape = HeldWeights(self._placement.dtype), self._backbone.shape
+        assert shape is not None
+        model = DecodingModel(
+            trunk.fixed(weights.hold),
+            self._head.held(weights),
+            self._head.hidden_size,
+            self._draw_rows,
+            self._stop_tokens,
+            self._placement,
         )
+        width = self._placement.dtype.itemsize
+        # Responses that change slots are copied a layer at a time.
+        cache = shape.cache_bytes(wanted.positions, width) * (4 * shape.layers + 1)
+        row_bytes = cache // (4 * shape.layers) + shape.layer_bytes(2, width)
+        row_bytes += 8 * wanted.positions + 20 * wanted.steps  # The mask, and what is drawn.
+        room = self._room() - shape.layer_bytes(prompt_tokens, width)
+        self.rows = min(wanted.rows, self._rows_within(room, row_bytes))
+        self._kept = Slots(model, replace(wanted, rows=self.rows), self.graphs), weights
+        beside_update = self._rows_within(max(room - self.reserved_bytes, 0), row_bytes)
+        return room > self.reserved_bytes and beside_update >= wanted.rows
 
-    def _is_stop(self, tokens: Tensor) -> Tensor:
-        """`torch.isin` may sort, and so wait for the device."""
-        return (tokens.unsqueeze(-1) == self._stop_tokens).any(-1)
+    def _room(self) -> float:
+        return _USABLE_SHARE * free_gpu_bytes(self._placement.device)
+
+    def _rows_within(self, room: float, row_bytes: int) -> int:
+        """Only one group of rows holds its logits at a time."""
+        logits = _LOGIT_BYTES * self._head.vocabulary_size
+        few, many = room // (row_bytes + logits), (room - self._draw_rows * logits) // row_bytes
+        return int(max(few, many, 1))

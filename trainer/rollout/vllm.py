@@ -1,25 +1,24 @@
-"""Rollouts from vLLM. Each worker runs one engine beside it, and hands it weights as files."""
+"""Rollouts from vLLM. Each worker runs one engine beside it, asleep except while it samples."""
 
 import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
 from trainer.errors import InputError, WorkerLost
-from trainer.inputs.check import check_vllm
-from trainer.models.loading import load_config
-from trainer.models.placement import place
+from trainer.models.placement import gpu_share
 from trainer.models.policy import Policy
-from trainer.rollout.vllm_process import Start
-from trainer.sequences import Sampled, Tokens
+from trainer.parallel.layout import WeightLayout
+from trainer.rollout.request import Request
+from trainer.rollout.vllm_process import EngineSettings, SharedTensor
+from trainer.rollout.weight_sync import adapter_rank, checkpoint_tensors, write_adapter
+from trainer.sequences import Sampled
 from trainer.step.batch import from_tokens
 
 _FIXED = {
@@ -30,78 +29,113 @@ _FIXED = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+_GB = 1e9
 
 
 class VllmEngine:
-    """Call `wake`, `weights_changed` if they have, `sample` and `sleep`, on whole weights."""
-
-    def __init__(self, config: TrainerConfig, model_path: str, policy: Policy) -> None:
-        check_vllm()
-        self._policy = policy
-        self._timeout_s = config.parallel.timeout_s
+    def __init__(
+        self, config: TrainerConfig, model_path: str, policy: Policy, layout: WeightLayout
+    ) -> None:
+        self._policy, self._layout = policy, layout
+        self._timeout_s, self._adapter_rank = config.parallel.timeout_s, adapter_rank(policy)
+        rollout, text = config.rollout, policy.backbone.model.config.get_text_config()
+        # vLLM reports log-probabilities from before the temperature, or from after the cuts too.
+        cuts = rollout.top_p < 1 or rollout.top_k > 0
+        self.reports_logprobs = not cuts or rollout.temperature == 1
+        wanted = config.data.max_prompt_tokens + rollout.max_response_tokens
+        settings = EngineSettings(
+            model_path,
+            on_gpu=policy.device.type == "cuda",
+            dtype=str(policy.backbone.placement.dtype).removeprefix("torch."),
+            max_tokens=min(wanted, getattr(text, "max_position_embeddings", wanted)),
+            lora_rank=self._adapter_rank,
+            gpu_memory_utilization=_share_of_card(rollout.gpu_memory_utilization, policy.device),
+            logprobs_mode="raw_logprobs" if cuts else "processed_logprobs",
+            stop_tokens=policy.stop_tokens,
+        )
         self._scratch = tempfile.TemporaryDirectory(prefix="autotune-vllm-")
         self._log = Path(self._scratch.name, "vllm.log")
         with self._log.open("wb") as log:
             self._child = Child("trainer.rollout.vllm_process", _environment(policy.device), log)
-        stored = load_config(model_path)
-        wanted = config.data.max_prompt_tokens + config.rollout.max_response_tokens
-        start = Start(
-            model_path,
-            on_gpu=policy.device.type == "cuda",
-            dtype=str(place(config.model, stored).dtype).removeprefix("torch."),
-            max_tokens=min(wanted, getattr(stored, "max_position_embeddings", wanted)),
-            lora_rank=config.model.lora_rank,
-            gpu_memory_utilization=config.rollout.gpu_memory_utilization,
-            stop_tokens=policy.stop_tokens,
-        )
         try:
-            self._release_memory()
-            self._call("start", start)
+            self._call("start", settings)
+            self._call("sleep")
         except WorkerLost as error:
             self.close()
-            raise InputError(f"{error}\nrollout.engine=native samples without vLLM.") from None
-        self.sleep()
+            raise InputError(str(error)) from None
 
-    def wake(self) -> None:
+    def rehearse(self) -> str | None:
+        """Go through a whole round once, and say what went wrong, if anything did."""
+        try:
+            self.sample(Request([(0,)], torch.zeros(1, 1)), stale=True)
+        except WorkerLost as error:
+            return str(error)
+        return None
+
+    def sample(self, request: Request, stale: bool) -> list[Sampled]:
+        """All workers call this together. One that has no rows gets an empty list."""
         self._release_memory()
-        self._call("wake")
-
-    def weights_changed(self) -> None:
-        folder = Path(self._scratch.name, "weights")
-        # New files, since the engine may still have the old ones mapped.
-        shutil.rmtree(folder, ignore_errors=True)
-        self._policy.save(folder)
-        self._call("load", str(folder))
-
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        uniforms_BT: Tensor,
-        *,
-        temperature: float,
-        greedy: bool = False,
-    ) -> Sampled:
-        seeds = [zlib.crc32(row.tobytes()) for row in uniforms_BT.cpu().numpy()]
-        rows = self._call(
-            "sample", prompts, seeds, uniforms_BT.shape[1], 0.0 if greedy else temperature
-        )
-        sequences = from_tokens(prompts, [tokens for tokens, _ in rows])
-        logprobs_BT = torch.zeros(sequences.mask_BT.shape)
-        logprobs_BT[sequences.mask_BT] = torch.tensor([one for _, row in rows for one in row])
-        ended_B = torch.tensor([tokens[-1] in self._policy.stop_tokens for tokens, _ in rows])
-        return Sampled(sequences, logprobs_BT, None, ended_B)
-
-    def sleep(self) -> None:
+        # The cache comes back last, so that loading the weights has its room to work in.
+        self._call("wake", "weights")
+        if stale:
+            self._send_adapter() if self._adapter_rank else self._send_weights()
+            self._release_memory()
+        self._call("wake", "kv_cache")
+        parts = [self._generate(request)] if request.prompts else []
         self._call("sleep")
+        return parts
 
     def close(self) -> None:
         self._child.stop()
         self._scratch.cleanup()
 
+    def _send_adapter(self) -> None:
+        folder = Path(self._scratch.name, "adapter")
+        # New files, since the engine may still have the old ones mapped.
+        shutil.rmtree(folder, ignore_errors=True)
+        write_adapter(self._policy, self._layout, folder)
+        self._call("load_adapter", str(folder))
+
+    def _send_weights(self) -> None:
+        """One tensor at a time, through memory that both processes map."""
+        dtype = self._policy.backbone.placement.dtype
+        size = dtype.itemsize * max(p.numel() for p in self._policy.backbone.parameters())
+        with open(os.memfd_create("weights"), "r+b") as memory:
+            memory.truncate(size)
+            path = f"/proc/{os.getpid()}/fd/{memory.fileno()}"
+            shared = torch.from_file(path, shared=True, size=size, dtype=torch.uint8)
+            self._call("load_weights", path, size)
+            for name, tensor in checkpoint_tensors(self._policy, self._layout):
+                sent = SharedTensor(name, tuple(tensor.shape), tensor.dtype)
+                sent.within(shared).copy_(tensor)
+                self._exchange("load_weights", sent)
+            self._exchange("load_weights", None)
+
+    def _generate(self, request: Request) -> Sampled:
+        seeds = [zlib.crc32(row.tobytes()) for row in request.uniforms_BT.cpu().numpy()]
+        drawing, strings = request.drawing, request.strings
+        options = {
+            "max_tokens": request.uniforms_BT.shape[1],
+            "temperature": 0.0 if drawing.greedy else drawing.temperature,
+            "top_p": drawing.top_p,
+            "top_k": drawing.top_k,
+            "stop": list(strings.strings) if strings else None,
+        }
+        rows = self._call("sample", request.prompts, seeds, options)
+        sequences = from_tokens(request.prompts, [tokens for tokens, _ in rows])
+        logprobs_BT = torch.zeros(sequences.mask_BT.shape)
+        logprobs_BT[sequences.mask_BT] = torch.tensor([one for _, row in rows for one in row])
+        ended_B = torch.tensor([tokens[-1] in self._policy.stop_tokens for tokens, _ in rows])
+        sampled = Sampled(sequences, logprobs_BT, None, ended_B)
+        return strings.cut(sampled) if strings else sampled
+
     def _call(self, method: str, *arguments: object) -> Any:
+        return self._exchange(method, (method, arguments))
+
+    def _exchange(self, doing: str, message: object) -> Any:
         connection = self._child.connection
         try:
-            connection.send((method, arguments))
+            connection.send(message)
             late = (None, f"no answer within parallel.timeout_s={self._timeout_s:g} seconds")
             result, problem = connection.recv() if connection.poll(self._timeout_s) else late
         except GONE:
@@ -111,13 +145,29 @@ class VllmEngine:
             )
         if problem:
             self._child.stop()
-            raise WorkerLost(f"vLLM failed to {method}: {problem}")
+            raise WorkerLost(f"vLLM failed to {doing.replace('_', ' ')}: {problem}")
         return result
 
     def _release_memory(self) -> None:
         """torch keeps freed blocks for itself, where the engine's process cannot use them."""
         if self._policy.device.type == "cuda":
             torch.cuda.empty_cache()
+
+
+def _share_of_card(utilization: float, device: torch.device) -> float:
+    """vLLM takes a share of the whole card, and the setting is a share of this trial's part."""
+    share = utilization * gpu_share()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info(device)
+        room = min(free, gpu_share() * total - torch.cuda.memory_allocated(device))
+        if share * total > room:
+            raise InputError(
+                f"rollout.gpu_memory_utilization={utilization:g} gives vLLM "
+                f"{share * total / _GB:.1f} GB, but the trainer's weights and optimizer leave "
+                f"{room / _GB:.1f} GB. Lower it to under {room / total / gpu_share():.2f}"
+            )
+    return share
 
 
 def _environment(device: torch.device) -> dict[str, str]:

@@ -3,10 +3,15 @@
 vLLM takes over torch's process group, seeds and thread count, so it cannot share a trainer's.
 """
 
+import math
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from trainer.child import GONE, connect
 
@@ -15,20 +20,37 @@ _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class EngineSettings:
     model_path: str
     on_gpu: bool
     dtype: str
     max_tokens: int
     lora_rank: int
     gpu_memory_utilization: float
+    logprobs_mode: str
     stop_tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SharedTensor:
+    """Describes the tensor that the trainer has just put at the start of the shared memory."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def within(self, shared: Tensor) -> Tensor:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        return shared[:size].view(self.dtype).view(self.shape)
 
 
 class Server:
     """The trainer calls its methods by name."""
 
-    def start(self, settings: Start) -> None:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def start(self, settings: EngineSettings) -> None:
         from vllm import LLM
 
         rank = next(
@@ -39,58 +61,68 @@ class Server:
         self._adapter: Any = None
         self._llm = LLM(
             settings.model_path,
-            skip_tokenizer_init=True,
+            # No memory for a vision tower. Such checkpoints cannot start without their tokenizer.
+            language_model_only=True,
             dtype=settings.dtype,
             max_model_len=settings.max_tokens,
             gpu_memory_utilization=settings.gpu_memory_utilization,
             enable_sleep_mode=settings.on_gpu,
             enforce_eager=not settings.on_gpu,
-            # After the temperature, as the trainer takes them; and with no top-k from the model.
-            logprobs_mode="processed_logprobs",
+            logprobs_mode=settings.logprobs_mode,
+            # The model's own would bring its top-k and its temperature.
             generation_config="vllm",
             **lora,
         )
 
-    def wake(self) -> None:
-        self._llm.wake_up()
+    def wake(self, part: str) -> None:
+        self._llm.wake_up(tags=[part])
 
     def sleep(self) -> None:
+        """The weights go to the host. The cache is dropped."""
         self._llm.sleep(level=1)
 
-    def load(self, folder: str) -> None:
-        if self._settings.lora_rank:
-            from vllm.lora.request import LoRARequest
+    def load_adapter(self, folder: str) -> None:
+        from vllm.lora.request import LoRARequest
 
-            # vLLM caches adapters by number, so each version needs a new one.
-            number = self._adapter.lora_int_id + 1 if self._adapter else 1
-            if self._adapter:
-                self._llm.llm_engine.remove_lora(self._adapter.lora_int_id)
-            self._adapter = LoRARequest(f"policy-{number}", number, folder)
-        else:
-            self._llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
-            if not self._settings.on_gpu:
-                self._llm.apply_model(_repack_head)
+        # vLLM caches adapters by number, so each version needs a new one.
+        number = self._adapter.lora_int_id + 1 if self._adapter else 1
+        if self._adapter:
+            self._llm.llm_engine.remove_lora(self._adapter.lora_int_id)
+        self._adapter = LoRARequest(f"policy-{number}", number, folder)
+        self._llm.reset_prefix_cache()
+
+    def load_weights(self, path: str, size: int) -> None:
+        shared = torch.from_file(path, shared=True, size=size, dtype=torch.uint8)
+        tensors = self._receive(shared)
+        self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": tensors})
+        if not self._settings.on_gpu:
+            self._llm.apply_model(_repack_head)
         # Cached prompts were computed with the old weights.
         self._llm.reset_prefix_cache()
 
+    def _receive(self, shared: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """Each answer tells the trainer that the shared memory is free for the next tensor."""
+        device = "cuda" if self._settings.on_gpu else "cpu"
+        self._connection.send((None, None))
+        while sent := self._connection.recv():
+            tensor = sent.within(shared).to(device, copy=True)
+            self._connection.send((None, None))
+            yield sent.name, tensor
+
     def sample(
-        self,
-        prompts: Sequence[Sequence[int]],
-        seeds: Sequence[int],
-        max_tokens: int,
-        temperature: float,
+        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], options: Mapping[str, Any]
     ) -> list[tuple[list[int], list[float]]]:
-        """Each response's tokens and their log-probabilities. Temperature 0 is greedy."""
+        """Each response's tokens and their log-probabilities."""
         from vllm import SamplingParams
 
         settings = [
             SamplingParams(
-                temperature=temperature,
-                max_tokens=max_tokens,
+                **options,
                 seed=seed,
                 stop_token_ids=list(self._settings.stop_tokens),
+                ignore_eos=True,  # The trainer's stop tokens are the only ones.
                 logprobs=0,
-                detokenize=False,
+                detokenize=bool(options["stop"]),
             )
             for seed in seeds
         ]
@@ -117,7 +149,8 @@ def _repack_head(model: Any) -> None:
 
 def main() -> None:
     """Answer each `(method, arguments)` with `(result, None)` or `(None, error)`."""
-    connection, server = connect(), Server()
+    connection = connect()
+    server = Server(connection)
     while True:
         try:
             method, arguments = connection.recv()

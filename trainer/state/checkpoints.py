@@ -18,7 +18,7 @@ from torch import Tensor
 from trainer.errors import InputError
 from trainer.parallel.group import Group, rows_of
 from trainer.state.position import Position
-from trainer.state.snapshots import ScalarState, Snapshot
+from trainer.state.snapshots import ScalarState, Snapshot, is_weight
 
 Shape = tuple[int, ...]
 _MANIFEST = "trainer.json"
@@ -59,6 +59,8 @@ def read_checkpoint(
         with ExitStack() as stack:
             paths = [_shard_path(folder, rank, manifest.shards) for rank in range(manifest.shards)]
             shards = [stack.enter_context(safe_open(path, "pt")) for path in paths]
+            if all(map(is_weight, shards[0].keys())):
+                shapes = {name: shape for name, shape in shapes.items() if is_weight(name)}
             _check_fit(folder, shards, shapes)
             tensors = {name: _read(shards, name, shape, group) for name, shape in shapes.items()}
     except (OSError, ValidationError, SafetensorError) as error:

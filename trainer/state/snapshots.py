@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -25,19 +25,32 @@ class ScalarState:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     tensors: Mapping[str, Tensor]
-    """This worker's rows of the trainable weights and their moments."""
+    """This worker's rows of the trainable weights and, unless left out, their moments."""
     optimizer_steps: Mapping[str, int]
     progress: ScalarState
+
+    @property
+    def weights_only(self) -> bool:
+        return all(map(is_weight, self.tensors))
+
+    def without_moments(self) -> "Snapshot":
+        return replace(self, tensors={k: v for k, v in self.tensors.items() if is_weight(k)})
+
+
+def is_weight(name: str) -> bool:
+    """Tensors are named OWNER/KIND/PARAMETER."""
+    return name.split("/")[1] == "weight"
 
 
 class SnapshotTaker:
     """Reuses the memory of a snapshot that was dropped: fresh pages cost more than the copy."""
 
     def __init__(self) -> None:
-        self._spare: list[dict[str, Tensor]] = []
+        self._spare: dict[int, dict[str, Tensor]] = {}
+        """By the number of tensors, which tells a snapshot of the weights from a whole one."""
 
     def take(self, live: Snapshot) -> Snapshot:
-        tensors = self._spare.pop() if self._spare else _host_buffers(live.tensors)
+        tensors = self._spare.pop(len(live.tensors), None) or _host_buffers(live.tensors)
         copy_tensors(live.tensors, tensors)
         snapshot = Snapshot(tensors, live.optimizer_steps, live.progress)
         weakref.finalize(snapshot, _keep_spare, weakref.ref(self), tensors)
@@ -46,19 +59,17 @@ class SnapshotTaker:
 
 def _keep_spare(owner: weakref.ref[SnapshotTaker], tensors: dict[str, Tensor]) -> None:
     if taker := owner():
-        taker._spare[:] = [tensors]
+        taker._spare[len(tensors)] = tensors
 
 
 def _host_buffers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: _host_buffer(tensor) for name, tensor in tensors.items()}
+    """NumPy asks for huge pages, which makes the first copy several times cheaper.
 
-
-def _host_buffer(like: Tensor) -> Tensor:
-    if like.is_cuda or like.dtype != torch.float32:
-        return torch.empty(like.shape, dtype=like.dtype, pin_memory=like.is_cuda)
-    # NumPy asks for huge pages, which makes the first copy several times cheaper.
-    return torch.from_numpy(np.empty(like.shape, np.float32))
+    Pinned memory would be faster to fill from a GPU, but PyTorch rounds each block of it up to a
+    power of two, and never gives it back.
+    """
+    return {name: torch.from_numpy(np.empty(t.shape, np.float32)) for name, t in tensors.items()}
 
 
 def copy_tensors(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:
-    torch._foreach_copy_(list(target.values()), [source[name] for name in target])
+    torch._foreach_copy_([target[name] for name in source], list(source.values()))

@@ -1,6 +1,7 @@
 """The models of one run, and the passes without gradients that the workers divide."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import torch
@@ -16,10 +17,10 @@ from trainer.models.critic import Critic, ValueHead
 from trainer.models.loading import load_tokenizer
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
-from trainer.rollout.vllm import VllmEngine
+from trainer.rollout.engine import RolloutEngine
 from trainer.sequences import Sampled, Sequences, Tokens
-from trainer.step.batch import distinct_rows, join_sampled
-from trainer.step.out_of_memory import Retrier
+from trainer.step.batch import distinct_rows
+from trainer.step.out_of_memory import Limit, Retrier
 
 
 class Models:
@@ -39,7 +40,7 @@ class Models:
             sharded=layout.sharded,
         )
         for module in (self.policy.backbone, self.policy.reference):
-            layout.place(module, module.layers)
+            layout.place(module, module.layers, module.placement.dtype)
         self.critic: Critic | None = None
         self.value_head: ValueHead | None = None
         needs_critic = algorithm_named(config.algorithm).needs_critic
@@ -48,11 +49,10 @@ class Models:
         elif needs_critic:
             path = _critic_folder(config, setup)
             self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
-            layout.place(self.critic, self.critic.backbone.layers)
-        uses_vllm = config.rollout.engine == "vllm"
-        self._engine = VllmEngine(config, setup.model_path, self.policy) if uses_vllm else None
-        self._engine_is_stale = True
-        self._sample_rows: int | None = None
+            backbone = self.critic.backbone
+            layout.place(self.critic, backbone.layers, backbone.placement.dtype)
+        self.engine = RolloutEngine(config, setup, self.policy, layout, retrier)
+        self._micro_batch = Limit(self.policy.max_tokens)
 
     def critic_parameters(self) -> dict[str, nn.Parameter]:
         module = self.critic or self.value_head
@@ -61,42 +61,15 @@ class Models:
         return {name.replace("backbone.", "network.", 1): p for name, p in named if p.requires_grad}
 
     def weights_changed(self) -> None:
-        self._engine_is_stale = True
+        self.engine.weights_changed()
 
     def sample(
         self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool = False
     ) -> Sampled:
-        rows = list(self.layout.group.share(range(len(prompts))))
-        own, own_BT = [prompts[row] for row in rows], uniforms_BT[rows]
-        with self.layout.whole(self.policy.backbone):
-            parts = self._sample(own, own_BT, greedy) if own else []
-        if parts and self.layout.group.size > 1:
-            parts = [join_sampled(parts)]  # Only what is on the host can go to another worker.
-        return join_sampled(self.layout.group.gather(parts))
+        def own_logprobs(sampled: Sampled) -> Tensor:
+            return self.logprobs(sampled.sequences)
 
-    def _sample(self, prompts: list[Tokens], uniforms_BT: Tensor, greedy: bool) -> list[Sampled]:
-        sampler = self._engine or self.policy
-        draw = partial(sampler.sample, temperature=self._temperature, greedy=greedy)
-
-        def in_pieces() -> list[Sampled]:
-            size = self._sample_rows or len(prompts)
-            starts = range(0, len(prompts), size)
-            return [draw(prompts[s : s + size], uniforms_BT[s : s + size]) for s in starts]
-
-        def halve_rows() -> str | None:
-            rows = min(self._sample_rows or len(prompts), len(prompts))
-            self._sample_rows = max(rows // 2, 1)
-            return f"{self._sample_rows} responses at a time" if rows > 1 else None
-
-        if self._engine is None:
-            return self._retrier.run("sampling", in_pieces, halve_rows)
-        self._engine.wake()
-        if self._engine_is_stale:
-            self._engine.weights_changed()
-            self._engine_is_stale = False
-        drawn = draw(prompts, uniforms_BT)
-        self._engine.sleep()
-        return [drawn]
+        return self.engine.sample(prompts, uniforms_BT, greedy, own_logprobs)
 
     def logprobs(self, sequences: Sequences, reference: bool = False) -> Tensor:
         def own_logprobs(own: Sequences) -> Tensor:
@@ -141,13 +114,21 @@ class Models:
 
     def halve_budget(self, sequences: Sequences) -> str | None:
         """Halve the micro-batches that these rows make. `None` once each goes alone."""
+        if self.policy.sampler.release():
+            self.policy.sampler.reserved_bytes = math.inf
+            return "the sampler's cache freed after each call"
         pairs = zip(sequences.prompts, sequences.mask_BT.sum(1).tolist(), strict=True)
         row_tokens = [len(prompt) + response for prompt, response in pairs]
         in_use = min(self.policy.max_tokens, len(row_tokens) * max(row_tokens))
         if len(row_tokens) == 1 or in_use < 2 * min(row_tokens):
             return None
-        self.policy.max_tokens = in_use // 2
+        self.policy.max_tokens = self._micro_batch.lower(in_use // 2)
         return f"`model.max_tokens` at {self.policy.max_tokens}"
+
+    def relax_budget(self) -> None:
+        """Once a step, so that micro-batches that were halved can grow back."""
+        if self._micro_batch.value < self._micro_batch.relax():
+            self.policy.max_tokens = int(self._micro_batch.value)
 
     def enable_gradient_checkpointing(self) -> None:
         for owner in (self.policy, self.critic):
@@ -159,17 +140,18 @@ class Models:
         finite = bool(torch.stack([weight.sum() for weight in weights]).isfinite().all())
         return all(self.layout.group.gather([finite]))
 
-    def reference_checksum(self) -> tuple[int, ...]:
-        """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
-        weights = map(self.layout.local, self.policy.reference.parameters())
-        bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in weights]
-        sums = [int(own.sum(dtype=own.dtype)) for own in bits]
-        return tuple(self.layout.group.gather(sums) if self.layout.sharded else sums)
+    def policy_checksum(self) -> tuple[int, ...]:
+        return self._checksum(self.policy.named_parameters().values())
 
-    def close(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
-            self._engine = None
+    def reference_checksum(self) -> tuple[int, ...]:
+        return self._checksum(self.policy.reference.parameters())
+
+    def _checksum(self, weights: Iterable[Tensor]) -> tuple[int, ...]:
+        """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
+        local = map(self.layout.local, weights)
+        bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in local]
+        sums = torch.stack([own.sum(dtype=own.dtype).long() for own in bits]).tolist()
+        return tuple(self.layout.group.gather(sums) if self.layout.sharded else sums)
 
 
 def _critic_folder(config: TrainerConfig, setup: Setup) -> str:

@@ -11,6 +11,8 @@ from trainer.algorithms.config import OptimizerConfig
 from trainer.parallel.group import rows_of
 from trainer.parallel.layout import WeightLayout
 
+_EPSILON = 1e-8
+
 
 class Optimizer:
     """The rate is an argument of each step, so restoring state cannot bring back an old one."""
@@ -20,6 +22,8 @@ class Optimizer:
     ) -> None:
         self.parameters = dict(parameters)
         self.steps = 0
+        self.ahead = False
+        """The moments already hold the gradient of the next step, which was undone."""
         self._config = config
         self._layout = layout
         self._are_shards = any(map(layout.is_shard, parameters.values()))
@@ -46,12 +50,18 @@ class Optimizer:
         group = self._layout.group
         return tensor if self._are_shards else tensor[rows_of(len(tensor), group.rank, group.size)]
 
-    def restored(self, steps: int) -> None:
-        """Call this once `tensors` have been overwritten."""
-        self.steps = steps
+    def restored(self, steps: int, *, weights_only: bool = False) -> None:
+        """Call this once `tensors` have been overwritten with those from after `steps` steps.
+
+        Moments that were not restored keep the gradients that they have seen since. If that is one,
+        another try at the same step need only move the weights again, at its new learning rate.
+        """
+        self.ahead = weights_only and self.steps == steps + 1
+        moments = []
+        if not weights_only:
+            self.steps, moments = steps, [*self._means, *self._squares]
         if not self._are_shards:
-            state = torch.atleast_1d([*self._weights, *self._means, *self._squares])
-            self._layout.group.exchange_rows(state)
+            self._layout.group.exchange_rows(torch.atleast_1d([*self._weights, *moments]))
 
     def drop_gradients(self) -> None:
         for parameter in self.parameters.values():
@@ -61,7 +71,9 @@ class Optimizer:
         """Use up the gradient and return its norm. One that is not finite changes nothing."""
         gradients = self._global_gradients()
         norm = self._norm(gradients)
-        if math.isfinite(norm):
+        if math.isfinite(norm) and self.ahead:
+            self._move_again(lr)
+        elif math.isfinite(norm):
             self._counts.fill_(self.steps)
             self.steps += 1
             excess = (norm + 1e-6) / self._config.max_grad_norm
@@ -80,13 +92,21 @@ class Optimizer:
                 beta2=self._config.betas[1],
                 lr=lr,
                 weight_decay=self._config.weight_decay,
-                eps=1e-8,
+                eps=_EPSILON,
                 maximize=False,
             )
             # The fused kernel does not mark its writes, and caches of the weights watch the mark.
             torch.autograd.graph.increment_version(self._weights)
         self.drop_gradients()
         return norm if math.isfinite(norm) else math.nan
+
+    def _move_again(self, lr: float) -> None:
+        """The last step of AdamW, from the moments that it left."""
+        first, second = (1 - beta**self.steps for beta in self._config.betas)
+        for weight, mean, square in zip(self._weights, self._means, self._squares, strict=True):
+            weight.mul_(1 - lr * self._config.weight_decay)
+            weight.addcdiv_(mean, square.div(second).sqrt_().add_(_EPSILON), value=-lr / first)
+        self.ahead = False
 
     def _global_gradients(self) -> list[Tensor]:
         gradients = [

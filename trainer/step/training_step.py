@@ -53,6 +53,8 @@ class TrainingStep:
 
     def collect(self) -> Batch:
         started = time.perf_counter()
+        for optimizer in self._optimizers.values():
+            optimizer.ahead = False  # An undone step is not tried again after all.
         # The signals describe an unfiltered batch: filtering would pull the reward towards 0.5.
         scored, signals = self._roll_out_and_score()
         if self._config.advantage.filter_groups:
@@ -120,7 +122,7 @@ class TrainingStep:
         sequences = sampled.sequences
         reference_BT = self.models.logprobs(sequences, reference=True)
         old_BT, importance_BT = sampled.logprobs_BT, sequences.mask_BT.float()
-        if rollout.engine != "native":
+        if self.models.engine.name != "native":
             behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
             old_BT = self.models.logprobs(sequences)
             importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
@@ -136,7 +138,7 @@ class TrainingStep:
             signals,
             scored.texts,
         )
-        return replace(batch, signals=policy_signals(batch, sampled, rollout.engine))
+        return replace(batch, signals=policy_signals(batch, sampled, self.models.engine.name))
 
     def _estimate_advantages(self, batch: Batch, settings: StepSettings) -> Targets:
         config, algorithm, sequences = self._config, settings.algorithm, batch.sequences

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+import torch
 from torch import Tensor
 
 from trainer.algorithms.importance import weighted_mean
@@ -30,6 +31,7 @@ class Updater:
         self._models = models
         self._retrier = retrier
         self._gradients = Gradients(config, models)
+        self._before_BT: Tensor | None = None
         layout = models.layout
         self.optimizers = {
             "policy": Optimizer(models.policy.named_parameters(), config.actor, layout)
@@ -41,6 +43,11 @@ class Updater:
         self, batch: Batch, targets: Targets, settings: StepSettings, stop_kl: float | None
     ) -> Signals:
         """Returns the batch's signals with the losses and gradient norms filled in."""
+        self._models.relax_budget()
+        self._before_BT = None
+        if settings.train_policy and self._models.policy.backbone.placement.dtype != torch.float32:
+            # In half precision the sampler's rounding alone would read as a tenth of a good step.
+            self._before_BT = self._models.logprobs(_measured(batch).sequences)
         done: list[Totals] = []
         policy_norms, critic_norms = [], []
         for rows in self._mini_batches(batch, settings.knobs.epochs):
@@ -68,11 +75,9 @@ class Updater:
 
     def measure_kl(self, batch: Batch) -> float:
         """KL between the policy that `batch` was collected with and the present one."""
-        count = len(batch.sequences)
-        share = min(_MEASURED_SHARE, _ENOUGH_TOKENS / int(batch.sequences.mask_BT.sum()))
-        wanted = max(round(share * count), min(count, 2))
-        part = batch.select([row * count // wanted for row in range(wanted)])
-        moved_BT = update_kl(part.old_logprobs_BT, self._models.logprobs(part.sequences))
+        part = _measured(batch)
+        before_BT = part.old_logprobs_BT if self._before_BT is None else self._before_BT
+        moved_BT = update_kl(before_BT, self._models.logprobs(part.sequences))
         return weighted_mean(moved_BT, part.importance_BT)
 
     def _mini_batches(self, batch: Batch, epochs: int) -> Iterator[list[int]]:
@@ -102,3 +107,10 @@ class Updater:
     def _drop_gradients(self) -> None:
         for optimizer in self.optimizers.values():
             optimizer.drop_gradients()
+
+
+def _measured(batch: Batch) -> Batch:
+    count = len(batch.sequences)
+    share = min(_MEASURED_SHARE, _ENOUGH_TOKENS / int(batch.sequences.mask_BT.sum()))
+    wanted = max(round(share * count), min(count, 2))
+    return batch.select([row * count // wanted for row in range(wanted)])

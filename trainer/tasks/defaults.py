@@ -24,6 +24,8 @@ _GSM8K_ON_CPU = {
     "eval.prompts": 32,
     "steps": 8,
 }
+DEVICE_DEFAULTS = {"gsm8k": {"cuda": _GSM8K_ON_GPU, "cpu": _GSM8K_ON_CPU}}
+"""What `model.device` changes. With `auto`, a task goes by the machine that reads the config."""
 
 TASKS: dict[str, dict[str, object]] = {
     "sentiment": {

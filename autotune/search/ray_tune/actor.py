@@ -14,6 +14,7 @@ from autotune.config.run_config import RunConfig
 from autotune.search.jobs import Execution, Job, Order, Progress, probe
 from autotune.store.run_folder import RunFolder
 from autotune.telemetry import switch_off_telemetry
+from trainer.models.config import GPU_SHARE_VARIABLE
 from trainer.parallel.shipping import Shipment, pack, unpack
 
 
@@ -57,6 +58,11 @@ class TrialActor(tune.Trainable):  # type: ignore[misc]
         self._bundles = config["bundles"]
         threads = str(int(self._bundles[-1]["CPU"]))
         os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
+        # Ray counts GPUs and their shares, but hides none from an actor that asked for none.
+        if gpus := self._bundles[-1]["GPU"]:
+            os.environ[GPU_SHARE_VARIABLE] = str(gpus)
+        else:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self._order: Order | None = None
 
     def reset_config(self, config: dict[str, Bundles]) -> bool:

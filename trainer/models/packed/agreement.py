@@ -24,9 +24,7 @@ def probe_tokens(model: PreTrainedModel) -> Tokens:
 
 
 def agrees(fast: Tensor, own: Tensor, placement: DevicePlacement) -> bool:
-    """Loose enough for rounding that differs through many layers, and for no more."""
-    tolerance = 1e-3 if placement.dtype == torch.float32 else 5e-2
-    return bool((fast.float() - own.float()).norm() <= tolerance * own.float().norm())
+    return bool((fast.float() - own.float()).norm() <= placement.tolerance * own.float().norm())
 
 
 def trusted(

@@ -104,9 +104,9 @@ class TransformerBlock:
             return self.down(self.activation(self.gate(x_MH)) * self.up(x_MH))
         return self.down(self.activation(self.up(x_MH)))
 
-    def fixed(self, rows: int, dtype: torch.dtype) -> "TransformerBlock":
+    def fixed(self, fix: Callable[[Dense], Project]) -> "TransformerBlock":
         layers = {name: part for name, part in vars(self).items() if isinstance(part, Dense)}
-        return replace(self, **{name: part.fixed(rows, dtype) for name, part in layers.items()})  # type: ignore[arg-type]
+        return replace(self, **{name: fix(part) for name, part in layers.items()})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -147,9 +147,9 @@ class Trunk:
                 x_MH = run(*inputs)
         return self.final_norm(x_MH)
 
-    def fixed(self, rows: int, dtype: torch.dtype) -> "Trunk":
-        """A copy for decoding `rows` rows. It does not follow later changes to the weights."""
-        return replace(self, blocks=tuple(block.fixed(rows, dtype) for block in self.blocks))
+    def fixed(self, fix: Callable[[Dense], Project]) -> "Trunk":
+        """A copy for decoding, with each linear layer replaced by what `fix` makes of it."""
+        return replace(self, blocks=tuple(block.fixed(fix) for block in self.blocks))
 
 
 @cache

@@ -1,0 +1,166 @@
+"""The memory that a run needs, from its settings and its models' config.json alone. No torch.
+
+All figures are bytes, for one worker. They are for prompts and responses of the greatest length
+allowed, and leave out what CUDA itself and the allocator's gaps take.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from trainer.algorithms.registry import algorithm_named
+from trainer.config import TrainerConfig
+from trainer.data.hub import read_model_config
+from trainer.errors import InputError
+from trainer.models.config import CHUNK_LOGITS, MICRO_BATCH_TOKENS
+from trainer.models.shape import ModelShape
+from trainer.rewards.function import names_function
+
+PROCESS_BYTES = 2 * 2**30
+"""What a process needs with torch and the smallest model."""
+_FLOAT32 = 4
+# Logits, their log-softmax, and a gradient of each.
+_LOGIT_COPIES = 4
+# A CPU samples in waves of this many micro-batches' tokens, whatever memory there is.
+CPU_WAVE_MICRO_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class Footprint:
+    parameters: int = 0
+    trained_parameters: int = 0
+    """Of the policy and the critic, over all workers."""
+    weights: int = 0
+    """Of every model. This and the rest, up to `host_bytes`, are on the device."""
+    optimizer: int = 0
+    gradients: int = 0
+    activations: int = 0
+    sampling: int = 0
+    """The sampler's copy of the weights, and as much cache as it wants and the card allows."""
+    peak_bytes: int = 0
+    least_bytes: int = 0
+    """The peak when one response is sampled at a time. The run fits a card that has this much."""
+    host_bytes: int = PROCESS_BYTES
+    """Without snapshots. On a CPU it includes the rest."""
+
+    @property
+    def state_bytes(self) -> int:
+        """One snapshot: the trained weights and their two moments."""
+        return 3 * _FLOAT32 * self.trained_parameters
+
+
+def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) -> Footprint:
+    if config.model.path is None:  # A built-in task's own model, which is tiny.
+        return Footprint()
+    policy = _read_shape(config.model.path, "model.path")
+    width, rank = _width(config, policy, on_gpu), config.model.lora_rank
+    shards = config.workers if config.strategy == "fsdp2" else 1
+    learning = [policy]
+    if algorithm_named(config.algorithm).needs_critic and not config.critic.shared:
+        path = config.critic.path
+        learning.append(_read_shape(path, "critic.path") if path else policy)
+    trained = sum(one.adapter_parameters(rank) if rank else one.parameters for one in learning)
+
+    frozen = width * policy.parameters
+    if rank and shards > 1:
+        frozen += _FLOAT32 * sum(one.parameters for one in learning)
+    elif rank:  # Adapters sit on the reference's own weights.
+        frozen += width * sum(one.parameters for one in learning if one is not policy)
+    trainable, frozen = _FLOAT32 * trained // shards, frozen // shards
+    on_host = 0
+    if config.parallel.offload and shards > 1:
+        on_host, trainable, frozen = 4 * trainable + frozen, 0, 0
+    scorers = _scorers(config)
+    weights = trainable + frozen + sum(_width(config, s, on_gpu) * s.parameters for s in scorers)
+    resident = weights + 2 * trainable
+
+    activations = max(activation_bytes(config, one, on_gpu) for one in learning)
+    update = trainable + activations
+    least, wanted = _sampling_bytes(config, policy, on_gpu)
+    engine = config.rollout.engine
+    if uses_vllm := on_gpu and (engine == "vllm" or (engine == "auto" and bool(find_spec("vllm")))):
+        share = config.rollout.gpu_memory_utilization * card_bytes
+        wanted = int(share) if math.isfinite(share) else wanted
+    sampling = int(max(least, min(wanted, card_bytes - resident)))
+    # The native sampler keeps its cache through the update, if there is room for both.
+    kept = on_gpu and shards == 1 and not uses_vllm and resident + update + wanted <= card_bytes
+    peak = resident + (update + sampling if kept else max(update, sampling))
+
+    # Models are read on the host, and a sleeping vLLM keeps its weights there.
+    on_host += (width if rank and shards == 1 else _FLOAT32) * policy.parameters
+    on_host += uses_vllm * (PROCESS_BYTES + width * policy.parameters)
+    return Footprint(
+        policy.parameters,
+        trained,
+        weights,
+        optimizer=2 * trainable,
+        gradients=trainable,
+        activations=activations,
+        sampling=sampling,
+        peak_bytes=peak,
+        least_bytes=resident + max(update, least),
+        host_bytes=PROCESS_BYTES + (on_host if on_gpu else peak),
+    )
+
+
+def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> int:
+    """What one micro-batch's forward and backward passes hold, beyond the gradients."""
+    device, width = "cuda" if on_gpu else "cpu", _width(config, shape, on_gpu)
+    rows, row_tokens = _batch(config)
+    tokens = config.model.max_tokens or MICRO_BATCH_TOKENS[device]
+    tokens = min(max(tokens, row_tokens), rows * row_tokens)
+    layers = shape.layers * shape.layer_bytes(tokens, width)
+    logits = _LOGIT_COPIES * _FLOAT32 * min(CHUNK_LOGITS[device], tokens * shape.vocabulary)
+    casts = head = 0
+    if not config.model.lora_rank:
+        # The output layer's gradient is summed over chunks before it joins the rest.
+        head = 2 * _FLOAT32 * shape.embedding_parameters
+        casts = width * shape.parameters if width < _FLOAT32 else 0
+    if config.model.gradient_checkpointing or (config.strategy == "fsdp2" and config.workers > 1):
+        casts //= shape.layers
+    if config.model.gradient_checkpointing:
+        layers = layers // shape.layers + shape.layers * tokens * shape.hidden * _FLOAT32
+    return layers + logits + head + casts
+
+
+def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> tuple[int, int]:
+    """For one response at a time, and for all of a worker's at once."""
+    width, (rows, row_tokens) = _width(config, shape, on_gpu), _batch(config)
+    tokens = rows * row_tokens
+    if not on_gpu:
+        micro_batch = config.model.max_tokens or MICRO_BATCH_TOKENS["cpu"]
+        tokens = min(tokens, CPU_WAVE_MICRO_BATCHES * micro_batch)
+    sharded = config.strategy == "fsdp2" and config.workers > 1
+    shares_weights = config.model.lora_rank and on_gpu and not sharded
+    copy = 0 if shares_weights else width * shape.parameters
+    return copy + shape.cache_bytes(row_tokens, width), copy + shape.cache_bytes(tokens, width)
+
+
+def _batch(config: TrainerConfig) -> tuple[int, int]:
+    """A worker's responses, and the tokens of each with its prompt."""
+    rows = -(-config.data.batch_size * config.rollout.n // config.workers)
+    return rows, config.data.max_prompt_tokens + config.rollout.max_response_tokens
+
+
+def _width(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> int:
+    """The bytes of a number in the matrix products."""
+    dtype = config.model.dtype
+    half = dtype == "bfloat16" or (dtype == "auto" and on_gpu and shape.suits_bfloat16)
+    return 2 if half else _FLOAT32
+
+
+def _scorers(config: TrainerConfig) -> list[ModelShape]:
+    named = {"reward.model": config.reward.model, "reward.monitor": config.reward.monitor}
+    return [_read_shape(v, key) for key, v in named.items() if v and not names_function(v)]
+
+
+_read_from_hub = cache(read_model_config)
+
+
+def _read_shape(name: str, key: str) -> ModelShape:
+    read = read_model_config if Path(name).exists() else _read_from_hub
+    if shape := ModelShape.of(read(name, key)):
+        return shape
+    raise InputError(f"{key}: the config.json of `{name}` does not give its width and depth")
