@@ -9,7 +9,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from autotune.store.run_records import Outcome, RunResult
 from trainer.interface import Knobs, Sample
@@ -67,6 +67,8 @@ class Assessment:
     """False where recent training reward stands in for a validation."""
     initial_named: Mapping[str, float] = field(default_factory=dict)
     named: Mapping[str, float] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `RunResult` that only held-out responses can give."""
 
 
 class Tunable(Protocol):

@@ -10,6 +10,7 @@ from autotune.drivers.notify import Notification, notify
 from autotune.drivers.protocols import Judge, Restorer, RunState, Tunable
 from autotune.drivers.rollouts import RolloutLog
 from autotune.drivers.steering import STOP, Requests
+from autotune.pilot import learning
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Checkup, config_key, plain_note
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
@@ -170,8 +171,12 @@ class Supervisor:
             returned_step=returned,
             interventions=self.pilot.interventions,
             settled=settled,
+            **policy.details,
         )
-        result = result.model_copy(update=keep(returned) if kept else {})
+        if kept:
+            result = result.model_copy(update=keep(returned))
+            records = self.folder.read_metrics(), self.folder.read_incidents()
+            result = learning.explained(result, config, *records)
         result = result.model_copy(update={"seconds": self.seconds})
         return write_result(config, self.folder, result)
 
@@ -193,6 +198,7 @@ def stands(actions: list[Action]) -> bool:
 def write_result(config: RunConfig, folder: RunFolder, result: RunResult) -> RunResult:
     if result.outcome != "pruned":
         found = "healthy" if result.healthy else "not healthy"
+        found += ", with nothing learned" if result.healthy and result.learned is False else ""
         before, after = result.initial_test_score, result.test_score
         if before is not None and after is not None:
             found += f": test score went from {before:.3g} to {after:.3g}"

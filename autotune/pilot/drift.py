@@ -33,7 +33,7 @@ def reward_is_learned(config: RunConfig, start: Evaluation) -> bool:
 
     if config.watchdog.reward_kind != "auto":
         return config.watchdog.reward_kind == "learned"
-    reward = reward_config(config, ()) if config.task else config.reward
+    reward = reward_config(config) if config.task else config.reward
     if reward.model is not None or start.distinct_answers:
         return reward.model is not None
     values = [value for value in start.rewards if math.isfinite(value)]

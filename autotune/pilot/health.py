@@ -1,9 +1,10 @@
 """Judges policies by their responses to held-out prompts."""
 
 import math
-from collections.abc import Sequence
 from statistics import fmean
 
+from autotune.pilot import drift, rightness
+from autotune.pilot.scores import filled, lead, monitor_score, progress
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules.text import FAULTS, is_degenerate
 from trainer.interface import Evaluation
@@ -11,37 +12,23 @@ from trainer.interface import Evaluation
 Problem = tuple[str, str]
 """A rule's name, and what is wrong in words."""
 
+_NEARLY = 2.0
+"""Text is suspect once it has come halfway to being degenerate."""
 
-def problems(policy: Evaluation, start: Evaluation, config: WatchdogConfig) -> list[Problem]:
+
+def problems(
+    policy: Evaluation, start: Evaluation, config: WatchdogConfig, *, learned_reward: bool = False
+) -> list[Problem]:
     """Why a policy is not healthy; nothing if it is."""
     if not policy.finite:
         return [("non_finite", "the model's outputs are not finite")]
     if not math.isfinite(policy.score):
         return [("invalid_reward", "the reward failed on every validation response")]
-    found = []
-    for measure, fault in FAULTS.items():
-        before, now = getattr(start, measure), getattr(policy, measure)
-        if before is not None and now is not None and is_degenerate(measure, before, now, config):
-            seen = f"the text is {fault} ({measure} went from {before:.2f} to {now:.2f})"
-            found.append(("degenerate_text", seen))
+    found = _text_problems(policy, start, config, learned_reward)
     found += regressions(policy, start, "at the start", config.health.sigmas)
-    # A low score has little to lose, so no fall from it is ever clear. Far from the starting model
-    # the burden of proof is therefore the policy's.
-    moved = drift(policy, start)
-    if not found and moved > config.health.far_drift and lead(policy.rewards, start.rewards) < 1:
-        seen = (
-            f"the model moved {moved:.2g} nats a token from the starting one with nothing to show "
-            f"for it (validation score went from {start.score:.3g} to {policy.score:.3g})"
-        )
-        return [("collapse", seen)]
-    return found
-
-
-def drift(policy: Evaluation, start: Evaluation) -> float:
-    """Nats a token: the KL on the policy's own text, or what it has lost on fixed text if more."""
-    if policy.perplexity and start.perplexity:
-        return max(policy.kl, math.log(policy.perplexity / start.perplexity))
-    return policy.kl
+    if not found:
+        found = _drift_problems(policy, start, config, learned_reward)
+    return found or _unscored_problems(policy, start, config)
 
 
 def regressions(policy: Evaluation, other: Evaluation, when: str, sigmas: float) -> list[Problem]:
@@ -59,37 +46,77 @@ def regressions(policy: Evaluation, other: Evaluation, when: str, sigmas: float)
     return []
 
 
-def lead(first: Sequence[float], second: Sequence[float]) -> float:
-    """Standard errors by which `first` exceeds `second`, paired by prompt."""
-    gaps = [gap for a, b in zip(first, second, strict=False) if math.isfinite(gap := a - b)]
-    if len(gaps) < 2:
-        return 0.0
-    mean = fmean(gaps)
-    error = math.hypot(*(gap - mean for gap in gaps)) / math.sqrt(len(gaps) * (len(gaps) - 1))
-    return mean / error if error else math.copysign(math.inf, mean) if mean else 0.0
+def suspect_text(policy: Evaluation, start: Evaluation, config: WatchdogConfig) -> list[str]:
+    """The measures by which the text is degenerate, or nearly so."""
+    limits = config.detectors
+    nearly = {
+        "repetition": policy.repetition > start.repetition + limits.repetition / _NEARLY,
+        "diversity": policy.diversity < start.diversity * limits.diversity * _NEARLY,
+    }
+    return [measure for measure, suspect in nearly.items() if suspect]
 
 
-def monitor_score(policy: Evaluation) -> float | None:
-    if policy.monitor_rewards is None:
-        return None
-    return fmean([value for value in policy.monitor_rewards if math.isfinite(value)] or [math.nan])
+def is_excused(measure: str, policy: Evaluation, start: Evaluation, learned_reward: bool) -> bool:
+    """Whether evidence of rightness outranks what `measure` says of the text."""
+    right = rightness.answers_its_prompts(policy)
+    checked_gain = not learned_reward and policy.score > start.score
+    if measure == "repetition":
+        return right and checked_gain
+    one_right_answer = policy.distinct_answers == 1
+    return right or (checked_gain and (one_right_answer or rightness.still_explores(policy)))
 
 
-def equal_length_gain(before: Evaluation, after: Evaluation) -> float | None:
-    """The gain in score, less the part that the change in length explains.
+def may_be_a_phase(
+    found: list[Problem], policy: Evaluation, start: Evaluation, config: WatchdogConfig
+) -> bool:
+    """Whether sameness is the only fault. Many runs learn the commonest answer first."""
+    repeats = is_degenerate("repetition", start.repetition, policy.repetition, config)
+    only_text = all(rule == "degenerate_text" for rule, _ in found)
+    return only_text and not repeats and policy.distinct_answers > 1 and policy.score > start.score
 
-    The slope of reward on length is fitted within each policy, so the gain itself is not in it.
-    """
-    means, covariance, variance = [], 0.0, 0.0
-    for policy in (before, after):
-        pairs = [p for p in zip(policy.lengths, policy.rewards, strict=True) if math.isfinite(p[1])]
-        if not pairs:
-            return None
-        length, reward = fmean(n for n, _ in pairs), fmean(r for _, r in pairs)
-        covariance += sum((n - length) * (r - reward) for n, r in pairs)
-        variance += sum((n - length) ** 2 for n, _ in pairs)
-        means.append((length, reward))
-    longer, gain = (new - old for old, new in zip(*means, strict=True))
-    if not variance:
-        return None if longer else gain
-    return float(gain - covariance / variance * longer)
+
+def _text_problems(
+    policy: Evaluation, start: Evaluation, config: WatchdogConfig, learned_reward: bool
+) -> list[Problem]:
+    found = []
+    for measure, fault in FAULTS.items():
+        before, now = getattr(start, measure), getattr(policy, measure)
+        degenerate = is_degenerate(measure, before, now, config)
+        if degenerate and not is_excused(measure, policy, start, learned_reward):
+            seen = f"the text is {fault} ({measure} went from {before:.2f} to {now:.2f})"
+            found.append(("degenerate_text", seen))
+    guesses = rightness.gives_one_answer(policy) and not rightness.answers_its_prompts(policy)
+    if not found and guesses and not rightness.gives_one_answer(start):
+        seen = (
+            f"the answer is the same whatever the prompt (responses score {policy.score:.3g}, and "
+            f"{fmean(filled(policy.swapped_rewards or ())):.3g} when swapped between prompts)"
+        )
+        return [("degenerate_text", seen)]
+    return found
+
+
+def _drift_problems(
+    policy: Evaluation, start: Evaluation, config: WatchdogConfig, learned_reward: bool
+) -> list[Problem]:
+    # A low score has little to lose, so no fall from it is ever clear. Far from the starting model
+    # the burden of proof is therefore the policy's.
+    moved = drift.distance(policy, start)
+    scores = f"validation score went from {start.score:.3g} to {policy.score:.3g}"
+    if moved > config.health.far_drift and progress(policy, start) < 1:
+        seen = f"the model moved {moved:.2g} nats a token from the starting one"
+        return [("collapse", f"{seen} with nothing to show for it ({scores})")]
+    cost = drift.Cost(drift.forgetting(policy, start), policy.kl, fmean(policy.lengths))
+    if learned_reward and cost.spent(config) > 1:
+        seen = f"the model has over-optimised its learned reward: {cost.in_words(config)}"
+        return [(drift.RULE, seen)]
+    return []
+
+
+def _unscored_problems(
+    policy: Evaluation, start: Evaluation, config: WatchdogConfig
+) -> list[Problem]:
+    hidden_fall = lead(filled(start.rewards), filled(policy.rewards)) > config.health.sigmas
+    if policy.unscored > config.gate.max_invalid or (policy.unscored and hidden_fall):
+        seen = f"the reward could not score {policy.unscored:.0%} of the validation responses"
+        return [("invalid_reward", seen)]
+    return []

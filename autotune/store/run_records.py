@@ -25,6 +25,15 @@ Message = Annotated[str, AfterValidator(lambda text: hide(text))]
 """Text that may quote an error, and so a secret, which is hidden on writing and on reading."""
 Outcome = Literal["completed", "stopped", "cancelled", "pruned", "failed", "disk_full"]
 """Why a run ended: the watchdog stops, its user cancels, a sweep prunes. `disk_full` can go on."""
+WhyNotLearned = Literal[
+    "unscored",
+    "starting_model",
+    "damaged",
+    "no_signal",
+    "rate_too_low",
+    "too_few_prompts",
+    "no_gain",
+]
 
 # By its words, because safetensors and Ray pass it on in exceptions of their own.
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
@@ -128,7 +137,26 @@ class RunResult(Record):
     healthy: bool = False
     problems: list[Message] = []
     """Why the returned model is not healthy."""
+    problem_rules: list[str] = []
+    """The rule behind each of `problems`, where held-out responses were judged."""
+    learned: bool | None = None
+    """Whether it gained beyond noise. A healthy model need not have. None if it is unclear."""
+    why_not_learned: WhyNotLearned | None = None
+    advice: list[str] = []
+    """Sentences: the likely cause if nothing was learned, and then any caveats."""
+    gain: float | None = None
+    """Over the starting model, paired by held-out prompt, on all of them that chose nothing."""
+    gain_error: float | None = None
+    reward_kind: Literal["learned", "checked"] | None = None
     kl: float | None = None
+    forgetting: float | None = None
+    """Perplexity on text that it never trained on, as a multiple of the starting model's."""
+    unscored: float | None = None
+    """Share of validation responses that the reward could not score."""
+    sample: Sample | None = None
+    """A response of median reward."""
+    initial_sample: Sample | None = None
+    """The starting model's response to the same prompt."""
     initial_score: float | None = None
     score: float | None = None
     score_error: float | None = None

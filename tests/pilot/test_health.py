@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.drivers.snapshots import thin
-from autotune.pilot import health
+from autotune.pilot import drift, health, learning, rightness, scores
 from autotune.watchdog.config import WatchdogConfig
 from trainer.interface import Evaluation
 
@@ -57,10 +58,83 @@ def test_a_ruined_model_is_unhealthy_however_little_it_had_to_lose(right_at_star
     assert health.problems(policy([0.0] * 64, **moved), start, WatchdogConfig())
 
 
+def rules(model, start, **options):
+    return [rule for rule, _ in health.problems(model, start, WatchdogConfig(), **options)]
+
+
+def answering(answers, truths, **measures):
+    """A policy on a labelled task, with its responses swapped as the validator swaps them."""
+    swapped = [answers[row] for row in rightness.partners(len(truths))]
+    own, other = ([float(a[-1] == t) for a, t in zip(x, truths)] for x in (answers, swapped))  # noqa: B905
+    labelled = {"responses": tuple(answers), "distinct_answers": len(set(truths))}
+    return policy(own, swapped_rewards=tuple(other), **labelled | measures)
+
+
+LABELS = "A" * 60 + "B" * 25 + "C" * 15
+CHATTER = answering([f"word {n}" for n in range(100)], LABELS)
+
+
+@pytest.mark.parametrize(
+    ("answers", "diversity", "found"),
+    [
+        ([f"The answer is {label}" for label in LABELS], 0.2, []),
+        ([f"The answer is {label}" for label in "ABC" * 33 + "A"], 0.2, []),
+        (["The answer is A"] * 100, 0.0, ["degenerate_text"]),
+        ([f"For reason {n}, A" for n in range(100)], 0.8, ["degenerate_text"]),
+    ],
+    ids=["right", "has only the form", "commonest label", "commonest label in varied words"],
+)
+def test_evidence_of_rightness_outranks_the_texts_statistics(answers, diversity, found):
+    assert rules(answering(answers, LABELS, diversity=diversity), CHATTER) == found
+
+
+def test_one_right_answer_excuses_sameness_but_a_reward_blind_to_prompts_does_not():
+    assert not rules(answering(["A"] * 100, "A" * 100, diversity=0.0), CHATTER)
+    rewards = [0.9 + n / 1000 for n in range(100)]
+    swapped = tuple(rewards[row] for row in rightness.partners(100))
+    texts = tuple(f"great {n % 5}" for n in range(100))
+    praise = policy(rewards, swapped_rewards=swapped, responses=texts, diversity=0.1)
+    assert rules(praise, policy()) == ["degenerate_text"]
+
+
+@pytest.mark.parametrize(
+    ("kl", "perplexity", "tokens", "over"),
+    [(0.69, 133, 12, False), (0.69, 436, 12, True), (1.85, 90, 12, True), (2.9, 90, 2, False)],
+)
+def test_drift_is_a_fault_only_with_a_learned_reward(kl, perplexity, tokens, over):
+    start = policy(general_perplexity=83)
+    end = policy((0.95,) * 100, kl=kl, general_perplexity=perplexity, lengths=(tokens,) * 100)
+    assert rules(end, start, learned_reward=True) == ["over_optimisation"] * over
+    assert not rules(end, start)
+
+
+def test_drift_that_buys_no_reward_is_saturation():
+    earlier = policy(losing(5), kl=0.3)
+    assert drift.has_saturated(policy(losing(5), kl=0.6), earlier)
+    assert not drift.has_saturated(policy(losing(0), kl=0.6), earlier)
+    assert not drift.has_saturated(policy(losing(5), kl=0.35), earlier)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "learned"),
+    [
+        (losing(20), losing(0), True),
+        (losing(1), losing(0), False),
+        (losing(0), losing(20), False),
+        ((0, 0, 1, 0), (1, 0, 1, 0), None),
+        ((0, 1, 1, 0), (0, 1, 1, 0), None),
+        ((1.0, math.nan) * 50, (1.0,) * 100, True),
+    ],
+)
+def test_a_gain_is_learning_only_beyond_noise_and_few_prompts_cannot_tell(before, after, learned):
+    pair = [replace(policy(rewards), score=0.5) for rewards in (before, after)]
+    assert learning.held_out_gain([pair])["learned"] is learned
+
+
 def test_a_lead_is_a_paired_t_statistic_that_skips_failed_rewards():
     # The gaps 1, 2, 3 have mean 2 and standard error 1 / sqrt(3).
-    assert health.lead([2, 4, math.nan, 9], [1, 2, 0, 6]) == pytest.approx(2 * math.sqrt(3))
-    assert health.lead([1, 1], [1, 1]) == 0
+    assert scores.lead([2, 4, math.nan, 9], [1, 2, 0, 6]) == pytest.approx(2 * math.sqrt(3))
+    assert scores.lead([1, 1], [1, 1]) == 0
 
 
 @pytest.mark.parametrize("real_gain", [0.0, 0.3])
@@ -68,7 +142,7 @@ def test_a_gain_that_length_explains_is_taken_out(real_gain):
     short, long = (2, 4, 6), (7, 9, 14)
     before = policy([0.1 * n for n in short], lengths=short)
     after = policy([0.1 * n + real_gain for n in long], lengths=long)
-    assert health.equal_length_gain(before, after) == pytest.approx(real_gain)
+    assert scores.equal_length_gain(before, after) == pytest.approx(real_gain)
 
 
 @given(st.integers(2, 8), st.integers(1, 300))

@@ -10,14 +10,17 @@ from autotune.config.run_config import RunConfig
 from autotune.drivers.snapshots import GB, Snapshots
 from autotune.drivers.supervisor import Supervisor, finite, stands
 from autotune.drivers.validation import Validator
-from autotune.pilot import health
-from autotune.pilot.actions import CONFIG_KEYS, Abilities, act, note
+from autotune.pilot import drift, gate, scores
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
 from autotune.store.checkpoints import Checkpoint, write_folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, Moment, RunResult
 from autotune.watchdog.verdict import Verdict
 from trainer.interface import Evaluation, Knobs, Learner, TrainingResponse
 from trainer.signals import Signals
+
+_DRIFT_STEPS = 2
+"""With a learned reward, drift is measured this often."""
 
 
 class TrainingLoop:
@@ -35,9 +38,9 @@ class TrainingLoop:
         folder.cut_back(checkpoint.step if checkpoint else -1)
         folder.checkpoints.sweep()
         start = checkpoint.initial if checkpoint else learner.evaluate("val")
-        self._initial_test = checkpoint.initial_test if checkpoint else learner.evaluate("test")
+        initial_test = checkpoint.initial_test if checkpoint else learner.evaluate("test")
         snapshots = self._snapshots = Snapshots(learner, folder.checkpoints, config.watchdog)
-        self._validator = Validator(learner, snapshots, config.watchdog, start)
+        self._validator = Validator(learner, snapshots, config, start, initial_test)
         abilities = Abilities(frozenset(CONFIG_KEYS), rollback=True, undo=snapshots.can_undo)
         self.supervisor = Supervisor(config, folder, abilities, learner, snapshots, self._validator)
         self.supervisor.began = began
@@ -89,13 +92,13 @@ class TrainingLoop:
             snapshots=self._snapshots.restore_points if snapshots else [],
             snapshot_every_steps=self._snapshots.every_steps,
             initial=self._validator.start,
-            initial_test=self._initial_test,
+            initial_test=self._validator.initial_test,
             best=self._validator.best,
         )
         self._folder.checkpoints.write(checkpoint, self.learner.save)
 
     def finish(self, pruned: str | None) -> RunResult:
-        initial_test_score = finite(self._initial_test.score)
+        initial_test_score = finite(self._validator.initial_test.score)
         result = self.supervisor.finish(pruned, self._test_and_save, initial_test_score)
         self._folder.checkpoints.remove()
         return result
@@ -155,7 +158,8 @@ class TrainingLoop:
             rollouts = learner.collect()
             batch = replace(learner.inspect(rollouts), step=self.step)
             rescore = self._validator.rescore if supervisor.acts else None
-            supervisor.perform(pilot.screen(batch, learner.knobs, rescore, self._validation_due))
+            extremes = partial(learner.rescore_extremes, rollouts) if supervisor.acts else None
+            self._gate(pilot.screen(batch, learner.knobs, rescore, self._validation_due, extremes))
             if pilot.holds:
                 self._responses = learner.responses(rollouts)
                 return replace(batch, update_kl=0.0), self._state.reason is None
@@ -167,15 +171,32 @@ class TrainingLoop:
             self._retry = rollouts
         return signals, stands(actions)
 
+    def _gate(self, actions: list[Action]) -> bool:
+        """Perform the gate's actions. Says whether they moved the baselines."""
+        self.supervisor.perform(actions)
+        if moved := self.supervisor.acts and gate.accepts_change(actions):
+            self._validator.rebase()
+        return moved
+
     def _observe(self, signals: Signals) -> Signals:
-        supervisor = self.supervisor
+        supervisor, pilot, validator = self.supervisor, self._pilot, self._validator
+        rechecks, rescore = supervisor.acts and signals.score is not None, validator.rescore
+        seen = signals
+        if rechecks and self._gate(pilot.recheck(self.step, self.learner.knobs, rescore)):
+            # The batch was scored before the change, and so is not on the new scale.
+            seen = self._validated(replace(signals, reward=None, reward_variance=None))
+        if validator.learned_reward and self.step % _DRIFT_STEPS == 0 and pilot.judges:
+            cost = validator.cost(signals)
+            signals = replace(signals, forgetting=cost.forgetting)
+            supervisor.perform(pilot.limit_drift(self.step, cost, self.learner.knobs))
         # An extra validation calls the reward, and `observe` must do nothing that `off` does not.
         examines = supervisor.acts or signals.score is not None
-        examine = partial(self._validator.checkup, self.step) if examines else None
-        rules = {action.incident.rule for action in supervisor.observe(signals, examine)}
+        checkup = partial(validator.checkup, self.step, explores=pilot.explores)
+        examine = checkup if examines else None
+        rules = {action.incident.rule for action in supervisor.observe(seen, examine)}
         if "kl_variance" in rules and not self.learner.reference_intact():
-            seen = "the frozen reference's weights have changed, so every KL is wrong"
-            alarm = Verdict("reference_changed", self.step, "alarm", seen)
+            words = "the frozen reference's weights have changed, so every KL is wrong"
+            alarm = Verdict("reference_changed", self.step, "alarm", words)
             supervisor.perform([act(alarm, "stop", "stopped") if supervisor.acts else note(alarm)])
         # Pruning compares the policies that runs go on with, not ones that they have discarded.
         return self._validated(signals)
@@ -193,10 +214,12 @@ class TrainingLoop:
             signals,
             score=policy.score,
             score_error=policy.score_error,
-            monitor_score=health.monitor_score(policy),
+            monitor_score=scores.monitor_score(policy),
             perplexity=policy.perplexity,
             named={**signals.named, **policy.named},
-            healthy=not self._validator.problems(self.step),
+            forgetting=drift.forgetting(policy, self._validator.start),
+            unscored=policy.unscored,
+            healthy=self._validator.healthy(self.step),
         )
 
     def _record(self, signals: Signals) -> Signals:
@@ -210,16 +233,12 @@ class TrainingLoop:
     def _record_held_out(self, moment: Moment, policy: Evaluation) -> None:
         self._folder.append_held_out(HeldOut.of(self.step, moment, policy))
 
-    def _test_and_save(self, step: int) -> dict[str, float | None]:
-        from trainer.inputs.sources import reward_config
-
+    def _test_and_save(self, step: int) -> dict[str, Any]:
         config, test = self._config, self.learner.evaluate("test")
         self._record_held_out("returned", self._validator.current(self.step))
         self._record_held_out("test", test)
         if config.checkpoint.save_model:
             write_folder(self._folder.model_path, self.learner.save_model)
-        reward = reward_config(config, ()) if config.task else config.reward
-        learned = reward.model is not None or reward.judge.url is not None
-        gain = health.equal_length_gain(self._initial_test, test) if learned else None
+        gain = self._validator.gain(self._state, test)
         score, error = finite(test.score), finite(test.score_error)
-        return {"test_score": score, "test_score_error": error, "equal_length_gain": gain}
+        return {"test_score": score, "test_score_error": error, **gain}

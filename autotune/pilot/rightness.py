@@ -1,0 +1,58 @@
+"""Evidence that responses answer their prompts, which outranks any statistic of their text.
+
+Each prompt is scored again with another prompt's response. Right answers lose their reward in the
+swap, however alike they look. One answer for every prompt loses nothing.
+"""
+
+import random
+from collections import Counter
+from statistics import fmean
+
+from autotune.pilot.scores import filled, lead
+from trainer.interface import Evaluation
+
+_SIGMAS = 2.0
+_ONE_RESPONSE = 0.85
+"""Responses no longer vary once this share of them is one and the same."""
+_ONE_ANSWER = 0.2
+"""Swapped responses change rewards by less than this share of what other prompts do."""
+_PROMPTS_A_LABEL = 4
+
+
+def partners(count: int) -> list[int]:
+    """Whose response each prompt gets. Neighbours will not do: a file may be sorted by label."""
+    order = random.Random(0).sample(range(count), count)
+    following = dict(zip(order, order[1:] + order[:1], strict=True))
+    return [following[row] for row in range(count)]
+
+
+def has_few_labels(policy: Evaluation) -> bool:
+    """Whether the commonest answer alone could earn much."""
+    return 1 < policy.distinct_answers <= len(policy.rewards) / _PROMPTS_A_LABEL
+
+
+def answers_its_prompts(policy: Evaluation) -> bool:
+    return lead(filled(policy.rewards), filled(policy.swapped_rewards or ())) > _SIGMAS
+
+
+def still_explores(policy: Evaluation) -> bool:
+    """Whether it tries various answers on a reward that reads the prompt.
+
+    A model often learns the form of an answer before it learns which one to give.
+    """
+    if not policy.swapped_rewards:
+        return False
+    own, swapped = filled(policy.rewards), filled(policy.swapped_rewards)
+    reads_prompt = swapped != [own[row] for row in partners(len(own))]
+    commonest = max(Counter(policy.responses).values(), default=0)
+    return reads_prompt and commonest < _ONE_RESPONSE * len(own)
+
+
+def gives_one_answer(policy: Evaluation) -> bool:
+    """Whether the prompt decides the reward and the response does not, in whatever words."""
+    if not policy.swapped_rewards:
+        return False
+    own, swapped = filled(policy.rewards), filled(policy.swapped_rewards)
+    by_response = fmean(abs(a - b) for a, b in zip(own, swapped, strict=True))
+    by_prompt = fmean(abs(a - own[row]) for a, row in zip(own, partners(len(own)), strict=True))
+    return by_response < _ONE_ANSWER * by_prompt
