@@ -67,6 +67,8 @@ class History:
         """For each signal whose newest value is not finite: since which step, and how many."""
         self.peaks = Peaks()
         """The best levels that the reward has held."""
+        self.sets: dict[str, Track] = {}
+        """The score on each validation set, by the set's name."""
         self._tracks = {name: Track() for name in MEASURES}
 
     def __getitem__(self, name: str) -> Track:
@@ -85,12 +87,17 @@ class History:
                     self.not_finite.pop(name, None)
             else:
                 self.not_finite.setdefault(name, [signals.step, 0])[1] += 1
+        for name, value in signals.named.items():
+            if name.startswith("score/") and math.isfinite(value):
+                self.sets.setdefault(name.removeprefix("score/"), Track()).append(
+                    signals.step, value
+                )
 
     def rewind(self, step: int) -> None:
         self.since_rewind = 0
         self.not_finite.clear()
         self.peaks.rewind(step)
-        for track in self._tracks.values():
+        for track in (*self._tracks.values(), *self.sets.values()):
             track.rewind(step)
 
     def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
@@ -108,6 +115,7 @@ class History:
             "since_rewind": self.since_rewind,
             "not_finite": {name: streak[:] for name, streak in self.not_finite.items()},
             "peaks": self.peaks.state_dict(),
+            "sets": {name: [t.steps[:], t.values[:]] for name, t in self.sets.items()},
             "tracks": {name: [t.steps[:], t.values[:]] for name, t in self._tracks.items() if t},
         }
 
@@ -115,5 +123,8 @@ class History:
         self.since_rewind = state["since_rewind"]
         self.not_finite = {name: streak[:] for name, streak in state["not_finite"].items()}
         self.peaks.load_state_dict(state["peaks"])
+        self.sets = {name: Track() for name in state.get("sets", ())}
+        for name, track in self.sets.items():
+            track.steps, track.values = map(list, state["sets"][name])
         for name, track in self._tracks.items():
             track.steps, track.values = map(list, state["tracks"].get(name, ((), ())))

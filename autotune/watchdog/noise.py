@@ -30,6 +30,29 @@ def noise(values: Sequence[float]) -> float:
     return math.dist(values[1:], values[:-1]) / math.sqrt(2 * gaps) * (1 + 1.5 / gaps)
 
 
+def wobble(values: list[float]) -> float:
+    """The noise in a short series, from its bends, of which one sharp fall makes only two."""
+    if len(values) < 6:
+        return 0.0
+    bends = [abs(a - 2 * b + c) for a, b, c in zip(values, values[1:], values[2:], strict=False)]
+    return min(median(bends) / (0.6745 * math.sqrt(6)), noise(values))
+
+
+def sampling_error(scores: Sequence[float], level: float) -> float:
+    """The standard error at `level` of a share of right answers; 0 if `scores` are no such shares.
+
+    They show the size of their set: 0.1, 0.033 and 0.133 are 3, 1 and 4 of 30.
+    """
+    if min(scores) < 0 or max(scores) > 1:
+        return 0.0
+    rounded = all(abs(score - round(score, 3)) < 1e-7 for score in scores)
+    slack = 5.1e-4 if rounded else 5.1e-5
+    for size in range(30, 201 if rounded else 1400):
+        if all(abs(score - round(score * size) / size) <= slack for score in scores):
+            return math.sqrt(level * (1 - level) / size)
+    return 0.0
+
+
 def turning_point(values: Sequence[float], earliest: int = 1) -> int:
     """Where a level series begins to move: the least-squares start of a step or of a ramp."""
     count, centre = len(values), mean(values)

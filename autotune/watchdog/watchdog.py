@@ -12,6 +12,7 @@ from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 from trainer.signals import Signals
 
+_LIVE_RULES = tuple(rule for rule in RULES.values() if not rule.logs_only)
 _QUIET_RECORDS = 30
 """A warning that passes and comes back within this many records is the same trouble."""
 _STRIDE_RECORDS, _LONGEST_STRIDE, _LOW_RECORDS = 512, 16, 48
@@ -30,7 +31,7 @@ class Watchdog:
         *,
         detectors: bool = True,
         table: bool = False,
-        rules: Collection[Rule] = RULES.values(),
+        rules: Collection[Rule] = _LIVE_RULES,
     ) -> None:
         self.history = History()
         self.standing: dict[str, Verdict] = {}

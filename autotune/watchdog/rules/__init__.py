@@ -1,6 +1,18 @@
 """Every rule. A new one is a `Rule` in a file of this package, and a line here."""
 
-from autotune.watchdog.rules import collapse, critic, failures, kl, ranges, reward, text, validation
+from autotune.watchdog.rules import (
+    collapse,
+    critic,
+    drift,
+    failures,
+    kl,
+    ranges,
+    reward,
+    setup_faults,
+    text,
+    validation,
+    validation_sets,
+)
 from autotune.watchdog.rules.base import Rule
 
 # A detector sees the verdicts of those above it, and of two rows the graver comes first.
@@ -13,6 +25,9 @@ _IN_ORDER = (
     failures.STALLED,
     reward.VARIANCE,
     *validation.SETBACKS,
+    validation_sets.SET_FALLING,
+    *drift.DRIFTS,
+    *setup_faults.SETUP_FAULTS,
     critic.DIVERGED,
     *kl.BANDS,
     text.ENTROPY_LOW,

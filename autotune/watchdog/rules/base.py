@@ -67,6 +67,8 @@ class Rule:
     """While it stands, a fall in reward has a cause, and needs less proof."""
     ruins: bool = False
     """Whether its alarm means that the run has collapsed."""
+    logs_only: bool = False
+    """Whether only the doctor runs it. A live run has better evidence of its own."""
     routine: bool = False
     """Whether it is everyday tuning, which reports list last."""
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from autotune.watchdog.history import Track
 from autotune.watchdog.noise import mean, median, noise, quantile, turning_point
-from autotune.watchdog.rules.base import Check, Remedy, Rule, slower
+from autotune.watchdog.rules.base import Cause, Check, Remedy, Rule, slower
+from autotune.watchdog.rules.drift import NEGATIVE_KL
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 
@@ -147,22 +148,51 @@ def _turn(track: Track) -> tuple[int, int]:
 _sign = partial(Rule, foretells_collapse=True)
 # These are signs of steps that are too large, which matter where no step guard is at work.
 _slow_down = partial(Remedy, slower, when="unguarded")
+_READ = "Read a few responses."
 _ENTROPY, _LENGTH = Check(entropy, ("entropy",)), Check(length, ("response_tokens", "truncated"))
 EARLY_SIGNS = (
-    _sign("entropy_rising", _ENTROPY, remedy=_slow_down("entropy", -1)),
-    _sign("entropy_falling", _ENTROPY),
-    _sign("length_rising", _LENGTH),
-    _sign("length_falling", _LENGTH),
-    _sign("kl_jump", Check(kl_jump, ("kl",))),
-    _sign("kl_negative", Check(kl_negative, ("kl",)), remedy=_slow_down("kl")),
+    _sign(
+        "entropy_rising",
+        _ENTROPY,
+        remedy=_slow_down("entropy", -1),
+        cause=Cause("The policy is turning random", ("lr", "entropy_off"), _READ),
+    ),
+    _sign(
+        "entropy_falling",
+        _ENTROPY,
+        cause=Cause("The policy has nearly stopped exploring", ("kl", "entropy_on"), _READ),
+    ),
+    _sign(
+        "length_rising",
+        _LENGTH,
+        cause=Cause("Responses grow for no more reward", check="Read a few for repetition."),
+    ),
+    _sign(
+        "length_falling",
+        _LENGTH,
+        cause=Cause("Responses shrink for no more reward", check="Read a few: they may give up."),
+    ),
+    _sign(
+        "kl_jump",
+        Check(kl_jump, ("kl",)),
+        cause=Cause("The policy leapt away from the reference model", ("lr", "kl")),
+    ),
+    _sign("kl_negative", Check(kl_negative, ("kl",)), remedy=_slow_down("kl"), cause=NEGATIVE_KL),
     _sign(
         "gradient_explosion",
         Check(gradient_explosion, ("grad_norm",)),
         remedy=_slow_down("grad_norm", -1),
+        cause=Cause("The gradients have exploded, which often comes before a collapse", ("lr",)),
     ),
     _sign(
         "engine_gap",
         Check(engine_gap, ("engine_kl",)),
         advice="check that the engine and the trainer use the same weights and precision",
+        cause=Cause(
+            "The trainer learns from samples that are not its own policy's",
+            ("correction",),
+            "Check that the engine gets the newest weights, and uses the trainer's precision, "
+            "temperature and chat template.",
+        ),
     ),
 )

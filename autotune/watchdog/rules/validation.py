@@ -5,7 +5,7 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from autotune.watchdog.history import Track
-from autotune.watchdog.noise import median, noise
+from autotune.watchdog.noise import median, sampling_error, wobble
 from autotune.watchdog.rules.base import Cause, Check, Rule
 from autotune.watchdog.rules.collapse import stake
 from autotune.watchdog.rules.text import FAULTS, is_degenerate
@@ -83,7 +83,10 @@ def _decline(run: RunView, rule: str, track: Track, error: float | None) -> Decl
     if error is None:
         # One high value among several may be luck.
         best = max(median(values[max(0, top - 1) : top + 2]), values[0] if top == 0 else -math.inf)
-        error = _wobble(values)
+        error = wobble(values)
+        # 3 right answers of 30 falling to 1 is luck.
+        if best - now < 3 * math.sqrt(2) * sampling_error(values, (best + now) / 2):
+            return None
     at_stake = stake(best, track.first, error, values[: top + 1])
     if at_stake <= 0:
         return None
@@ -95,14 +98,6 @@ def _decline(run: RunView, rule: str, track: Track, error: float | None) -> Decl
         return None
     good = max(i for i, value in enumerate(values) if best - value <= need / 3)
     return Decline(values[top], now, (best - now) / at_stake, steps[good])
-
-
-def _wobble(values: list[float]) -> float:
-    """The noise in a short series, from its bends, of which one sharp fall makes only two."""
-    if len(values) < 6:
-        return 0.0
-    bends = [abs(a - 2 * b + c) for a, b, c in zip(values, values[1:], values[2:], strict=False)]
-    return min(median(bends) / (0.6745 * math.sqrt(6)), noise(values))
 
 
 SETBACKS = (
