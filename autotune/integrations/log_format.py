@@ -5,13 +5,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
+NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
 _WRAPPED = re.compile(r"[\w.]+\(\[?\s*['\"]?([^\s,'\"\])]+)")
-ITEM = re.compile(rf"""['"]([^'"]{{1,200}})['"]: ?(?:[\w.]+\()?['"]?({_NUMBER})(?=['"]?[,)}}])""")
+ITEM = re.compile(
+    rf"""['"]([^'"]{{1,200}})['"]: ?(?:[\w.]+\()?['"]?({NUMBER}(?:/\d+)?)(?=['"]?[,)}}])"""
+)
 """A number in a printed dict: `'reward': 0.4`."""
-PAIR = re.compile(rf"(?<![\w/.-])([A-Za-z][\w/.-]{{0,80}}) ?[=: ] *({_NUMBER}%?)")
+PAIR = re.compile(rf"(?<![\w/.-])([A-Za-z][\w/.-]{{0,80}}) ?[=: ] *({NUMBER}%?)")
 """A number in running text: `reward=0.4`."""
 
 
@@ -20,6 +22,8 @@ class LogRow(NamedTuple):
     """Under the trainer's own keys, and left as written, since most are never needed."""
     step: int | None = None
     """Set where the step stands outside `values`."""
+    part: Literal["first", "next", "last"] | None = None
+    """Set where a record spans lines. It ends at its `last` part, or where another begins."""
 
 
 class LineFormat(NamedTuple):
@@ -30,6 +34,8 @@ class LineFormat(NamedTuple):
     """The line is a progress bar, which shows the same values many times."""
     steps_from_bar: bool = False
     """The line has no step, which a progress bar gives instead."""
+    loose: bool = False
+    """Other output may pass for it, so the lines of one record must lie close together."""
 
 
 class LoggedCheckpoint(NamedTuple):
@@ -54,8 +60,8 @@ class TrainerLog:
     """For each signal, its keys, best first. Those after `|` are a last resort."""
     known_by: tuple[str, ...] = ()
     """Sets of keys, any of which shows that this trainer wrote a table or an event file."""
-    settings_if_logged: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """What takes the place of `settings` in a run that logs a certain key."""
+    settings_if: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """What takes the place of `settings` in a run that logs a key, or printed a `name=value`."""
     remarks: Mapping[str, str] = field(default_factory=dict)
     """What else there is to know about a remedy."""
     resume: Callable[[LoggedCheckpoint | None, bool], Resume] = lambda checkpoint, new_lr: ([], [])

@@ -7,6 +7,9 @@ from autotune.integrations.log_format import LoggedCheckpoint
 _FOLDER = re.compile(r"(?:global_step_?|checkpoint-)(\d{1,12})(?![\w-])")
 _PATH_SO_FAR = re.compile(r"[^\s'\"\[(=]*$")
 _SAVED = re.compile(r"(?i)sav(?:e|ed|ing)\b|global_step_folder|resuming from|load from checkpoint")
+_SAVED_AT = re.compile(
+    r"(?i)sav(?:ed|ing) checkpoint (?:for|at|from) (?:step|iteration) +(\d{1,12})"
+)
 _REMOVED = re.compile(r"(?i)\b(?:remov|delet)(?:e|ed|ing)\b")
 _ROOT = re.compile(r"default_local_dir(?:': '|=)([^\s'\",]+)")
 _MOST = 100_000
@@ -22,6 +25,8 @@ class LoggedCheckpoints:
     def feed(self, line: str) -> None:
         if "default_local_dir" in line and (root := _ROOT.search(line)) and "$" not in root[1]:
             self.root = root[1].rstrip("/")
+        if "heckpoint" in line and (saved := _SAVED_AT.search(line)):
+            self.add(int(saved[1]))
         if "global_step" not in line and "checkpoint-" not in line:
             return
         for folder in _FOLDER.finditer(line[:2000]):

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-Ended = Literal["finished", "out_of_memory", "communication", "preempted", "error", "unknown"]
+Ended = Literal[
+    "finished", "out_of_memory", "communication", "preempted", "interrupted", "error", "unknown"
+]
 
 # A cheap first pass: nearly every line of a log fails it.
 _SUSPECT = re.compile(
     r"rror|ERROR|xception|Traceback|emory|oom|OOM|NCCL|nccl|[kK]illed|SIG|[sS]ignal|CANCELLED"
     r"|Terminated|reempt|fault|Abort|Interrupt|Final val|Training comp|TERM_|PBS:|Evicted"
-    r"|Job '|: 100%"
+    r"|Job '|: 100%|\^C|Max number of steps"
 )
 _CAUSES: dict[Ended, re.Pattern[str]] = {
     "out_of_memory": re.compile(
@@ -26,6 +28,10 @@ _CAUSES: dict[Ended, re.Pattern[str]] = {
         r"|nccl(?:System|Internal|Remote|UnhandledCuda)Error|Dist(?:Backend|Network|Store)Error"
         r"|NCCL operations have failed or timed out|watchdog got stuck|Error: NCCL"
         r"|gloo.{0,120}(?:Timed out|Connection (?:closed|reset))|Rendezvous\w+Error"
+    ),
+    "interrupted": re.compile(
+        r"^(?:\^C)*KeyboardInterrupt\b|^(?:\^C)+|SIGINT received"
+        r"|(?:[rR]eceived|got|[cC]aught) (?:signal:? )?(?:2(?: death|$)|SIGINT|Signals.SIGINT)"
     ),
     "preempted": re.compile(
         r"CANCELLED AT|DUE TO (?:PREEMPTION|TIME LIMIT)|SIGTERM received|^Terminated$"
@@ -48,8 +54,12 @@ _ECHO = re.compile(
     r"ray\.exceptions\.(?!OutOfMemory)|ChildFailedError|CalledProcessError|EngineDeadError"
     r"|ProcessRaisedException|ProcessExitedException|^Job '"
 )
-_HARMLESS = re.compile(r"Exception ignored|Error in atexit")
-_FINISHED = re.compile(r"['\"(]*Final validation metrics|Training completed\.|Job '\S+' succeeded")
+_FATAL = re.compile(r"Fatal Python|Segmentation fault|Bus error|Aborted|CUDA error|EngineDead")
+_HARMLESS = re.compile(r"Exception ignored|Error in atexit|Exception in thread|--- Logging error")
+_FINISHED = re.compile(
+    r"['\"(]*Final validation metrics|Training completed\.|Job '\S+' succeeded"
+    r"|Max number of steps has been reached"
+)
 _LAST_EPISODE = re.compile(r"Episode \[(\d+)/\1\]: 100%")
 _LOGGER = re.compile(r"(?:ERROR|WARNING|INFO) [\d\- :]+ \[?[\w./]+:\d+\] +")
 _LONGEST_QUOTE = 400
@@ -61,16 +71,19 @@ class Crash:
     quote: str
     line: int
     echo: bool = False
+    caught: bool = False
+    """A worker printed it. Had it ended the job, the driver would have said so too."""
 
 
 class Ending:
     """Keeps the first error since the run last moved on: whatever came earlier, it survived."""
 
     def __init__(self) -> None:
-        self.failure: Crash | None = None
+        self.suspect: Crash | None = None
         self.survived = 0
         """How many errors training went on after."""
         self.advances = 0
+        self._before: Crash | None = None
         self._finished = False
         self._routine: Counter[str] = Counter()
         self._pending: set[str] = set()
@@ -78,12 +91,16 @@ class Ending:
         self._harmless = False
 
     @property
+    def failure(self) -> Crash | None:
+        return None if self.suspect is None or self.suspect.caught else self.suspect
+
+    @property
     def ended(self) -> Ended:
         if self.failure:
             return self.failure.kind
         return "finished" if self._finished else "unknown"
 
-    def feed(self, line: str, number: int) -> None:
+    def feed(self, line: str, number: int, *, in_worker: bool = False) -> None:
         if not self._in_traceback and not _SUSPECT.search(line):
             return
         line = _LOGGER.sub("", line[: 10 * _LONGEST_QUOTE], count=1)
@@ -94,11 +111,13 @@ class Ending:
         elif _TRACEBACK in line:
             self._in_traceback = True
             if self.failure is None and not self._harmless:
-                self.failure = Crash("error", _TRACEBACK, number, echo=True)
+                self._before = self.suspect
+                self.suspect = Crash("error", _TRACEBACK, number, echo=True, caught=in_worker)
         elif kind := self._kind(line):
             echo = bool(_ECHO.search(line))
             if not self._harmless:
-                self._fail(Crash(kind, line[:_LONGEST_QUOTE], number, echo))
+                caught = in_worker and kind == "error" and not _FATAL.search(line)
+                self._fail(Crash(kind, line[:_LONGEST_QUOTE], number, echo, caught))
             self._harmless = False
             self._in_traceback &= echo  # Ray puts the worker's own frames below its message.
 
@@ -115,7 +134,7 @@ class Ending:
             if len(self._routine) < 1000:
                 self._routine.update(self._pending)
             self._pending.clear()
-        self.failure = None
+        self.suspect = None
         self._in_traceback = self._harmless = False
 
     def finish(self) -> None:
@@ -125,7 +144,7 @@ class Ending:
 
     def fail(self, reason: str) -> None:
         """The trainer has said so itself."""
-        self.failure = Crash(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
+        self.suspect = Crash(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
 
     def _kind(self, line: str) -> Ended | None:
         if line.startswith(("File ", "raise ", "except ", "'", '"')):
@@ -139,10 +158,14 @@ class Ending:
         signature = re.sub(r"\d+", "", failure.quote[:40])
         if len(self._pending) < 100:
             self._pending.add(signature)
-        if self.failure and self.failure.quote == _TRACEBACK:
-            self.failure = None
+        if self.suspect and self.suspect.quote == _TRACEBACK:
+            self.suspect = self._before
         # A reward function that prints a traceback at every step does not end the job.
         if failure.kind == "error" and self._routine[signature] >= 2:
             return
-        if self.failure is None or (self.failure.echo and not failure.echo):
-            self.failure = failure
+        if self.suspect and self.suspect.caught and failure.echo and not failure.caught:
+            self.suspect = replace(self.suspect, caught=False, echo=True)
+        elif self.failure is None or (
+            self.failure.echo and not failure.echo and not failure.caught
+        ):
+            self.suspect = failure

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 
 from autotune.integrations.log_format import LogRow
@@ -18,7 +18,6 @@ _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
 _LEAD_IN = re.compile(r"(?:\s|(?://|```).*)*")
 _SEPARATORS = re.compile(r"[\s,]*")
 _LONGEST_RECORD = 1 << 20
-_LONGEST_COLUMNS = 1 << 25
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
@@ -57,51 +56,61 @@ def _rows(head: str, chunks: Iterator[str], recorder: Recorder) -> Iterator[LogR
     recorder.format = "trl-trainer-state" if is_state else "json"
     if not is_state and '"epoch"' in head and '"learning_rate"' in head:
         recorder.format = "trl-log-history"
-    tail = yield from _items(head[start.end() :], chunks)
-    around = head[: start.start()] + tail
+    after: list[str] = []
+    for item in items(head[start.end() :], chunks, after):
+        yield file_record(item) or LogRow(flatten(item))
     if is_state:
-        _read_state(around, recorder)
+        _read_state(head[: start.start()] + "".join(after), recorder)
 
 
-def _items(text: str, chunks: Iterator[str]) -> Generator[LogRow, None, str]:
-    """Stream a list's dicts, and return the text after it. A torn end is no error."""
+def items(
+    text: str, chunks: Iterator[str], after: list[str] | None = None
+) -> Iterator[dict[str, object]]:
+    """Stream a list's dicts, and leave the text that follows in `after`. A torn end is no error."""
     decode, at = json.JSONDecoder().raw_decode, 0
     while True:
         gap = _SEPARATORS.match(text, at)
         at = gap.end() if gap else at
         if text.startswith("]", at):
-            return text[at:] + next(chunks, "")
+            if after is not None:
+                after += [text[at:], next(chunks, "")]
+            return
         try:
             item, at = decode(text, at)
         except (ValueError, RecursionError) as error:
             more = next(chunks, None)
             if more is None and "}" not in text[getattr(error, "pos", at) :]:
-                return ""
+                return
             if more is None or len(text) - at > _LONGEST_RECORD:
                 raise InputError(f"the JSON is damaged near `{text[at : at + 60]}`") from None
             text, at = text[at:] + more, 0
         else:
             if isinstance(item, dict):
-                yield file_record(item) or LogRow(flatten(item))
+                yield item
 
 
 def _read_state(text: str, recorder: Recorder) -> None:
-    def whole(key: str) -> int:
+    def count(key: str) -> int:
         found = re.search(rf'"{key}"\s*:\s*(\d{{1,12}})\s*[,}}]', text)
         return int(found[1]) if found else 0
 
-    if 0 < whole("max_steps") <= min(whole("global_step"), 2 * (recorder.step or 0)):
+    if 0 < count("max_steps") <= min(count("global_step"), 2 * (recorder.step or 0)):
         recorder.ending.finish()
-    if whole("save_steps"):
-        recorder.checkpoints.saved_every(whole("save_steps"))
+    if count("save_steps"):
+        recorder.checkpoints.saved_every(count("save_steps"))
+
+
+def whole(head: str, chunks: Iterator[str], most_mb: int, what: str) -> str:
+    pieces, size = [head], len(head)
+    for chunk in chunks:
+        pieces.append(chunk)
+        if (size := size + len(chunk)) > most_mb << 20:
+            raise InputError(f"{what} is read up to {most_mb} MB; save its metrics as CSV or JSONL")
+    return "".join(pieces)
 
 
 def _columns(head: str, chunks: Iterator[str]) -> Iterator[LogRow]:
-    text = head
-    for chunk in chunks:
-        text += chunk
-        if len(text) > _LONGEST_COLUMNS:
-            raise InputError("a JSON dict of lists is read up to 32 MB; save it as CSV or JSONL")
+    text = whole(head, chunks, 32, "a JSON dict of lists")
     try:
         document = flatten(json.loads(text))
     except (ValueError, RecursionError) as error:

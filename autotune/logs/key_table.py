@@ -12,6 +12,7 @@ _COMMON = {
     "step": "global_step trainer/global_step step _step iteration iter update update_step num_step",
     "epoch": "epoch",
     "total_steps": "total_steps max_steps",
+    "total_epochs": "total_epochs",
     "reward": """reward raw_reward total_reward reward/all env/all/reward/total
         episode_reward ep_rew_mean reward/overall reward_score |
         rm_score score episode_return episodic_return return accuracy acc success_rate""",
@@ -35,8 +36,9 @@ _COMMON = {
     "lr": "learning_rate lr | policy_lr",
     "kl_coef": "kl_coef kl_coeff beta",
     "score": """eval_reward val_reward validation_reward val_score eval_score eval_accuracy eval_acc
-        val_accuracy val_acc test_accuracy test_acc""",
+        validation_accuracy val_accuracy val_acc test_accuracy test_acc""",
     "monitor_score": "monitor_score",
+    "host_memory_gb": "host_memory_gb cpu_memory_used_gb",
     "step_seconds": "step_time step_seconds",
 }
 KEYS: dict[str, list[str]] = {signal: [] for signal in _COMMON}
@@ -46,10 +48,23 @@ for _side, _table in product((0, 2), [*(trainer.keys for trainer in TRAINERS), _
 
 # Keys that hold a name of the user's own, such as a data set's. They rank below those above.
 _PATTERNS = (
-    ("score", re.compile(r"val_core_.*(acc|reward|score)(_\d+)?")),
-    ("score", re.compile(r"val_(.*_)?test_score(_.*)?|eval_.*_pass1")),
+    ("score", re.compile(r"val_test_score")),
     ("reward", re.compile(r"reward_(reward|total)(_fn|_func|_function)?")),
 )
+# A validation set or a reward component, and its name. Exports may write `_` for `/` and `@`.
+_NAMED = (
+    (
+        "score",
+        re.compile(
+            r"val[-_]core[/_](.+?)[/_](?:acc|reward|score)(?:[/_]mean)?(?:[@_]\d+|_at_\d+)?"
+        ),
+    ),
+    ("score", re.compile(r"val[/_](?:.*[/_])??test_score[/_](.+)")),
+    ("score", re.compile(r"(?:eval/)?eval_(.+)_pass1")),
+    ("score", re.compile(r"(?:eval|val|test)/(?!rewards?/)([^/]+)/(?:acc|accuracy|score|reward)")),
+    ("reward", re.compile(r"(?:train/)?reward(?:s|_extra)?/([^/]+)(?:/mean)?")),
+)
+_STATISTICS = {"", "std", "var", "max", "min", "median", "all", "overall", "total"}
 
 _FILLERS = {"mean", "avg", "average", "train", "training", "batch", "metric", "chart"}
 _SPELLINGS = {"len": "length", "resp": "response"}
@@ -72,6 +87,7 @@ _RANKS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def meaning(key: str) -> tuple[str, int] | None:
     """The signal that `key` holds and its rank among that signal's keys, lowest best."""
     name = key_words(key)
@@ -80,4 +96,14 @@ def meaning(key: str) -> tuple[str, int] | None:
     for rank, (signal, pattern) in enumerate(_PATTERNS, start=100):
         if pattern.fullmatch(name):
             return signal, rank
+    return None
+
+
+@lru_cache(maxsize=4096)
+def named_signal(key: str) -> tuple[str, int] | None:
+    """`score/NAME` for a validation set, or `reward/NAME` for a component, and a rank."""
+    for kind, pattern in _NAMED if len(key) < 300 else ():
+        found = pattern.fullmatch(key.replace(" / ", "/"))
+        if found and (kind == "score" or key_words(found[1]) not in _STATISTICS):
+            return f"{kind}/{found[1]}", int("acc" not in key)
     return None

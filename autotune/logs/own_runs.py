@@ -9,7 +9,7 @@ from autotune.logs.records import Recorder
 from autotune.logs.text import LogText
 from autotune.store.run_folder import RunFolder
 from trainer.errors import InputError
-from trainer.signals import MEASURES, Signals
+from trainer.signals import MEASURES, Signals, is_named
 
 _MEASURES = frozenset(MEASURES)
 
@@ -42,11 +42,13 @@ def _decode(line: str, recorder: Recorder) -> Signals:
     row = json.loads(line)
     values = {
         name: math.nan if (value := number(row[name])) is None else value
-        for name in _MEASURES.intersection(row)
+        for name in row
+        if name in _MEASURES or is_named(name)
     }
-    recorder.keys.adopt(values)
+    recorder.keys.adopt(_MEASURES.intersection(values))
     position = row.get("policy_step")
-    return Signals(int(row["step"]), None if position is None else int(position), **values)  # type: ignore[arg-type]
+    place = {"step": int(row["step"]), "policy_step": None if position is None else int(position)}
+    return Signals.of_row(values | place)
 
 
 def _read_result(folder: RunFolder, recorder: Recorder) -> None:

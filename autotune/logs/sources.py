@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.logs import console, json_logs, own_runs, tables
+from autotune.logs import console, json_logs, notebooks, own_runs, tables
 from autotune.logs.records import Recorder
 from autotune.logs.text import LogText
 from trainer.data.text import open_text
@@ -13,12 +13,12 @@ from trainer.signals import Signals
 
 FORMATS = (
     "verl's console output or JSONL; TRL's console output, log history or trainer_state.json; "
-    "OpenRLHF's console output; a CSV or JSONL file with a reward column; a TensorBoard folder; "
-    "or an autotune run"
+    "the console of OpenRLHF, ms-swift, slime, NeMo-RL or DeepSpeed-Chat; a CSV or JSONL file with "
+    "a reward column; a notebook or a Kaggle log; a TensorBoard folder; or an autotune run"
 )
 
 # The first reader that knows a text reads it. The console's takes any.
-_READERS = (own_runs.read, json_logs.read, tables.read, console.read)
+_READERS = (own_runs.read, notebooks.read, json_logs.read, tables.read, console.read)
 _EVENT_FILES = "*tfevents*"
 _CHUNK = 1 << 18
 
@@ -63,16 +63,9 @@ class LogSource:
             for depth in range(5)
             for path in self.path.glob("*/" * depth + _EVENT_FILES)
         }
-        if self.run is not None and self.run not in folders:
-            raise InputError(f"{self.path} has no run `{self.run}`. It has: {', '.join(folders)}")
-        if folders:
-            name = self.run or ("." if "." in folders else max(folders))
-            if self.run is None and (others := sorted(folders.keys() - {name})):
-                self.recorder.notice(
-                    f"The folder holds {len(folders)} runs, and this is `{name}`. "
-                    f"Pick another with --run: {', '.join(others[:8])}."
-                )
-            return folders[name]
+        runs = sorted(folders, key=lambda name: (name == ".", name), reverse=True)
+        if run := self.recorder.choose_run(runs, self.run, "folder"):
+            return folders[run]
         states = list(self.path.glob("checkpoint-*/trainer_state.json"))
         if not states:
             raise InputError(f"{self.path}: this folder holds no log. Expected {FORMATS}.")

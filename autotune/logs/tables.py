@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, groupby, islice
 
 from autotune.integrations.log_format import LogRow, number
-from autotune.logs.key_table import key_words, meaning
+from autotune.logs.key_table import key_words, meaning, named_signal
 from autotune.logs.records import Recorder
 from autotune.logs.text import LogText
 from trainer.data.tables import Table, read_table
@@ -19,6 +19,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)
 _DECIMAL_COMMA = re.compile(
     r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?"
 )
+_POINTED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _MOST_REVERSED, _MOST_VALUES = 20_000, 1_000_000
 
 
@@ -48,13 +49,16 @@ def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
     except (InputError, csv.Error):
         return None
     body = csv.reader(lines[table.header_line :], delimiter=table.delimiter)
-    rows = list(islice((cells for cells in body if any(cells)), 3))
+    rows = list(islice((cells for cells in body if any(cells)), 20))
     named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
-    numeric = [any(number(cell.replace(",", ".")) is not None for cell in row) for row in rows]
+    # A line of a console may have commas and the word `reward` too, but no numbers below that word.
+    known = [place for place, cell in enumerate(table.header) if is_known(cell)]
+    below = (row[place] for row in rows for place in known if place < len(row))
+    numeric = any(number(cell.replace(",", ".")) is not None for cell in below)
     stray = table.header_line > 1 and (len(table.header) == 1 or not rows)
-    if stray or table.header[0].startswith("{") or not any(map(is_known, table.header)):
+    if stray or table.header[0].startswith("{") or not known:
         return None
-    return table if named_cells and (any(numeric) or not rows) else None
+    return table if named_cells and (numeric or not rows) else None
 
 
 def _metric(cell: str) -> str:
@@ -66,16 +70,7 @@ def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> li
     """The header, with the columns of other runs and W&B's `__MIN` and `__MAX` left unnamed."""
     owners = [cell.rpartition(" - ")[0] for cell in header]
     runs = list(dict.fromkeys(filter(None, owners)))
-    if run is not None and run not in runs:
-        raise InputError(
-            f"there is no run `{run}` in this file. It has: {', '.join(runs) or 'one'}"
-        )
-    if run is None and len(runs) > 1:
-        recorder.notice(
-            f"The file holds {len(runs)} runs, and this is `{runs[0]}`. "
-            f"Pick another with --run: {', '.join(runs[1:9])}."
-        )
-    wanted = ("", run or next(iter(runs), ""))
+    wanted = ("", recorder.choose_run(runs, run, "file") or "")
     names: list[str] = []
     taken: set[str] = set()
     for cell, owner in zip(header, owners, strict=True):
@@ -111,15 +106,18 @@ def _cells(lines: Iterable[str], table: Table) -> Iterator[list[str]]:
 
 
 def _respelling(delimiter: str) -> Callable[[str], str]:
-    """`1,234` is a decimal between semicolons, or once a cell such as `0,5` has shown it."""
-    decimal_commas = delimiter == ";"
+    """`1,234` is a decimal between semicolons, or once a cell such as `0,5` has shown it.
+
+    Only once one has is `1.234` over a thousand.
+    """
+    shown = False
 
     def respell(cell: str) -> str:
-        nonlocal decimal_commas
+        nonlocal shown
         text = cell.strip().replace("−", "-")
         grouped, decimal = _GROUPED.fullmatch(text), _DECIMAL_COMMA.fullmatch(text)
-        decimal_commas |= bool(decimal and not grouped)
-        if decimal and decimal_commas:
+        shown |= bool(decimal and not grouped)
+        if (decimal and (shown or delimiter == ";")) or (shown and _POINTED.fullmatch(text)):
             return re.sub(r"[.\s]", "", text).replace(",", ".")
         return re.sub(r"[,'’\s]", "", text) if grouped else cell
 
@@ -145,7 +143,7 @@ def _long_rows(
         (at, sys.intern(row[key]), number(row[value]))
         for row in cells
         if len(row) > max(key, value, place) and (at := number(row[place])) is not None
-        if row[key] in named or meaning(row[key])
+        if row[key] in named or meaning(row[key]) or named_signal(row[key])
     )
     kept = list(islice(useful, _MOST_VALUES))
     if next(useful, None):

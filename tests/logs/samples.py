@@ -132,7 +132,40 @@ def text(rows):
     )
 
 
+def nemo(rows, total=99):
+    return "".join(
+        f"\n{'=' * 25} Step {row['step']}/{total} {'=' * 25}\n▶ Preparing batch...\n"
+        + "▶ Generating responses for batch of size 512...\n" * 6
+        + f"\n📊 Training Results:\n  • Loss: {row['loss']}\n  • Avg Reward: {row['reward']}\n"
+        "  • Mean Generation Length: 90.5\n\n⏱️  Timing:\n  • Total step time: 12.00s\n"
+        for row in rows
+    )
+
+
+def deepspeed_chat(rows):
+    return "".join(
+        f"Epoch: 0 | Step: {row['step']} | PPO Epoch: 1 | Actor Loss: {row['loss']} | Critic Loss: "
+        "0.1 | Unsupervised Loss: 0.0\nEnd-to-End => Latency: 3.7s, TFLOPs: 40.1\n"
+        f"Average reward score: {row['reward']} | EMA reward score: 0.0\n{'-' * 40}\n"
+        for row in rows
+    )
+
+
+def slime(rows):
+    """Two optimizer steps on each rollout."""
+    prefix, text = "(MegatronTrainRayActor pid=7) [2026-01-02 03:04:05] data.py:1 - ", ""
+    for row in rows:
+        rollout = {"rollout/raw_reward": row["reward"], "rollout/rewards": 0.0, "rollout/kl": 0.0}
+        text += f"{prefix}rollout {row['step']}: {rollout}\n"
+        for step in (2 * row["step"], 2 * row["step"] + 1):
+            text += f"{prefix}step {step}: { {'train/kl_loss': 0.01, 'train/step': step} }\n"
+    return text
+
+
 FORMATS = {
+    nemo: "nemo-rl-console",
+    deepspeed_chat: "deepspeed-chat-console",
+    slime: "slime-console",
     verl_console: "verl-console",
     verl_jsonl: "verl-jsonl",
     trl_console: "trl-console",

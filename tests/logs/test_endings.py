@@ -69,6 +69,38 @@ def test_how_a_job_ended(read, tail, ended, quote):
     assert quote is None or quote in diagnosis.failure.quote
 
 
+def test_a_traceback_that_a_worker_caught_is_no_crash_unless_the_driver_dies(read):
+    caught = "".join(f"{RAY}{line}\n" for line in [*TRACEBACK.splitlines(), "KeyError: 'x'"])
+    diagnosis = read(FIRST + caught)
+    assert (diagnosis.ended, diagnosis.sound) == ("unknown", True)
+    assert "KeyError: 'x'" in diagnosis.notices[0]
+    assert read(FIRST + DONE + caught).ended == "finished"
+    assert read(FIRST + caught + RAY_ECHO).failure.quote == "KeyError: 'x'"
+    assert read(f"{FIRST}{caught}{TRACEBACK}ValueError: y\n").failure.quote == "ValueError: y"
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        f"^C{TRACEBACK}KeyboardInterrupt\n{RAY_ECHO}",
+        f"{TRACEBACK}KeyboardInterrupt\n",
+        f"W0101 api.py:1] Received Signals.SIGINT death signal, shutting down workers\n{RAY_ECHO}",
+    ],
+    ids=range(3),
+)
+def test_ctrl_c_is_no_crash(read, tail):
+    diagnosis = read(FIRST + tail)
+    assert (diagnosis.ended, diagnosis.sound) == ("interrupted", True)
+    assert read(f"{FIRST}{TRACEBACK}{OOM}\n{tail}").ended == "out_of_memory"
+
+
+def test_older_verl_logs_its_final_validation_as_one_more_step(read):
+    final = (
+        "\"Final validation metrics: {'val/test_score/a': 0.5}\"\nstep:31 - val/test_score/a:0.5\n"
+    )
+    assert read(FIRST + final).ended == "finished"
+
+
 def test_the_error_is_given_its_line(read):
     assert read(f"{FIRST}{TRACEBACK}{RAY}{OOM}\n").failure.line == 34
 

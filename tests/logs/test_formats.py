@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -68,7 +69,8 @@ def test_the_size_of_the_pieces_does_not_matter(write, size):
 @pytest.mark.parametrize("write", [samples.verl_console, samples.trl_console])
 def test_unrelated_lines_change_nothing(read, write):
     clean = read(write(healthy(40)))
-    assert read(CHATTER + write(healthy(40)).replace("\n", "\n" + CHATTER)) == clean
+    noisy = read(CHATTER + write(healthy(40)).replace("\n", "\n" + CHATTER))
+    assert replace(noisy, settings={}) == clean
     assert (clean.verdict, clean.ended) == ("healthy", "unknown")
 
 
@@ -123,12 +125,13 @@ def test_each_kl_goes_to_its_own_field_in_nats_per_token():
     assert KeyMap().signals({"actor/lr(1e-4)": "0.010"}, 1).lr == pytest.approx(1e-6)
 
 
-def test_a_kl_summed_over_an_unknown_length_is_left_out(read):
+def test_a_kl_summed_over_an_unknown_length_is_kept_apart(read):
     line = (
         "{'objective/kl': 21.6, 'objective/entropy': 90.1, 'objective/scores': 0.4, 'episode': 4}\n"
     )
     diagnosis = read(line * 20)
     assert {(record.kl, record.entropy) for record in read.records} == {(None, None)}
+    assert {(r.summed_kl, r.summed_entropy) for r in read.records} == {(21.6, 90.1)}
     assert "summed over the response" in " ".join(diagnosis.notices)
 
 
@@ -227,6 +230,11 @@ def test_a_reward_that_is_no_number_is_skipped_aloud(read):
     diagnosis = read("step,reward\n1,0.5\n2,#DIV/0!\n3,\n4,０．５\n")
     assert [record.step for record in read.records] == [1, 4]
     assert "not numbers: 1, such as `#DIV/0!`" in diagnosis.notices[0]
+
+
+def test_a_console_line_with_commas_is_no_header(read):
+    listed = "INFO supports tasks: {'embed', 'reward', 'score'}. Defaulting to 'generate'.\n"
+    assert read(f"{listed}sizes: 8, x, y, 2, 1\n{samples.trl_console(run())}").records == 60
 
 
 def test_damaged_json_is_refused(read):

@@ -72,7 +72,7 @@ TRL_PPO = TrainerLog(
         "reward_variance": "| env/reward_std",
         "kl": "| objective/kl",
         "update_kl": "policy/approxkl_avg ppo/policy/approxkl",
-        "entropy": "policy/entropy_avg ppo/policy/entropy",
+        "entropy": "policy/entropy_avg ppo/policy/entropy | objective/entropy",
         "response_tokens": "| tokens/responses_len_mean",
         "policy_loss": "loss/policy_avg ppo/loss/policy",
         "value_loss": "loss/value_avg ppo/loss/value",

@@ -48,7 +48,7 @@ def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
         return overrides, []
     return [*overrides, f"'{_ACTOR}checkpoint.load_contents=[model,optimizer]'"], [
         "Without load_contents, verl keeps the old learning rate for good. With it, the old rate "
-        "lasts one step and warm-up starts again: confirm it in actor/lr."
+        "lasts one step and the schedule starts again from its beginning: confirm it in actor/lr."
     ]
 
 
@@ -73,6 +73,7 @@ VERL = TrainerLog(
         "critic_grad_norm": "critic/grad_norm",
         "lr": "actor/lr actor/lr(1e-4)",
         "kl_coef": "actor/reward_kl_penalty_coeff critic/kl_coeff actor/kl_coef",
+        "host_memory_gb": "perf/cpu_memory_used_gb",
         "step_seconds": "timing_s/step",
     },
     settings={
@@ -84,14 +85,17 @@ VERL = TrainerLog(
         "correction": "algorithm.rollout_correction.rollout_is=token",
         "memory": _ACTOR + "ppo_micro_batch_size_per_gpu=<half>",
     },
-    # `kl_ctrl.kl_coef` does nothing at all unless the penalty is in the reward, as these show.
-    settings_if_logged={
-        key: {"kl": "algorithm.kl_ctrl.kl_coef={}"}
-        for key in ("critic/kl", "actor/reward_kl_penalty")
+    settings_if={
+        # `kl_ctrl.kl_coef` does nothing at all unless the penalty is in the reward, as these show.
+        "critic/kl": {"kl": "algorithm.kl_ctrl.kl_coef={}"},
+        "actor/reward_kl_penalty": {"kl": "algorithm.kl_ctrl.kl_coef={}"},
+        "actor/kl_loss": {"estimator": _ACTOR + "kl_loss_type=low_var_kl"},
+        "use_dynamic_bsz=true": {"memory": _ACTOR + "ppo_max_token_len_per_gpu=<half>"},
     },
     remarks={
-        "memory": f"With dynamic batches, lower {_ACTOR}ppo_max_token_len_per_gpu instead. If vLLM "
-        "ran out, lower actor_rollout_ref.rollout.gpu_memory_utilization."
+        "memory": "Dynamic batches are sized by ppo_max_token_len_per_gpu, and others by "
+        "ppo_micro_batch_size_per_gpu. If vLLM ran out, lower "
+        "actor_rollout_ref.rollout.gpu_memory_utilization."
     },
     resume=_resume,
 )

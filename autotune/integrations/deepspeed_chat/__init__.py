@@ -1,0 +1,1 @@
+"""DeepSpeed-Chat: its log."""
