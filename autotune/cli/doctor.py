@@ -38,11 +38,12 @@ def command(
         str | None, typer.Option(metavar="URL", help="With --follow: each alarm is posted here.")
     ] = None,
 ) -> None:
-    """Diagnose a verl, TRL or OpenRLHF log. Exits 3 if the run is not healthy, or crashed."""
+    """Diagnose a log of verl, TRL and others. Exits 3 if the run is not healthy, or crashed."""
     import json
 
     from autotune.cli import doctor_output as output
     from autotune.doctor.advice import advise
+    from autotune.doctor.chart import ChartRecords
     from autotune.doctor.doctor import diagnose
     from autotune.doctor.presentation import as_json as to_json
     from trainer.errors import InputError
@@ -52,7 +53,7 @@ def command(
         raise InputError("--silence, --notify-command and --notify-webhook need --follow")
     if out is not None and out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"-o would overwrite the log itself, {log}")
-    curve = output.ChartRecords()
+    curve = ChartRecords()
     if follow:
         from autotune.cli.doctor_follow import watch
 

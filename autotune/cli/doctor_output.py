@@ -7,31 +7,16 @@ from pathlib import Path
 import typer
 
 from autotune.doctor.advice import Advice
+from autotune.doctor.chart import ChartRecords
 from autotune.doctor.diagnosis import Diagnosis
 from autotune.doctor.presentation import facts, finding_line, finite_evidence, headline
 from autotune.report.text import count, printable
 from autotune.watchdog.verdict import Verdict
-from trainer.signals import Signals
 
 _INDENT = 16
 _COLOURS = {"alarm": "red", "warning": "yellow", "note": None}
 _TO_PASTE = ("Change", "Resume", "Checkpoint", "Ended")
-_MOST_FINDINGS, _MOST_RECORDS = 30, 20_000
-
-
-class ChartRecords:
-    """The records to draw. A long run's are thinned as they come, so that memory stays bounded."""
-
-    def __init__(self) -> None:
-        self.records: list[Signals] = []
-        self._stride, self._count = 1, 0
-
-    def add(self, signals: Signals) -> None:
-        self._count += 1
-        if self._count % self._stride == 0 or signals.score is not None:
-            self.records.append(signals)
-        if len(self.records) > _MOST_RECORDS:
-            self.records, self._stride = self.records[::2], 2 * self._stride
+_MOST_FINDINGS = 30
 
 
 def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> None:
@@ -42,7 +27,9 @@ def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> N
             continue  # Our own keys are the signals' names, so only a unit says anything.
         typer.echo(printable(f"  {use.signal:<21} {use.key:<{width}}  {use.unit}".rstrip()))
     typer.echo()
-    typer.secho(printable(headline(diagnosis)), bold=True, fg="green" if diagnosis.sound else "red")
+    colour = "red" if not diagnosis.sound else "green" if diagnosis.gained else None
+    colour = "yellow" if diagnosis.sound and diagnosis.warnings else colour
+    typer.secho(printable(headline(diagnosis)), bold=True, fg=colour)
     columns = max(40, min(shutil.get_terminal_size().columns, 120) - _INDENT)
     for label, text in facts(diagnosis, advice):
         lines = printable(text).split("\n")
@@ -93,22 +80,12 @@ def write_report(
     return write_log_report(
         out,
         name=log.resolve().name,
-        signals=_lineage(curve.records),
+        signals=curve.records(),
         incidents=incidents,
         headline=headline(diagnosis),
         facts=[*facts(diagnosis, advice), ("Read", f"{_extent(diagnosis)}\n{keys}")],
         healthy=diagnosis.sound,
     )
-
-
-def _lineage(records: list[Signals]) -> list[Signals]:
-    """Without the steps that a resumed job did again, which would fold the curve back on itself."""
-    kept: list[Signals] = []
-    for record in records:
-        while kept and kept[-1].step > record.step:
-            kept.pop()
-        kept.append(record)
-    return kept
 
 
 def _extent(diagnosis: Diagnosis) -> str:

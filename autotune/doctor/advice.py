@@ -1,15 +1,20 @@
 """What to change, and how to resume, in the words of the trainer that wrote the log."""
 
+import re
 from dataclasses import dataclass
 
 from autotune.doctor.causes import likely_cause
 from autotune.doctor.diagnosis import Diagnosis
-from autotune.integrations.log_format import TrainerLog
+from autotune.integrations.log_format import TrainerLog, number
 from autotune.integrations.logs import TRAINERS
 from autotune.logs.key_table import key_words
+from autotune.logs.settings import last_name
 from autotune.watchdog.rules.base import Cure
 
 _LR_CUT, _KL_RAISE, _LEAST_KL = 3, 4, 0.01
+_SCHEDULES = ("lr_scheduler_type", "warmup_style", "lr_decay_style")
+_SETTING = re.compile(r"([\w.-]+)[= ](\S+)$")
+_SCALED = re.compile(r"([\w.-]+)([= ])<(half|twice)>")
 _OURS = TrainerLog(
     "autotune",
     settings={
@@ -50,20 +55,22 @@ def advise(diagnosis: Diagnosis) -> Advice | None:
     cause = likely_cause(diagnosis)
     if cause is None:
         return None
-    keys = {key_words(use.key) for use in diagnosis.keys}
-    trainer = _trainer(diagnosis.format, keys)
+    keys = set(map(key_words, diagnosis.logged_keys))
+    trainer, printed = _trainer(diagnosis.format, keys), diagnosis.settings
     settings = dict(trainer.settings)
-    for key, instead in trainer.settings_if_logged.items():
-        settings |= instead if key_words(key) in keys else {}
+    for condition, instead in trainer.settings_if.items():
+        name, _, value = condition.partition("=")
+        settings |= (
+            instead if (printed.get(name) == value if value else key_words(name) in keys) else {}
+        )
     changes = []
     for remedy in cause.remedies:
-        value = _value(remedy, trainer.name, diagnosis)
-        setting = settings.get(remedy.partition("_")[0], "")
-        changes += setting.format(value.strip("<>") if trainer is _OTHER else value).splitlines()
+        for line in settings.get(remedy.partition("_")[0], "").splitlines():
+            changes += _change(line, remedy, trainer, diagnosis)
     if trainer is _OURS and diagnosis.trouble and diagnosis.verdict != "stalled":
         changes.append("watchdog.mode=auto")
     resume, remarks = trainer.resume(diagnosis.checkpoint, "lr" in cause.remedies)
-    if diagnosis.verdict == "stalled" or not diagnosis.records:
+    if not diagnosis.resumable or diagnosis.newest_sound_step < 1:
         resume, remarks = [], []
     remarks = [cause.check, *remarks, *(trainer.remarks.get(r, "") for r in cause.remedies)]
     return Advice(cause.text, changes, resume, list(filter(None, remarks)))
@@ -77,17 +84,45 @@ def _trainer(log_format: str, keys: set[str]) -> TrainerLog:
     return _OTHER
 
 
-def _value(remedy: Cure, trainer: str, diagnosis: Diagnosis) -> str:
+def _change(line: str, remedy: Cure, trainer: TrainerLog, diagnosis: Diagnosis) -> list[str]:
+    """`line` with its new value; or nothing, if the job already ran with that."""
+    printed, setting = diagnosis.settings, _SETTING.search(line)
+    old = printed.get(last_name(setting[1])) if setting else None
+    if setting and setting[2] == "{}" and trainer is not _OTHER:
+        value = _value(remedy, number(old), trainer.name, diagnosis)
+        if number(value) is not None and number(value) == number(old) and remedy != "lr":
+            return []
+        return [line.format(value)]
+    if "{}" in line:
+        return [line.format(_value(remedy, None, trainer.name, diagnosis).strip("<>"))]
+    if setting and setting[2].lower() == old:
+        return []
+
+    def scaled(found: re.Match[str]) -> str:
+        size = int(text) if (text := printed.get(last_name(found[1]), "")).isdecimal() else 0
+        new = size // 2 if found[3] == "half" else 2 * size
+        return f"{found[1]}{found[2]}{new}" if new else found[0]
+
+    first = _SCALED.search(line)
+    return [] if first and printed.get(last_name(first[1])) == "1" else [_SCALED.sub(scaled, line)]
+
+
+def _value(remedy: Cure, printed: float | None, trainer: str, diagnosis: Diagnosis) -> str:
+    """`printed` is the old value, if the job printed its settings."""
     context = diagnosis.context
     if remedy == "lr":
-        return f"{context.lr / _LR_CUT:.2g}" if context.lr else "<a third of the old one>"
+        # A printed rate is the peak of a schedule, which may be far above what was in force.
+        schedules = {diagnosis.settings.get(name) for name in _SCHEDULES} - {None}
+        lr = context.lr or (printed if schedules == {"constant"} else None)
+        return f"{lr / _LR_CUT:.2g}" if lr else "<a third of the one in force at the onset>"
     if remedy == "kl":
-        if context.kl_coef is None and any(use.signal == "kl" for use in diagnosis.keys):
+        old = context.kl_coef or printed
+        if old is None and any(use.signal in ("kl", "summed_kl") for use in diagnosis.keys):
             return "<4 times the old one>"
-        if context.kl_coef is None and trainer in ("other", "trl-ppo", "openrlhf"):
+        if old is None and trainer not in ("verl", "trl", "autotune"):
             return f"<4 times the old one, and at least {_LEAST_KL}>"
-        return f"{max(_KL_RAISE * (context.kl_coef or 0), _LEAST_KL):.2g}"
+        return f"{max(_KL_RAISE * (old or 0), _LEAST_KL):.2g}"
     if remedy == "length":
-        longest = context.longest_response
+        longest = printed or context.longest_response
         return f"{2 * longest:.0f}" if longest and longest % 1 == 0 else "<twice the old one>"
-    return "0" if remedy == "entropy_off" else "0.001"
+    return "0" if remedy == "entropy_off" else f"{max(0.001, 2 * (printed or 0)):.2g}"

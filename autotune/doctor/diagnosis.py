@@ -17,10 +17,17 @@ class OnsetContext:
 
     last_good_step: int | None = None
     lr: float | None = None
+    """The learning rate that was in force at the onset."""
+    peak_lr: float | None = None
+    """The highest before it."""
     kl_coef: float | None = None
     longest_response: float | None = None
+    responses_differ: bool = False
+    """Whether responses to one prompt got different rewards."""
+    start: dict[str, float] = field(default_factory=dict)
     before: dict[str, float] = field(default_factory=dict)
     after: dict[str, float] = field(default_factory=dict)
+    end: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,15 +37,23 @@ class Diagnosis:
     first_step: int | None
     last_step: int | None
     keys: list[KeyUse]
+    logged_keys: frozenset[str]
+    """All of them, used or not."""
     verdict: Health
     summary: str
     trouble: Verdict | None
     """The finding that decides the verdict."""
+    warnings: list[Verdict]
+    """The other troubles that stand at the end of the log."""
+    gained: bool
+    """Whether the reward or the validation score rose beyond its noise."""
     context: OnsetContext
     newest_sound_step: int
     """The last step after which the weights were still sound."""
     checkpoint: LoggedCheckpoint | None
     """The newest from before the onset; or, for a sound run that crashed, the newest of all."""
+    settings: dict[str, str]
+    """As the job printed them, by the last part of each name."""
     ended: Ended
     failure: Crash | None
     findings: list[Verdict]
@@ -47,3 +62,8 @@ class Diagnosis:
     @property
     def sound(self) -> bool:
         return self.verdict == "healthy" and self.failure is None
+
+    @property
+    def resumable(self) -> bool:
+        """Whether the way on is from a checkpoint, if there is one."""
+        return not self.sound and self.verdict != "stalled" and self.records > 0

@@ -51,6 +51,11 @@ def conclude(source: LogSource, replay: Replay) -> Diagnosis:
         raise InputError(
             f"{source.path}: no numbers under `{missing[0]}`. Its keys are: {listed or 'none'}."
         )
+    if nonsense := recorder.nonsense_in_steps():
+        raise InputError(
+            f"{source.path}: its steps make no sense: {nonsense}. Write them as plain whole "
+            "numbers in order, or name the right key with --column step=KEY."
+        )
     diagnosis = replay.diagnosis(recorder)
     if replay.judges:
         return diagnosis

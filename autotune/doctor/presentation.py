@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict
 
 from autotune.doctor.advice import Advice
+from autotune.doctor.assessment import FEW_RECORDS
 from autotune.doctor.diagnosis import Diagnosis
 from autotune.watchdog.verdict import Verdict
 
@@ -13,6 +14,7 @@ _ENDINGS = {
     "out_of_memory": "The job ran out of memory.",
     "communication": "The job's processes lost each other.",
     "preempted": "The job was pre-empted or cancelled.",
+    "interrupted": "The job was interrupted, as by Ctrl-C.",
     "error": "The job crashed.",
 }
 
@@ -20,14 +22,26 @@ _ENDINGS = {
 def headline(diagnosis: Diagnosis) -> str:
     if not diagnosis.records:
         return "The job ended before its first step."
-    if diagnosis.verdict == "healthy" and diagnosis.failure:
-        return f"Healthy until the job died after step {diagnosis.last_step}: {diagnosis.summary}."
-    return f"{diagnosis.verdict.capitalize()}: {diagnosis.summary}."
+    summary = diagnosis.summary
+    if diagnosis.verdict != "healthy":
+        return f"{diagnosis.verdict.capitalize()}: {summary}."
+    died = f" until the job died after step {diagnosis.last_step}" * bool(diagnosis.failure)
+    if diagnosis.warnings:
+        warnings = "; ".join(warning.seen for warning in diagnosis.warnings)
+        rest = f" No other fault{died}: {summary}." * bool(died or summary not in warnings)
+        return f"Warning: {warnings}.{rest}"
+    if diagnosis.gained:
+        return f"Healthy{died}: {summary}."
+    if diagnosis.records < FEW_RECORDS:
+        return f"Too early to tell{died.replace(' until', ', and')}: {summary}."
+    return f"No fault found{died}, and no clear gain: {summary}."
 
 
 def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
     """Rows of a label and its text, which may have several lines."""
     rows = _timeline(diagnosis)
+    if diagnosis.verdict != "healthy":
+        rows.append(("Warnings", "\n".join(f"{w.rule}: {w.seen}." for w in diagnosis.warnings)))
     ending = _ENDINGS[diagnosis.ended]
     if failure := diagnosis.failure:
         where = f", line {failure.line:,}" if failure.line else ""
@@ -36,7 +50,7 @@ def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
     if advice:
         rows.append(("Likely cause", f"{advice.cause}."))
         rows.append(("Change", "\n".join(advice.changes)))
-    if not diagnosis.sound and diagnosis.verdict != "stalled" and diagnosis.records:
+    if diagnosis.resumable:
         rows.append(("Checkpoint", _checkpoint(diagnosis)))
     if advice:
         rows += [("Resume", "\n".join(advice.resume)), ("Also", "\n".join(advice.remarks))]
@@ -59,6 +73,7 @@ def as_json(diagnosis: Diagnosis, advice: Advice | None) -> dict[str, object]:
         "alarm_step": trouble.step if trouble and trouble.severity == "alarm" else None,
         "last_good_step": diagnosis.context.last_good_step,
         "summary": headline(diagnosis),
+        "warnings": [warning.rule for warning in diagnosis.warnings],
         "error": diagnosis.failure.quote if diagnosis.failure else None,
         "checkpoint": diagnosis.checkpoint._asdict() if diagnosis.checkpoint else None,
         "advice": asdict(advice) if advice else None,

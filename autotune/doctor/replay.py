@@ -1,13 +1,16 @@
 """Replays a log through the watchdog, one record at a time, and says how the run stands."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import deque
+from dataclasses import replace
 
+from autotune.doctor.assessment import FEW_RECORDS, assess, slips, trend
 from autotune.doctor.diagnosis import Diagnosis, Health, OnsetContext
 from autotune.logs.records import Recorder
+from autotune.redaction import hide
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.history import KEPT, History
-from autotune.watchdog.noise import mean, median, noise
+from autotune.watchdog.history import History
+from autotune.watchdog.noise import mean, median
 from autotune.watchdog.rules import RULES
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
@@ -15,11 +18,9 @@ from trainer.signals import Signals
 
 MOST_FINDINGS = 1000
 
-_RUINED_SHARE = 0.7
-"""A validation score that has lost this much is a collapse, whatever the training reward does."""
-_COMPARED = ("entropy", "response_tokens", "truncated", "kl", "grad_norm", "engine_kl")
+_COMPARED = ("entropy", "summed_entropy", "response_tokens", "truncated", "kl", "summed_kl",
+             "grad_norm", "engine_kl")  # fmt: skip
 _CONTEXT_RECORDS = 8
-_FEW_RECORDS = 8
 _ALL_CHECKS = 1000
 
 
@@ -27,9 +28,10 @@ class Replay:
     def __init__(self, config: WatchdogConfig | None = None) -> None:
         config = config or WatchdogConfig()
         self.findings: list[Verdict] = []
-        self._watchdog = Watchdog(config)
-        self._falling_share = config.detectors.falling_share
-        self._rows = list(dict.fromkeys(rule.row for rule in RULES.values() if rule.row))
+        self._watchdog = Watchdog(config, rules=RULES.values())
+        # Healthy runs often breach the table's row for a collapse, and its detector says more.
+        noted = [rule for rule in RULES.values() if not (rule.detector and rule.ruins)]
+        self._rows = list(dict.fromkeys(rule.row for rule in noted if rule.row))
         self._check = config.table.check_steps
         self._raised: dict[str, tuple[Verdict, OnsetContext, int]] = {}
         self._lineage: deque[tuple[int, int]] = deque(maxlen=100_000)
@@ -66,31 +68,47 @@ class Replay:
         return found
 
     def diagnosis(self, recorder: Recorder) -> Diagnosis:
+        history = self._watchdog.history
         verdict, trouble = self._health()
-        context = (
-            self._raised[trouble.rule][1] if trouble and trouble.rule in self._raised else None
-        )
-        summary = trouble.seen if trouble else self._progress()
-        if verdict == "healthy" and recorder.problems:
+        others = [
+            v for v in self._watchdog.standing.values() if not trouble or v.rule != trouble.rule
+        ]
+        warnings = [v for v in others if v.severity == "warning"]
+        alarms = [v for v in others if v.severity == "alarm" and verdict == "degraded"]
+        if trouble is None:
+            warnings += slips(self._watchdog.view)
+        summary, gained = self._progress()
+        if trouble:
+            summary = "; ".join(v.seen for v in [trouble, *alarms[-1:]])
+        elif recorder.problems:
             verdict, summary = "degraded", "; ".join(recorder.problems)
-        if context is None:
-            history = self._watchdog.history
-            context = _context(history, (trouble and trouble.onset_step) or (self._last or 0) + 1)
-        until = _newest_sound_step(trouble, context) if trouble else (self._last or 0) + 1
+        context = self._onset_context(trouble or next(iter(warnings), None))
+        until = (self._last or 0) + 1
+        if trouble:
+            until = min(_newest_sound_step(v, context) for v in [trouble, *alarms])
+        else:
+            context = replace(context, last_good_step=_context(history, until).last_good_step)
+        crash = recorder.ending.failure
+        if crash and crash.kind == "interrupted" and recorder.records:
+            crash = None
         return Diagnosis(
             format=recorder.format or "unknown",
             records=recorder.records,
             first_step=self._first,
             last_step=self._last,
             keys=recorder.keys.used(),
+            logged_keys=frozenset(recorder.keys.seen),
             verdict=verdict,
             summary=summary,
             trouble=trouble,
+            warnings=warnings,
+            gained=gained,
             context=context,
             newest_sound_step=until,
             checkpoint=recorder.checkpoints.latest(until),
+            settings=dict(recorder.settings),
             ended=recorder.ending.ended,
-            failure=recorder.ending.failure,
+            failure=crash and replace(crash, quote=hide(crash.quote)),
             findings=list(self.findings),
             notices=self._notices(recorder),
         )
@@ -120,7 +138,7 @@ class Replay:
             verdict, _, count = self._raised.setdefault(
                 rule, (standing, OnsetContext(), self._count)
             )
-            if verdict.onset_step != standing.onset_step:
+            if (verdict.onset_step, verdict.severity) != (standing.onset_step, standing.severity):
                 verdict, count = standing, self._count
             if self._count - count <= _CONTEXT_RECORDS:
                 context = _context(self._watchdog.history, verdict.onset_step or verdict.step)
@@ -149,63 +167,50 @@ class Replay:
         for row in self._rows[:]:
             if verdict := row.detect(self._watchdog.view):
                 self._rows.remove(row)
-                # Two rows share a name with a detector, whose alarm means far more.
+                # A row may share its name with a detector, whose alarm means far more.
                 name = f"table_{verdict.rule}" if RULES[verdict.rule].detector else verdict.rule
                 seen = f"{verdict.seen} (fixed table)"
                 notes.append(Verdict(name, verdict.step, "note", seen, verdict.evidence))
         return notes
 
     def _health(self) -> tuple[Health, Verdict | None]:
-        standing = {
-            rule: self._raised[rule][0] if rule in self._raised else verdict
-            for rule, verdict in self._watchdog.standing.items()
-        }
-        alarms = [verdict for verdict in standing.values() if verdict.severity == "alarm"]
-        if ruin := [verdict for verdict in alarms if RULES[verdict.rule].ruins]:
-            return "collapsed", min(ruin, key=lambda verdict: verdict.onset_step or 0)
-        if alarms:
-            lost = self._watchdog.standing[alarms[0].rule].evidence.get("share", 0)
-            return "collapsed" if lost >= _RUINED_SHARE else "degraded", alarms[0]
-        if "stalled" in standing:
-            return "stalled", standing["stalled"]
-        if "reward_falling" in standing and self._has_lasted(standing["reward_falling"]):
-            return "degraded", standing["reward_falling"]
-        broken = self._raised.get("non_finite")
-        if broken and broken[0].severity == "alarm":
-            return "degraded", broken[0]
-        rewards = self._watchdog.history["reward"]
-        if 3 <= len(rewards) < KEPT and len(set(rewards.values)) == 1:
-            seen = f"reward has been {rewards.first:.3g} from the start"
-            evidence = {"reward": rewards.first}
-            return "stalled", Verdict(
-                "stalled", rewards.steps[-1], "warning", seen, evidence, rewards.steps[0]
-            )
-        return "healthy", None
+        return assess(self._watchdog.view, {rule: old[0] for rule, old in self._raised.items()})
 
-    def _has_lasted(self, fall: Verdict) -> bool:
-        """A dip in the last few records is not yet a worse model, nor is one that is passing."""
-        track = self._watchdog.history["reward"]
-        since = len(track) - bisect_left(track.steps, fall.onset_step or fall.step)
-        tail = max(5, min(len(track) // 10, 30))
-        lost = fall.evidence["before"] - mean(track.last(tail))
-        return since >= tail and lost >= self._falling_share * fall.evidence["stake"]
+    def _onset_context(self, trouble: Verdict | None) -> OnsetContext:
+        history = self._watchdog.history
+        if trouble and trouble.rule in self._raised:
+            context = self._raised[trouble.rule][1]
+        elif trouble:
+            steps = history["reward"].steps
+            context = _context(history, trouble.onset_step or steps[len(steps) // 4])
+        else:
+            context = _context(history, (self._last or 0) + 1)
+        end = {name: median(history[name].last(3)) for name in _COMPARED if history[name]}
+        return replace(context, end=end)
 
-    def _progress(self) -> str:
-        values = self._watchdog.history["reward"].values
-        if not values:
-            return "no step was logged"
-        size = max(1, min(len(values) // 10, 16))
-        start, end = mean(values[: min(size, 8)]), mean(values[-size:])
-        if len(values) < _FEW_RECORDS:
-            return f"reward is {end:.3g}"
-        if abs(end - start) > 2 * noise(values[-128:]) * (1 / min(size, 8) + 1 / size) ** 0.5:
-            return f"reward {'rose' if end > start else 'slipped'} from {start:.3g} to {end:.3g}"
-        return f"reward went from {start:.3g} to {end:.3g}, which is within its noise"
+    def _progress(self) -> tuple[str, bool]:
+        """What the reward and the validation score did, and whether either clearly rose."""
+        history = self._watchdog.history
+        values, scores = history["reward"].values, history["score"].values
+        if len(values) < FEW_RECORDS:
+            return f"reward is {values[-1]:.3g}" if values else "no step was logged", False
+        start, end, sigmas = trend(values)
+        words = f"reward {'rose' if sigmas > 0 else 'slipped'} from {start:.3g} to {end:.3g}"
+        if abs(sigmas) <= 2:
+            words = f"reward went from {start:.3g} to {end:.3g}, which is within its noise"
+        if len(scores) > 1:
+            words += f"; validation went from {scores[0]:.3g} to {scores[-1]:.3g}"
+        return words, sigmas > 2 or (len(scores) > 1 and trend(scores).sigmas > 2)
 
     def _notices(self, recorder: Recorder) -> list[str]:
         notices = recorder.notices + recorder.keys.caveats()
-        if 0 < recorder.records < _FEW_RECORDS:
-            notices.append(f"{recorder.records} records are too few to judge a run by.")
+        if 0 < (judged := len(self._watchdog.history["reward"])) < FEW_RECORDS:
+            notices.append(f"{judged} records are too few to judge a run by.")
+        if (caught := recorder.ending.suspect) and caught.caught:
+            notices.append(
+                f"A worker printed an error at line {caught.line:,}, and nothing shows that it "
+                f"ended the job: {hide(caught.quote)}"
+            )
         if survived := recorder.ending.survived:
             notices.append(
                 f"Training went on after an error {survived} time{'s' * (survived > 1)}."
@@ -236,11 +241,17 @@ def _context(history: History, onset: int) -> OnsetContext:
     for name in _COMPARED:
         before, after = split(name)
         if before:
+            context.start[name] = median(history[name].values[: min(3, len(before))])
             context.before[name] = median(before)
         if after:
             context.after[name] = median(after)
-    # The peak is the configured rate, whatever the schedule had made of it by the onset.
-    context.lr = max(history["lr"].values, default=0) or None
+    rates = history["lr"].values[: bisect_right(history["lr"].steps, onset)]
+    context.lr = next((rate for rate in reversed(rates[-2:]) if rate), None)
+    context.peak_lr = max(rates, default=0) or None
+    alike, variances = history["no_signal_groups"].last(16), history["reward_variance"].last(16)
+    context.responses_differ = (
+        mean(alike) < 0.9 if alike else bool(variances) and median(variances) > 0
+    )
     before, after = split("kl_coef")
     context.kl_coef = (before[-1:] or after or [0])[0] or None
     context.longest_response = max(history["response_tokens"].last(32), default=None)

@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 from statistics import median
 
-from benchmarks.doctor import real, speed, synthetic
+from benchmarks.doctor import harder, real, speed, synthetic
 
 _ROOT = Path(__file__).parents[2]
+_DATA = _ROOT.parent / "shared" / "data"
+_PARTS = ("real", "harder", "synthetic", "speed")
 _CUTS = 5
 # The thresholds were chosen on seeds below 1,000.
 _SEEDS = range(1000, 1500)
@@ -15,13 +17,14 @@ _SEEDS = range(1000, 1500)
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.doctor", description=__doc__)
-    parser.add_argument("--logs", type=Path, default=_ROOT.parent / "shared" / "data" / "logs")
+    parser.add_argument("--logs", type=Path, default=_DATA / "logs")
+    parser.add_argument("--harder", type=Path, default=_DATA / "more-logs")
     parser.add_argument("--large", action="store_true", help="also stream a 1 GB log")
-    parser.add_argument("--only", nargs="+", choices=("real", "synthetic", "speed"))
+    parser.add_argument("--only", nargs="+", choices=_PARTS)
     options = parser.parse_args()
     out = _ROOT / "reports" / "doctor.json"
     results = json.loads(out.read_text()) if out.exists() else {}
-    parts = options.only or ("real", "synthetic", "speed")
+    parts = options.only or _PARTS
     if "real" in parts and not (options.logs / "index.json").is_file():
         print(f"Skipping the real logs: {options.logs} has no index.json.\n")
     elif "real" in parts:
@@ -29,6 +32,8 @@ def main() -> None:
         results["logs"] = _show([_log_row(case) for case in cases])
         results["summary"] = _show([_summary(cases)])
         results["altered"] = _show([_altered_row(cases, name) for name in real.ALTERATIONS])
+    if "harder" in parts and (answers := harder.answers(options.harder)):
+        results["harder"] = _show(answers)
     if "synthetic" in parts:
         results["synthetic"] = _show([_synthetic_row(noise) for noise in synthetic.NOISES])
     if "speed" in parts:

@@ -8,7 +8,7 @@ from autotune.doctor.doctor import diagnose
 from autotune.integrations.verl.translation import is_verl_key
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
-from benchmarks.doctor import real, synthetic
+from benchmarks.doctor import harder, real, synthetic
 from tests.logs import samples
 from tests.logs.samples import ONSET, RAY, healthy, run, verl_console
 from trainer.signals import Signals
@@ -25,6 +25,12 @@ def test_the_labelled_logs(shared):
     rewards = {entry["file"]: entry["reward_key"] for entry in index}
     for case in cases:
         assert rewards[case.path.name] in [use.key for use in case.diagnosis.keys]
+
+
+def test_the_harder_logs(shared):
+    answers = harder.answers(shared / "more-logs")
+    assert len(answers) == len(harder.EXPECTED)
+    assert [answer for answer in answers if answer["wrong"]] == []
 
 
 def test_synthetic_runs_of_many_kinds():
@@ -65,7 +71,7 @@ def test_a_lasting_partial_fall_is_degraded_and_a_fresh_dip_is_not(read):
     assert read(verl_console(rows(64))).verdict == "healthy"
 
 
-def test_nan_in_the_loss_is_an_alarm_and_elsewhere_ordinary(read):
+def test_nan_in_the_loss_is_an_alarm_and_elsewhere_no_more_than_a_warning(read):
     def spoiled(key, steps):
         return verl_console([r | {key: math.nan} if r["step"] in steps else r for r in healthy()])
 
