@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from autotune.config.loading import dump_config, flatten, load_run_config, with_values
@@ -94,6 +95,13 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
         )
         notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
         config = with_values(config, choice.settled)
+    if config.kl.controller == "hold" and (held := _as_held(choice.run)):
+        values = ", ".join(f"{key}={setting(value)}" for key, value in held.items())
+        notes.append(
+            f"warning: {target} has no `hold` controller, so it will not keep KL at its target. "
+            f"Using the median learning rate and coefficient that `hold` chose, untested: {values}."
+        )
+        config = with_values(config, held)
     exported = to_verl(config) if target == "verl" else to_trl(config)
     if config.command:
         exported = _as_commanded(config, exported, target)
@@ -103,6 +111,15 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
     if target == "trl":
         return dump_yaml(exported.settings), notes
     return "".join(f"{override}\n" for override in overrides(exported.settings)), notes
+
+
+def _as_held(run: RunFolder) -> dict[str, Value]:
+    """From the run's second half, when KL has reached its target."""
+    steps = [(s.lr, s.kl_coef) for s in run.read_metrics() if s.lr and s.kl_coef is not None]
+    if not (late := steps[len(steps) // 2 :]):
+        return {}
+    lr, coef = (float(f"{median(values):.3g}") for values in zip(*late, strict=True))
+    return {"kl.controller": "fixed", "actor.lr": lr, "kl.coef": coef}
 
 
 def _as_commanded(config: RunConfig, exported: Export, target: Target) -> Export:

@@ -17,7 +17,7 @@ from trainer.section import Inert, Is, Section
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 KLEstimator = Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k2+", "k3+"]
-KLController = Literal["fixed", "adaptive", "moving_average"]
+KLController = Literal["fixed", "adaptive", "moving_average", "hold"]
 LossAggregation = Literal[
     "token-mean",
     "token-sum",
@@ -58,7 +58,10 @@ _NO_DUAL_CLIP = Inert(
 )
 _FIXED = Inert(
     lambda run: run.kl.controller == "fixed",
-    "the KL controller is fixed; set kl.controller to adaptive",
+    "the KL controller is fixed; set kl.controller to hold or adaptive",
+)
+_HELD = Inert(
+    lambda run: run.kl.controller == "hold", "the `hold` controller sets the coefficient itself"
 )
 _LOSS_COEF_ALONE = Inert(
     lambda run: run.kl.placement == "loss" and run.kl.loss_coef is not None,
@@ -127,7 +130,7 @@ class CriticConfig(OptimizerConfig):
 
 
 class KLConfig(Section):
-    coef: Annotated[NonNegativeFloat, Is.BASIC, _LOSS_COEF_ALONE] = 0.001
+    coef: Annotated[NonNegativeFloat, Is.BASIC, _HELD, _LOSS_COEF_ALONE] = 0.001
     """Weight of the penalty on reference KL, wherever it is placed."""
     loss_coef: Annotated[NonNegativeFloat | None, _NOT_IN_LOSS] = None
     """A fixed weight for the loss alone, in place of `coef`."""
@@ -138,14 +141,15 @@ class KLConfig(Section):
     loss_estimator: Annotated[KLEstimator, _NOT_IN_LOSS] = "k3"
     """Estimator for the penalty in the loss."""
     controller: Annotated[KLController, Is.BASIC, _LOSS_COEF_ALONE] = "fixed"
-    """How the coefficient follows the target."""
+    """How KL follows the target. `hold` keeps it there, by the penalty and the size of the steps;
+    `adaptive` is verl's formula, which moves the coefficient alone, and slowly."""
     target: Annotated[PositiveFloat, Is.BASIC, _FIXED, _LOSS_COEF_ALONE] = 0.1
     """Reference KL that the controller aims for, in nats per token."""
-    horizon: Annotated[PositiveFloat, _FIXED, _LOSS_COEF_ALONE] = 10000
+    horizon: Annotated[PositiveFloat, _FIXED, _HELD, _LOSS_COEF_ALONE] = 10000
     """Responses over which the controller moves the coefficient by about a fifth."""
     smoothing: Annotated[Decay, _NO_AVERAGE] = 0.9
     """Weight of the past in the KL that the `moving_average` controller follows."""
-    final_coef: Annotated[NonNegativeFloat | None, _LOSS_COEF_ALONE] = None
+    final_coef: Annotated[NonNegativeFloat | None, _HELD, _LOSS_COEF_ALONE] = None
     """If set, the coefficient moves linearly to this by the last step."""
     final_target: Annotated[PositiveFloat | None, _FIXED] = None
     """If set, the target moves linearly to this by the last step."""

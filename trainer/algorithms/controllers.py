@@ -27,7 +27,7 @@ def control(
     if not math.isfinite(kl):
         return coef, average
     average = kl if average is None else config.smoothing * average + (1 - config.smoothing) * kl
-    if controller == "fixed":
+    if controller in ("fixed", "hold"):
         return coef, average
     seen = average if controller == "moving_average" else kl
     return adapt(coef, seen, target, responses, config.horizon), average

@@ -41,3 +41,12 @@ def update_kl(old_logprobs: Tensor, new_logprobs: Tensor) -> Tensor:
     """k3 for each token, left unclamped so that a step far too large shows its true size."""
     log_ratio = new_logprobs - old_logprobs
     return log_ratio.expm1() - log_ratio
+
+
+def steadiest_kl(logprobs_N: Tensor, reference_logprobs_N: Tensor) -> float:
+    """The blend of k1 and k3 that varies least on these tokens: k3 when KL is small, else k1."""
+    gap_N = (logprobs_N - reference_logprobs_N).double().clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+    noise_N = (-gap_N).expm1()  # k3 less k1, whose expectation is 0
+    centred_N = noise_N - noise_N.mean()
+    weight = -(gap_N * centred_N).sum() / centred_N.square().sum().clamp(min=1e-12)
+    return float(gap_N.mean() + weight.clamp(0, 1) * noise_N.mean())

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainer.algorithms.hold import Hold
 from trainer.algorithms.shaping import Moments
 from trainer.interface import Knobs
 
@@ -20,6 +21,7 @@ class ScalarState:
     policy_step: int = 0
     kl_average: float | None = None
     reward_moments: Moments = Moments()  # noqa: RUF009 - it is frozen
+    hold: Hold = Hold()  # noqa: RUF009
 
 
 @dataclass(frozen=True, eq=False)

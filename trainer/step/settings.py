@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trainer.algorithms.config import KLEstimator
+from trainer.algorithms.hold import Hold
 from trainer.algorithms.registry import Algorithm, algorithm_named
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.config import TrainerConfig
@@ -19,6 +20,7 @@ class StepSettings:
     """False while the critic warms up."""
     kl_coef: float
     kl_target: float
+    kl_in_reward: bool
     reward_kl_coef: float
     reward_estimator: KLEstimator
     loss_kl_coef: float
@@ -43,10 +45,16 @@ def initial_knobs(config: TrainerConfig) -> Knobs:
     )
 
 
-def step_settings(config: TrainerConfig, knobs: Knobs, step: int, total: int) -> StepSettings:
+def step_settings(
+    config: TrainerConfig, knobs: Knobs, step: int, total: int, hold: Hold | None = None
+) -> StepSettings:
     kl, algorithm = config.kl, algorithm_named(knobs.algorithm)
     final_coef = kl.final_coef if _fixed_loss_weight(config) is None else None
     coef = linear(knobs.kl_coef, kl.coef, final_coef, step, total)
+    target = linear(knobs.kl_target, kl.target, kl.final_target, step, total)
+    lr = knobs.lr * lr_factor(config.actor, step, total)
+    if hold and knobs.kl_controller == "hold":
+        coef, lr = hold.coef(target), hold.lr(lr, target)
     loss_coef = kl.loss_coef if kl.placement == "both" and kl.loss_coef is not None else coef
     reward_coef = 0.0 if kl.placement == "loss" else coef
     loss_coef = 0.0 if kl.placement == "reward" else loss_coef
@@ -56,11 +64,12 @@ def step_settings(config: TrainerConfig, knobs: Knobs, step: int, total: int) ->
     return StepSettings(
         knobs=knobs,
         algorithm=algorithm,
-        lr=knobs.lr * lr_factor(config.actor, step, total),
+        lr=lr,
         critic_lr=(knobs.critic_lr or config.critic.lr) * lr_factor(config.critic, step, total),
         train_policy=not algorithm.needs_critic or step >= config.critic.warmup_steps,
         kl_coef=coef,
-        kl_target=linear(knobs.kl_target, kl.target, kl.final_target, step, total),
+        kl_target=target,
+        kl_in_reward=kl.placement != "loss" and not _fell_back(config, knobs),
         reward_kl_coef=reward_coef,
         reward_estimator=kl.estimator if kl.placement == "loss" else knobs.kl_estimator,
         loss_kl_coef=loss_coef,

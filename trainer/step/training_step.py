@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from trainer.algorithms.base import AdvantageInputs
-from trainer.algorithms.controllers import control
 from trainer.algorithms.importance import truncated_weights
 from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import FALLBACK, in_file
@@ -23,10 +22,11 @@ from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
 from trainer.state.snapshots import ScalarState
 from trainer.step.batch import Batch, Scored, Targets, Text, refilled, unpadded
+from trainer.step.control import adapted, held
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
 from trainer.step.out_of_memory import Retrier
-from trainer.step.score import Scoring, reference_kl, shaped_rewards
+from trainer.step.score import Scoring, shaped_rewards
 from trainer.step.settings import StepSettings, initial_knobs, step_settings
 from trainer.step.update import Updater
 
@@ -71,6 +71,7 @@ class TrainingStep:
     ) -> Signals:
         started, settings = time.perf_counter(), self._settings()
         valid, signals = batch.scored(), batch.signals
+        holding = settings.knobs.kl_controller == "hold"
         if len(valid.sequences):
             targets = self._estimate_advantages(valid, settings)
             signals = self._updater.update(valid, targets, settings, stop_kl)
@@ -78,9 +79,14 @@ class TrainingStep:
                 mask_BT = valid.sequences.mask_BT
                 fit = explained_variance(targets.values_BT[mask_BT], targets.returns_BT[mask_BT])
                 signals = replace(signals, explained_variance=fit)
-            if settings.train_policy and (measure_kl or stop_kl is not None):
+            if settings.train_policy and (measure_kl or stop_kl is not None or holding):
                 signals = replace(signals, update_kl=self._updater.measure_kl(valid))
-        self._advance(batch, settings)
+            if holding:
+                self._progress = held(
+                    self._progress, valid, targets, signals, settings, self._config
+                )
+        progress = adapted(self._progress, batch, settings, self._config)
+        self._progress = replace(progress, policy_step=progress.policy_step + 1)
         failures = sum(self._layout.group.gather([self._retrier.take_failures()]))
         seconds, self._collect_seconds = self._collect_seconds + time.perf_counter() - started, 0.0
         signals = replace(signals, allocation_failures=failures, step_seconds=seconds)
@@ -157,28 +163,6 @@ class TrainingStep:
         self._advantages = {batch.draw: means_B.tolist()}
         return Targets(advantages_BT, values_BT, zeros_BT if returns_BT is None else returns_BT)
 
-    def _advance(self, batch: Batch, settings: StepSettings) -> None:
-        """Count the step, and let the controller move the KL coefficient."""
-        progress, knobs = self._progress, settings.knobs
-        kl_B = reference_kl(batch, settings).sum(1) / batch.sequences.mask_BT.sum(1)
-        # Stored responses are not the policy's: for them, only the weighted estimate means much.
-        replayed = batch.signals.kl if self._config.rollout.engine == "replay" else None
-        coef, average = control(
-            knobs.kl_controller,
-            knobs.kl_coef,
-            progress.kl_average,
-            kl=float(kl_B.mean()) if replayed is None else replayed,
-            target=settings.kl_target,
-            responses=len(kl_B),
-            config=self._config.kl,
-        )
-        self._progress = replace(
-            progress,
-            knobs=replace(knobs, kl_coef=coef),
-            kl_average=average,
-            policy_step=progress.policy_step + 1,
-        )
-
     def _report(self, signals: Signals, settings: StepSettings) -> Signals:
         return replace(
             signals,
@@ -190,7 +174,8 @@ class TrainingStep:
         )
 
     def _settings(self) -> StepSettings:
-        return step_settings(self._config, self.knobs, self.policy_step, self.total_steps)
+        step, hold = self.policy_step, self._progress.hold
+        return step_settings(self._config, self.knobs, step, self.total_steps, hold)
 
     @property
     def policy_step(self) -> int:
