@@ -23,7 +23,7 @@ class Coordinator:
     def __init__(self, config: TrainerConfig) -> None:
         # The workers need not know whatever subclass the caller has.
         config = TrainerConfig(**{key: getattr(config, key) for key in TrainerConfig.model_fields})
-        shipment = pack(config.reward)
+        shipment = pack(config)
         self._numbers = itertools.count()
         self._dropped: list[int] = []
         self._pool = pool = WorkerPool(config)

@@ -1,4 +1,4 @@
-"""Carries the user's reward code, and the judge's key, to workers on other machines."""
+"""Carries the user's code, and the judge's key, to workers on other machines."""
 
 import ast
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainer.rewards.config import RewardConfig
+from trainer.config import TrainerConfig
 from trainer.rewards.function import names_function, parse_function
 
 
@@ -25,18 +25,24 @@ class Shipment:
     environment: dict[str, str] = field(repr=False)
 
 
-def pack(config: RewardConfig) -> Shipment:
+def pack(config: TrainerConfig) -> Shipment:
+    reward = config.reward
+    others = {
+        "reward.monitor": reward.monitor,
+        "algorithm": config.algorithm,
+        "actor.loss": config.actor.loss,
+    }
+    specs = [("reward.function", spec) for spec in reward.functions]
+    specs += [(key, spec) for key, spec in others.items() if spec and names_function(spec)]
     code = {}
-    monitors = [config.monitor] if config.monitor and names_function(config.monitor) else []
-    for key, specs in (("function", config.functions), ("monitor", monitors)):
-        for spec in specs:
-            path, function = parse_function(spec, f"reward.{key}")
-            code[spec] = _Code(path, function, _with_imports(path))
-    wanted = config.judge.api_key_env
+    for key, spec in specs:
+        path, function = parse_function(spec, key)
+        code[spec] = _Code(path, function, _with_imports(path))
+    wanted = reward.judge.api_key_env
     return Shipment(code, {name: value for name, value in os.environ.items() if name == wanted})
 
 
-def unpack(shipment: Shipment, config: RewardConfig, scratch: Path) -> RewardConfig:
+def unpack(shipment: Shipment, config: TrainerConfig, scratch: Path) -> TrainerConfig:
     """Code that this machine already has runs in place, where its data files are too."""
     os.environ.update(shipment.environment)
     located, folders = {}, [code.path.parent for code in shipment.code.values()]
@@ -48,10 +54,17 @@ def unpack(shipment: Shipment, config: RewardConfig, scratch: Path) -> RewardCon
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(source)
         located[spec] = f"{folder / code.path.name}:{code.function}"
-    functions = tuple(located[spec] for spec in config.functions)
+    functions = tuple(located[spec] for spec in config.reward.functions)
     function = functions[0] if len(functions) == 1 else functions or None
-    monitor = located.get(config.monitor or "", config.monitor)
-    return config.model_copy(update={"function": function, "monitor": monitor})
+    monitor = located.get(config.reward.monitor or "", config.reward.monitor)
+    loss = located.get(config.actor.loss, config.actor.loss)
+    return config.model_copy(
+        update={
+            "reward": config.reward.model_copy(update={"function": function, "monitor": monitor}),
+            "algorithm": located.get(config.algorithm, config.algorithm),
+            "actor": config.actor.model_copy(update={"loss": loss}),
+        }
+    )
 
 
 def _holds(path: Path, source: bytes) -> bool:

@@ -72,8 +72,7 @@ class Worker:
         from trainer.parallel.layout import WeightLayout
 
         torch.set_num_threads(settings.threads)
-        reward = unpack(settings.shipment, settings.config.reward, _scratch())
-        config = settings.config.model_copy(update={"reward": reward})
+        config = unpack(settings.shipment, settings.config, _scratch())
         timeout_s = config.parallel.timeout_s
         group = DistributedGroup(
             rank, config.workers, meeting, self.host(), settings.gpu, timeout_s
