@@ -2,11 +2,11 @@
 
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 
 from trainer.data.folders import new_folder
+from trainer.data.hub import hub_origin
 from trainer.errors import InputError
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -47,7 +47,7 @@ def _merge(adapter: Path, base: Path, out: Path) -> None:
 
 def _name_base(config_path: Path, base: Path) -> None:
     """A model from the hub goes by its name, since this machine's cache means nothing elsewhere."""
-    cached = re.search(r"models--([^/]+)/snapshots/([^/]+)$", base.as_posix())
+    name, revision = hub_origin(base) or (os.path.abspath(base), None)
     config = json.loads(config_path.read_text())
-    name = cached.group(1).replace("--", "/") if cached else os.path.abspath(base)
-    config_path.write_text(json.dumps({**config, "base_model_name_or_path": name}, indent=2))
+    config |= {"base_model_name_or_path": name, "revision": revision}
+    config_path.write_text(json.dumps(config, indent=2))

@@ -14,6 +14,7 @@ from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.data.hub import read_model_config
 from trainer.errors import InputError
+from trainer.models.adapter import with_adapter
 from trainer.models.config import CHUNK_LOGITS, MICRO_BATCH_TOKENS
 from trainer.models.shape import ModelShape
 from trainer.rewards.function import names_function
@@ -52,9 +53,10 @@ class Footprint:
 
 
 def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) -> Footprint:
-    if config.model.path is None:  # A built-in task's own model, which is tiny.
+    if config.model.source is None:  # A built-in task's own model, which is tiny.
         return Footprint()
-    policy = _read_shape(config.model.path, "model.path")
+    policy = _read_shape(config.model.source, "model.path")
+    config = config.model_copy(update={"model": with_adapter(config.model)})
     width, rank = _width(config, policy, on_gpu), config.model.lora_rank
     shards = config.workers if config.strategy == "fsdp2" else 1
     learning = [policy]

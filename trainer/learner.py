@@ -53,7 +53,9 @@ class LocalLearner(TrainingStep):
 
     def evaluate(self, split: Split) -> Evaluation:
         if self._optimizers["policy"].steps == 0 and self._has_starting_weights():
-            return self._evaluator.evaluate_start(split, self._reference_checksum)
+            # New adapters differ by seed, but change no output.
+            adapter = self._start_checksum if self._config.model.adapter else None
+            return self._evaluator.evaluate_start(split, (self._reference_checksum, adapter))
         return self._evaluator.evaluate(split)
 
     def _has_starting_weights(self) -> bool:

@@ -6,9 +6,11 @@ import pytest
 from huggingface_hub import constants
 
 from tests.data.support import read, write_jsonl
-from trainer.data.hub import check_model
+from trainer.config import TrainerConfig
+from trainer.data.hub import check_model, hub_origin
 from trainer.data.hub_data import read_dataset
 from trainer.errors import InputError
+from trainer.inputs.setup import model_folder
 
 
 @pytest.fixture
@@ -48,6 +50,27 @@ def hub(monkeypatch):
 def test_the_hub_is_asked_once_and_its_answer_explained(hub, name, message):
     with pytest.raises(InputError, match=f"model.path: .*{message}"):
         check_model(f"someone/{name}", "model.path")
+
+
+def test_a_revision_is_looked_for_on_the_hub_only(hub, tmp_path):
+    with pytest.raises(InputError, match="has no branch, tag or commit `refs/pr/1`"):
+        check_model("someone/RevisionNotFound@refs/pr/1", "model.path")
+    with pytest.raises(InputError, match="only a model on the hub has a revision"):
+        check_model(f"{tmp_path}@main", "model.path")
+
+
+def test_each_revision_has_its_own_folder_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repo, commits = tmp_path / "models--someone--model", {"main": "a" * 40, "v1": "b" * 40}
+    (repo / "refs").mkdir(parents=True)
+    for revision, commit in commits.items():
+        (repo / "refs" / revision).write_text(commit)
+        (repo / "snapshots" / commit).mkdir(parents=True)
+        for file in ("config.json", "tokenizer.json", "model.safetensors"):
+            (repo / "snapshots" / commit / file).touch()
+    for revision, commit in [(None, "a" * 40), ("v1", "b" * 40), ("b" * 40, "b" * 40)]:
+        config = TrainerConfig(model={"path": "someone/model", "revision": revision})
+        assert hub_origin(model_folder(config)) == ("someone/model", commit)
 
 
 def test_offline_says_so(monkeypatch):

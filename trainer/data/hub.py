@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,24 @@ def is_hub_name(name: str) -> bool:
     return _HUB_NAME.fullmatch(name) is not None
 
 
+def split_revision(name: str) -> tuple[str, str | None]:
+    """A model on the hub may be named as `name@revision`."""
+    repo, _, revision = name.partition("@")
+    return repo, revision or None
+
+
+def hub_origin(folder: Path) -> tuple[str, str] | None:
+    """The name and the commit of a model in the download cache."""
+    cached = re.search(r"models--([^/]+)/snapshots/([^/]+)$", folder.as_posix())
+    return (cached[1].replace("--", "/"), cached[2]) if cached else None
+
+
 def check_model(name: str, key: str) -> Path | None:
     """The model's folder, or `None` if it has yet to be downloaded. `key` is for messages."""
-    folder = Path(name).expanduser()
-    if folder.exists() or not is_hub_name(name):
+    folder, (repo, revision) = Path(name).expanduser(), split_revision(name)
+    if revision and not folder.exists() and Path(repo).expanduser().exists():
+        raise InputError(f"{key}: {repo} is a folder, and only a model on the hub has a revision")
+    if folder.exists() or not is_hub_name(repo):
         return _checked_folder(folder, key)
     cached = _cached_model(name)
     if cached is None:
@@ -36,11 +51,13 @@ def locate_model(name: str, key: str) -> Path:
         return folder
     from huggingface_hub import snapshot_download
 
+    repo, revision = split_revision(name)
+    fetch = partial(snapshot_download, repo, revision=revision)
     try:
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
+        folder = Path(fetch(allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
         # Many repositories hold the same weights in several formats; one is enough.
         for files in _weight_files(folder):
-            snapshot_download(name, allow_patterns=files)
+            fetch(allow_patterns=files)
             if _has_weights(folder):
                 return folder
     except OSError as error:
@@ -52,17 +69,17 @@ def read_model_config(name: str, key: str) -> dict[str, Any]:
     """The model's config.json. Of a model that has yet to be downloaded, only that is fetched."""
     from huggingface_hub import hf_hub_download
 
-    folder = check_model(name, key)
+    folder, (repo, revision) = check_model(name, key), split_revision(name)
     try:
-        path = folder / "config.json" if folder else Path(hf_hub_download(name, "config.json"))
-        return dict(json.loads(path.read_bytes()))
+        folder = folder or Path(hf_hub_download(repo, "config.json", revision=revision)).parent
+        return dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"{key}: cannot read `{name}`'s config.json: {first_line(error)}"
         ) from None
 
 
-def check_on_hub(name: str, kind: str, key: str) -> None:
+def check_on_hub(name: str, kind: str, key: str, file: str | None = None) -> None:
     """Ask once, with a short time-out: the libraries' own retries take minutes to give up."""
     from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
@@ -71,9 +88,13 @@ def check_on_hub(name: str, kind: str, key: str) -> None:
         raise InputError(
             f"{missing} nor a downloaded {kind}, and HF_HUB_OFFLINE forbids fetching it"
         )
-    file = "config.json" if kind == "model" else "README.md"
+    file = file or ("config.json" if kind == "model" else "README.md")
+    repo, revision = split_revision(name)
     try:
-        get_hf_file_metadata(hf_hub_url(name, file, repo_type=kind), timeout=_HUB_TIMEOUT_S)
+        url = hf_hub_url(repo, file, repo_type=kind, revision=revision)
+        get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_S)
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{key}: `{repo}` has no branch, tag or commit `{revision}`") from None
     except errors.GatedRepoError:
         fix = "accept its terms on the Hugging Face hub and run `hf auth login`"
         raise InputError(f"{key}: `{name}` is gated; {fix}") from None
@@ -98,7 +119,7 @@ def _checked_folder(folder: Path, key: str) -> Path:
         raise InputError(f"{key}: {folder} {cause}")
     if not (folder / "config.json").is_file():
         if (folder / "adapter_config.json").is_file():
-            fix = "use the merged model that `autotune export --to model` writes"
+            fix = "name it in model.adapter, or merge it with `autotune export --to model`"
             raise InputError(f"{key}: {folder} holds only a LoRA adapter; {fix}")
         raise InputError(f"{key}: {folder} is not a model folder: it has no config.json")
     if not _has_weights(folder):
@@ -111,8 +132,13 @@ def _cached_model(name: str) -> Path | None:
     """`None` also for a download that was cut short, so that it is taken up again."""
     from huggingface_hub import snapshot_download
 
+    repo, revision = split_revision(name)
     try:
-        folder = Path(snapshot_download(name, allow_patterns="config.json", local_files_only=True))
+        folder = Path(
+            snapshot_download(
+                repo, revision=revision, allow_patterns="config.json", local_files_only=True
+            )
+        )
     except (OSError, ValueError):  # Not there, or a name that the hub forbids.
         return None
     return folder if _has_weights(folder) and any(folder.glob("tokenizer*")) else None

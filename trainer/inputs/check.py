@@ -12,6 +12,7 @@ from trainer.data.hub import check_model
 from trainer.data.splits import split
 from trainer.errors import InputError
 from trainer.inputs.sources import read_examples, reward_config
+from trainer.models.adapter import with_adapter
 from trainer.progress import tracked
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
@@ -25,10 +26,11 @@ def check_inputs(config: TrainerConfig) -> None:
     """Raise `InputError` for a model, data file or reward that cannot be used."""
     if config.rollout.engine == "vllm":
         check_vllm()
-    if config.model.path is not None:
-        check_model(config.model.path, "model.path")
+    if config.model.source is not None:
+        check_model(config.model.source, "model.path")
     elif config.task != "arithmetic":
         raise InputError(NO_MODEL)
+    with_adapter(config.model)
     if config.critic.path is not None:
         check_model(config.critic.path, "critic.path")
     check_file("algorithm", config.algorithm)

@@ -88,7 +88,7 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
 
 def _sample_until_varied(config: TrainerConfig, setup: Setup, group: int) -> list[_Response]:
     model = config.model
-    if config.workers > 1 and config.strategy == "fsdp2":
+    if config.workers > 1 and config.strategy == "fsdp2" and not model.adapter:
         # Fresh adapters change no output, and spare this one process a trainable copy.
         model = model.model_copy(update={"lora_rank": 1})
     policy = Policy(model, setup.model_path, stop_tokens=setup.stop_tokens)

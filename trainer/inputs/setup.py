@@ -22,6 +22,7 @@ from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
 from trainer.inputs.context import context_tokens
 from trainer.inputs.sources import Stamp, cache_key, data_files, read_examples, reward_config, stamp
+from trainer.models.adapter import adapter_notices
 from trainer.models.config import ModelConfig
 from trainer.models.loading import forget_models, load_config, load_tokenizer
 from trainer.rewards.build import build_monitor, build_reward
@@ -92,7 +93,8 @@ def prepare(config: TrainerConfig) -> Setup:
         _ResponseTokens(str(path), limit) if wanted.function or wanted.monitor else None,
         _reward_stamp(wanted),
     )
-    return replace(setup, reward=reward, monitor=monitor)
+    notices = (*setup.notices, *adapter_notices(config.model, path))
+    return replace(setup, reward=reward, monitor=monitor, notices=notices)
 
 
 def release_device() -> None:
@@ -106,8 +108,8 @@ def release_device() -> None:
 
 def model_folder(config: TrainerConfig) -> Path:
     """The starting model, downloaded or built if this is its first use."""
-    if config.model.path is not None:
-        return locate_model(config.model.path, "model.path")
+    if config.model.source is not None:
+        return locate_model(config.model.source, "model.path")
     if config.task != "arithmetic":
         raise InputError(NO_MODEL)
     from trainer.tasks import arithmetic_model

@@ -14,6 +14,7 @@ CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
 """Each chunk reads all of the output layer's weights, so it needs enough rows to pay for that."""
 
 _NO_LORA = Inert(lambda run: run.model.lora_rank == 0, "model.lora_rank is 0")
+_NO_ADAPTER = Inert(lambda run: run.model.adapter is None, "model.adapter is not set")
 _SPEED_ONLY = Inert(
     lambda run: True, "it changes speed and memory, but not the score", only_here=True
 )
@@ -22,8 +23,15 @@ _SPEED_ONLY = Inert(
 class ModelConfig(Section):
     path: Annotated[str | None, Is.BASIC, Is.PATH] = None
     """A Hugging Face model name or folder. `arithmetic` builds its own model."""
+    revision: str | None = None
+    """The branch, tag or commit of a model on the hub; `main` if unset."""
+    adapter: Annotated[str | None, Is.PATH] = None
+    """A LoRA adapter to go on training, as a folder or a hub name. It keeps its rank and layers."""
+    reference: Annotated[Literal["start", "base"], _NO_ADAPTER] = "start"
+    """With `adapter`, what KL is measured against: `start` is the model with the adapter as it was
+    loaded, and `base` the model without it, as in verl."""
     lora_rank: Annotated[NonNegativeInt, Is.BASIC] = 0
-    """Rank of the LoRA adapters; 0 trains every weight."""
+    """Rank of the LoRA adapters; 0 trains every weight, unless `adapter` is set."""
     lora_alpha: Annotated[PositiveFloat | None, _NO_LORA] = None
     """LoRA scale; twice the rank if unset."""
     target_modules: Annotated[str | tuple[str, ...], _NO_LORA] = "all-linear"
@@ -42,3 +50,8 @@ class ModelConfig(Section):
     """Use the packed implementation where it is known to match the model's own."""
     compile: Annotated[bool, Is.FREE_ON_RESUME, _SPEED_ONLY] = False
     """Run the update through `torch.compile`."""
+
+    @property
+    def source(self) -> str | None:
+        """`path`, with its revision."""
+        return f"{self.path}@{self.revision}" if self.path and self.revision else self.path

@@ -3,10 +3,12 @@
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from trainer.errors import InputError
+from trainer.models.adapter import MERGE_ADVICE
 from trainer.models.config import ModelConfig
 
 
@@ -38,6 +40,33 @@ def add_adapters(model: PreTrainedModel, config: ModelConfig, seed: int) -> Any:
                 f"model.target_modules={targets!r} does not pick linear layers of "
                 f"{model.name_or_path}. Use `all-linear`, or some of: {', '.join(sorted(names))}."
             ) from error
+
+
+def load_adapter(model: PreTrainedModel, folder: str) -> Any:
+    """As `add_adapters`, for a saved one. peft itself only warns of weights left out."""
+    from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
+
+    misfit = f"model.adapter: {folder} does not fit {model.name_or_path}"
+    try:
+        lora: Any = LoraConfig.from_pretrained(folder)
+        lora.inference_mode, lora.init_lora_weights = False, True
+        lora.base_model_name_or_path = None
+        weights = load_peft_weights(folder, device="cpu")
+    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"model.adapter: {folder} is damaged: {error}") from error
+    # Loading these would change the model's own weights, which the reference shares.
+    if others := [name for name in weights if ".lora_" not in name]:
+        raise InputError(f"model.adapter: {folder} also holds `{others[0]}`; {MERGE_ADVICE}")
+    try:
+        wrapper = get_peft_model(model, lora).eval()
+        loaded = set_peft_model_state_dict(wrapper, weights)
+    except (ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).splitlines()[:2])
+        raise InputError(f"{misfit}: {reason}") from error
+    missing = [name for name in loaded.missing_keys if ".lora_" in name]
+    if unmatched := [*missing, *loaded.unexpected_keys]:
+        raise InputError(f"{misfit}: only one of them has `{unmatched[0]}`")
+    return wrapper
 
 
 def saved_name(name: str) -> str:

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from trainer.errors import InputError
+from trainer.models.adapter import with_adapter
 from trainer.models.backbone import Backbone
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.head import Head, LossFn
 from trainer.models.loading import load_config, load_frozen, load_to_train, quiet, read_model
-from trainer.models.lora import add_adapters, saved_name
+from trainer.models.lora import add_adapters, load_adapter, saved_name
 from trainer.models.placement import CPU, DevicePlacement, place
 from trainer.rollout.draw import Drawing
 from trainer.rollout.request import Request
@@ -37,7 +38,7 @@ class Policy:
         sharded: bool = False,
     ) -> None:
         """`sharded` is for FSDP2: the plain path, over private weights left on the host."""
-        self._config = config
+        self._config = config = with_adapter(config)
         self._path = path
         placement = place(config, load_config(path))
         self.device = placement.device
@@ -45,12 +46,9 @@ class Policy:
         """The micro-batch. It may be lowered at any time, as after a failed allocation."""
         model, self._saved = _build(config, path, placement, seed, sharded)
         self.backbone = Backbone(model, config, placement, sharded)
-        if sharded:
-            frozen = read_model(path, "causal", placement.dtype).requires_grad_(False)
-        else:
-            frozen = load_frozen(path, "causal", placement)
+        frozen = _reference(config, path, placement, sharded)
         self.reference = Backbone(frozen, config, placement, sharded)
-        """With LoRA this is the policy's own base weights, without the adapters."""
+        """With LoRA it shares the policy's base weights."""
         fast = config.fast_path and not sharded
         self._head = Head(self.backbone, fast)
         self._reference_head = Head(self.reference, fast)
@@ -167,4 +165,24 @@ def _build(
 ) -> tuple[PreTrainedModel, Any]:
     """The model to train, and the object that saves it."""
     model = load_to_train(path, "causal", placement, adapters=config.lora_rank > 0, sharded=sharded)
+    if config.adapter:
+        return model, load_adapter(model, config.adapter)
     return model, add_adapters(model, config, seed) if config.lora_rank else model
+
+
+def _reference(
+    config: ModelConfig, path: str, placement: DevicePlacement, sharded: bool
+) -> PreTrainedModel:
+    adapter = config.adapter if config.reference == "start" else None
+    if sharded:
+        model = read_model(path, "causal", placement.dtype)
+    elif adapter:
+        model = load_to_train(path, "causal", placement, adapters=True, sharded=False)
+    else:
+        return load_frozen(path, "causal", placement)
+    if adapter:
+        load_adapter(model, adapter)
+        for weight in model.parameters():
+            if weight.requires_grad:  # peft makes adapters float32, and FSDP2 wants one type.
+                weight.data = weight.data.to(placement.dtype)
+    return model.requires_grad_(False)

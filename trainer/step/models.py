@@ -12,6 +12,7 @@ from trainer.config import TrainerConfig
 from trainer.data.hub import locate_model
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
+from trainer.models.adapter import with_adapter
 from trainer.models.batches import micro_batches
 from trainer.models.critic import Critic, ValueHead
 from trainer.models.loading import load_tokenizer
@@ -48,7 +49,9 @@ class Models:
             self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
         elif needs_critic:
             path = _critic_folder(config, setup)
-            self.critic = Critic(config.model, path, seed=config.seed, sharded=layout.sharded)
+            self.critic = Critic(
+                with_adapter(config.model), path, seed=config.seed, sharded=layout.sharded
+            )
             backbone = self.critic.backbone
             layout.place(self.critic, backbone.layers, backbone.placement.dtype)
         self.engine = RolloutEngine(config, setup, self.policy, layout, retrier)
