@@ -9,6 +9,9 @@ from autotune.cluster.connection import ray_cluster
 from autotune.config.loading import load_run_config
 from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
+from tests.learner.support import make_config, make_learner, train
+from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker
+from trainer.build import build_learner
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # With one update a step, every loss has the same gradient.
@@ -47,3 +50,20 @@ def test_it_raises_the_held_out_score(recipe, workers, tmp_path, request):
     print(f"{recipe} on {workers}: {result.initial_test_score:.3f} to {result.test_score:.3f}")
     assert result.healthy
     assert result.test_score > result.initial_test_score + 3 * result.test_score_error
+
+
+def test_shards_match_one_worker_with_an_adapter_and_a_loss_over_responses(cluster, tmp_path):
+    first = make_learner({"model.lora_rank": 2})
+    train(first, 2)
+    first.save_model(tmp_path / "adapter")
+    values = BARE_GRADIENT | {
+        "model.adapter": str(tmp_path / "adapter"),
+        "algorithm": "rloo",
+        "actor.loss": "gspo",
+        "actor.epochs": 2,
+        "actor.lr": 1e-4,
+        "model.max_tokens": 40,
+    }
+    many = make_config(values | {"workers": 2, "strategy": "fsdp2"})
+    with closing(build_learner(many)) as learner:
+        assert_matches_one_worker(learner, values, "rloo", tmp_path)
