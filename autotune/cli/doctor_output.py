@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 from autotune.doctor.advice import Advice
+from autotune.doctor.causes import cited_signals
 from autotune.doctor.chart import ChartRecords
 from autotune.doctor.diagnosis import Diagnosis
 from autotune.doctor.presentation import facts, finding_line, finite_evidence, headline
@@ -15,7 +16,8 @@ from autotune.watchdog.verdict import Verdict
 
 _INDENT = 16
 _COLOURS = {"alarm": "red", "warning": "yellow", "note": None}
-_TO_PASTE = ("Change", "Resume", "Checkpoint", "Ended")
+_TO_COPY = ("Change", "Resume")
+_TO_PASTE = (*_TO_COPY, "Checkpoint", "Ended")
 _MOST_FINDINGS = 30
 
 
@@ -77,14 +79,28 @@ def write_report(
         for finding in diagnosis.findings
     ]
     keys = ", ".join(f"{u.key} ({u.unit})" if u.unit else u.key for u in diagnosis.keys)
+    rows, trouble = facts(diagnosis, advice), diagnosis.trouble
+    marks = {
+        "onset": trouble and trouble.onset_step,
+        "checkpoint": diagnosis.checkpoint.step
+        if diagnosis.checkpoint and diagnosis.resumable
+        else None,
+    }
     return write_log_report(
         out,
         name=log.resolve().name,
         signals=curve.records(),
         incidents=incidents,
         headline=headline(diagnosis),
-        facts=[*facts(diagnosis, advice), ("Read", f"{_extent(diagnosis)}\n{keys}")],
+        facts=[
+            *(row for row in rows if row[0] not in _TO_COPY),
+            ("Read", f"{_extent(diagnosis)}\n{keys}"),
+        ],
         healthy=diagnosis.sound,
+        caution="warning" if diagnosis.warnings else "" if diagnosis.gained else "no clear gain",
+        commands=[(text, label) for label, text in rows if label in _TO_COPY],
+        cited=cited_signals(diagnosis),
+        marks={name: step for name, step in marks.items() if isinstance(step, int)},
     )
 
 

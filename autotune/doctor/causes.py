@@ -50,8 +50,15 @@ def likely_cause(diagnosis: Diagnosis) -> Cause | None:
 
 
 def cited_signals(diagnosis: Diagnosis) -> list[str]:
-    """The signals whose movement the cause quotes."""
-    return [name for name, _ in _signs(diagnosis.context).values()] if diagnosis.trouble else []
+    """The signals that the verdict and the cause rest on, most telling first."""
+    findings = filter(None, [diagnosis.trouble, *diagnosis.warnings])
+    checks = filter(None, (rule_named(finding.rule).detector for finding in findings))
+    # A rule that reads many signals, as those for NaNs do, points at none of them.
+    cited = [name for check in checks if len(check.needs) <= 2 for name in check.needs]
+    cited += [name for name, _ in _signs(diagnosis.context).values() if diagnosis.trouble]
+    if any(rule_named(finding.rule).after_update for finding in diagnosis.findings):
+        cited += [use.signal for use in diagnosis.keys if use.signal.startswith("score/")]
+    return [*cited, *diagnosis.not_finite] if diagnosis.trouble or diagnosis.warnings else []
 
 
 def _why_it_died(diagnosis: Diagnosis) -> Cause | None:

@@ -45,6 +45,8 @@ class Diagnosis:
     """The finding that decides the verdict."""
     warnings: list[Verdict]
     """The other troubles that stand at the end of the log."""
+    not_finite: list[str]
+    """The signals whose last value is NaN or infinite."""
     gained: bool
     """Whether the reward or the validation score rose beyond its noise."""
     context: OnsetContext

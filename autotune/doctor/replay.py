@@ -102,6 +102,7 @@ class Replay:
             summary=summary,
             trouble=trouble,
             warnings=warnings,
+            not_finite=list(history.not_finite),
             gained=gained,
             context=context,
             newest_sound_step=until,

@@ -80,6 +80,7 @@ class ConsoleParser:
 
     def _line(self, raw: str) -> list[Signals]:
         line = _COLOUR.sub("", raw) if "[" in raw else raw
+        line = line.replace("\u00a0", " ")
         prefix = found[0] if (found := _PREFIX.match(line)) else ""
         line = line[len(prefix) :].rstrip()
         is_bar = self._follow_bar(line, blank=not line and raw.endswith("  "))
@@ -141,7 +142,7 @@ class ConsoleParser:
         if self._formats[record.format].loose:
             # `Step 2:` in a response, with its `Reward: 1` below, is no record.
             bare = len(record.values) < 3 and not any("/" in str(v) for v in record.values.values())
-            if bare or not any("eward" in key for key in _rewards(record.values)):
+            if bare or not any("reward" in key.lower() for key in _rewards(record.values)):
                 return []
         return self._take(record.format, LogRow(record.values, record.step))
 

@@ -36,7 +36,9 @@ def pairs(line: str) -> LogRow | None:
     if "step" in signals and "score" not in signals and _VALIDATES.search(line, 0, found[0].end()):
         return _validation(values)
     # An `accuracy` or a `score` in running text may be anything.
-    if "step" in signals and ("score" in signals or ("reward" in signals and "eward" in line)):
+    if "step" in signals and (
+        "score" in signals or ("reward" in signals and "reward" in line.lower())
+    ):
         return LogRow(values)
     # A record on several lines must be little else than numbers, or sample text would pass for one.
     if not signals or len(_WORDS.findall(_PAIR.sub("", line))) > 2:
@@ -77,7 +79,7 @@ class PrintedTable:
         self._break = _CELL_BREAKS[0]
 
     def parse(self, line: str) -> LogRow | None:
-        if "eward" in line and len(line) <= 5 * _LONGEST:
+        if "reward" in line.lower() and len(line) <= 5 * _LONGEST:
             for cell_break in _CELL_BREAKS:
                 if is_header(cells := _cells(line, cell_break)):
                     self._header = cells

@@ -15,7 +15,7 @@ from autotune.logs.text import LogText
 from trainer.errors import InputError
 from trainer.signals import Signals
 
-_KAGGLE = re.compile(r'\s*\[?(?=\s*\{\s*"stream_name")')
+_KAGGLE = re.compile(r'\s*\[?(?=\s*\{(?:[^{}"]|"(?:[^"\\]|\\.)*"){0,99}?"stream_name")')
 _NOTEBOOK = re.compile(r'\s*\{\s*"(?:cells|nbformat\w*|metadata)"')
 _LONGEST_MB = 128
 

@@ -62,6 +62,18 @@ def test_it_names_its_keys_and_writes_the_report(doctor, tmp_path):
     assert f"starting at step {ONSET}" in (tmp_path / "report.html").read_text()
 
 
+def test_the_page_marks_the_onset_and_the_checkpoint_and_leads_with_what_is_cited(doctor, tmp_path):
+    doctor(
+        "Saving ckpt/global_step_30\n" + verl_console(run()), "-o", str(tmp_path / "report.html")
+    )
+    page = (tmp_path / "report.html").read_text()
+    data = json.loads(page.partition('type="application/json">')[2].partition("</script>")[0])
+    assert data["trials"][0]["marks"] == {"onset": ONSET, "checkpoint": 30}
+    assert [panel["signal"] for panel in data["panels"][:2]] == ["reward", "entropy"]
+    assert not any(panel["band"] for panel in data["panels"])
+    assert 'copyable"><code>trainer.resume_mode=resume_path' in page
+
+
 def test_the_report_never_overwrites_the_log(doctor, tmp_path):
     result = doctor(verl_console(run()), "-o", str(tmp_path / "train.log"))
     assert isinstance(result.exception, InputError)

@@ -57,6 +57,7 @@ def test_swift_gives_its_step_and_its_total_as_one(read, write):
     "line",
     [
         "[synth100] {step:3}/100 | loss=-9.3 | reward={reward}",
+        "STEP\u00a0{step} REWARD: {reward}",
         "[{step}/100] mean reward: {reward}",
         "Step {step} | format reward: 9 | total reward: {reward} | length reward: 7",
         "Epoch 1/2, batch {step}/100, avg_reward={reward}",
@@ -127,7 +128,7 @@ def test_a_notebook_is_read_from_the_cell_that_trained_longest(read):
 
 def test_a_kaggle_log_that_is_still_open(read):
     lines = samples.verl_console(run()).splitlines(keepends=True)
-    events = [json.dumps({"stream_name": "stdout", "time": 1.5, "data": line}) for line in lines]
+    events = [json.dumps({"time": 1.5, "data": line, "stream_name": "stdout"}) for line in lines]
     diagnosis = read("[" + "\n,".join(events) + "\n,")
     assert (diagnosis.format, diagnosis.trouble.onset_step) == ("verl-console", ONSET)
 

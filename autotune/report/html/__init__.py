@@ -2,13 +2,14 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autotune.report.answer import answer_for
-from autotune.report.answer.sentences import Answer, Fact, chosen_values
+from autotune.report.answer.sentences import Answer, Command, Fact, chosen_values
 from autotune.report.configs import read_settings, shareable_config
 from autotune.report.html import trials
+from autotune.report.html.curves import log_panels, series_of
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.study import study_view
@@ -46,15 +47,27 @@ def write_log_report(
     headline: str,
     facts: list[tuple[str, str]],
     healthy: bool,
+    caution: str = "",
+    commands: Sequence[tuple[str, str]] = (),
+    cited: Sequence[str] = (),
+    marks: Mapping[str, int] | None = None,
 ) -> Path:
-    """Write the report of another trainer's log. `facts` are a label and a sentence each."""
+    """Write the report of another trainer's log.
+
+    `facts` are a label and a sentence each, and `commands` a text to copy and its purpose.
+    `caution` is the badge of a run that has no fault, and yet no clean bill.
+    """
     answer = Answer(
         headline,
-        standing="healthy" if healthy else "not healthy",
-        tone="good" if healthy else "bad",
+        standing=(caution or "healthy") if healthy else "not healthy",
+        tone=("caution" if caution else "good") if healthy else "bad",
         facts=[Fact(*fact) for fact in facts],
+        commands=[Command(*command) for command in commands],
     )
-    return write_page(Page("Log", name, answer, [trials.log_view(signals, incidents)]), out)
+    series = series_of(signals)
+    panels = log_panels(series, cited)
+    view = trials.log_view(series, incidents, panels, marks or {})
+    return write_page(Page("Log", name, answer, [view], panels=panels), out)
 
 
 def _settings(overview: Overview) -> dict[int, dict[str, Value]]:

@@ -1,7 +1,7 @@
 """A run's signals as curves, thinned without losing a spike."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,10 @@ PANELS = (
     Panel("monitor_score", "Independent score"),
     Panel("perplexity", "Perplexity"),
     Panel("engine_kl", "Engine KL"),
+    Panel("summed_kl", "Reference KL, summed over the response"),
+    Panel("summed_entropy", "Entropy, summed over the response"),
+    Panel("critic_grad_norm", "Critic's gradient norm", log=True),
+    Panel("host_memory_gb", "Host memory, GB"),
     Panel("step_seconds", "Seconds a step"),
 )
 SIGNALS = tuple(panel.signal for panel in PANELS)
@@ -73,16 +77,31 @@ def thin(values: NDArray[np.float64], most: int) -> NDArray[np.intp]:
 
 def series_of(metrics: Sequence[Signals]) -> dict[str, Series]:
     """What `RunFolder.read_curves` gives, for signals that are already in memory."""
-    series = {}
-    for name in SIGNALS:
-        if having := [signals for signals in metrics if getattr(signals, name) is not None]:
-            series[name] = [s.step for s in having], [getattr(s, name) for s in having]
+    series: dict[str, Series] = {}
+    for row in map(Signals.row, metrics):
+        for name, value in row.items():
+            steps, values = series.setdefault(name, ([], []))
+            steps.append(int(row["step"]))
+            values.append(value)
     return series
 
 
-def curves_of(series: Mapping[str, Series], points: int) -> dict[str, Curve]:
+def log_panels(signals: Collection[str], cited: Sequence[str]) -> list[Panel]:
+    """The cited signals first. Another trainer's log gets no bands, which are for our own runs."""
+    kinds = {"score": "Validation", "reward": "Reward component"}
+    panels = [replace(panel, band=None) for panel in PANELS]
+    for signal in signals:
+        kind, _, name = signal.partition("/")
+        if name and kind in kinds:
+            panels.append(Panel(signal, f"{kinds[kind]}: {name}"))
+    return sorted(panels, key=lambda p: cited.index(p.signal) if p.signal in cited else len(cited))
+
+
+def curves_of(
+    series: Mapping[str, Series], points: int, panels: Sequence[Panel] = PANELS
+) -> dict[str, Curve]:
     """Thin a trial's series, to about `points` points among them all."""
-    weights = {p.signal: _WEIGHT_OF_MAIN if p.main else 1 for p in PANELS if p.signal in series}
+    weights = {p.signal: _WEIGHT_OF_MAIN if p.main else 1 for p in panels if p.signal in series}
     share = points // max(sum(weights.values()), 1)
     return {name: _curve(series[name], share * weight) for name, weight in weights.items()}
 

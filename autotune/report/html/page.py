@@ -1,6 +1,7 @@
 """Put a page together: the template, its data, its scripts and Plotly, in one file."""
 
 import importlib.util
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from pydantic_core import to_json
 
 from autotune.report import text
 from autotune.report.answer.sentences import Answer, Bar
-from autotune.report.html.curves import PANELS
+from autotune.report.html.curves import PANELS, Panel
 from autotune.report.html.provenance import Provenance
 from autotune.report.html.study import StudyView
 from autotune.report.html.trials import TrialView
@@ -31,6 +32,7 @@ class Page:
     config_name: str = ""
     config: str = ""
     provenance: Provenance | None = None
+    panels: Sequence[Panel] = PANELS
 
 
 def write_page(page: Page, out: Path) -> Path:
@@ -47,7 +49,7 @@ def _render(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": text.figure, "setting": text.setting}
-    data = {"trials": page.trials, "study": page.study, "panels": PANELS}
+    data = {"trials": page.trials, "study": page.study, "panels": page.panels}
     html = environment.get_template("page.html").render(
         page=page,
         extent=_extent(page.answer.bars),

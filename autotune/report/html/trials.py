@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from autotune.report import text
 from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
-from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of, series_of
+from autotune.report.html.curves import PANELS, SIGNALS, Curve, Panel, Series, curves_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
-from trainer.signals import Signals
 
 _POINTS = 380_000
 _INCIDENTS, _FEWEST_INCIDENTS, _MOST_INCIDENTS = 5000, 10, 500
@@ -51,6 +50,8 @@ class TrialView:
     settings: list[SettingRow] = field(default_factory=list)
     moments: list[Moment] = field(default_factory=list)
     returned_step: int | None = None
+    marks: dict[str, int] = field(default_factory=dict)
+    """The steps of a log's `onset` and `checkpoint`."""
 
 
 def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Value]) -> TrialView:
@@ -67,14 +68,24 @@ def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Va
     )
 
 
-def log_view(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> TrialView:
-    return _view(series_of(metrics), incidents, trials=1)
+def log_view(
+    series: Mapping[str, Series],
+    incidents: Sequence[Incident],
+    panels: Sequence[Panel],
+    marks: Mapping[str, int],
+) -> TrialView:
+    return replace(_view(series, incidents, 1, panels), marks=dict(marks))
 
 
-def _view(series: Mapping[str, Series], incidents: Sequence[Incident], trials: int) -> TrialView:
+def _view(
+    series: Mapping[str, Series],
+    incidents: Sequence[Incident],
+    trials: int,
+    panels: Sequence[Panel] = PANELS,
+) -> TrialView:
     events = _events(incidents, trials)
     return TrialView(
-        curves=curves_of(series, _POINTS // trials),
+        curves=curves_of(series, _POINTS // trials, panels),
         last_step=max((max(steps) for steps, _ in series.values()), default=0),
         events=events,
         events_left_out=len(incidents) - len(events),

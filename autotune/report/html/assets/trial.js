@@ -1,5 +1,7 @@
 // One trial up close: its curves, its incidents and its samples.
 
+const MARKS = { onset: { colour: "bad", glyph: "┆" }, checkpoint: { colour: "good", glyph: "┆" } };
+
 function bandText([low, high]) {
   if (low === null) return `usual below ${high}`;
   return high === null ? `usual above ${low}` : `usual ${low} to ${high}`;
@@ -23,6 +25,10 @@ function drawCurve(node, trial, panel) {
     const y0 = Math.max(panel.band[0] ?? -Infinity, yaxis.range[0]);
     const y1 = Math.min(panel.band[1] ?? Infinity, yaxis.range[1]);
     if (y0 < y1) shapes.push({ ...area, xref: "paper", x0: 0, x1: 1, y0, y1, fillcolor: colour("good", 0.09) });
+  }
+  for (const [mark, step] of Object.entries(trial.marks)) {
+    const line = { color: colour(MARKS[mark].colour), width: 1.5, dash: mark === "onset" ? "dash" : "dot" };
+    shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: step, x1: step, line });
   }
   if (values.every((value) => value >= 0)) yaxis.rangemode = panel.log ? "tozero" : "nonnegative";
   const line = {
@@ -66,6 +72,7 @@ function showCurves(trial) {
   details.ontoggle = () => drawCurves(byId("more-curves"), trial, details.open ? more : []);
   details.ontoggle();
   const entries = eventKinds(trial.events).filter(([kind]) => kind !== "note");
+  for (const [mark, step] of Object.entries(trial.marks)) entries.push([`${mark}, step ${step}`, MARKS[mark]]);
   if (trial.discarded.length) entries.push(["steps taken back", { colour: "faint", glyph: "▇" }]);
   if (measured.some((panel) => trial.curves[panel.signal].broken.length)) entries.push(["not finite", { colour: "bad", glyph: "✖" }]);
   if (measured.some((panel) => panel.band)) entries.push(["usual healthy band; good runs leave it too", { colour: "good", glyph: "░" }]);
