@@ -20,9 +20,9 @@ RULE = "over_optimisation"
 _FEWEST_TOKENS = 10
 """One word costs several nats whenever it changes, so a shorter response is allowed as many."""
 _FEWEST_VALUES = 8
-_BRAKES_FROM, _AIM = 0.4, 0.85
+_BRAKES_FROM, _AIM = 0.4, 0.9
 """Shares of the allowed drift."""
-_HORIZON_STEPS = 8
+_HORIZON_STEPS = 4
 _FURTHER, _LEAST_FURTHER = 1.5, 0.1
 _DEEPEST_CUT, _LEAST_CUT = 0.3, 0.8
 
@@ -101,19 +101,18 @@ class Brake(Stateful):
         config, spent = self.config, cost.spent(self.config)
         if not math.isfinite(spent):
             return []
-        then, before = self.readings[-1] if self.readings else (0, 0.0)
+        then, before = [(0, 0.0), *self.readings][-2:][0]
         self.readings = [*self.readings[-63:], (step, spent)]
         ahead = (spent - before) / max(step - then, 1) * _HORIZON_STEPS
         if not _BRAKES_FROM < spent <= 1 or ahead <= 0:
             return []
-        if (cut := (_AIM - spent) / ahead) > _LEAST_CUT:
+        if (cut := max(_AIM - spent, (1 - spent) / 2) / ahead) > _LEAST_CUT:
             return []
-        changes = {
-            "lr": knobs.lr * max(cut, _DEEPEST_CUT),
-            "kl_coef": max(knobs.kl_coef * 2, config.recovery.drift_min_coef),
-        }
+        changes = {"lr": knobs.lr * max(cut, _DEEPEST_CUT)}
+        if knobs.kl_controller != "hold":
+            changes["kl_coef"] = max(knobs.kl_coef * 2, config.recovery.drift_min_coef)
         if knobs.kl_controller != "fixed" and 0 < cost.kl < knobs.kl_target:
-            changes["kl_target"] = cost.kl  # Or the controller would undo the raise.
+            changes["kl_target"] = cost.kl  # Or the controller would go on to the old one.
         seen = (
             f"the model is on course to over-optimise its learned reward: {cost.in_words(config)}"
         )

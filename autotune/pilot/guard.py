@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from autotune.pilot.actions import Action, act, note
 from autotune.pilot.state import Stateful
+from autotune.watchdog.noise import quantile
 from autotune.watchdog.verdict import Severity, Verdict
 from trainer.interface import Knobs
 
 _RATES_KEPT = 256
+_STEEPEST_CLIMB = 3.0
 # A rate has proved itself once this many steps have stood, with no lower one among the newest.
 _PROVING_STEPS, _NEWEST_STEPS = 3, 16
 
@@ -108,10 +110,20 @@ class StepGuard(Stateful):
         # A step of exactly zero taught nothing, and so says nothing about the rate.
         elif moved > 0 and not size.exceeds(config.climb_below) and knobs.lr < ceiling:
             seen = f"update KL was only {moved:.2g}, for a target of {size.target_kl:.2g}"
-            verdict, lr = size.remark("step_room", seen), min(knobs.lr * config.climb_by, ceiling)
+            verdict, lr = size.remark("step_room", seen), min(self._climbed(size, knobs), ceiling)
         else:
             return actions
         return [*actions, act(verdict, "adjust", "", knobs, {"lr": lr})]
+
+    def _climbed(self, size: StepSize, knobs: Knobs) -> float:
+        """Back to the usual rate of late, the climb is as quick as the size of the step allows.
+
+        With a sparse reward a few batches make huge steps, and each leaves a deep cut behind.
+        """
+        config = self.config.guard
+        room = math.sqrt(config.climb_below * size.target_kl / size.update_kl)
+        usual = quantile(self.rates[-_NEWEST_STEPS:], 0.75)
+        return max(knobs.lr * config.climb_by, min(knobs.lr * min(room, _STEEPEST_CLIMB), usual))
 
     def _proven_rate(self) -> float:
         """The rate to go back to after a lone undone step, or 0.

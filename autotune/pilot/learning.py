@@ -18,6 +18,7 @@ _LEAST_GAIN, _WORTHWHILE_GAIN = 0.05, 0.25
 """In standard deviations of one response's reward."""
 _TINY_STEP, _TINY_KL = 0.02, 1e-3
 """A share of the guard's target; and where steps were not measured, the whole run's KL."""
+_FAR_OVER = 2.0
 _NO_SIGNAL = 0.95
 _WINDOW = 16
 
@@ -57,8 +58,8 @@ def explained(
         why, cause = _cause(result, config, metrics)
         learned = None if why == "too_few_prompts" else False
         advice = list(dict.fromkeys([cause, *advice]))
-    elif slow := _small_steps(result, config, metrics):
-        advice += [slow] if result.kl is not None and result.kl < 10 * _TINY_KL else []
+    elif result.kl is not None and result.kl < 10 * _TINY_KL and not _was_capped(config, metrics):
+        advice += filter(None, [_small_steps(result, config, metrics)])
     return result.model_copy(update={"learned": learned, "why_not_learned": why, "advice": advice})
 
 
@@ -83,7 +84,12 @@ def _cause(
             f"every response the same reward, {_mean(metrics, 'reward') or 0:.3g} on average. Use "
             "harder prompts if that is full marks; if not, easier ones, or give partial credit."
         )
-    if slow := _small_steps(result, config, metrics):
+    if result.learned is False and _was_capped(config, metrics):
+        return "no_gain", (
+            f"Nothing was learned: the steps were kept small, to hold KL at {config.kl.target:g}. "
+            "Raise kl.target."
+        )
+    if not _was_capped(config, metrics) and (slow := _small_steps(result, config, metrics)):
         return "rate_too_low", f"Nothing was learned. {slow}"
     if result.gain is None or result.gain_error is None:
         return "too_few_prompts", (
@@ -101,6 +107,12 @@ def _cause(
         if _training_rose(metrics)
         else f"Check that {_reward_name(config)} ranks better responses higher, or train longer."
     )
+
+
+def _was_capped(config: RunConfig, metrics: Sequence[Signals]) -> bool:
+    """Whether the `hold` controller kept the learning rate well under the configured one."""
+    used = _values(metrics, "lr")
+    return config.kl.controller == "hold" and bool(used) and median(used) < config.actor.lr / 2
 
 
 def _small_steps(result: RunResult, config: RunConfig, metrics: Sequence[Signals]) -> str | None:
@@ -136,6 +148,13 @@ def _caveats(result: RunResult, config: RunConfig, incidents: Sequence[Incident]
             f"The run was held back from step {acted[0].step}, before it could over-optimise its "
             "learned reward. To allow more drift, raise watchdog.health.max_forgetting and "
             "watchdog.health.far_drift."
+        )
+    controller, target = config.kl.controller, config.kl.final_target or config.kl.target
+    if controller != "fixed" and (result.kl or 0) > _FAR_OVER * target:
+        cure = f"`{controller}` moves only the coefficient, and slowly: use kl.controller=hold."
+        found.append(
+            f"KL is {result.kl:.2g}, far over its target of {target:g}. "
+            + ("Lower actor.lr." if controller == "hold" else cure)
         )
     if changes := [one.step for one in incidents if gate.ACCEPTED in one.evidence]:
         found.append(

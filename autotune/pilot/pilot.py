@@ -121,7 +121,10 @@ class Pilot:
         if not self.judges:
             return []
         self._meet(knobs)
-        actions = self._brake.apply(step, cost, knobs)
+        kl = fmean(
+            [*self._watchdog.history["kl"].last(self._config.table.check_steps - 1), cost.kl]
+        )
+        actions = self._brake.apply(step, cost._replace(kl=kl), knobs)
         self._cap_lr(actions)
         return self._issue(actions, knobs)
 
@@ -242,9 +245,11 @@ class Pilot:
         return actions
 
     def _with_judgement(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
+        verdicts = [verdict for verdict in verdicts if not remedies.is_held(verdict, now.knobs)]
         if alarm := self._confirmed_alarm(verdicts, now):
             rules = {alarm.rule, *(verdict.rule for verdict in verdicts)}
-            changes = remedies.after_rollback(rules, now.knobs, self._config)
+            kl = self._watchdog.history["kl"].mean(self._config.table.check_steps)
+            changes = remedies.after_rollback(rules, now.knobs, self._config, kl)
             return [self._roll_back(alarm, now, changes)]
         adjuster, history, knobs = self._adjuster, self._watchdog.history, now.knobs
         actions = self._recovery.conclude(history.latest.step)
@@ -342,10 +347,13 @@ class Pilot:
         return True
 
     def _possible(self, changes: Changes, knobs: Knobs) -> Changes:
+        able = self._abilities.knobs
+        if self.judges and knobs.kl_controller == "hold":
+            able -= {"kl_coef", "kl_controller"}  # That controller sets its own penalty.
         return {
             name: value
             for name, value in changes.items()
-            if name in self._abilities.knobs and value != getattr(knobs, name)
+            if name in able and value != getattr(knobs, name)
         }
 
     def _meet(self, knobs: Knobs) -> Knobs:

@@ -104,7 +104,7 @@ class HealthConfig(Section):
     far_drift: PositiveFloat = 1.0
     """A policy that has moved this far from the starting model, in nats per token, is healthy only
     if it has a gain to show for it. With a learned reward, it is over-optimised."""
-    max_forgetting: Annotated[float, Field(gt=1)] = 1.8
+    max_forgetting: Annotated[float, Field(gt=1)] = 1.9
     """With a learned reward, a policy is over-optimised once its perplexity on text that it never
     trained on is this many times the starting model's."""
 

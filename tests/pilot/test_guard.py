@@ -100,6 +100,16 @@ def test_without_a_copy_it_stops_early_and_rolls_back_only_a_ruinous_step():
     assert [incident.action for incident in cockpit.acts()] == ["adjust", "rollback"]
 
 
+def test_after_deep_cuts_the_rate_is_soon_back_at_its_usual_level():
+    cockpit = Cockpit(guard={"momentum": 0})
+    for update_kl in [0.004] * 12 + [0.3, 0.1]:
+        cockpit.guard(update_kl)
+    assert cockpit.knobs.lr < 0.05
+    for _ in range(5):
+        cockpit.guard(0.001 * cockpit.knobs.lr**2)
+    assert cockpit.knobs.lr > 0.9
+
+
 def steady(**settings):
     cockpit, rng = Cockpit(**settings), random.Random(0)
     for _ in range(12):

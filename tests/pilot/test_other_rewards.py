@@ -195,3 +195,8 @@ def test_with_a_learned_reward_auto_holds_back_a_run_that_would_drift_too_far(tm
 def test_a_learned_reward_is_told_from_a_checked_one(values, answers, distinct, learned):
     start = policy([n % distinct / 64 for n in range(64)], distinct_answers=answers)
     assert drift.reward_is_learned(small(**values), start) is learned
+
+
+def test_a_target_that_is_missed_by_far_is_named(tmp_path):
+    _, result = train(tmp_path, kl__controller="adaptive", kl__target=0.01)
+    assert "far over its target of 0.01" in result.advice[0] and "hold" in result.advice[0]
