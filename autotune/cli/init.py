@@ -6,28 +6,36 @@ from typing import Annotated
 
 import typer
 
+from autotune.config.shipped import shipped_spaces
+
 _SPACE = Path("search_space.yaml")
 
 
 def command(
     name: Annotated[
-        str | None, typer.Argument(help="A shipped search space; quickstart if unset.")
+        str | None,
+        typer.Argument(help=f"One of {', '.join(shipped_spaces())}; quickstart if unset."),
     ] = None,
     script: Annotated[
         Path | None,
         typer.Option("--from", help="A verl launch script. It is read, and never run."),
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY", help="A setting of the script to train without; may be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Write ./search_space.yaml, from a shipped space or from a verl launch script."""
-    from autotune.config.search_space import shipped_spaces
-    from autotune.integrations.verl.launch_script import space_from_script
+    from autotune.integrations.verl.starting_space import space_from_script
     from trainer.errors import InputError
 
     if name and script:
         raise InputError("give a shipped space's name or --from, not both")
     notes: list[str] = []
     if script:
-        text, notes = space_from_script(script)
+        text, notes = space_from_script(script, ignore or ())
     elif shipped := shipped_spaces().get((name or "quickstart").removesuffix(".yaml")):
         text = shipped.read_text(encoding="utf-8")
     else:

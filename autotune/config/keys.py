@@ -1,8 +1,7 @@
 """The dotted keys of a config model, and conversion between dotted and nested forms."""
 
-import difflib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -66,14 +65,6 @@ def is_key(key: str) -> bool:
 
 def is_section(key: str) -> bool:
     return any(known.startswith(f"{key}.") for known in fields())
-
-
-def suggest(key: str, known: Iterable[str]) -> str:
-    """The end of a sentence that calls `key` unknown."""
-    known = list(known)
-    same_name = [other for other in known if other in fields() and other.endswith(f".{key}")]
-    close = same_name[:3] or difflib.get_close_matches(key.lower(), known, n=1)
-    return f"; did you mean {' or '.join(f'`{other}`' for other in close)}?" if close else ""
 
 
 def flatten(config: RunConfig) -> dict[str, Value]:

@@ -7,18 +7,28 @@ from pydantic import ValidationError
 
 from autotune.config import keys, paths
 from autotune.config.keys import flatten
-from autotune.config.layers import Layer, Setting, file_layer, mapping_layer, parse_overrides
+from autotune.config.layers import (
+    Layer,
+    Setting,
+    file_layer,
+    mapping_layer,
+    parse_overrides,
+    refuse_problems,
+)
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.secret_settings import hide_settings
-from autotune.config.yaml_files import dump_yaml
-from trainer.algorithms.registry import ALGORITHMS
+from autotune.config.yaml_files import YamlMapping, dump_yaml
+from autotune.redaction import HIDDEN
+from trainer.algorithms.registry import ALGORITHMS, algorithm_named, in_file
 from trainer.errors import InputError
 from trainer.section import Is
-from trainer.tasks.defaults import TASKS
+from trainer.tasks.defaults import DEVICE_DEFAULTS, TASKS
 
 __all__ = ["differences", "dump_config", "flatten", "load_run_config", "with_values"]
 
+ConfigSource = str | Path | Mapping[str, object]
+"""A YAML file, or what one would hold."""
 Overrides = Sequence[str] | Mapping[str, object]
 """`KEY=VALUE` arguments, or the same as a mapping."""
 
@@ -40,14 +50,20 @@ class ConflictError(InputError):
 
 
 def load_run_config(
-    path: Path | None, overrides: Overrides = (), preset: str | None = None
+    source: ConfigSource | None, overrides: Overrides = (), preset: str | None = None
 ) -> RunConfig:
     """Defaults, then the task's, the preset's, the file's and the overrides."""
-    return resolve(overridden(file_layer(path) if path else {}, overrides, preset))
+    if isinstance(source, Mapping):
+        layer = mapping_layer(YamlMapping.of(source, ""))
+    else:
+        layer = file_layer(Path(source)) if source else {}
+    return resolve(overridden(layer, overrides, preset))
 
 
 def with_values(config: RunConfig, values: Mapping[str, object]) -> RunConfig:
-    return _validate(overridden(_own_layer(flatten(config)), values, None))
+    layer = overridden(_own_layer(flatten(config)), values, None)
+    refuse_problems(layer)
+    return _validate(layer)
 
 
 def dump_config(config: RunConfig, folder: Path, *, shown: bool = False) -> str:
@@ -59,7 +75,7 @@ def dump_config(config: RunConfig, folder: Path, *, shown: bool = False) -> str:
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
     """A line for each change that a resume must refuse. A path counts as the same after a move."""
     return [
-        f"{key}: {_show(old.get(key))} -> {_show(new.get(key))}"
+        f"{key}: {_show(key, old.get(key))} -> {_show(key, new.get(key))}"
         for key in {**old, **new}
         if not keys.marked(key, Is.FREE_ON_RESUME)
         and paths.last_part(key, old.get(key)) != paths.last_part(key, new.get(key))
@@ -85,19 +101,29 @@ def stack(*layers: Layer) -> Layer:
 
 def resolve(layer: Layer) -> RunConfig:
     """Put the task and the preset that `layer` names beneath it."""
+    refuse_problems(layer)
     task = _named(layer.get("task"), TASKS)
     preset = _named(layer.get("preset"), PRESETS)
-    stacked = stack(task, preset, layer)
-    algorithm = ALGORITHMS.get(str(stacked["algorithm"].value)) if "algorithm" in stacked else None
-    defaults = _GROUP_DEFAULTS if algorithm and algorithm.needs_groups else {}
+    by_device = DEVICE_DEFAULTS.get(_text(layer, "task"), {})
+    sized = _own_layer(by_device.get(_text(layer, "model.device"), {}))
+    stacked = stack(task, sized, preset, layer)
+    name = _text(stacked, "algorithm")
+    has_groups = (name in ALGORITHMS or in_file(name)) and algorithm_named(name).needs_groups
+    defaults = _GROUP_DEFAULTS if has_groups else {}
     return _validate(stack(_own_layer(defaults), stacked))
+
+
+def _text(layer: Layer, key: str) -> str:
+    return str(layer[key].value) if key in layer else ""
 
 
 def _named(setting: Setting | None, table: Mapping[str, Mapping[str, object]]) -> Layer:
     if setting is None or setting.value is None:
         return {}
     if not isinstance(setting.value, str) or setting.value not in table:
-        raise setting.error(f"is {_show(setting.value)}; choose one of {', '.join(table)}")
+        raise setting.error(
+            f"is {_show(setting.spelling, setting.value)}; choose one of {', '.join(table)}"
+        )
     return _own_layer(table[setting.value], f"{setting.spelling} {setting.value}")
 
 
@@ -106,7 +132,7 @@ def _own_layer(values: Mapping[str, object], place: str = "") -> Layer:
 
 
 def _validate(layer: Layer) -> RunConfig:
-    values = {key: _coerced(key, setting) for key, setting in layer.items()}
+    values = {key: _coerced(key, setting) for key, setting in layer.items() if keys.is_key(key)}
     try:
         return RunConfig.model_validate(keys.nest(values))
     except ValidationError as error:
@@ -123,21 +149,26 @@ def explain(error: ValidationError, layer: Layer) -> InputError:
         return ConflictError(problem)
     for theirs, ours in _WORDING.items():
         problem = problem.replace(theirs, ours)
-    return layer[key].error(f"is {_show(layer[key].value)}: {problem}")
+    return layer[key].error(f"is {_show(key, layer[key].value)}: {problem}")
 
 
 def _coerced(key: str, setting: Setting) -> object:
     value, types = setting.value, keys.types_of(key)
+    if value == "???":
+        raise setting.error("is `???`, which stands for a value that you have to fill in")
+    if HIDDEN in str(value):
+        raise setting.error(f"holds {HIDDEN}, where a secret was left out; put the real one back")
     if key == "watchdog.mode" and value is False:
         return "off"  # what a YAML 1.1 tool makes of an unquoted `off`
-    if key == "tracking" and not isinstance(value, list | tuple):
+    if key in ("tracking", "ignore_keys") and not isinstance(value, list | tuple):
         return [] if value is None else [value]
     if isinstance(value, bool) and types and bool not in types:
-        raise setting.error(f"is {_show(value)}, but it is not a switch")
+        raise setting.error(f"is {_show(key, value)}, but it is not a switch")
     return value
 
 
-def _show(value: object) -> str:
+def _show(key: str, value: object) -> str:
+    value = hide_settings({key: value})[key]
     text = dump_yaml([value]).strip()[1:-1] if _is_plain(value) else repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 

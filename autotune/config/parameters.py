@@ -8,7 +8,7 @@ from typing import cast
 from pydantic import ValidationError
 
 from autotune.config import keys
-from autotune.config.layers import Setting, mapping_layer, unknown
+from autotune.config.layers import Setting, mapping_layer, refuse_problems, unknown
 from autotune.config.yaml_files import YamlMapping
 from autotune.integrations.verl import translation
 from autotune.store.run_records import Value
@@ -55,7 +55,7 @@ def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Paramet
         if not keys.is_key(key):
             if setting.spelling in translation.known_keys():
                 raise setting.error("is a verl key that means nothing here, so it cannot be swept")
-            raise unknown(setting)
+            raise setting.error(unknown(setting.spelling))
         if key in found:
             raise setting.error(f"is already swept at {found[key][1].place}")
         found[key] = _parameter(key, setting, folder), setting
@@ -106,6 +106,7 @@ def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
     values: list[Value] = []
     for choice in spec:
         layer = mapping_layer({setting.spelling: choice}, folder, setting.place)
+        refuse_problems(layer)
         value = cast(Value, layer[key].value if key in layer else None)
         if value not in values:
             values.append(value)

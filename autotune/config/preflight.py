@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
+from autotune.integrations.trl.export import to_trl
+from autotune.integrations.verl.export import to_verl
 from trainer.algorithms.registry import algorithm_named
 
 _MOST_ERROR = 0.2
@@ -17,20 +19,55 @@ _RUNAWAY_FACTOR = 1000
 def preflight(space: SearchSpace, rewards: tuple[float, float] | None = None) -> list[str]:
     """`rewards` is the lowest and the highest reward that a probe saw."""
     if space.base.command:
-        return []  # another trainer gives the keys its own meanings
-    warnings = list(_inert_parameters(space))
+        return preflight_run(space.base)  # another trainer gives the keys its own meanings
+    warnings = [*_ignored(space.base), *_inert_parameters(space)]
     if "seed" in space.parameters:
         warnings.append(
             "`seed` is swept, which only finds a lucky run; --confirm tries fresh seeds"
         )
-    warnings += [*_horizon(space.corners), *_magnified_kl(space.corners)]
+    warnings += [
+        *_idle_controller(space.corners),
+        *_horizon(space.corners),
+        *_magnified_kl(space.corners),
+    ]
     if rewards and "reward.clip" in space.parameters:
         warnings += _wide_clips(space.corners, *rewards)
     return warnings
 
 
 def preflight_run(config: RunConfig) -> list[str]:
-    return [] if config.command else [*_horizon([config]), *_magnified_kl([config])]
+    if config.command:
+        return [*_ignored(config), *_not_passed_on(config, config.command)]
+    checks = (_idle_controller, _horizon, _magnified_kl)
+    return [*_ignored(config), *(warning for check in checks for warning in check([config]))]
+
+
+def _ignored(config: RunConfig) -> Iterator[str]:
+    if config.ignore_keys:
+        yield f"training goes on without {', '.join(config.ignore_keys)}, as `ignore_keys` says"
+
+
+def _not_passed_on(config: RunConfig, command: Sequence[str]) -> Iterator[str]:
+    for placeholder, export in (("{verl_overrides}", to_verl), ("{trl_arguments}", to_trl)):
+        missing = (
+            [item.partition("=")[0] for item in export(config).missing]
+            if placeholder in command
+            else []
+        )
+        if lost := [key for key in missing if f"{{{key}}}" not in " ".join(command)]:
+            yield f"`{placeholder}` cannot pass on {', '.join(lost)}, so the trainer is not told"
+
+
+def _has_no_say(config: RunConfig) -> bool:
+    return config.kl.placement == "loss" and config.kl.loss_coef is not None
+
+
+def _idle_controller(configs: Sequence[RunConfig]) -> Iterator[str]:
+    if all(config.kl.controller != "fixed" and _has_no_say(config) for config in configs):
+        yield (
+            f"the {configs[0].kl.controller} KL controller does nothing: the penalty is in the "
+            "loss, where `kl.loss_coef` fixes its weight; set kl.coef in its place"
+        )
 
 
 def _inert_parameters(space: SearchSpace) -> Iterator[str]:
@@ -45,7 +82,7 @@ def _horizon(configs: Sequence[RunConfig]) -> Iterator[str]:
     """How far the adaptive controller can move the coefficient over a whole run."""
     # With `epochs`, the number of steps is not known until the data is read.
     adaptive = [c for c in configs if c.kl.controller == "adaptive" and c.epochs is None]
-    if not adaptive:
+    if not (adaptive := [config for config in adaptive if not _has_no_say(config)]):
         return
     config = max(adaptive, key=_log_reach)
     responses = config.data.batch_size * config.rollout.n

@@ -44,6 +44,14 @@ class RunConfig(TrainerConfig):
     """The trackers that mirror the folder."""
     changes: tuple[str, ...] = ()
     """Settings that change after a step, as STEP:KEY=VALUE, such as `20:actor.lr=3e-4`."""
+    ignore_keys: Annotated[tuple[str, ...], Is.FREE_ON_RESUME] = ()
+    """Keys of verl's or of a fork's that would be refused, to train without. `*` is a wildcard."""
+    accept_changes: Annotated[
+        Literal["same_scores", "new_scores"] | None, Is.FREE_ON_RESUME, Is.NOT_EXPORTED
+    ] = None
+    """Go on in a folder whose data, model or reward code has changed. `same_scores` declares that
+    no score is affected; `new_scores` sets the earlier ones aside. It is not saved with the
+    config."""
     watchdog: Annotated[WatchdogConfig, _OFF, Is.NOT_EXPORTED] = WatchdogConfig()
     checkpoint: Annotated[CheckpointConfig, Is.FREE_ON_RESUME] = CheckpointConfig()
     notify: Annotated[NotifyConfig, Is.FREE_ON_RESUME] = NotifyConfig()
@@ -58,4 +66,6 @@ class RunConfig(TrainerConfig):
         return changes
 
     def conflicts(self) -> list[str]:
+        if self.command and self.kl.controller == "hold":
+            return ["only our own trainer has `kl.controller: hold`; use `adaptive` or `fixed`"]
         return [] if self.command else super().conflicts()  # another trainer has its own rules

@@ -19,16 +19,26 @@ from autotune.config.layers import (
     mapping_layer,
     parse_overrides,
 )
-from autotune.config.loading import ConflictError, Overrides, explain, overridden, resolve, stack
+from autotune.config.loading import (
+    ConfigSource,
+    ConflictError,
+    Overrides,
+    explain,
+    overridden,
+    resolve,
+    stack,
+)
 from autotune.config.parameters import Choices, Interval, Parameter, read_parameters, twins
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
+from autotune.config.shipped import shipped_spaces
+from autotune.config.suggestions import suggest
 from autotune.config.yaml_files import YamlMapping, read_yaml
 from autotune.store.run_records import Value
 from trainer.errors import InputError
 
-__all__ = ["Choices", "Interval", "Parameter", "SearchSpace", "load_search_space"]
+__all__ = ["Choices", "Interval", "Parameter", "SearchSpace", "load_search_space", "shipped_spaces"]
 
 _MAX_CORNERS = 256
 
@@ -121,13 +131,16 @@ class SearchSpace:
 
 
 def load_search_space(
-    path: Path, overrides: Overrides = (), preset: str | None = None
+    source: ConfigSource, overrides: Overrides = (), preset: str | None = None
 ) -> SearchSpace:
     """`overrides` change the base config, or a search setting such as `sampler`."""
-    document = read_yaml(path)
+    if isinstance(source, Mapping):
+        path, document = Path("space"), YamlMapping.of(source, "space")
+    else:
+        path, document = Path(source), read_yaml(Path(source))
     swept = document.get("parameters")
     if not isinstance(swept, YamlMapping) or not swept:
-        misspelt = next((key for key in document if keys.suggest(key, ["parameters"])), None)
+        misspelt = next((key for key in document if suggest(key, ["parameters"])), None)
         if misspelt not in (None, "parameters"):
             raise _unknown(Setting(None, str(misspelt), document.places[str(misspelt)]))
         raise InputError(
@@ -148,14 +161,6 @@ def load_search_space(
     )
     _ = space.corners, space.base  # a bad value is reported now, not in the middle of a sweep
     return space
-
-
-def shipped_spaces() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    # A wheel holds them inside the package, and a checkout beside it.
-    folders = (package / "search_spaces", package.parent / "search_spaces")
-    folder = next(folder for folder in folders if folder.is_dir())
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def _is_search_setting(key: str) -> bool:
@@ -198,4 +203,4 @@ def _unknown(setting: Setting) -> InputError:
     if keys.is_key(setting.spelling) or keys.is_section(setting.spelling):
         return setting.error("is a run setting, so it belongs under `base` or `parameters`")
     known = ["base", "parameters", *keys.fields(SearchSettings)]
-    return setting.error(f"is unknown{keys.suggest(setting.spelling, known)}")
+    return setting.error(f"is unknown{suggest(setting.spelling, known)}")

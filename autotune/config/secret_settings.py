@@ -1,10 +1,12 @@
 """Applies `autotune.redaction` to settings, whose fields may mark them as wholly secret."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from autotune.config import keys
-from autotune.redaction import HIDDEN, hide, is_secret_name, remember
+from autotune.redaction import hide, is_secret_name, remember
 from trainer.section import Is
 
 _Value = TypeVar("_Value")
@@ -22,16 +24,25 @@ def remember_settings(flat: Mapping[str, object]) -> None:
 
 
 def hide_arguments(arguments: list[str]) -> list[str]:
-    """A command line of ours. An override of a section that holds a secret is hidden too."""
-    shown = []
-    for argument in hide(arguments):
-        key = argument.partition("=")[0].lstrip("+").removeprefix("base.")
-        holds_one = any(
-            k.startswith(f"{key}.") and keys.marked(k, Is.SECRET) for k in keys.fields()
-        )
-        is_secret = "=" in argument and (holds_one or _is_secret(key))
-        shown.append(f"{key}={HIDDEN}" if is_secret else argument)
-    return shown
+    """A recorded command line, whose values are text or JSON."""
+    return hide([_hide_override(argument) for argument in arguments])
+
+
+def _hide_override(argument: str) -> str:
+    written, equals, text = argument.partition("=")
+    value: object = text
+    with suppress(ValueError):
+        value = json.loads(text)
+    shown = _hide_nested(written.lstrip("+").removeprefix("base."), value)
+    if not equals or shown == value:
+        return argument
+    return f"{written}={shown if isinstance(shown, str) else json.dumps(shown)}"
+
+
+def _hide_nested(key: str, value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _hide_nested(f"{key}.{name}", item) for name, item in value.items()}
+    return hide_settings({key: value})[key]
 
 
 def _is_secret(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,23 @@ class YamlMapping(dict[str, object]):
     """A mapping that can say where each of its keys was written."""
 
     places: dict[str, str]
+
+    @classmethod
+    def of(cls, values: Mapping[str, object], place: str) -> "YamlMapping":
+        """For settings that come from Python."""
+        mapping = cls({str(key): _as_if_read(value, place) for key, value in values.items()})
+        mapping.places = dict.fromkeys(mapping, place)
+        return mapping
+
+
+def _as_if_read(value: Any, place: str) -> object:
+    if isinstance(value, Mapping):
+        return YamlMapping.of(value, place)
+    if isinstance(value, list | tuple | range):
+        return [_as_if_read(item, place) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value  # numpy's arrays and numbers
 
 
 class _Constructor(SafeConstructor):

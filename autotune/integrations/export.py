@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
+from trainer.algorithms.registry import in_file
 from trainer.section import Is
 
 # Exported as off, these would take away what the user's own script switches on.
@@ -43,6 +44,11 @@ def loss_coef(config: RunConfig) -> float:
     return config.kl.coef if config.kl.loss_coef is None else config.kl.loss_coef
 
 
+def own_code(config: RunConfig) -> set[str]:
+    """The keys that name a file of the user's, written against our trainer."""
+    return {key for key in ("algorithm", "actor.loss") if in_file(attrgetter(key)(config))}
+
+
 def token_budget(config: RunConfig) -> tuple[int, int]:
     """Tokens in a micro-batch, which is never less than the longest sequence; and that length."""
     longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
@@ -70,6 +76,12 @@ def shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
         )
     if config.kl.final_coef is not None or config.kl.final_target is not None:
         yield f"{trainer} has no schedule for the KL coefficient or target: they keep their start."
+    for key in sorted(own_code(config)):
+        yield f"{trainer} cannot load your `{key}`, so it will train with its own default instead."
+    if config.rollout.stop:
+        yield f"{trainer} is not given the stop strings, so its responses run on past them."
+    if config.model.adapter and config.model.reference != "base" and trainer == "verl":
+        yield "verl measures KL against the base model, and here it was against the adapter."
     if config.changes:
         yield f"{trainer} cannot follow `changes`: the starting values hold for the whole run."
     reward = config.reward

@@ -1,3 +1,6 @@
+import re
+
+import numpy
 import pytest
 
 from autotune.config.loading import differences, dump_config, flatten, load_run_config, with_values
@@ -43,6 +46,13 @@ def test_words_for_switches_and_exponents_are_read_by_the_type_of_their_key(tmp_
     assert (config.eval.greedy, config.data.chat_template) == (True, False)
 
 
+def test_a_task_is_sized_for_the_device_that_is_named():
+    on_cpu, on_gpu = (
+        load_run_config({"task": "gsm8k", "model.device": d}) for d in ("cpu", "cuda")
+    )
+    assert on_cpu.data.batch_size < on_gpu.data.batch_size
+
+
 def test_steps_in_a_higher_layer_replace_epochs(tmp_path):
     config = load_run_config(write(tmp_path, "epochs: 3"), ["steps=5"])
     assert (config.steps, config.epochs) == (5, None)
@@ -71,6 +81,44 @@ def test_differences_name_each_changed_key():
 
 
 @pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("actor.rl", "actor.lr"),
+        ("actor_lr", "actor.lr"),
+        ("kl.coeff", "kl.coef"),
+        ("data.batchSize", "data.batch_size"),
+        ("rollout.tempreature", "rollout.temperature"),
+        ("rollout.max_tokens", "rollout.max_response_tokens"),
+        ("actor.temperature", "rollout.temperature"),
+        ("learning_rate", "actor.lr"),
+        ("actor.learning_rate", "actor.lr"),
+        ("num_generations", "rollout.n"),
+        ("beta", "kl.coef"),
+        ("watchdog.mod", "watchdog.mode"),
+        ("actor.max_lr_ratio", None),
+        ("rollout.min_p", None),
+        ("eval.batch_size", None),
+        ("reward.path", None),
+        ("actor.dropout", None),
+        ("speed", None),
+        ("output_dir", None),
+        ("model.quantization", None),
+    ],
+)
+def test_a_suggestion_is_near_in_meaning_or_absent(typed, meant):
+    with pytest.raises(InputError) as error:
+        load_run_config({typed: 1})
+    assert re.findall(r"did you mean `(.*?)`", str(error.value)) == [meant] * bool(meant)
+
+
+def test_a_mapping_from_python_reads_as_a_file_does(tmp_path):
+    settings = {"actor": {"lr": numpy.float32(0.5)}, "data.train": tmp_path, "kl_coef": 0.1}
+    config = load_run_config(settings | {"reward.function": lambda solution_str, **_: 1.0})
+    assert (config.actor.lr, config.data.train, config.kl.coef) == (0.5, str(tmp_path), 0.1)
+    assert load_run_config(write(tmp_path / "out", dump_config(config, tmp_path / "out"))) == config
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (
@@ -82,6 +130,10 @@ def test_differences_name_each_changed_key():
         ("kl_coef: fast", "`kl_coef` is fast"),
         ("actor.lr: true", "not a switch"),
         ("actor.lr: nan", "finite"),
+        ("model.path: ???", "fill in"),
+        ("reward.function_kwargs.api_key: <hidden>", "put the real one back"),
+        ("notify.webhook: [http://127.0.0.1/s3cret]", r"is \[<hidden>\]"),
+        ("command: [train]\nkl.controller: hold", "only our own trainer"),
         ("task: sentimant", "choose one of"),
         ("actor: 3", "group of settings"),
         ("actor.lr: 1\nactor: {lr: 2}", "already set"),

@@ -1,9 +1,11 @@
 import pytest
 
 from autotune.config import keys
-from autotune.config.loading import load_run_config
-from autotune.integrations.verl.key_table import ALIASES, NEUTRAL, A, G, R
+from autotune.config.loading import differences, dump_config, flatten, load_run_config
+from autotune.config.preflight import preflight_run
+from autotune.integrations.verl.key_table import ALIASES, A, G, R
 from autotune.integrations.verl.translation import canonical, is_verl_key, translate
+from autotune.integrations.verl.unsupported import UNSUPPORTED
 from trainer.errors import InputError
 
 IN_REWARD, IN_LOSS = f"{G}use_kl_in_reward", f"{A}use_kl_loss"
@@ -12,7 +14,8 @@ IN_REWARD, IN_LOSS = f"{G}use_kl_in_reward", f"{A}use_kl_loss"
 def test_the_table_names_only_real_keys():
     assert all(alias.key in keys.fields() for alias in ALIASES)
     assert all(is_verl_key(alias.verl) for alias in ALIASES if alias.verl)
-    assert all(map(is_verl_key, NEUTRAL))
+    named = [key for _, keys, _ in UNSUPPORTED for key in keys.split() if "*" not in key]
+    assert [key for key in named if not is_verl_key(key)] == []
 
 
 @pytest.mark.parametrize(
@@ -41,8 +44,29 @@ def test_the_table_names_only_real_keys():
         ({"trainer.total_epochs": 3, "trainer.total_training_steps": None}, {"epochs": 3}),
         (
             {"trainer.total_training_steps": 50, f"{A}optim.lr_warmup_steps": 5},
-            {"steps": 50, "epochs": None, "actor.lr_warmup_ratio": 0.1},
+            {"steps": 50, "epochs": None, "actor.lr_warmup_steps": 5},
         ),
+        ({f"{G}adv_estimator": "reinforce_plus_plus"}, {"algorithm": "reinforce++"}),
+        ({f"{A}policy_loss.loss_mode": "gspo"}, {"actor.loss": "gspo"}),
+        ({f"{R}rollout.val_kwargs.n": 4}, {"eval.n": 4}),
+        (
+            {f"{R}model.lora.rank": 8, f"{R}model.lora_rank": 0, f"{R}model.lora_alpha": 16},
+            {"model.lora_rank": 8, "model.lora_alpha": 32},
+        ),
+        (
+            {"data.apply_chat_template_kwargs.enable_thinking": False},
+            {"data.chat_template_kwargs.enable_thinking": False},
+        ),
+        (
+            {"use_kl_loss": True, "kl_loss_type": "mse"},
+            {"kl.placement": "loss", "kl.loss_estimator": "k2"},
+        ),
+        ({"reward_model.use_reward_loop": True}, {}),
+        (
+            {f"{R}rollout.top_p": 0.7, f"{R}rollout.top_k": -1},
+            {"rollout.top_p": 0.7, "rollout.top_k": 0},
+        ),
+        ({f"{R}model.lora_adapter_path": "a"}, {"model.adapter": "a", "model.reference": "base"}),
         ({"custom_reward_function.path": "r.py"}, {"reward.function": "r.py:compute_score"}),
         ({"reward_model.enable": False, "reward_model.model.path": "unused"}, {}),
         ({"trainer.logger": ["console", "wandb"]}, {"tracking": ["wandb"]}),
@@ -55,7 +79,7 @@ def test_the_table_names_only_real_keys():
 )
 def test_verls_values_mean_the_same_here(written, ours):
     translation = translate(written)
-    assert translation.values == ours
+    assert (translation.values, translation.refused) == (ours, {})
     assert set(translation.origins.values()) <= written.keys()
 
 
@@ -66,12 +90,67 @@ def test_half_of_a_pair_combines_with_the_file_below(tmp_path):
     assert (config.kl.placement, config.reward.function) == ("both", "r.py:new")
 
 
-def test_keys_that_mean_nothing_are_listed_and_those_that_change_learning_say_so():
-    written = {"trainer.project_name": "x", f"{R}rollout.top_k": -1, f"{R}rollout.top_p": 0.7}
+def test_keys_that_do_not_change_learning_are_listed_and_let_through():
+    written = {
+        "trainer.project_name": "x",
+        f"{R}rollout.multi_turn.enable": False,
+        f"{R}model.override_config.attn_implementation": "eager",
+        "critic.ppo_epochs": "${oc.select:actor_rollout_ref.actor.ppo_epochs,1}",
+    }
     translation = translate(written)
-    assert (translation.values, translation.ignored) == ({}, list(written))
-    assert len(translation.cautions) == 1
-    assert "top_p=0.7" in translation.cautions[0]
+    assert (translation.values, translation.refused) == ({}, {})
+    assert translation.ignored == list(written)
+
+
+REFUSED = {
+    "data.image_key": "images",
+    f"{R}rollout.multi_turn.enable": True,
+    f"{A}policy_loss.loss_mode": "sapo",
+    "data.truncation": "right",
+    "critic.ppo_epochs": 2,
+    f"{G}rollout_correction.rollout_is": "sequence",
+    "my_fork.temperature_decay": 0.9,
+    "my_fork.replay": True,
+}
+
+
+def test_all_that_changes_learning_is_refused_at_once_with_a_way_out_that_works(tmp_path):
+    with pytest.raises(InputError, match="under `command:`") as refusal:
+        load_run_config(REFUSED)
+    *problems, way_out = str(refusal.value).splitlines()
+    assert {line.split("`")[1] for line in problems} == REFUSED.keys()
+    config = load_run_config(REFUSED, [way_out.split()[-1]])
+    (tmp_path / "config.yaml").write_text(dump_config(config, tmp_path))
+    assert set(load_run_config(tmp_path / "config.yaml").ignore_keys) == REFUSED.keys()
+    assert "data.image_key" in preflight_run(config)[0]
+    # A folder that was written when these keys were dropped goes on.
+    assert differences(flatten(load_run_config(None)), flatten(config)) == []
+
+
+def test_only_the_named_keys_are_ignored():
+    with pytest.raises(InputError, match=r"set ignore_keys=\[my_fork.\*,data.image_key\]"):
+        load_run_config({"my_fork.a": 1, "data.image_key": "images"}, ["ignore_keys=[my_fork.*]"])
+
+
+def test_a_higher_layer_can_withdraw_what_a_file_asks_for():
+    file = {f"{R}rollout.multi_turn.enable": True, f"{G}adv_estimator": "remax"}
+    overrides = [f"{R}rollout.multi_turn.enable=false", f"{G}adv_estimator=rloo"]
+    assert load_run_config(file, overrides).algorithm == "rloo"
+
+
+def test_hydras_mappings_and_the_at_sign_of_tutorials(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text("steps: 7")
+    mapping = "+data.apply_chat_template_kwargs={enable_thinking:False,note:'a,b:c'}"
+    config = load_run_config("@c.yaml", [mapping])
+    assert config.data.chat_template_kwargs == {"enable_thinking": False, "note": "a,b:c"}
+    assert config.steps == 7
+
+
+def test_a_controller_beside_a_fixed_loss_coefficient_is_called_idle():
+    settings = {IN_LOSS: True, f"{A}kl_loss_coef": 0.01, f"{G}kl_ctrl.type": "adaptive"}
+    (warning,) = preflight_run(load_run_config(settings))
+    assert "controller does nothing" in warning
 
 
 @pytest.mark.parametrize(
@@ -81,7 +160,7 @@ def test_keys_that_mean_nothing_are_listed_and_those_that_change_learning_say_so
         ([f"{A}optim.lrr=1e-6"], f"did you mean `{A}optim.lr`"),
         (["kl_coef=0.1", f"{G}kl_ctrl.kl_coef=0.2"], "both set `kl.coef`"),
         ([f"{G}clip_ratio=0.1", f"{G}cliprange=0.2"], "both set `actor.clip_low`"),
-        ([f"{G}adv_estimator=rloo"], "it can be gae, grpo"),
+        ([f"{G}adv_estimator=remax"], "(?s)it can be gae, grpo.*under `command:`"),
         (["trainer.nnodes=two"], "whole number"),
         (["data.train_files=${data.train_files}"], "circle"),
         (["data.train_files=${nowhere}"], "'nowhere' not found"),

@@ -19,7 +19,14 @@ from trainer.errors import InputError
 SETTINGS = st.fixed_dictionaries(
     {"rollout.n": st.integers(2, 8), "actor.mini_batch_size": st.sampled_from([8, 32])},
     optional={
-        "algorithm": st.sampled_from(["ppo", "grpo"]),
+        "algorithm": st.sampled_from(
+            ["ppo", "grpo", "rloo", "reinforce++", "reinforce++-baseline"]
+        ),
+        "actor.loss": st.sampled_from(["clip", "gspo", "cispo"]),
+        "actor.lr_warmup_steps": st.integers(0, 9),
+        "data.chat_template_kwargs.enable_thinking": st.booleans(),
+        "rollout.top_p": st.floats(0.1, 1),
+        "rollout.top_k": st.integers(0, 50),
         "steps": st.integers(1, 999),
         "actor.lr": st.floats(1e-8, 1e-2),
         "actor.clip_high": st.floats(0.1, 0.5),
@@ -130,3 +137,23 @@ def test_an_unhealthy_run_warns_and_a_missing_model_is_named(tmp_path):
     assert "repetitive" in export(tmp_path, "trl", None)[1][0]
     with pytest.raises(InputError, match="holds no model"):
         export(tmp_path, "model", Path(tmp_path, "out"))
+
+
+def test_trl_gets_the_loss_and_hears_of_what_it_cannot_do():
+    cispo = to_trl(
+        load_run_config({"algorithm": "rloo", "actor": {"loss": "cispo", "clip_high": 4}})
+    )
+    wanted = {"loss_type": "cispo", "epsilon_high": 5, "scale_rewards": "none"}
+    assert wanted.items() <= cispo.settings.items()
+    assert "RLOOTrainer" in " ".join(cispo.warnings)
+    gspo = to_trl(load_run_config({"algorithm": "grpo", "actor.loss": "gspo"}))
+    assert gspo.settings["importance_sampling_level"] == "sequence"
+
+
+@pytest.mark.parametrize("to", [to_verl, to_trl])
+def test_a_users_own_loss_and_several_rewards_are_named_as_missing(to, tmp_path):
+    (tmp_path / "own.py").write_text("def loss(inputs): ...")
+    own = {"actor.loss": f"{tmp_path}/own.py:loss", "reward.function": ["a.py:f", "b.py:g"]}
+    exported = to(load_run_config(own))
+    assert own.keys() <= {item.partition("=")[0] for item in exported.missing}
+    assert "cannot load your `actor.loss`" in " ".join(exported.warnings)

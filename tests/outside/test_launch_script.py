@@ -1,12 +1,17 @@
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from autotune.cli import init
 from autotune.config.search_space import load_search_space, shipped_spaces
-from autotune.integrations.verl.launch_script import read_launch, space_from_script
+from autotune.config.yaml_files import parse_yaml
+from autotune.integrations.verl.launch_script import read_launch
 from autotune.integrations.verl.shell_script import Script
+from autotune.integrations.verl.starting_space import space_from_script
 from trainer.errors import InputError
 
 SCRIPT = Path(__file__).with_name("scripts") / "grpo.sh"
@@ -65,6 +70,14 @@ def test_where_the_script_is_silent_verls_defaults_hold():
         "cat >/dev/null <<-'END'\nshow 'no\n\tEND\nshow yes \\\n  more 2>&1 | cat",
         "main() {\n local x=1\n show $x\n}\nmain",
         "x=1; x=2 true; show $x",
+        'f() { local y=$1; shift; show ${x:-d} $y "$@" $#; }; g() { x=no; }; x=late; f a b "c d"',
+        "x=0; false && { x=1; x=2; }; true && { false || y=3; }; (x=4); ! true || y=5; show $x $y",
+        'if [[ -z "$unset" && ( a == b ) ]]; then :; fi; [ "$unset" = 1 ] || x=2; show $x',
+        "x=a; [[ $x == b || $x == a && -n $x ]] && y=1; [ $x = a -a $x = b ] && y=2; show $y",
+        "a=(); for k in 1 2; do a+=(k$k=$k); done; unset k; show ${a[@]} ${#a[@]} ${k:-gone}",
+        "d=$(false && echo npu || echo gpu); n=; case $d in gpu) n=8;; (npu) n=16;; esac; show $n",
+        "while [ $# -gt 0 ]; do x=$1; shift; done; e=$1; show ${x:-none} ${e:-none}",
+        "a=x b=y; show f=[$a,$b] p=$a/$b.c",
     ],
 )
 def test_words_come_out_as_bash_makes_them(text):
@@ -80,7 +93,6 @@ def test_words_come_out_as_bash_makes_them(text):
         (("\n", "\r\n"), "utf-8-sig"),
         (("\n", "\r\n"), "utf-16"),
         (("\n", "  \n"), "utf-8"),
-        (("    data.truncation", "    # data.seed=1 \\\n    data.truncation"), "utf-8"),
     ],
 )
 def test_a_script_saved_another_way_gives_the_same_space(change, encoding):
@@ -88,13 +100,53 @@ def test_a_script_saved_another_way_gives_the_same_space(change, encoding):
     assert space_from_script(written(SCRIPT.read_text().replace(*change), encoding)) == clean
 
 
-def test_nothing_is_run_and_what_only_running_could_tell_is_named():
-    text = "if grep -q x y; then n=4; else n=2; fi\n" + LAUNCH
-    text += "actor_rollout_ref.model.path=$(touch ran) actor_rollout_ref.rollout.n=$n +my.key=1"
-    _, notes = space_from_script(written(text))
+def test_a_command_that_a_comment_cuts_is_read_whole_and_says_so():
+    script = written(LAUNCH + "data.seed=1 \\\n # data.seed=2 \\\n data.max_prompt_length=9")
+    assert "cut in two before line 3" in " ".join(space_from_script(script)[1])
+    assert space_of(script).base.data.max_prompt_tokens == 9
+
+
+def test_nothing_is_run_and_what_only_running_could_tell_must_be_filled_in():
+    text = f"""d=$(touch ran); n=1; more=()
+    case $d in gpu) n=8; e=2;; *) n=16; e=2;; esac
+    if grep -q x y; then more+=(data.seed=3 data.max_prompt_length=9); fi
+    {LAUNCH} actor_rollout_ref.model.path=$d trainer.n_gpus_per_node=$n trainer.total_epochs=$e \\
+        "${{more[@]}}" trainer.experiment_name=$d"""
+    space, notes = space_from_script(written(text))
+    base = parse_yaml(space, "space")["base"]
+    left_open = {key for key, value in base.items() if value == "???"}
+    assert left_open == {"model.path", "workers", "seed", "data.max_prompt_tokens"}
+    assert base["epochs"] == 2
+    assert "tests of d (line 2)" in " ".join(notes)
     assert not Path("ran").exists()
-    for part in ("Set `model.path`", "n (line 1)", "`my.key`"):
-        assert part in " ".join(notes)
+    with pytest.raises(InputError, match="fill in"):
+        space_of(Path("run.sh"))
+
+
+def test_verls_test_for_an_npu_comes_out_as_on_a_gpu():
+    text = "D=${D:-$(python3 -c 'import torch_npu' 2>/dev/null && echo npu || echo gpu)}; N=\n"
+    text += f"case $D in npu) N=16;; gpu) N=${{N:-8}};; esac; {LAUNCH} trainer.n_gpus_per_node=$N"
+    assert space_of(written(text)).base.workers == 8
+
+
+def test_what_we_cannot_do_is_refused_at_once_unless_it_is_named():
+    script = written(LAUNCH + "data.image_key=images +my.key=1 --config-name=tools kl_coef=0.1")
+    with pytest.raises(InputError, match=r"command: \[bash, run.sh") as refusal:
+        init.command(script=script)
+    names = re.findall(r"--ignore=(\S+)", str(refusal.value))
+    init.command(script=script, ignore=names)
+    base = load_search_space(Path("search_space.yaml")).base
+    assert (set(base.ignore_keys), base.kl.coef) == ({"data.image_key", "my.key", "tools"}, 0.1)
+
+
+@pytest.mark.parametrize("named", ["@conf/mine.yaml", "--config-path=conf --config-name mine"])
+def test_a_config_file_lies_beneath_the_overrides(named):
+    Path("conf").mkdir()
+    Path("conf/mine.yaml").write_text(
+        "defaults: [ppo_trainer, _self_]\ndata: {seed: 5, train_batch_size: 1}"
+    )
+    base = space_of(written(f"{LAUNCH} {named} data.train_batch_size=512")).base
+    assert (base.seed, base.data.batch_size) == (5, 512)
 
 
 def test_a_coefficient_without_its_switch_acts_and_says_so():
@@ -118,13 +170,24 @@ def test_a_job_inside_quotes_is_found():
         ("a=xxxxxxxxxx\n" + "a=$a$a$a$a\n" * 30, "the limit"),
         ("a=" + "$(" * 5000, "too deeply"),
         ("#" * 300_000, "the limit"),
+        ("torchrun -m verl.trainer.sft_trainer data.train_files=a", "not verl's `main_ppo`"),
+        ("if true; then " + LAUNCH, "`fi` is missing"),
+        ("f() { f; }; f", "too deeply"),
+        ("for a in 1 2 3 4 5 6 7 8 9; do " * 9 + ":" + "; done" * 9, "the limit"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_script_that_cannot_be_read_says_why(text, message):
     with pytest.raises(InputError, match=message):
         init.command(script=written(text))
     assert not Path("search_space.yaml").exists()
+
+
+def test_the_help_lists_the_shipped_spaces():
+    app = typer.Typer()
+    app.command()(init.command)
+    shown = CliRunner().invoke(app, ["--help"]).output
+    assert [name for name in shipped_spaces() if name not in shown] == []
 
 
 def test_init_copies_a_shipped_space_and_never_overwrites():

@@ -14,6 +14,7 @@ from typing import Any
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
+from autotune.config.suggestions import suggest
 from autotune.integrations.trl.export import to_trl
 from autotune.integrations.verl import translation
 from autotune.integrations.verl.export import hydra_value, overrides, to_verl, verl_value
@@ -102,7 +103,7 @@ class Filler:
         else:
             known = [*self._names, *_LISTS, "port"]
             problem = (
-                f"is not a placeholder{keys.suggest(name, known) or '.'} Your own go under "
+                f"is not a placeholder{suggest(name, known) or '.'} Your own go under "
                 f"`outside.values`, and `{{{{{name}}}}}` gives literal braces."
             )
         raise InputError(f"`{{{name}}}` in the command {problem}")

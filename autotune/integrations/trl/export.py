@@ -10,10 +10,10 @@ from autotune.integrations.export import (
     in_effect,
     left_over,
     loss_coef,
+    own_code,
     shared_warnings,
     token_budget,
 )
-from trainer.algorithms.registry import algorithm_named
 
 ARGUMENTS = {
     "seed": "seed",
@@ -21,6 +21,8 @@ ARGUMENTS = {
     "rollout.n": "num_generations",
     "rollout.max_response_tokens": "max_completion_length",
     "rollout.temperature": "temperature",
+    "rollout.top_p": "top_p",
+    "rollout.top_k": "top_k",
     "actor.lr": "learning_rate",
     "actor.weight_decay": "weight_decay",
     "actor.max_grad_norm": "max_grad_norm",
@@ -31,22 +33,40 @@ ARGUMENTS = {
     "actor.entropy_coef": "entropy_coef",
 }
 """Our keys whose value an argument of `GRPOConfig` takes as it is."""
+TRL_NAMES = {name: key for key, name in ARGUMENTS.items()} | {
+    "beta": "kl.coef",
+    "max_steps": "steps",
+    "num_train_epochs": "epochs",
+    "max_prompt_length": "data.max_prompt_tokens",
+    "model_name_or_path": "model.path",
+    "dataset_name": "data.train",
+    "reward_funcs": "reward.function",
+    "reward_weights": "reward.weights.function",
+    "lora_r": "model.lora_rank",
+    "lr_scheduler_type": "actor.lr_schedule",
+    "warmup_ratio": "actor.lr_warmup_ratio",
+    "use_vllm": "rollout.engine",
+    "report_to": "tracking",
+}
+"""Our nearest key to each of TRL's arguments, to suggest to someone who writes one."""
 _LOSS_TYPES = {
     "token-mean": "dapo",
     "seq-mean-token-mean": "grpo",
     "seq-mean-token-sum-norm": "dr_grpo",
 }
+_SCALES = {"rloo": "none", "reinforce++": "batch", "reinforce++-baseline": "batch"}
 _GROUP = 8
 """TRL's own number of responses to a prompt, for a config that has no groups."""
 _WORKED_OUT = (
     "algorithm steps epochs data.batch_size actor.mini_batch_size actor.betas actor.lr_schedule "
     "actor.lr_warmup_ratio actor.min_lr_ratio actor.loss_aggregation advantage.divide_by_std "
     "kl.coef kl.loss_coef kl.placement kl.loss_estimator model.max_tokens model.compile "
-    "rollout.engine rollout.gpu_memory_utilization rollout.importance_cap"
+    "rollout.engine rollout.gpu_memory_utilization rollout.importance_cap actor.loss "
+    "actor.lr_warmup_steps data.chat_template_kwargs reward.weights.function"
 )
 """Keys that the functions below carry over, as they have no single counterpart."""
 _IN_THE_SCRIPT = {
-    "model": ("model.path",),
+    "model": ("model.path", "model.revision", "model.adapter"),
     "peft_config": ("model.lora_rank", "model.lora_alpha", "model.target_modules"),
     "train_dataset": ("data.train",),
     "eval_dataset": ("data.val",),
@@ -61,13 +81,32 @@ def to_trl(config: RunConfig) -> Export:
         name: flat[key] for key, name in ARGUMENTS.items() if in_effect(config, key)
     }
     settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
+    settings |= _inputs(config)
     carried = {*ARGUMENTS, *_WORKED_OUT.split()}
+    carried -= own_code(config)
     homes = {key: argument for argument, held in _IN_THE_SCRIPT.items() for key in held}
     missing = [
-        f"{item} (GRPOTrainer's `{homes[key]}`)" if (key := item.split("=")[0]) in homes else item
+        f"{item} (GRPOTrainer's `{homes[key]}`)" if (key := _key_of(item)) in homes else item
         for item in left_over(config, carried)
     ]
     return Export(settings, missing, [*shared_warnings(config, "TRL"), *_warnings(config)])
+
+
+def _key_of(setting: str) -> str:
+    key = setting.partition("=")[0]
+    return keys.open_parent(key) or key
+
+
+def _inputs(config: RunConfig) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    if arguments := config.data.chat_template_kwargs:
+        settings["chat_template_kwargs"] = arguments
+    if config.eval.n > 1:
+        settings["num_generations_eval"] = config.eval.n
+    if (weights := config.reward.weights.function) != 1:
+        each = weights if isinstance(weights, tuple) else [weights] * len(config.reward.functions)
+        settings["reward_weights"] = list(each)
+    return settings
 
 
 def _batches(config: RunConfig) -> dict[str, object]:
@@ -93,23 +132,33 @@ def _batches(config: RunConfig) -> dict[str, object]:
 def _loss(config: RunConfig) -> dict[str, object]:
     kl = config.kl
     estimator = kl.estimator if kl.placement == "reward" else kl.loss_estimator
-    return {
+    settings: dict[str, object] = {
         "beta": kl.coef if kl.placement == "reward" else loss_coef(config),
         # Weighted by the probability ratio, k3 has the gradient of k2 and of the `+` forms.
         "use_bias_correction_kl": estimator != "k3",
         "loss_type": _LOSS_TYPES.get(config.actor.loss_aggregation, "dr_grpo"),
-        "scale_rewards": "group" if config.advantage.divide_by_std else "none",
+        "scale_rewards": _SCALES.get(
+            config.algorithm, "group" if config.advantage.divide_by_std else "none"
+        ),
         "disable_dropout": True,
     }
+    if config.actor.loss == "gspo":
+        settings["importance_sampling_level"] = "sequence"
+    elif config.actor.loss == "cispo":
+        # There, `epsilon_high` is the cap on the ratio itself.
+        settings |= {"loss_type": "cispo", "epsilon_high": 1 + config.actor.clip_high}
+    return settings
 
 
 def _optimizer(config: RunConfig) -> dict[str, object]:
-    actor = config.actor
+    actor, batch = config.actor, config.data.batch_size
+    updates = math.ceil(batch / (actor.mini_batch_size or batch)) * actor.epochs
     settings: dict[str, object] = {
         "adam_beta1": actor.betas[0],
         "adam_beta2": actor.betas[1],
         "lr_scheduler_type": "cosine" if actor.lr_schedule == "cosine" else "constant_with_warmup",
-        "warmup_steps": min(actor.lr_warmup_ratio, 0.999),  # below 1, it is a share of the run
+        # Below 1, it is a share of the run.
+        "warmup_steps": actor.lr_warmup_steps * updates or min(actor.lr_warmup_ratio, 0.999),
     }
     if actor.lr_schedule == "cosine" and actor.min_lr_ratio:
         settings["lr_scheduler_type"] = "cosine_with_min_lr"
@@ -118,8 +167,8 @@ def _optimizer(config: RunConfig) -> dict[str, object]:
 
 
 def _engine(config: RunConfig) -> dict[str, object]:
-    settings: dict[str, object] = {"use_vllm": config.rollout.engine == "vllm"}
-    if config.rollout.engine == "vllm":
+    settings: dict[str, object] = {"use_vllm": config.rollout.engine in ("vllm", "auto")}
+    if settings["use_vllm"]:
         settings["vllm_gpu_memory_utilization"] = config.rollout.gpu_memory_utilization
         settings["vllm_importance_sampling_mode"] = "token_truncate"
         settings["vllm_importance_sampling_clip_max"] = config.rollout.importance_cap
@@ -130,10 +179,20 @@ def _engine(config: RunConfig) -> dict[str, object]:
     return settings
 
 
+def _recipe_warnings(config: RunConfig) -> Iterator[str]:
+    if config.algorithm == "ppo":
+        yield "This run used PPO. GRPO has no critic, so these values are only a starting point."
+    elif config.algorithm == "rloo":
+        yield "Unscaled, GRPO's advantages are RLOO's times (n - 1) / n; `RLOOTrainer` is exact."
+    elif config.algorithm in _SCALES:
+        yield "TRL has no REINFORCE++; the nearest is GRPO with rewards scaled over the batch."
+    if config.actor.loss == "cispo":
+        yield "TRL's CISPO has no lower clip, and always takes the mean over tokens."
+
+
 def _warnings(config: RunConfig) -> Iterator[str]:
     kl, actor = config.kl, config.actor
-    if algorithm_named(config.algorithm).needs_critic:
-        yield "This run used PPO. GRPO has no critic, so these values are only a starting point."
+    yield from _recipe_warnings(config)
     if config.rollout.n == 1:
         yield f"GRPO needs groups, so each prompt gets {_GROUP} responses and not one."
     if kl.placement != "loss" and kl.coef:

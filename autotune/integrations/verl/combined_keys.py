@@ -36,7 +36,8 @@ def long_prompts(below: Values, drop: bool = False, truncation: str = "error") -
 
 
 def reward_function(below: Values, path: Any = None, name: Any = None) -> Values:
-    path = path or str(below.get("reward.function") or "").rsplit(":", 1)[0]
+    if not path and isinstance(function := below.get("reward.function"), str):
+        path = function.rsplit(":", 1)[0]
     return {"reward.function": f"{path}:{name or 'compute_score'}"} if path else {}
 
 
@@ -61,7 +62,19 @@ def offload(below: Values, **given: bool) -> Values:
     return {"parallel.offload": wanted} | ({"strategy": "fsdp2"} if wanted else {})
 
 
-def warmup(key: str, below: Values, ratio: Any = None, steps: Any = None) -> Values:
-    if isinstance(steps, int) and isinstance(below.get("steps"), int):
-        ratio = min(1.0, steps / below["steps"])
-    return {} if ratio is None else {key: ratio}
+def lora(below: Values, **given: Any) -> Values:
+    """verl's Megatron engine has keys of its own for LoRA, which win where their rank is set."""
+    if given.get("megatron_rank"):
+        rank, alpha = given["megatron_rank"], given.get("megatron_alpha", 32)
+        return {"model.lora_rank": rank, "model.lora_alpha": alpha}
+    alpha = given.get("alpha", given.get("megatron_alpha"))
+    found = {
+        "model.lora_rank": given.get("rank", given.get("megatron_rank")),
+        "model.lora_alpha": alpha,
+    }
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def adapter(below: Values, path: Any) -> Values:
+    """verl measures KL against the model with its adapters switched off."""
+    return {"model.adapter": path, "model.reference": "base"}

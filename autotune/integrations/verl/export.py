@@ -2,23 +2,32 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
-from autotune.integrations.export import Export, in_effect, left_over, shared_warnings, token_budget
+from autotune.integrations.export import (
+    Export,
+    in_effect,
+    left_over,
+    own_code,
+    shared_warnings,
+    token_budget,
+)
 from autotune.integrations.verl.key_table import (
     ALIASES,
-    FUNCTION_KWARGS,
     NOTHING,
     OVERLONG,
+    SUBTREES,
     A,
     Alias,
     G,
     R,
 )
 from trainer.algorithms.registry import algorithm_named
+from trainer.data.sources import listed
 
-_ADDED = ("reward.reward_kwargs.", FUNCTION_KWARGS)
+_ADDED = ("reward.reward_kwargs.", *(prefixes[0] for prefixes in SUBTREES.values()))
 """Keys that verl's config lacks until an override adds them."""
 _REWARD_SIDE = ("kl.coef", "kl.controller", "kl.target", "kl.horizon")
 _PLAIN = re.compile(r"(?!null$|true$|false$|nan$|inf$)[a-z/][\w./+@:-]*", re.I | re.A)
@@ -34,7 +43,16 @@ def to_verl(config: RunConfig) -> Export:
             if value is not NOTHING and (value is not None or alias.key == "steps"):
                 settings[alias.verl] = value
     settings |= dict(_switches(config))
-    carried = {alias.key for alias in ALIASES if alias.verl} | {"epochs", "reward.function_kwargs"}
+    carried = {alias.key for alias in ALIASES if alias.verl} | {
+        "epochs",
+        "model.reference",
+        *SUBTREES,
+    }
+    carried -= own_code(config)
+    if len(config.reward.functions) > 1:
+        carried.remove("reward.function")
+    if config.reward.grader == "auto":
+        carried.add("reward.grader")
     warnings = [*shared_warnings(config, "verl"), *_kl_warnings(config), *_input_warnings(config)]
     return Export(settings, left_over(config, carried), warnings)
 
@@ -75,9 +93,13 @@ def _switches(config: RunConfig) -> Iterator[tuple[str, object]]:
     yield f"{A}ppo_max_token_len_per_gpu", token_budget(config)[0]
     if not config.eval.greedy:
         yield f"{R}rollout.val_kwargs.temperature", config.rollout.temperature
-    if config.model.lora_rank:
+        yield f"{R}rollout.val_kwargs.top_p", config.rollout.top_p
+        yield f"{R}rollout.val_kwargs.top_k", config.rollout.top_k or -1
+    if config.advantage.filter_groups:
+        yield f"{G}filter_groups.metric", "seq_reward"
+    if config.model.lora_rank or config.model.adapter:
         yield f"{R}rollout.load_format", "safetensors"
-    if config.rollout.engine == "vllm":
+    if config.rollout.engine in ("vllm", "auto"):
         yield f"{G}rollout_correction.rollout_is", "token"
         yield f"{R}rollout.calculate_log_probs", True
     if config.reward.overlong_buffer_tokens:
@@ -86,8 +108,9 @@ def _switches(config: RunConfig) -> Iterator[tuple[str, object]]:
         yield f"{OVERLONG}log", False
     if config.reward.model:
         yield "reward.reward_model.rollout.name", "vllm"
-    for name, value in config.reward.function_kwargs.items():
-        yield FUNCTION_KWARGS + name, value
+    for key, prefixes in SUBTREES.items():
+        for name, value in attrgetter(key)(config).items():
+            yield prefixes[0] + name, value
 
 
 def _kl_warnings(config: RunConfig) -> Iterator[str]:
@@ -106,7 +129,10 @@ def _kl_warnings(config: RunConfig) -> Iterator[str]:
 def _input_warnings(config: RunConfig) -> Iterator[str]:
     reward, data = config.reward, config.data
     sources = [reward.grader, reward.function, reward.model, reward.judge.url]
-    if not (reward.model or (reward.function or "").split(":")[0].endswith(".py")):
+    is_a_file = len(reward.functions) == 1 and ".py" in reward.functions[0]
+    if len(reward.functions) > 1:
+        yield "verl takes one reward function: write one that adds yours up, with their weights."
+    elif not (reward.model or is_a_file or reward.grader == "auto"):
         yield (
             "verl picks its own grader by the data's `data_source`; to keep this run's reward, "
             "write it as a function and set `reward.custom_reward_function.path`."
@@ -114,9 +140,11 @@ def _input_warnings(config: RunConfig) -> Iterator[str]:
     elif sum(map(bool, sources)) > 1:
         yield "verl uses one reward, the function if there is one, and not a weighted sum."
     for key, files in (("data.train_files", data.train), ("data.val_files", data.val)):
-        names = [files] if isinstance(files, str) else files or ()
+        names = listed(files)
         if not names or not all(name.endswith(".parquet") for name in names):
             yield f"Set `{key}` to Parquet in verl's schema; `autotune data prepare` writes it."
+    if config.model.adapter and not config.model.lora_rank:
+        yield f"Set `{R}model.lora_rank` to the adapter's rank, which verl does not read from it."
     if not config.model.path:
         yield f"This task builds its own model, so set `{R}model.path`."
     if data.system_prompt or not data.chat_template:

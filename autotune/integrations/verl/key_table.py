@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Final
 
+from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.integrations.export import loss_coef
 from autotune.integrations.verl import combined_keys as join
+from trainer.data.sources import listed
 
 R, A, G = "actor_rollout_ref.", "actor_rollout_ref.actor.", "algorithm."
 OVERLONG = "reward.reward_kwargs.overlong_buffer_cfg."
 FUNCTION_KWARGS = "reward.custom_reward_function.reward_kwargs."
-"""What lies below this is `reward.function_kwargs`. Older releases leave `reward.` off."""
+SUBTREES = {
+    "reward.function_kwargs": (FUNCTION_KWARGS, FUNCTION_KWARGS.removeprefix("reward.")),
+    "data.chat_template_kwargs": ("data.apply_chat_template_kwargs.",),
+}
+"""Our mappings, with the prefixes of their entries in verl. Exports use the first."""
 
 
 class Nothing:
@@ -90,13 +95,25 @@ _estimator = _choice(
     }
 )
 _controller = _choice({"fixed": "fixed", "adaptive": "adaptive", "moving_average": "adaptive"})
-_algorithm = _choice({"gae": "ppo", "grpo": "grpo", "critic": "ppo", "ppo": "ppo"})
+ESTIMATORS = {
+    "ppo": "gae",
+    "grpo": "grpo",
+    "rloo": "rloo",
+    "reinforce++": "reinforce_plus_plus",
+    "reinforce++-baseline": "reinforce_plus_plus_baseline",
+}
+_algorithm = _choice(
+    {theirs: ours for ours, theirs in ESTIMATORS.items()}
+    | {"grpo_vectorized": "grpo", "rloo_vectorized": "rloo", "critic": "ppo", "ppo": "ppo"}
+)
+LOSSES = {"clip": "vanilla", "gspo": "gspo", "cispo": "cispo"}
+_loss = _choice({theirs: ours for ours, theirs in LOSSES.items()})
 _engine = _choice(
     {"vllm": "vllm", "hf": "native", "naive": "native", "sglang": NOTHING, "trtllm": NOTHING}
 )
 _strategy = _choice(
     {"fsdp": "fsdp2", "fsdp2": "fsdp2", "ddp": "ddp"}
-    | dict.fromkeys(("megatron", "veomni", "torchtitan"), NOTHING)
+    | dict.fromkeys(("megatron", "veomni", "torchtitan", "fsdp_turbo"), NOTHING)
 )
 _truncation = _choice({"error": "error"} | dict.fromkeys(("left", "right", "middle"), "truncate"))
 
@@ -107,25 +124,33 @@ def _verl_estimator(name: str) -> str:
 
 
 def _function_part(config: RunConfig, index: int) -> object:
-    function = config.reward.function or ""
+    function = config.reward.functions[0] if len(config.reward.functions) == 1 else ""
     path, _, name = function.rpartition(":") if ":" in function else (function, "", "compute_score")
     return (path, name)[index] if path.endswith(".py") else NOTHING
 
 
+def _validation_files(config: RunConfig) -> object:
+    named = isinstance(config.data.val, dict)
+    return list(listed(config.data.val)) if named else keys.flatten(config)["data.val"]
+
+
 def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
-    warmup = partial(join.warmup, f"{ours}.lr_warmup_ratio")
     return (
         *(Alias(f"{ours}.{name}", f"{theirs}optim.{name}")
           for name in ("lr", "betas", "weight_decay", "min_lr_ratio")),
         Alias(f"{ours}.max_grad_norm", f"{theirs}optim.clip_grad",
               (f"{theirs}grad_clip", *[f"{G}max_grad_norm"] * (ours == "actor")), stock=1.0),
         Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type",
-              (f"{theirs}optim.warmup_style",), stock="constant"),
-        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio",
-              combined=(warmup, "ratio")),
-        Alias(f"{ours}.lr_warmup_ratio", None, (f"{theirs}optim.lr_warmup_steps",), _positive,
-              combined=(warmup, "steps")),
+              (f"{theirs}optim.warmup_style", f"{theirs}optim.lr_decay_style"), stock="constant"),
+        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio"),
+        Alias(f"{ours}.lr_warmup_steps", f"{theirs}optim.lr_warmup_steps", (), _positive,
+              lambda c: getattr(c, ours).lr_warmup_steps or NOTHING),
     )  # fmt: skip
+
+
+def _bare(name: str) -> tuple[str, ...]:
+    """Where tutorials put a key of the actor's."""
+    return name, G + name
 
 
 def _overlong(name: str) -> tuple[str, ...]:
@@ -135,8 +160,8 @@ def _overlong(name: str) -> tuple[str, ...]:
 
 # fmt: off
 ALIASES: Final = (
-    Alias("algorithm", f"{G}adv_estimator", (f"{G}name",), _algorithm,
-          lambda c: {"ppo": "gae"}.get(c.algorithm, c.algorithm), default="gae"),
+    Alias("algorithm", f"{G}adv_estimator", (f"{G}name", "adv_estimator"), _algorithm,
+          lambda c: ESTIMATORS.get(c.algorithm, NOTHING), default="gae"),
     Alias("seed", "data.seed"),
     Alias("steps", "trainer.total_training_steps", (), _positive,
           lambda c: None if c.epochs else c.steps, combined=(join.length, "steps")),
@@ -146,16 +171,21 @@ ALIASES: Final = (
           default=30),
 
     Alias("model.path", f"{R}model.path"),
-    Alias("model.lora_rank", f"{R}model.lora_rank"),
-    Alias("model.lora_alpha", f"{R}model.lora_alpha", default=16,
+    Alias("model.lora_rank", f"{R}model.lora_rank", combined=(join.lora, "rank")),
+    Alias("model.lora_alpha", f"{R}model.lora_alpha", combined=(join.lora, "alpha"), default=16,
           write=lambda c: round(c.model.lora_alpha or 2 * c.model.lora_rank) or NOTHING),
+    Alias("model.lora_rank", None, (f"{R}model.lora.rank",), combined=(join.lora, "megatron_rank")),
+    Alias("model.lora_alpha", None, (f"{R}model.lora.alpha",),
+          combined=(join.lora, "megatron_alpha")),
+    Alias("model.adapter", f"{R}model.lora_adapter_path", (f"{R}model.lora.adapter_path",),
+          combined=(join.adapter, "path")),
     Alias("model.target_modules", f"{R}model.target_modules"),
     Alias("model.gradient_checkpointing", f"{R}model.enable_gradient_checkpointing", default=True),
     Alias("model.compile", f"{A}use_torch_compile"),
     Alias("model.max_tokens", f"{A}ppo_max_token_len_per_gpu"),
 
     Alias("data.train", "data.train_files"),
-    Alias("data.val", "data.val_files"),
+    Alias("data.val", "data.val_files", write=_validation_files),
     Alias("data.prompt_column", "data.prompt_key"),
     Alias("data.batch_size", "data.train_batch_size", default=1024),
     Alias("data.max_prompt_tokens", "data.max_prompt_length", (f"{R}rollout.max_prompt_length",)),
@@ -171,6 +201,9 @@ ALIASES: Final = (
     Alias("rollout.max_response_tokens", "data.max_response_length",
           (f"{R}rollout.max_response_length",), default=512),
     Alias("rollout.temperature", f"{R}rollout.temperature"),
+    Alias("rollout.top_p", f"{R}rollout.top_p"),
+    Alias("rollout.top_k", f"{R}rollout.top_k", (), lambda value: 0 if value == -1 else value,
+          lambda c: c.rollout.top_k or -1),
     Alias("rollout.gpu_memory_utilization", f"{R}rollout.gpu_memory_utilization"),
     Alias("rollout.importance_cap", f"{G}rollout_correction.rollout_is_threshold", (),
           lambda value: NOTHING if "_" in str(value) else value),
@@ -200,8 +233,10 @@ ALIASES: Final = (
     Alias("actor.clip_high", f"{A}clip_ratio_high", combined=(join.clips, "high")),
     Alias("actor.clip_low", None, (f"{A}clip_ratio", f"{G}clip_ratio", f"{G}cliprange"),
           combined=(join.clips, "both")),
+    Alias("actor.loss", f"{A}policy_loss.loss_mode", (), _loss,
+          lambda c: LOSSES.get(c.actor.loss, NOTHING)),
     Alias("actor.dual_clip", f"{A}clip_ratio_c"),
-    Alias("actor.entropy_coef", f"{A}entropy_coeff"),
+    Alias("actor.entropy_coef", f"{A}entropy_coeff", _bare("entropy_coeff")),
     Alias("actor.loss_aggregation", f"{A}loss_agg_mode"),
 
     *_optimizer("critic", "critic."),
@@ -211,23 +246,24 @@ ALIASES: Final = (
           ("value_clip_range", "critic.value_clip_range", f"{G}value_clip_range")),
     Alias("critic.warmup_steps", "trainer.critic_warmup"),
 
-    Alias("kl.placement", f"{G}use_kl_in_reward", (), _flag,
+    Alias("kl.placement", f"{G}use_kl_in_reward", ("use_kl_in_reward",), _flag,
           lambda c: c.kl.placement != "loss" and c.kl.coef > 0,
           combined=(join.kl_placement, "reward"), default=False),
-    Alias("kl.placement", f"{A}use_kl_loss", (), _flag,
+    Alias("kl.placement", f"{A}use_kl_loss", _bare("use_kl_loss"), _flag,
           lambda c: c.kl.placement != "reward" and loss_coef(c) > 0,
           combined=(join.kl_placement, "loss"), default=False),
     Alias("kl.coef", f"{G}kl_ctrl.kl_coef", ("kl_coef", f"{G}kl_coef", f"{G}init_kl_coef"),
           default=0.001),
-    Alias("kl.loss_coef", f"{A}kl_loss_coef", write=loss_coef, default=0.001),
+    Alias("kl.loss_coef", f"{A}kl_loss_coef", _bare("kl_loss_coef"), write=loss_coef,
+          default=0.001),
     Alias("kl.controller", f"{G}kl_ctrl.type", (f"{G}kl_ctrl",), _controller,
           lambda c: "fixed" if c.kl.controller == "fixed" else "adaptive"),
     Alias("kl.target", f"{G}kl_ctrl.target_kl", ("target_kl", f"{G}target_kl")),
     Alias("kl.horizon", f"{G}kl_ctrl.horizon", (f"{G}horizon",),
           write=lambda c: max(1, round(c.kl.horizon))),
-    Alias("kl.estimator", f"{G}kl_penalty", (), _estimator,
+    Alias("kl.estimator", f"{G}kl_penalty", ("kl_penalty",), _estimator,
           lambda c: _verl_estimator(c.kl.estimator)),
-    Alias("kl.loss_estimator", f"{A}kl_loss_type", (), _estimator,
+    Alias("kl.loss_estimator", f"{A}kl_loss_type", _bare("kl_loss_type"), _estimator,
           lambda c: _verl_estimator(c.kl.loss_estimator)),
 
     Alias("advantage.gamma", f"{G}gamma"),
@@ -241,6 +277,7 @@ ALIASES: Final = (
     Alias("eval.every_steps", "trainer.test_freq", (), _positive,
           lambda c: c.eval.every_steps or (NOTHING if c.epochs else max(1, c.steps // 4))),
     Alias("eval.prompts", "data.val_max_samples", (), _positive, lambda c: NOTHING),
+    Alias("eval.n", f"{R}rollout.val_kwargs.n"),
     Alias("eval.greedy", f"{R}rollout.val_kwargs.do_sample", (), lambda value: not _flag(value),
           lambda c: not c.eval.greedy, default=False),
     Alias("checkpoint.every_steps", "trainer.save_freq", (), _positive),
@@ -257,24 +294,3 @@ ALIASES: Final = (
     Alias("tracking", "trainer.logger", (), _trackers, lambda c: NOTHING),
 )
 # fmt: on
-
-NEUTRAL: Final[Mapping[str, tuple[object, ...]]] = {
-    f"{R}rollout.top_p": (1,),
-    f"{R}rollout.top_k": (-1, 0),
-    f"{R}rollout.do_sample": (True,),
-    f"{R}rollout.ignore_eos": (False,),
-    f"{R}rollout.multi_turn.enable": (False,),
-    f"{R}model.lora_adapter_path": (),
-    f"{R}model.custom_chat_template": (),
-    f"{A}policy_loss.loss_mode": ("vanilla",),
-    f"{A}optim.optimizer": ("AdamW", "adamw", "adam"),
-    f"{A}loss_scale_factor": (),
-    f"{G}use_pf_ppo": (False,),
-    f"{G}rollout_correction.rollout_rs": (),
-    f"{G}rollout_correction.bypass_mode": (False,),
-    "data.shuffle": (True,),
-    "data.custom_cls.path": (),
-    "data.train_max_samples": (-1,),
-    "distillation.enabled": (False,),
-}
-"""verl keys with no counterpart that change learning, unless null or one of these values."""

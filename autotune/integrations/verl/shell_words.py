@@ -15,10 +15,13 @@ from fractions import Fraction
 
 UNKNOWN = "\0"
 """Stands in a word for what only running the script could tell, such as `$(date)`."""
+UNSET = "\2"
+"""Stands for a variable that nothing has set. A test takes it as empty, as a shell does."""
 MAX_CHARACTERS = 1_000_000
 """Of all expansions together, so that a small script cannot stand for a huge one."""
 
 _BREAK = "\1"
+_OF_THE_MOMENT = ("RANDOM", "SECONDS", "BASH_SOURCE", "HOSTNAME", "OSTYPE", "UID", "EUID")
 _CLOSERS = {"(": ")", "{": "}", "`": "`", '"': '"', "'": "'"}
 _OPERATOR = re.compile(r"\n|;;&?|&&|\|\||&>>?|\d*(?:>>|>&|<&|<<<|<<-?|[<>])|[;&|()]")
 # A space after the backslash breaks the script in a shell, but what was meant is plain.
@@ -107,7 +110,11 @@ def _closed(text: str, start: int) -> int:
 class Variables:
     """What the script has set so far, above our environment. Every value is an array."""
 
+    output_of: Callable[[str], str]
+    """Works out a `$(command)`."""
     values: dict[str, list[str]] = field(default_factory=dict)
+    unset: set[str] = field(default_factory=set)
+    """The names that were asked for in vain."""
     _spent: int = 0
 
     def words(self, written: str) -> list[str]:
@@ -148,38 +155,49 @@ class Variables:
         if piece.startswith("$(("):
             value = self._arithmetic(self._expand(piece[3:-2], quoted=True))
         elif piece.startswith(("`", "$(")):
-            value = "." if piece in ("$(pwd)", "`pwd`") else UNKNOWN
+            value = self.output_of(piece[1:-1].removeprefix("("))
         else:
             value = self._parameter(piece[2:-1] if piece[1] == "{" else piece[1:], quoted)
         return value if quoted else re.sub(r"\s+", _BREAK, value)
 
     def _parameter(self, inside: str, quoted: bool) -> str:
+        if counted := re.fullmatch(r"#(?:(\w+)\[[@*]\])?", inside):
+            items = self.values.get(counted[1] or "@", [])
+            return UNKNOWN if UNKNOWN in "".join(items) else str(len(items))
         if not (match := _BRACED.fullmatch(inside)) or (match[4] and not match[3]):
             return UNKNOWN
         name, index, action, operand = match.groups()
         value = self._lookup(name, index)
         if action is None:
-            return UNKNOWN if value is None else value
+            self.unset.update([name] * (value is None and name.isidentifier()))
+            return UNSET if value is None else value
         if action[0] in "#%/":
             return _trim(value, action, self._expand(operand, quoted))
-        is_set = value is not None and (value != "" or action[0] != ":")
-        if action[-1] == "+":
+        is_set = value is not None and (value.strip(UNSET) != "" or action[0] != ":")
+        if action[-1] == "+" and value != UNKNOWN:
             return self._expand(operand, quoted) if is_set else ""
         if is_set or action[-1] == "?":
-            return value or UNKNOWN * (not is_set)
+            return value or UNSET * (not is_set)
         value = self._expand(operand, quoted)
         if action[-1] == "=":
             self.values[name] = [value]
         return value
 
     def _lookup(self, name: str, index: str | None = None) -> str | None:
+        if name.isdecimal():
+            arguments = [UNKNOWN, *self.values.get("@", [])]
+            return arguments[int(name)] if int(name) < len(arguments) else None
+        if name in "@*":
+            name, index = "@", name
         if name in self.values:
             items = self.values[name]
             if index in ("@", "*"):
                 return (_BREAK if index == "@" else " ").join(items)
             return "".join(items[int(index or 0) :][:1])
-        if name in "@*" or index in ("@", "*"):
+        if index in ("@", "*"):
             return ""  # the script is read as if called with no arguments
+        if name in _OF_THE_MOMENT:
+            return UNKNOWN
         return {"HOME": "~", "PWD": "."}.get(name, os.environ.get(name))
 
     def _arithmetic(self, expression: str) -> str:
@@ -207,7 +225,7 @@ class Variables:
 
 def _trim(value: str | None, action: str, pattern: str) -> str:
     """`${name#pattern}` and its relatives."""
-    if value is None or UNKNOWN in value + pattern or len(value) > 1000:
+    if value is None or {UNKNOWN, UNSET} & set(value + pattern) or len(value) > 1000:
         return UNKNOWN
     if action[0] == "/":
         old, _, new = pattern.partition("/")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from autotune.config import keys
 from autotune.integrations.verl import combined_keys
-from autotune.integrations.verl.key_table import ALIASES, NEUTRAL, NOTHING, A, Alias, Combine, G, R
+from autotune.integrations.verl.key_table import ALIASES, NOTHING, SUBTREES, A, Alias, Combine, G, R
+from autotune.integrations.verl.unsupported import unsupported
 from trainer.algorithms.registry import ALGORITHMS
 from trainer.errors import InputError
 
@@ -25,8 +26,8 @@ class Translation:
     """The verl keys that mean nothing here."""
     origins: dict[str, str] = field(default_factory=dict)
     """For each key in `values`, the spelling that the user wrote."""
-    cautions: list[str] = field(default_factory=list)
-    """A sentence for each ignored key whose value would change learning in verl."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The verl keys that would change learning and cannot be honoured, each with the reason."""
 
     def put(self, name: str, value: object, origin: str, alias: Alias | None = None) -> None:
         if name in self.values and not _same(self.values[name], value):
@@ -58,25 +59,29 @@ def translate(flat: Mapping[str, object], below: Mapping[str, object] | None = N
     """
     result = Translation()
     groups: dict[Combine, Translation] = defaultdict(Translation)
+    beside = {_spelling(key, flat[key]) or key: _filled_in(key, flat) for key in flat}
     for written, value in flat.items():
         spelling = _spelling(written, value)
-        if spelling is None or _function_argument(spelling):
+        if spelling is None or _own_subtree(spelling):
             result.put(canonical(written), value, written)
-        elif (alias := _BY_SPELLING.get(spelling)) is None:
-            result.ignored.append(written)
-            if value is not None and value not in NEUTRAL.get(spelling, (value,)):
-                result.cautions.append(
-                    f"`{written}={value}` changes learning in verl, and has no counterpart here"
-                )
-        elif (value := _read(alias, written, flat)) is NOTHING:
+            continue
+        alias = _BY_SPELLING.get(spelling)
+        try:
+            if what := unsupported(spelling, _filled_in(written, flat), beside):
+                raise ValueError(f"it asks for {what}, which our trainer lacks")
+            value = _read(alias, written, flat) if alias else NOTHING
+        except ValueError as error:
+            result.refused[written] = f"cannot be {flat[written]!r} here: {error}"
+            continue
+        if alias is None or value is NOTHING:
             result.ignored.append(written)
         elif alias.combined:
             combine, argument = alias.combined
             groups[combine].put(argument, value, written, alias)
         else:
             result.put(alias.key, value, written, alias)
-    for combine in sorted(groups, key=lambda combine: combine is not combined_keys.length):
-        _combine(result, combine, groups[combine], dict(below or {}))
+    for combine, given in groups.items():
+        _combine(result, combine, given, below or {})
     if groups[combined_keys.kl_placement].values.get("loss") is False:
         result.drop("kl.loss_coef", A)
     algorithm = ALGORITHMS.get(str(result.values.get("algorithm")))
@@ -89,7 +94,7 @@ def canonical(key: str) -> str:
     """Our name for `key`; `key` itself if it is ours, unknown, or means nothing here."""
     alias = _BY_SPELLING.get(_spelling(key) or "")
     if alias is None:
-        return _function_argument(key) or key
+        return _own_subtree(key) or key
     return "epochs" if alias.verl == "trainer.total_epochs" else alias.key
 
 
@@ -122,23 +127,32 @@ def _spelling(key: str, value: object = None) -> str | None:
     return next((k for k in (key, R + key) if k in _BY_SPELLING or is_verl_key(k)), None)
 
 
-def _function_argument(key: str) -> str | None:
-    name = re.fullmatch(r"(?:reward\.)?custom_reward_function\.reward_kwargs\.(.*)", key)
-    return name and f"reward.function_kwargs.{name[1]}"
+def _own_subtree(key: str) -> str | None:
+    """Our key for an entry of a mapping whose names are the user's."""
+    for ours, prefixes in SUBTREES.items():
+        if prefix := next(filter(key.startswith, prefixes), None):
+            return f"{ours}.{key.removeprefix(prefix)}"
+    return None
 
 
 def _read(alias: Alias, written: str, flat: Mapping[str, object]) -> object:
+    value = _interpolated(written, flat)
+    if value == "???" or (value is None and alias.key != "reward.clip"):
+        return NOTHING  # verl's two ways to leave a key unset
+    return alias.read(value)
+
+
+def _filled_in(key: str, flat: Mapping[str, object]) -> object:
     try:
-        value = _interpolated(written, flat) if "${" in str(flat[written]) else flat[written]
-        if value == "???" or (value is None and alias.key != "reward.clip"):
-            return NOTHING  # verl's two ways to leave a key unset
-        return alias.read(value)
-    except ValueError as error:
-        raise InputError(f"`{written}` cannot be {flat[written]!r} here: {error}") from error
+        return _interpolated(key, flat)
+    except ValueError:
+        return flat[key]
 
 
 def _interpolated(key: str, flat: Mapping[str, object]) -> object:
     """The value of `key`, with Hydra's `${other.key}` filled in from the same layer."""
+    if "${" not in str(flat[key]) or keys.is_key(key):
+        return flat[key]
     from omegaconf import OmegaConf, errors  # slow to import, and few configs need it
 
     tree, needed = OmegaConf.create(), [key]
@@ -156,10 +170,8 @@ def _interpolated(key: str, flat: Mapping[str, object]) -> object:
 
 
 def _combine(
-    result: Translation, combine: Combine, given: Translation, below: dict[str, object]
+    result: Translation, combine: Combine, given: Translation, below: Mapping[str, object]
 ) -> None:
-    if "steps" in result.values:
-        below["steps"] = result.values["steps"]
     combined = combine(below, **given.values)
     if "kl.coef" in combined:
         result.drop("kl.coef", G)
@@ -169,11 +181,6 @@ def _combine(
         result.put(key, value, given.origins[source])
     if not combined:
         result.ignored.extend(given.origins.values())
-    if "lr_warmup" in (origin := given.origins.get("steps", "")) and "steps" not in below:
-        result.cautions.append(
-            f"`{origin}` is ignored, because the run's length is not set in steps; "
-            f"set `{canonical(origin)}`"
-        )
 
 
 def _same(first: object, second: object) -> bool:
