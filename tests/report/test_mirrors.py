@@ -3,6 +3,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -11,7 +12,7 @@ import pytest
 from mlflow import MlflowClient
 
 from autotune.report import mirrors
-from autotune.report.mirrors import database_path, mirroring
+from autotune.report.mirrors import database_path, mirroring, thinning
 from autotune.report.mirrors.mlflow_database import database_uri
 from autotune.report.mirrors.to_mlflow import MlflowMirror
 from autotune.report.overview import read_overview
@@ -19,6 +20,7 @@ from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Range
 from tests.report.folders import add_trial, make_run, make_study, signals
+from trainer.signals import Signals
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +146,60 @@ def test_the_tracking_uri_is_honoured(database, tmp_path, monkeypatch):
     assert params["mean_1"] == "2"
     assert "s3cret" not in str(params)
     assert not database_path(study).exists()
+
+
+def test_a_deleted_experiment_stays_deleted_and_an_id_is_honoured(database, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shared = RunFolder(tmp_path)
+    database(shared)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database_uri(shared))
+    client, run = MlflowClient(database_uri(shared)), make_run(tmp_path / "run")
+    client.delete_experiment(deleted := client.create_experiment("run"))
+    for wanted in (deleted, "999"):
+        monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", wanted)
+        sync(run)
+        assert list(runs_of(shared, "run-2")[1]) == ["run"]
+    assert client.get_experiment(deleted).lifecycle_stage == "deleted"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.create_experiment("team"))
+    sync(run)
+    assert list(runs_of(shared, "team")[1]) == ["run"]
+
+
+def test_components_and_validation_sets_have_curves(database, tmp_path):
+    run = make_run(tmp_path / "run", steps=2, ended=False)
+    database(run)
+    named = {"reward/format": 0.5, "score/gsm8k/..": 0.25, "pass@4": 0.75}
+    run.append_metrics(replace(signals(3, 3), named=named))
+    sync(run)
+    logged = runs_of(run, "run")[1]["run"].data.metrics
+    assert [logged[k] for k in ("reward/format", "score/gsm8k/_.", "pass_at_4")] == [
+        0.5,
+        0.25,
+        0.75,
+    ]
+
+
+def test_a_long_run_is_thinned_alike_however_it_is_synced_and_keeps_its_spikes(database, tmp_path):
+    run = make_run(tmp_path / "run", steps=0, ended=False)
+    database(run)
+    for step in range(1, 6001):
+        reward = {4321: 99.0, 5432: math.nan}.get(step, step % 7 / 10)
+        run.append_metrics(Signals(step, reward=reward, score=0.5 if step % 1500 == 7 else None))
+        if step % 2000 == 0:
+            sync(run)
+    client, runs = runs_of(run, "run")
+    sent = dict(history(client, runs["run"], "reward"))
+    lasts = {window[-1] for window in thinning.windows(0, 6001, 0, ended=False)}
+    assert lasts - {0} <= sent.keys() and len(sent) < 2600
+    assert sent[4321] == 99 and math.isnan(sent[5432])
+    assert {7, 1507, 3007, 4507} <= dict(history(client, runs["run"], "score")).keys()
+
+
+@pytest.mark.parametrize(("steps", "most"), [(1000, 1001), (10_000, 700), (100_000, 700)])
+def test_windows_cover_a_run_and_are_few(steps, most):
+    windows = list(thinning.windows(0, steps + 1, steps, ended=True))
+    assert [at for window in windows for at in window] == list(range(steps + 1))
+    assert min(steps + 1, 600) <= len(windows) <= most
 
 
 def test_a_tracker_that_never_answers_does_not_hold_the_run(tmp_path, monkeypatch, capsys):

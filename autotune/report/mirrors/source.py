@@ -5,7 +5,10 @@ import math
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+
+import xxhash
+from pydantic_core import from_json
 
 from autotune.report.configs import read_settings
 from autotune.report.overview import Folder, Overview, outcome
@@ -13,10 +16,6 @@ from autotune.store import files
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
-from trainer.signals import Signals
-
-# MLflow's compare page opens on the first metric that it was sent.
-_CURVES = ("score", *(f.name for f in fields(Signals) if f.name not in ("step", "score", "named")))
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,15 @@ class Source:
     run: RunFolder
     trial: TrialRecord
     params: dict[str, Value]
-    metrics: list[Signals]
+    lines: list[str]
+    """Those of `metrics.jsonl`. Only the ones that a tracker lacks are ever parsed."""
     incidents: list[Incident]
     final: dict[str, float]
     tags: dict[str, str]
+
+    def digest_of(self, count: int) -> str:
+        """Of the first `count` records."""
+        return xxhash.xxh3_64_hexdigest("\n".join(self.lines[:count]).encode())
 
 
 def read_source(overview: Overview, trial: TrialRecord) -> Source:
@@ -42,7 +46,7 @@ def read_source(overview: Overview, trial: TrialRecord) -> Source:
         run,
         trial,
         params=read_settings(run) | trial.params,
-        metrics=run.read_metrics(),
+        lines=list(files.read_lines(run.metrics_path)),
         incidents=incidents,
         final=_final(trial, run.read_result()),
         tags=_tags(overview, trial, incidents),
@@ -56,8 +60,16 @@ def change_marker(overview: Overview, trial: TrialRecord) -> str:
     return digest([trial.model_dump_json(), size, trial == overview.best])
 
 
-def curves(signals: Signals) -> dict[str, float]:
-    return {name: float(v) for name in _CURVES if (v := getattr(signals, name)) is not None}
+def curves(line: str) -> tuple[int, dict[str, float]]:
+    """A record's step and its metrics; none for a damaged line."""
+    try:
+        row = from_json(line)
+        # MLflow's compare page opens on the first metric that it was sent.
+        names = sorted(row, key="score".__ne__)
+        values = {name: math.nan if row[name] is None else float(row[name]) for name in names}
+        return int(values.pop("step")), values
+    except (ValueError, TypeError, KeyError):
+        return 0, {}
 
 
 def digest(records: Sequence[object]) -> str:
@@ -78,6 +90,7 @@ def _final(trial: TrialRecord, result: RunResult | None) -> dict[str, float]:
     start, end = trial.initial_test_score, trial.test_score
     figures = {
         "final_score": trial.score,
+        "final_objective": trial.objective,
         "final_kl": trial.kl,
         "initial_test_score": start,
         "test_score": end,
@@ -85,6 +98,7 @@ def _final(trial: TrialRecord, result: RunResult | None) -> dict[str, float]:
         "equal_length_gain": result.equal_length_gain if result else None,
         "interventions": trial.interventions,
     }
+    figures |= {f"test_{name}": v for name, v in (result.test_named if result else {}).items()}
     return {name: v for name, v in figures.items() if v is not None and math.isfinite(v)}
 
 

@@ -4,24 +4,27 @@ Each run carries tags that say how much of the folder it holds, so any later pro
 from there. MLflow cannot forget a step, so a run whose steps a resume has cut back is replaced.
 """
 
+import itertools
 import json
+import math
 import os
 import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cache
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
 from autotune.report import text
 from autotune.report.answer import answer_for
 from autotune.report.configs import shareable_config
 from autotune.report.html import write_report
-from autotune.report.mirrors import chosen_tracking_uri, mlflow_database
+from autotune.report.mirrors import chosen_tracking_uri, mlflow_database, thinning
 from autotune.report.mirrors.source import (
     Source,
     change_marker,
@@ -36,7 +39,7 @@ from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Range, TrialRecord
 
 _FOLDER, _KEY, _HOLDS, _MARKER = (f"autotune.{n}" for n in ("folder", "key", "holds", "marker"))
-_POINTS, _BEST = "autotune.points", "autotune.best"
+_POINTS, _BEST, _CLOCK = "autotune.points", "autotune.best", "autotune.clock"
 _PARENT = "study"
 _MOST_METRICS, _MOST_PARAMS, _LONGEST_VALUE = 1000, 100, 5000
 # By default, the client tries an unreachable server for minutes. The next sync is the retry.
@@ -97,27 +100,51 @@ class MlflowMirror:
         return f"{page}&viewStateShareKey={self._identity}"
 
     def _open(self, overview: Overview) -> None:
-        # MLflow refuses a changed parameter, so a folder reused for other ranges starts afresh.
+        folder = self._identity
+        # MLflow refuses a changed parameter, so a study whose ranges change is mirrored afresh.
         ranges = overview.manifest.parameters if overview.manifest else {}
         self._identity += f"-{digest([{key: _range(each) for key, each in ranges.items()}])[:6]}"
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or overview.name
-        everywhere = [e.experiment_id for e in self._client.search_experiments()]
-        # The folder's own database is searched whole, as a run's folder may have been renamed.
-        known = list(self._search(everywhere)) if self._artifacts else []
+        known = []
+        if self._artifacts:
+            # The folder's own database is searched whole, as a run's folder may have been renamed.
+            everywhere = [e.experiment_id for e in self._client.search_experiments()]
+            known = list(self._search(everywhere, folder))
         if known:
             self._experiment_id = known[0].info.experiment_id
-        elif experiment := self._client.get_experiment_by_name(name):
-            self._experiment_id = experiment.experiment_id
-            known = list(self._search([self._experiment_id]))
         else:
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            self._experiment_id = self._client.create_experiment(name, self._artifacts, kind)
+            self._experiment_id = self._experiment(overview.name)
+            known = list(self._search([self._experiment_id], folder))
         for run in known:
             tags = dict(run.data.tags)
-            self._runs[tags[_KEY]] = _Mirrored(run.info.run_id, run.info.start_time, tags)
+            if tags[_FOLDER] == self._identity:
+                self._runs[tags[_KEY]] = _Mirrored(run.info.run_id, run.info.start_time, tags)
+            else:
+                self._client.delete_run(run.info.run_id)
 
-    def _search(self, experiments: list[str]) -> Iterator[Run]:
-        ours, token = f"tags.`{_FOLDER}` = '{self._identity}'", None
+    def _experiment(self, default_name: str) -> str:
+        """A deleted experiment keeps its name and takes no runs. It is not ours to restore."""
+        if wanted := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            if self._is_active(wanted):
+                return wanted
+            print(f"MLFLOW_EXPERIMENT_ID={wanted} is not an active experiment here", flush=True)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        while found := self._client.get_experiment_by_name(name := next(names)):
+            if found.lifecycle_stage == "active":
+                return str(found.experiment_id)
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return str(self._client.create_experiment(name, self._artifacts, kind))
+
+    def _is_active(self, experiment_id: str) -> bool:
+        try:
+            return bool(self._client.get_experiment(experiment_id).lifecycle_stage == "active")
+        except MlflowException as error:
+            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                return False
+            raise
+
+    def _search(self, experiments: list[str], folder: str) -> Iterator[Run]:
+        ours, token = f"tags.`{_FOLDER}` LIKE '{folder}-%'", None
         while True:
             page = self._client.search_runs(experiments, ours, page_token=token)
             yield from page
@@ -139,6 +166,10 @@ class MlflowMirror:
         if trial.state == "running" and not source.run.exists():
             return
         held = _held(run.tags.get(_HOLDS, ""), source) if run else None
+        if run and _CLOCK not in run.tags and run.tags.get("state") == trial.state != "running":
+            # Release 0.1.0 mirrored this trial to its end, with another digest.
+            self._set_tags(run, {**source.tags, _MARKER: marker})
+            return
         if run is None or held is None:
             if run:
                 self._client.delete_run(run.id)
@@ -152,21 +183,22 @@ class MlflowMirror:
         self._set_tags(run, {_MARKER: marker})
 
     def _extend(self, run: _Mirrored, source: Source, held: int) -> None:
-        elapsed_s = [0.0, *accumulate(signals.step_seconds or 0.0 for signals in source.metrics)]
-        end_ms = run.start_ms + round(1000 * max(source.trial.seconds, elapsed_s[-1]))
-        metrics = [
-            Metric(name, value, run.start_ms + round(1000 * seconds), signals.step)
-            for signals, seconds in zip(source.metrics[held:], elapsed_s[held + 1 :], strict=True)
-            for name, value in curves(signals).items()
-        ]
+        planned, ended = source.params.get("steps"), source.trial.state != "running"
+        planned = planned if isinstance(planned, int) else 0
+        metrics, now_ms = [], int(run.tags.get(_CLOCK, run.start_ms))
+        for window in thinning.windows(held, len(source.lines), planned, ended=ended):
+            points, now_ms = _points(source.lines[window.start : window.stop], now_ms)
+            metrics += points
+            held = window.stop
+        end_ms = max(now_ms, run.start_ms + round(1000 * source.trial.seconds))
         steps = source.trial.steps
-        metrics += [Metric(name, value, end_ms, steps) for name, value in source.final.items()]
+        metrics += [Metric(_metric_name(k), v, end_ms, steps) for k, v in source.final.items()]
         # Should the process die among the batches, the next one finds this and replaces the run.
         self._set_tags(run, {_HOLDS: "unknown"})
         for start in range(0, len(metrics), _MOST_METRICS):
             self._client.log_batch(run.id, metrics=metrics[start : start + _MOST_METRICS])
-        self._set_tags(run, {**source.tags, _HOLDS: _holding(source, len(source.metrics))})
-        if source.trial.state == "running":
+        self._set_tags(run, {**source.tags, _HOLDS: _holding(source, held), _CLOCK: str(now_ms)})
+        if not ended:
             return
         if source.incidents:
             lines = "".join(f"{incident.model_dump_json()}\n" for incident in source.incidents)
@@ -220,10 +252,27 @@ class MlflowMirror:
             run.tags |= changed
 
 
+def _points(lines: Sequence[str], clock_ms: int) -> tuple[list[Metric], int]:
+    """What stands for a window of records, and the run's time at its end."""
+    series: dict[str, list[thinning.Point]] = {}
+    moments = []
+    for place, (step, values) in enumerate(map(curves, lines)):
+        seconds = values.get("step_seconds", 0.0)
+        clock_ms += round(1000 * seconds) if math.isfinite(seconds) else 0
+        moments.append((clock_ms, step))
+        for name, value in values.items():
+            series.setdefault(name, []).append((place, value))
+    return [
+        Metric(_metric_name(name), value, *moments[place])
+        for name, points in series.items()
+        for place, value in sorted(thinning.chosen(points))
+    ], clock_ms
+
+
 def _holding(source: Source, count: int, ended: bool | None = None) -> str:
     """Describes the first `count` steps, and what else a run cannot take back."""
     ended = source.trial.state != "running" if ended is None else ended
-    fixed: Sequence[object] = [source.params, source.metrics[:count], ended and source.final]
+    fixed: Sequence[object] = [source.params, source.digest_of(count), ended and source.final]
     return f"{count}:{digest(fixed)}"
 
 
@@ -241,6 +290,12 @@ def _held(holds: str, source: Source) -> int | None:
 def _name(key: str) -> str:
     """MLflow refuses other characters, such as the @ in `mean@1`, and names like paths."""
     return re.sub(r"[^\w.\- :]|^\.", "_", key)[:250]
+
+
+@cache
+def _metric_name(key: str) -> str:
+    """A slash stays, as MLflow groups its charts by it."""
+    return "/".join(_name(part) or "_" for part in key.replace("@", "_at_").split("/"))[:250]
 
 
 def _spelling(value: Value) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import wandb
 
-from autotune.report.mirrors.source import Source, curves, digest, read_source
+from autotune.report.mirrors.source import Source, curves, read_source
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
 from autotune.store.study_records import TrialRecord
@@ -18,7 +18,7 @@ from autotune.store.study_records import TrialRecord
 class _Open:
     run: wandb.Run
     sent: int = 0
-    sent_digest: str = digest([])
+    sent_digest: str = ""
 
 
 class WandbMirror:
@@ -39,14 +39,15 @@ class WandbMirror:
     def _send(self, overview: Overview, source: Source) -> None:
         trial = source.trial
         mirrored = self._open.get(trial.number)
-        if mirrored and mirrored.sent_digest != digest(source.metrics[: mirrored.sent]):
+        if mirrored and mirrored.sent_digest != source.digest_of(mirrored.sent):
             self._close(trial.number, "superseded")
         if trial.number not in self._open:
             self._open[trial.number] = _Open(_start(overview, source))
         mirrored = self._open[trial.number]
-        for signals in source.metrics[mirrored.sent :]:
-            mirrored.run.log(curves(signals), step=signals.step, commit=True)
-        mirrored.sent, mirrored.sent_digest = len(source.metrics), digest(source.metrics)
+        for step, values in map(curves, source.lines[mirrored.sent :]):
+            mirrored.run.log(values, step=step, commit=True)
+        mirrored.sent = len(source.lines)
+        mirrored.sent_digest = source.digest_of(mirrored.sent)
         if trial.state != "running":
             mirrored.run.config.update(source.params, allow_val_change=True)
             mirrored.run.summary.update({**source.tags, **source.final})
