@@ -7,9 +7,11 @@ from pathlib import Path
 
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
-from autotune.config.loading import Overrides, differences, dump_config, flatten, load_run_config
+from autotune.config.fingerprints import without_acceptance
+from autotune.config.loading import Overrides, dump_config, flatten, load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.drivers.opening import open_run
+from autotune.drivers.resuming import Resumption
 from autotune.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
@@ -69,7 +71,7 @@ def check_workers(config: RunConfig, address: str | None) -> None:
 
 def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
     """`out`, or a folder named after the config, so that the same command finds it again."""
-    out = out or _default_folder(config)
+    out = out or _default_folder(without_acceptance(config))
     if StudyFolder(out).exists():
         raise InputError(f"{out} holds a sweep; give the run a folder of its own")
     folder = RunFolder(out)
@@ -85,8 +87,7 @@ def run_to_end(
         check_address(address)
     with owned(folder, *[OUTSIDE_TRAINER] * bool(config.command)), ExitStack() as stack:
         begun = bool(folder.read_metrics())
-        if begun:
-            _refuse_changes(config, folder)
+        resumption, config = Resumption.checked(config, folder), without_acceptance(config)
         if show_progress:
             stack.enter_context(quiet.log_to(folder.log_path))
         if not begun and not config.command:
@@ -95,11 +96,13 @@ def run_to_end(
         if show_progress:
             stack.enter_context(live_view(folder))
         if (result := folder.read_result()) and result.status != "failed":
+            resumption.record(config)
             return result
         if _has_actors(config):
-            stack.enter_context(ray_cluster(address))
+            stack.enter_context(ray_cluster(address, say=quiet.say))
         if address:
             nodes.check_shared(folder.path, [config])
+        resumption.record(config)
         try:
             return _drive(config, folder)
         except InputError:
@@ -141,11 +144,3 @@ def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
                 return run.finish()
         run.checkpoint()
         raise Interrupted(stop.signal)
-
-
-def _refuse_changes(config: RunConfig, folder: RunFolder) -> None:
-    if changed := differences(flatten(load_run_config(folder.config_path)), flatten(config)):
-        raise InputError(
-            f"{folder.path} holds a run with other settings. Resume it with its own, or choose "
-            "another folder.\n  " + "\n  ".join(changed)
-        )

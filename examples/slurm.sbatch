@@ -41,8 +41,17 @@ trap 'on_warning USR1' USR1
 trap 'on_warning TERM' TERM
 trap 'kill "${ray_steps[@]}" 2>/dev/null || true' EXIT
 
+# Pre-emption with a grace time sends TERM to every process of every step, but not to this script.
+# So Ray runs with TERM blocked, under a shell that passes the signal on to this script.
+# shellcheck disable=SC2016
+shielded='
+  trap "scancel --batch --signal=TERM $SLURM_JOB_ID" TERM
+  env --block-signal=TERM "$@" &
+  while kill -0 $! 2>/dev/null; do wait $!; done'
+
 start_ray() {
   srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    bash -c "$shielded" shield \
     ray start "${@:2}" --num-cpus="$SLURM_CPUS_PER_TASK" --block &
   ray_steps+=($!)
 }

@@ -31,6 +31,10 @@ def command(
     address: Annotated[
         str | None, typer.Option(help="Join this Ray cluster: HOST:PORT, or auto.")
     ] = None,
+    tries: Annotated[
+        list[str] | None,
+        typer.Option("--try", metavar="'KEY=VALUE ...'", help="Add this trial. May be repeated."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the space and print the plan.")
     ] = False,
@@ -40,10 +44,20 @@ def command(
     from autotune.interrupts import Interrupted
     from autotune.report.quiet import say
     from autotune.search import sweep
+    from autotune.search.reopening import refuse_changes
     from autotune.search.request import Request
+    from autotune.search.tries import parse_tries
+    from autotune.store.lock import is_locked
 
-    request = Request(space, overrides or (), study, trials, budget, confirm, preset, address)
+    options = (study, trials, budget, confirm, preset, address, tries or ())
+    request = Request(space, overrides or (), *options)
     plan, folder = request.plan(), request.folder
+    chosen = parse_tries(plan, request.tries)
+    if chosen and not dry_run and is_locked(folder.path):
+        refuse_changes(folder, plan)
+        folder.add_tries(chosen)
+        say(f"Asked the sweep that is running in {folder.path} to try this next.")
+        return
     placement = sweep.check(plan, folder, address)
     say(f"{'Resuming' if folder.exists() else 'Study'} {folder.path}")
     for line in plan.describe(str(placement or f"on the cluster at {address}")):

@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -18,19 +20,23 @@ from trainer.errors import InputError
 
 _OBJECT_STORE_BYTES = 200 * 2**20
 _JOIN_TIMEOUT_S = 10
+_GONE_AFTER_S = 5
 
 
 @contextlib.contextmanager
-def ray_cluster(address: str | None = None, *, cpus: int | None = None) -> Iterator[None]:
+def ray_cluster(
+    address: str | None = None, *, cpus: int | None = None, say: Callable[[str], None] = print
+) -> Iterator[None]:
     """Ray for the length of the block: the cluster at `address`, or one of our own.
 
-    A Ray that the caller has already started is used as it is, and left running.
+    A Ray that the caller has already started is used as it is, and left running. If a joined
+    cluster goes away, `say` is told so, and the process ends.
     """
     if ray_is_running():
         yield
         return
     switch_off_telemetry()
-    with _joined(address) if address else _private(cpus or machine.cores()):
+    with _joined(address, say) if address else _private(cpus or machine.cores()):
         yield
 
 
@@ -107,19 +113,50 @@ def _private(cpus: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _joined(address: str, say: Callable[[str], None]) -> Iterator[None]:
+    import ray
+
     check_address(address)
+    done = threading.Event()
     try:
-        _init(address=address)
-    except (OSError, ValueError) as error:
-        raise _cannot_join(address, error) from error
-    try:
+        try:
+            _init(address=address)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise _cannot_join(address, error) from error
+        head = ray.get_runtime_context().gcs_address
+        threading.Thread(target=_watch, args=(head, done, say), daemon=True).start()
         yield
     finally:
+        done.set()
         _shutdown()
 
 
+def _watch(head: str, done: threading.Event, say: Callable[[str], None]) -> None:
+    """Without its head, Ray blocks for a minute and then ends this process without a word."""
+    host, _, port = head.rpartition(":")
+    refusals = 0
+    while not done.wait(1):
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), _JOIN_TIMEOUT_S).close()
+            refusals = 0
+        except OSError as error:
+            refusals += isinstance(error, ConnectionRefusedError)
+        if refusals >= _GONE_AFTER_S:
+            say(
+                f"error: the Ray cluster at {head} has shut down, as it does when its job is "
+                "pre-empted. The same command resumes from the last checkpoints."
+            )
+            os._exit(1)  # the main thread may be inside Ray, where no exception reaches it
+
+
 def _cannot_join(address: str, cause: object) -> InputError:
+    # Ray raises a plain RuntimeError, which lists the cluster's versions and then ours.
+    if len(versions := re.findall(r"Ray: (\S+)\s+Python: (\S+)", str(cause))) == 2:
+        theirs, ours = (f"Ray {ray} on Python {python}" for ray, python in versions)
+        cause = (
+            f"it runs {theirs}, and autotune runs {ours}. They must match: start the cluster "
+            "from the environment that autotune is installed in"
+        )
     return InputError(f"cannot join a Ray cluster at {address}: {cause}")
 
 

@@ -1,5 +1,6 @@
 """Sweeps from Python."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from warnings import warn
 from autotune.config.loading import Overrides
 from autotune.search import sweep as sweeping
 from autotune.search.request import Request
+from autotune.search.tries import parse_tries
 from autotune.store import ranking
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, TrialRecord
@@ -71,6 +73,7 @@ def sweep(
     preset: str | None = None,
     address: str | None = None,
     progress: bool = False,
+    tries: Sequence[str] = (),
 ) -> StudyResult:
     """Do what `autotune sweep` does, short of the HTML report. Bad input raises `InputError`.
 
@@ -79,8 +82,11 @@ def sweep(
     switch_off_telemetry()
     limit = None if budget is None else str(budget)
     folder = None if study is None else Path(study)
-    request = Request(Path(space), overrides, folder, trials, limit, confirm, preset, address)
+    request = Request(
+        Path(space), overrides, folder, trials, limit, confirm, preset, address, tries
+    )
     plan = request.plan()
+    parse_tries(plan, tries)
     placement = sweeping.check(plan, request.folder, address)
     for warning in sweeping.warnings(plan):
         warn(warning, stacklevel=2)

@@ -26,6 +26,7 @@ class Spending:
         self._began = self._saved = time.monotonic()
         self._run_hours = self._gpu_hours = 0.0
         self._epoch_steps: int | None = None
+        trials = [trial for trial in trials if not trial.copied_from]
         self._steps = {folder.run(t.number): t.steps for t in trials if t.state != "running"}
         unfinished = [folder.run(t.number) for t in trials if t.state == "running"]
         for run in unfinished + folder.forgiving().reruns():

@@ -51,7 +51,7 @@ class Candidate:
 
     @cached_property
     def contender(self) -> Contender:
-        learned = [v for result in self.results if (v := dict(result).get("learned")) is not None]
+        learned = [result.learned for result in self.results if result.learned is not None]
         return Contender(
             self.trial.number,
             Estimate.over_seeds([run.validation if run else None for run in self.runs]),
@@ -64,7 +64,7 @@ def confirm(study: Study) -> list[Job]:
     """The runs that are still missing. With none, the confirmation has been written."""
     if not ranked(study.trials):
         return []
-    baselines = [trial for trial in study.trials if trial.baseline and trial.state != "failed"]
+    baselines = [trial for trial in study.current if trial.baseline and trial.state != "failed"]
     top = leaders(study.trials)[: study.plan.settings.confirmation.top]
     candidates = [_candidate(study, trial) for trial in top + baselines]
     if missing := _missing(candidates):

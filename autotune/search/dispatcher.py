@@ -46,7 +46,7 @@ class Dispatcher:
         study.expect(self._expected_trials())
         population.hand_over(study)
         self._queue = deque(map(self._job, study.running))
-        if study.running or len(study.trials) < self._plan.trials:
+        if study.running or len(study.trials) < study.capacity:
             self._recall_validations()
 
     @property
@@ -58,13 +58,16 @@ class Dispatcher:
         self._stop_if_out_of_time()
         if self.stopping or self._stalled or len(self._active) >= self.placement.slots:
             return None
-        if not self._queue and not self._confirming:
+        if not self._queue and (
+            not self._confirming or (self.idle and self._study.waiting_tries())
+        ):
             self._queue.extend(self._new_trial())
         if not self._queue and self.idle:
             self._queue.extend(self._next_round())
         if not self._queue:
             self._stalled = True  # until a job reports, nothing can change
             return None
+        self._study.check_inputs()
         job = self._queue.popleft()
         claim(job.folder, [*job.folder.names(), OUTSIDE_TRAINER])
         if self._needs_probe and self._probing is None:
@@ -100,7 +103,7 @@ class Dispatcher:
 
     def warm_up(self) -> None:
         """While the first jobs load their models, so that no later one waits for an import."""
-        if len(self._study.trials) < self._plan.trials:
+        if len(self._study.trials) < self._study.capacity:
             self._proposer.warm_up(self._plan.trials - len(self._plan.baselines))
 
     def stop(self, error: Exception | None = None) -> None:
@@ -119,29 +122,34 @@ class Dispatcher:
             self._study.folder.run(trial.number),
             trial.number,
             population.pause_at(self._study, trial),
+            chosen=trial.chosen,
         )
 
     def _new_trial(self) -> list[Job]:
         study, plan = self._study, self._plan
-        if len(study.trials) >= plan.trials:
+        if len(study.trials) >= study.capacity and not study.waiting_tries():
             return []
-        baseline = next(iter(list(plan.baselines)[len(study.trials) :]), None)
-        if baseline:
+        begun = [trial.baseline for trial in study.current]
+        baseline = next((name for name in plan.baselines if name not in begun), None)
+        chosen = next(iter(study.waiting_tries()), None)
+        if baseline and len(begun) < plan.trials:
             params: Params | None = plan.baseline_params(baseline)
+        elif chosen is not None:
+            params, baseline = chosen, None
         elif self._affords(min(map(self._spending.steps_left, plan.space.corners))):
             sampled = self._expected_trials() - len(plan.baselines)
-            params = self._proposal or self._proposer.propose(study.trials, sampled)
+            params = self._proposal or self._proposer.propose(study.current, sampled)
+            # It may fit once another is pruned, and asking again would only favour short runs.
+            self._proposal, baseline = params, None
         else:
             return []
         if params is None:
             return []
-        config = plan.baselines[baseline] if baseline else plan.space.config_for(params)
-        if not self._affords(self._spending.steps_left(config)):
-            # It may fit once another is pruned, and asking again would only favour short runs.
-            self._proposal = params
+        draft = TrialRecord(number=0, state="running", params=params, baseline=baseline)
+        if not self._affords(self._spending.steps_left(plan.config_of(draft))):
             return []
         self._proposal = None
-        trial = study.begin(params, baseline)
+        trial = study.begin(params, baseline, chosen=params is chosen)
         study.expect(self._expected_trials())
         return [self._job(trial)]
 
@@ -161,13 +169,13 @@ class Dispatcher:
     def _expected_trials(self) -> int:
         trials, plan = self._study.trials, self._plan
         if plan.budget is None:
-            return max(plan.trials, len(trials))
+            return max(self._study.capacity, len(trials))
         lengths = [t.steps for t in trials if t.state != "running" and not t.baseline]
         # One full run is counted in, so that a few early prunings promise little.
         typical = (sum(lengths) + self._spending.steps_left(plan.space.base)) / (len(lengths) + 1)
         more = (self._spending.affordable_steps() - self._owed_steps()) / max(typical, 1)
         more = max(0, int(more)) if math.isfinite(more) else self.placement.slots
-        return max(len(trials), min(plan.trials, len(trials) + more))
+        return max(len(trials), min(self._study.capacity, len(trials) + more))
 
     def _next_round(self) -> list[Job]:
         """What can only start once everything before it has ended."""
@@ -193,7 +201,7 @@ class Dispatcher:
         trial = self._study.trials[job.trial]
         validation = Validation.of(job.folder, progress.validated, self._plan.settings)
         pruning = validation and self._pruner.observe(job.trial, validation, progress.total_steps)
-        if not pruning or trial.baseline:
+        if not pruning or trial.baseline or trial.chosen:
             return None
         self._study.update(trial.model_copy(update={"comparison": pruning.comparison}))
         return pruning.reason

@@ -36,6 +36,7 @@ class Job:
     """Try the reward on a few responses first, and refuse the whole sweep if it cannot work."""
     lost: str | None = None
     """Why the process that had this job before is gone."""
+    chosen: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,9 @@ class Execution:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
             progress = replace(progress, state_bytes=self._run.state_bytes)
             self._recall()
+            if job.chosen and all(i.rule != "user_try" for i in job.folder.read_incidents()):
+                seen = "the user chose this trial's settings, with --try"
+                job.folder.append_incident(plain_note("user_try", self._step, seen))
             if job.lost:
                 seen = f"its process was lost ({job.lost}); went on from step {self._step}"
                 job.folder.append_incident(plain_note("worker_lost", self._step, seen))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from autotune.config import keys
 from autotune.config.changes import KNOBS
+from autotune.config.fingerprints import without_acceptance
 from autotune.config.loading import flatten, with_values
 from autotune.config.parameters import Choices, Parameter
 from autotune.config.run_config import RunConfig
@@ -44,6 +45,13 @@ class Plan:
         return Objective(self.settings.objective)
 
     @property
+    def configs(self) -> list[RunConfig]:
+        """Between them they name every file that a trial can read."""
+        if self.sweeps_inputs or "command" in self.space.parameters:
+            return [*self.baselines.values(), *self.space.corners]
+        return [self.space.base]
+
+    @property
     def has_population(self) -> bool:
         return self.settings.scheduler in ("pbt", "pb2")
 
@@ -69,10 +77,12 @@ class Plan:
         return {key: flat.get(key) for key in self.space.parameters}
 
     def config_of(self, trial: TrialRecord) -> RunConfig:
-        config = self.baselines.get(trial.baseline or "") or self.space.config_for(trial.params)
+        swept = {key: value for key, value in trial.params.items() if key in self.space.parameters}
+        config = self.baselines.get(trial.baseline or "") or self.space.config_for(swept)
         # A baseline keeps the rates that it began with, whatever it would be given today.
         rates = [key for key in _RATES if trial.baseline and trial.params.get(key) is not None]
         values: dict[str, object] = {key: trial.params[key] for key in rates}
+        values |= {key: value for key, value in trial.params.items() if key not in swept}
         if trial.changes:
             values["changes"] = [*config.changes, *trial.changes]
         if config.eval.every_steps is None and config.epochs is None and not config.command:
@@ -80,7 +90,7 @@ class Plan:
             share = self._first_comparison()
             if share != 1 / _DEFAULT_VALIDATIONS:
                 values["eval.every_steps"] = step_at(share, config.steps)
-        return with_values(config, values) if values else config
+        return without_acceptance(with_values(config, values) if values else config)
 
     def describe(self, where: str) -> list[str]:
         settings = self.settings
@@ -118,7 +128,7 @@ class Plan:
 def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
     settings = space.settings
     baselines = {
-        name: config if name == YOURS else _with_rates(space, config)
+        name: config if name == YOURS else with_rates(space, config)
         for name, config in space.baselines().items()
     }
     budget = Budget.parse(settings.budget) if settings.budget else None
@@ -134,7 +144,7 @@ def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
     return plan
 
 
-def _with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
+def with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
     """Give a preset the middle of each swept learning rate that nothing sets.
 
     The default rate suits a model of billions of weights. On another a preset would learn nothing,
@@ -156,7 +166,9 @@ def _earlier_trials(space: SearchSpace) -> tuple[TrialRecord, ...]:
     shared = folder.read_manifest().parameters.keys() & space.parameters.keys()
     if not shared:
         raise InputError(f"start_from: {source} swept none of this space's parameters")
-    return tuple(trial for trial in folder.read_trials() if trial.state != "running")
+    return tuple(
+        trial for trial in folder.read_trials() if trial.state != "running" and not trial.superseded
+    )
 
 
 def _check_population(plan: Plan) -> None:

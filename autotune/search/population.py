@@ -38,7 +38,8 @@ class _Member:
 def pause_at(study: Study, trial: TrialRecord) -> float | None:
     """The share of its run at which a trial next waits for the others."""
     generations = study.plan.settings.population.generations
-    if not study.plan.has_population or trial.baseline or trial.generation + 1 >= generations:
+    unpaused = trial.baseline or trial.chosen
+    if not study.plan.has_population or unpaused or trial.generation + 1 >= generations:
         return None
     return (trial.generation + 1) / generations
 

@@ -65,7 +65,7 @@ class Proposer:
 
     def _candidates(self, sampled: Sequence[TrialRecord], planned: int) -> Iterator[Params]:
         settings = self._space.settings
-        if not sampled and (leaders := ranked(self._earlier)):
+        if all(trial.chosen for trial in sampled) and (leaders := ranked(self._earlier)):
             yield self._carried_over(leaders[0].params)
         ended = sum(trial.state != "running" for trial in sampled)
         # Optuna's own ten random trials would be all of a small study.
@@ -101,6 +101,8 @@ class Proposer:
         for key, parameter in self._space.parameters.items():
             place = axes.to_unit(parameter, params[key]) if key in params else None
             carried[key] = axes.from_unit(parameter, 0.5 if place is None else place)
+            if place is not None and axes.levels(parameter) is None:
+                carried[key] = params[key]  # unrounded, so that its run can be taken over
         return carried
 
     def _runs(self, params: Params) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Request:
     confirm: bool = False
     preset: str | None = None
     address: str | None = None
+    tries: Sequence[str] = ()
 
     @property
     def folder(self) -> StudyFolder:
@@ -40,6 +41,8 @@ class Request:
         """The command that repeats the sweep, without this machine's absolute paths."""
         words = ["autotune", "sweep", os.path.relpath(self.space)]
         for key, value in self._overrides().items():
+            if key == "accept_changes":
+                continue  # it was meant for one change, not for every later one
             value = paths.relative(key, value, Path())
             words.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
         options = {

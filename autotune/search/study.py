@@ -1,16 +1,21 @@
 """A study that is being written: its trials' records, its journal and its `best.yaml`."""
 
+import shutil
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
-from autotune.config.loading import dump_config
+from autotune.config.fingerprints import InputChanges, fingerprints
+from autotune.config.loading import dump_config, flatten, load_run_config
 from autotune.drivers.command import discard_checkpoints
 from autotune.search import axes
 from autotune.search.journal import Journal
 from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.plan import Plan
-from autotune.search.proposals import Params
+from autotune.search.proposals import Params, grid
 from autotune.search.reopening import identity, reopen
-from autotune.store.ownership import claim, remove_folder
+from autotune.store.input_records import Inputs, read_inputs
+from autotune.store.ownership import claim, remove_folder, write_folder
 from autotune.store.ranking import best_trial, leaders, pareto_front, ranked, tied
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
@@ -22,8 +27,9 @@ class Study:
 
     def __init__(self, folder: StudyFolder, plan: Plan, command: Sequence[str] = ()) -> None:
         self.folder, self.plan = folder, plan
-        reopen(folder, plan)
+        self._inputs = reopen(folder, plan)
         self.trials = folder.read_trials()
+        self._planned = plan.trials + len(self.trials) - len(self.current) + self._off_grid()
         self._estimates: dict[int, Estimate] = {}
         self._manifest = self._new_manifest(command)
         folder.write_manifest(self._manifest)
@@ -40,12 +46,34 @@ class Study:
     def running(self) -> list[TrialRecord]:
         return [trial for trial in self.trials if trial.state == "running"]
 
-    def begin(self, params: Params, baseline: str | None) -> TrialRecord:
-        claim(self.folder.run(len(self.trials)))
+    @property
+    def current(self) -> list[TrialRecord]:
+        """The trials whose scores still count."""
+        return [trial for trial in self.trials if not trial.superseded]
+
+    @property
+    def capacity(self) -> int:
+        """The most trials in all. Chosen and superseded ones come on top of those planned."""
+        return self._planned + len(self.folder.read_tries())
+
+    def waiting_tries(self) -> list[Params]:
+        begun = [trial.params for trial in self.current if trial.chosen]
+        return [chosen.params for chosen in self.folder.read_tries() if chosen.params not in begun]
+
+    def check_inputs(self) -> None:
+        """A file that is edited while the sweep runs would reach its later trials."""
+        InputChanges(self.folder.path, self._inputs.then, fingerprints(self.plan.configs)).refuse(
+            None, "--study"
+        )
+
+    def begin(self, params: Params, baseline: str | None, *, chosen: bool = False) -> TrialRecord:
+        number = len(self.trials)
+        claim(self.folder.run(number))
         self.folder.drop_confirmation()
         trial = TrialRecord(
-            number=len(self.trials), state="running", params=params, baseline=baseline
+            number=number, state="running", params=params, baseline=baseline, chosen=chosen
         )
+        trial = trial.model_copy(update={"copied_from": self._copy_earlier(trial)})
         self.folder.write_trial(trial)
         self.trials.append(trial)
         self._journal.record(trial)
@@ -81,6 +109,37 @@ class Study:
         if trials != self._manifest.trials:
             self._manifest = self._manifest.model_copy(update={"trials": trials})
             self.folder.write_manifest(self._manifest)
+
+    def _off_grid(self) -> int:
+        """Trials from before the ranges changed take none of the grid's places."""
+        if self.plan.settings.sampler != "grid" or self.plan.settings.trials:
+            return 0
+        points = grid(self.plan.space)
+        return sum(not (t.baseline or t.chosen or t.params in points) for t in self.current)
+
+    def _copy_earlier(self, trial: TrialRecord) -> str | None:
+        """Take over the run of the `start_from` study that had this very config and inputs."""
+        twin = next((t for t in ranked(self.plan.earlier) if t.params == trial.params), None)
+        if twin is None or self.plan.has_population:
+            return None
+        earlier = StudyFolder(Path(self.plan.settings.start_from or "")).forgiving()
+        source, target = earlier.run(twin.number), self.folder.run(trial.number)
+        config, result = self.plan.config_of(trial), source.read_result()
+        recorded = read_inputs(earlier.path) or Inputs(fingerprints={})
+        inputs = InputChanges(earlier.path, recorded, self._inputs.now)
+        if inputs.lines or recorded.fingerprints.keys() != inputs.now.keys() or config.command:
+            return None
+        old = flatten(load_run_config(source.config_path))
+        lacks_model = config.checkpoint.save_model and not source.model_path.is_dir()
+        if result is None or lacks_model or inputs.settings(old, flatten(config)):
+            return None
+        target.write_config(dump_config(config, target.path))
+        source.copy_records(target)
+        if source.model_path.is_dir():
+            copy = partial(shutil.copytree, source.model_path, dirs_exist_ok=True)
+            write_folder(target.model_path, copy)
+        target.write_result(result)
+        return f"trial {twin.number} of {earlier.path.name}"
 
     def _with_objective(self, trial: TrialRecord, result: RunResult) -> TrialRecord:
         objective, update = self.plan.objective, dict[str, object]()
@@ -128,7 +187,7 @@ class Study:
         plan, folder = self.plan, self.folder
         return Manifest(
             name=folder.read_manifest().name if folder.exists() else folder.path.resolve().name,
-            trials=max(plan.trials, len(self.trials)),
+            trials=max(self.capacity, len(self.trials)),
             parameters={key: axes.as_range(p) for key, p in plan.space.parameters.items()},
             objective=plan.settings.objective,
             kl_budget=plan.settings.kl_budget,

@@ -102,7 +102,7 @@ _NEVER_RAN = TrialRecord(number=0, state="failed", params={})
 
 def constraints(trial: TrialRecord, kl_budget: float | None) -> dict[str, float]:
     """In Optuna's terms: a value above zero is a violation."""
-    violations = {"health": -1.0 if trial.healthy else 1.0}
+    violations = {"health": -1.0 if trial.healthy and not trial.superseded else 1.0}
     if kl_budget is not None:
         violations["kl_budget"] = min((trial.kl or 0.0) / kl_budget - 1, 1.0)
     return violations

@@ -23,6 +23,7 @@ from autotune.search.plan import Plan
 from autotune.search.reopening import refuse_changes
 from autotune.search.request import Request
 from autotune.search.study import Study
+from autotune.search.tries import parse_tries
 from autotune.store.ownership import owned, refuse_taken
 from autotune.store.study_folder import StudyFolder
 from trainer.section import Is
@@ -33,9 +34,10 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
 
     Returns how this machine will be divided, or `None` where a cluster is to be joined.
     """
-    configs = [*plan.baselines.values(), *plan.space.corners]
     # Corners are many, and mostly read the same files.
-    for config in {_inputs(flatten(c)): c for c in reversed(configs)}.values():
+    for config in {
+        _inputs(flatten(c)): c for c in reversed([*plan.baselines.values(), *plan.space.corners])
+    }.values():
         training.check(config)
     refuse_taken(folder)
     refuse_changes(folder, plan)
@@ -73,13 +75,14 @@ def run_sweep(
         stack.enter_context(quiet.log_to(folder.log_path))
         scratch = None
         if placement is None:
-            stack.enter_context(ray_cluster(request.address))
+            stack.enter_context(ray_cluster(request.address, say=quiet.say))
             placement = _place(plan, nodes.cluster_nodes())
             check_budget(plan, placement)
-            nodes.check_shared(folder.path, [*plan.baselines.values(), *plan.space.corners])
+            nodes.check_shared(folder.path, plan.configs)
             scratch = folder.scratch_path.absolute()
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         study = Study(folder, plan, request.command())
+        folder.add_tries(parse_tries(plan, request.tries))
         stack.enter_context(mirroring(folder, plan.space.base.tracking))
         say: Callable[[str], None] = quiet.say if show_progress else lambda _: None
         dispatcher = Dispatcher(study, placement, say)

@@ -96,7 +96,7 @@ def _edge(bounds: Range, value: float) -> str | None:
 
 def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
     """What went wrong in a study that has no best trial, and what to change."""
-    ended = [trial for trial in trials if trial.state != "running"]
+    ended = [trial for trial in trials if trial.state != "running" and not trial.superseded]
     if not ended:
         return "No trial has finished yet."
     if all(trial.state == "failed" for trial in ended):

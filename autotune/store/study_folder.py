@@ -1,5 +1,6 @@
 """One study's folder: its manifest, a run folder for each trial, and the answer."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,14 @@ from pathlib import Path
 from autotune.store import files, ownership
 from autotune.store.files import Entry
 from autotune.store.run_folder import RunFolder
-from autotune.store.study_records import Confirmation, Generations, Manifest, Spent, TrialRecord
+from autotune.store.study_records import (
+    Chosen,
+    Confirmation,
+    Generations,
+    Manifest,
+    Spent,
+    TrialRecord,
+)
 from trainer.errors import InputError
 
 UNREADABLE = "its trial.json is damaged; the next sweep on this folder mends it"
@@ -29,6 +37,7 @@ class StudyFolder:
     _confirmation_path = Entry("confirmation.json")
     _spent_path = Entry("spent.json")
     _generations_path = Entry("generations.json")
+    _tries_path = Entry("tries.jsonl")
     _trials_path = Entry("trials")
     _reruns_path = Entry("reruns")
 
@@ -87,6 +96,19 @@ class StudyFolder:
         folder = self.forgiving()
         return any(folder.run(trial.number).last_step() for trial in folder.read_trials())
 
+    def add_tries(self, tries: Iterable[Chosen]) -> None:
+        """Any process may, also while a sweep runs. Asking twice adds one."""
+        for chosen in tries:
+            if chosen not in self.read_tries():
+                ownership.claim(self, [self._tries_path.name])
+                files.append_line(self._tries_path, chosen.model_dump_json())
+
+    def read_tries(self) -> list[Chosen]:
+        try:
+            return list(map(Chosen.model_validate_json, files.read_lines(self._tries_path)))
+        except ValueError as error:
+            raise files.Damaged(f"{self._tries_path} is damaged: {error}") from error
+
     def write_spent(self, spent: Spent) -> None:
         files.write_record(self._spent_path, spent)
 
@@ -105,7 +127,7 @@ class StudyFolder:
             run = self.run(trial.number)
             run.path.joinpath("trial.json").unlink()
             run.discard()
-        for path in (self.journal_path, self._generations_path, self._spent_path):
+        for path in (self.journal_path, self._generations_path, self._spent_path, self._tries_path):
             path.unlink(missing_ok=True)
         if "mlflow.db" in (ownership.read_list(self.path) or ()):
             self.path.joinpath("mlflow.db").unlink(missing_ok=True)

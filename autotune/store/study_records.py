@@ -123,6 +123,10 @@ class TrialRecord(Record):
     settled: dict[str, Value] = {}
     reason: Message | None = None
     """Why it failed, stopped or is not healthy."""
+    chosen: bool = False
+    """The user asked for it, with `--try`."""
+    copied_from: str | None = None
+    """The trial of the `start_from` study that had the same config, and was not trained again."""
     superseded: bool = False
     """It was scored before a change of data, model or code, and so is not ranked."""
     generation: int = 0
@@ -149,6 +153,12 @@ class TrialRecord(Record):
             "reason": "; ".join(filter(None, [result.reason, *result.problems, over])) or None,
         }
         return self.model_copy(update=figures | verdict)
+
+
+class Chosen(Record):
+    """A trial that `--try` asked for."""
+
+    params: dict[str, Value]
 
 
 class Stretch(Record):

@@ -1,5 +1,6 @@
 """Sweeps that join a Ray cluster of two nodes on loopback. Takes a few minutes."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from autotune.cluster import leftovers
@@ -22,6 +24,14 @@ LOST_AFTER_5_S = {
     "health_check_period_ms": 1000,
     "health_check_failure_threshold": 5,
 }
+
+
+@pytest.fixture
+def term_blocked():
+    """As `examples/slurm.sbatch` starts Ray. Ask for it before `cluster`, and call it after."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    yield (unblock := lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before))
+    unblock()
 
 
 @pytest.fixture
@@ -85,6 +95,35 @@ def test_a_trial_that_is_killed_and_then_hangs_goes_on_and_sigusr1_saves_it(tmp_
     assert steps == list(range(run.checkpoints.read().step + 1))
     losses = [i.message for i in run.read_incidents() if i.rule == "worker_lost"]
     assert "parallel.timeout_s" in losses[-1]
+
+
+def test_pre_emption_reaches_ray_first_and_then_ray_is_gone(tmp_path, term_blocked, cluster):
+    term_blocked()
+    study = tmp_path / "studies" / "space"
+    write_space(tmp_path, base={"steps": 2000, "checkpoint.every_steps": 1000}, trials=1)
+
+    def signal_ray(number):
+        spared = (os.getpid(), sweep.process.pid)
+        for process in leftovers.marked_processes(cluster.scratch):
+            if process.pid not in spared:
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(number)
+
+    with Sweep(tmp_path, "space.yaml", "--address", cluster.ray.address) as sweep:
+        assert sweep.wait_for(lambda: steps_taken(study, 0) >= 2), sweep.output
+        signal_ray(signal.SIGTERM)
+        goal = steps_taken(study, 0) + 4
+        assert sweep.wait_for(lambda: steps_taken(study, 0) >= goal), sweep.output
+        sweep.process.terminate()
+        assert sweep.wait() == 143
+    saved = StudyFolder(study).run(0).checkpoints.read().step
+    assert saved == steps_taken(study, 0)
+    assert "worker_lost" not in {i.rule for i in StudyFolder(study).run(0).read_incidents()}
+    with Sweep(tmp_path, "space.yaml", "--address", cluster.ray.address) as sweep:
+        assert sweep.wait_for(lambda: steps_taken(study, 0) > saved), sweep.output
+        signal_ray(signal.SIGKILL)
+        assert sweep.wait() == 1
+    assert "has shut down" in sweep.output and "The same command resumes" in sweep.output
 
 
 def test_one_run_spreads_its_workers_over_both_nodes(tmp_path, cluster):

@@ -104,9 +104,9 @@ def test_more_trials_extend_a_moved_study(plain, copy, tmp_path):
 
 
 def test_a_changed_space_is_refused_with_the_difference(copy, tmp_path):
-    wider = {"actor.lr": RATES["actor.lr"] | {"high": 0.01}}
-    with pytest.raises(InputError, match=r"(?s)steps: 8 -> 9.*actor\.lr.*0\.003.*0\.01"):
-        Study(copy, plan_of(tmp_path, wider, {"steps": 9}))
+    more = RATES | {"actor.epochs": [1, 2]}
+    with pytest.raises(InputError, match=r"(?s)steps: 8 -> 9.*parameters\.actor\.epochs"):
+        Study(copy, plan_of(tmp_path, more, {"steps": 9}))
     assert_whole(copy.path, 6)
 
 

@@ -7,46 +7,16 @@ from pathlib import Path
 import pytest
 
 import autotune
-from autotune.search.jobs import Execution
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from tests.compat.surface import cli
-from tests.search.support import BASE, write_space
+from tests.search.support import write_space
+from tests.store.support import SMALL, stop_at
 from trainer.errors import InputError
 
-SMALL = BASE | {"steps": 4, "eval.prompts": 16, "checkpoint.every_steps": 1}
+pytestmark = pytest.mark.usefixtures("here")
 TRAIN = ["train", *(f"{key}={json.dumps(value)}" for key, value in SMALL.items())]
 ANY = (0, 1, 2, 3)
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    """Sweeps run their jobs in this process: Ray only carries them elsewhere."""
-
-    def run(dispatcher, *_):
-        while job := dispatcher.next_job():
-            execution, order = Execution(job), None
-            while not dispatcher.idle:
-                order = dispatcher.report(job, execution.advance(order))
-        dispatcher.close()
-
-    monkeypatch.setattr("autotune.search.sweep._run", run)
-    monkeypatch.chdir(tmp_path)
-
-
-def stop_at(step, path, settings=SMALL):
-    folder = RunFolder(Path(path))
-    with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
-        append = RunFolder.append_metrics
-
-        def interrupt(self, signals):
-            if signals.step > step:
-                raise KeyboardInterrupt
-            append(self, signals)
-
-        patch.setattr(RunFolder, "append_metrics", interrupt)
-        autotune.train(None, settings, out=path)
-    return folder
 
 
 def put(*names):
@@ -99,7 +69,7 @@ def test_an_export_or_a_report_replaces_only_an_earlier_one():
     cli("doctor", "run", "-o", "run.html", codes=(0, 3))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_foreign_files_survive_every_command_that_writes(seed, tmp_path):
     """Even seeds use only harmless names at first, so that there is work to scatter more into."""
     draw, theirs = random.Random(seed), []

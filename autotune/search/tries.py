@@ -1,0 +1,39 @@
+"""`sweep --try`: trials that the user chooses."""
+
+import shlex
+from collections.abc import Sequence
+
+from autotune.config.keys import flatten, marked
+from autotune.config.layers import parse_overrides
+from autotune.config.loading import with_values
+from autotune.search.plan import Plan, with_rates
+from autotune.store.study_records import Chosen
+from trainer.errors import InputError
+from trainer.section import Is
+
+_SCORING = ("task", "eval.", "data.", "reward.function", "reward.weights", "reward.model")
+
+
+def parse_tries(plan: Plan, texts: Sequence[str]) -> list[Chosen]:
+    """Each text is `KEY=VALUE KEY=VALUE`. A swept key that it leaves out has the base's value."""
+    return [_parse(plan, text) for text in texts]
+
+
+def _parse(plan: Plan, text: str) -> Chosen:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"--try {text!r}: {error}") from None
+    if not words:
+        raise InputError("--try needs settings, such as 'actor.lr=3e-5 kl.coef=0.01'")
+    base, swept = with_rates(plan.space, plan.space.base), plan.space.parameters
+    before, after = flatten(base), flatten(with_values(base, parse_overrides(words)))
+    params = {key: v for key, v in after.items() if key in swept or v != before.get(key)}
+    for key in params.keys() - swept.keys():
+        scoring = key.startswith(_SCORING) and key != "data.batch_size"
+        if scoring or marked(key, Is.PATH, Is.PROBED, Is.SECRET, Is.FREE_ON_RESUME):
+            raise InputError(
+                f"--try cannot change `{key}`, which all the trials of a study share; change it in "
+                "the base, in a new study"
+            )
+    return Chosen(params=params)

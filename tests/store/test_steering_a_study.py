@@ -1,0 +1,64 @@
+"""Chosen trials, changed ranges, a winner that is taken over, and the table as CSV."""
+
+import csv
+import io
+import shutil
+
+import pytest
+
+import autotune
+from autotune.store.lock import locked
+from autotune.store.study_folder import StudyFolder
+from tests.compat.surface import cli
+from tests.search.processes import assert_whole
+from tests.search.support import write_space
+from tests.store.support import SMALL
+from trainer.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("here")
+BASE = SMALL | {"steps": 2}
+
+
+def test_a_chosen_trial_is_added_once_also_to_a_running_sweep(tmp_path):
+    space, folder = write_space(tmp_path, base=BASE, trials=1), StudyFolder(tmp_path / "study")
+    wish = "actor.lr=2e-4 kl_coef=0.02"
+    for _ in range(2):
+        trials = autotune.sweep(space, study="study", tries=[wish]).trials
+        assert [trial.chosen for trial in trials] == [True, False]
+    assert trials[0].params == {"actor.lr": 2e-4, "kl.coef": 0.02}
+    assert "user_try" in {incident.rule for incident in folder.run(0).read_incidents()}
+    with locked(folder.path):
+        assert "Asked the sweep" in cli("sweep", space, "--study", "study", "--try", "seed=5")
+    assert autotune.sweep(space, study="study").trials[2].params["seed"] == 5
+    with pytest.raises(InputError, match=r"--try cannot change `eval\.prompts`"):
+        autotune.sweep(space, study="study", tries=["eval.prompts=8"])
+
+
+def test_a_grid_is_narrowed_and_widened_without_losing_a_trial(tmp_path):
+    for rates, count in [([1e-5, 1e-4], 2), ([1e-4], 2), ([1e-4, 1e-3], 3)]:
+        space = write_space(tmp_path, {"actor.lr": rates}, BASE, sampler="grid", scheduler="none")
+        study = autotune.sweep(space, study="study")
+        assert len(study.trials) == count
+    assert sorted(trial.params["actor.lr"] for trial in study.trials) == [1e-5, 1e-4, 1e-3]
+
+
+def test_start_from_takes_over_a_winner_only_if_it_would_train_the_same(tmp_path):
+    first = autotune.sweep(write_space(tmp_path, base=BASE, trials=1), study="first")
+    space = write_space(tmp_path, base=BASE, trials=1, start_from="first")
+    same = autotune.sweep(space, study="same")
+    longer = autotune.sweep(space, ["steps=3"], study="longer")
+    shutil.rmtree("first")
+    assert (same.best.copied_from, same.best.score) == ("trial 0 of first", first.best.score)
+    assert StudyFolder(same.path).read_spent().steps == 0 and assert_whole(same.path, 1)
+    assert StudyFolder(same.path).run(0).model_path.is_dir()
+    assert (longer.best.copied_from, longer.best.params) == (None, first.best.params)
+
+
+def test_csv_cells_are_never_formulas(tmp_path):
+    from tests.report.folders import make_study
+
+    trial = {"params": {"data.system_prompt": '=1+1,\n"x"', "actor.lr": 1e-5}, "score": -0.5}
+    make_study(tmp_path / "s", [trial])
+    (row,) = csv.DictReader(io.StringIO(cli("status", "s", "--csv")))
+    assert row["params.data.system_prompt"] == '\'=1+1,\n"x"'
+    assert (row["score"], row["params.actor.lr"], row["best"]) == ("-0.5", "1e-05", "True")
