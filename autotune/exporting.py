@@ -149,8 +149,7 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
         raise InputError(
             f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
         )
-    if file := ownership.damaged_file(run.model_path):
-        raise InputError(f"{file} is damaged: it no longer has the checksum that it was saved with")
+    ownership.verified(run.model_path)
     from trainer.export import export_model
     from trainer.inputs.setup import model_folder
 

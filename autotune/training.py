@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
 from autotune.config.fingerprints import without_acceptance
-from autotune.config.loading import Overrides, dump_config, flatten, load_run_config
+from autotune.config.loading import ConfigSource, Overrides, dump_config, flatten, load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.drivers.opening import open_run
 from autotune.drivers.resuming import Resumption
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: str | Path | None = None,
+    config: ConfigSource | None = None,
     overrides: Overrides = (),
     *,
     out: str | Path | None = None,
@@ -36,7 +36,7 @@ def train(
 ) -> RunResult:
     """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
     switch_off_telemetry()
-    resolved = load_run_config(Path(config) if config else None, overrides, preset)
+    resolved = load_run_config(config or None, overrides, preset)
     check(resolved)
     check_workers(resolved, address)
     return run_to_end(resolved, run_folder(resolved, Path(out) if out else None), address)

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import psutil
 
 from autotune.drivers.snapshot_budget import GB, budget_snapshots
-from autotune.store.checkpoints import Checkpoints, write_folder
+from autotune.store.checkpoints import Checkpoints
+from autotune.store.ownership import read_list, verified, write_folder
 from autotune.watchdog.config import WatchdogConfig
 
 
@@ -91,7 +92,7 @@ class Snapshots:
     def restore(self, step: int) -> None:
         held = self._held[step]
         if held is None:
-            held = self._trainer.load_snapshot(self._store.snapshot_path(step))
+            held = self._trainer.load_snapshot(verified(self._store.snapshot_path(step)))
         self._trainer.restore(held)
 
     def go_back(self, step: int, *, undo: bool = False) -> None:
@@ -102,7 +103,7 @@ class Snapshots:
         """Write the snapshots that are not on disk yet."""
         for step, held in self._held.items():
             path = self._store.snapshot_path(step)
-            if not path.exists():
+            if held is not None and read_list(path) is None:
                 write_folder(path, partial(self._trainer.save, snapshot=held))
 
     def resume(self, steps: Iterable[int], every_steps: int) -> None:

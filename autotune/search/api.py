@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from warnings import warn
 
-from autotune.config.loading import Overrides
+from autotune.config.loading import ConfigSource, Overrides
 from autotune.search import sweep as sweeping
 from autotune.search.request import Request
 from autotune.search.tries import parse_tries
@@ -63,7 +63,7 @@ def load_study(path: str | Path) -> StudyResult:
 
 
 def sweep(
-    space: str | Path,
+    space: ConfigSource,
     overrides: Overrides = (),
     *,
     study: str | Path | None = None,

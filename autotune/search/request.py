@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autotune.config import paths
 from autotune.config.layers import parse_overrides
-from autotune.config.loading import Overrides
+from autotune.config.loading import ConfigSource, Overrides
 from autotune.config.search_space import load_search_space
 from autotune.search.plan import Plan, make_plan
 from autotune.store.study_folder import StudyFolder
@@ -16,7 +16,7 @@ from autotune.store.study_folder import StudyFolder
 
 @dataclass(frozen=True)
 class Request:
-    space: Path
+    space: ConfigSource
     overrides: Overrides = ()
     study: Path | None = None
     trials: int | None = None
@@ -28,7 +28,8 @@ class Request:
 
     @property
     def folder(self) -> StudyFolder:
-        return StudyFolder(self.study or Path("studies", self.space.stem))
+        name = "space" if isinstance(self.space, Mapping) else Path(self.space).stem
+        return StudyFolder(self.study or Path("studies", name))
 
     def plan(self) -> Plan:
         options = {"trials": self.trials, "budget": self.budget}
@@ -39,6 +40,8 @@ class Request:
 
     def command(self) -> list[str]:
         """The command that repeats the sweep, without this machine's absolute paths."""
+        if isinstance(self.space, Mapping) or any(map(callable, self._overrides().values())):
+            return []  # only Python can repeat it
         words = ["autotune", "sweep", os.path.relpath(self.space)]
         for key, value in self._overrides().items():
             if key == "accept_changes":

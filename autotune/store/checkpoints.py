@@ -18,9 +18,9 @@ from pydantic import ConfigDict
 from autotune.store import files
 from autotune.store.ownership import (
     Writer,
-    damaged_file,
     list_matching,
     remove_folder,
+    verified,
     write_folder,
 )
 from autotune.store.run_records import FORMAT, Record
@@ -74,16 +74,9 @@ class Checkpoints:
         checkpoint = checkpoint.model_copy(update={"snapshots": kept})
         spare = {self.snapshot_path(step) for step in kept if step not in needed}
         for path in self._folders(checkpoint):
-            if file := damaged_file(path):
-                remedy = (
-                    f"{path} to go on without it"
-                    if path in spare
-                    else f"{self.path} to start again"
-                )
-                raise files.Damaged(
-                    f"{file} is damaged: it no longer has the checksum that it was written with. "
-                    f"Put back a sound copy, or remove {remedy}"
-                )
+            again = f"{self.path} to start again"
+            remedy = f"{path} to go on without it" if path in spare else again
+            verified(path, f", or remove {remedy}")
         return checkpoint
 
     def trainer_path(self, checkpoint: Checkpoint) -> Path:

@@ -151,16 +151,17 @@ def remove_folder(path: Path) -> None:
             folder.rmdir()
 
 
-def damaged_file(path: Path) -> Path | None:
-    """The first file of a saved folder that is no longer what was written."""
+def verified(path: Path, remedy: str = "") -> Path:
+    """`path`, a saved folder, unless one of its files is no longer what was written."""
     ours = read_list(path)
-    if ours is None and path.joinpath(LIST).exists():
-        return path / LIST
+    damaged = [LIST] if ours is None and path.joinpath(LIST).exists() else []
     for name, expected in (ours or {}).items():
-        file = path / name
-        if expected and (not file.is_file() or checksum(file) != expected):
-            return file
-    return None
+        if expected and (not path.joinpath(name).is_file() or checksum(path / name) != expected):
+            damaged.append(name)
+    if damaged:
+        problem = f"{path / damaged[0]} is damaged: it is no longer what was saved"
+        raise files.Damaged(f"{problem}. Put back a sound copy{remedy}")
+    return path
 
 
 def checksum(file: Path) -> str:

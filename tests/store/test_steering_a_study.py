@@ -36,7 +36,8 @@ def test_a_chosen_trial_is_added_once_also_to_a_running_sweep(tmp_path):
 
 def test_a_grid_is_narrowed_and_widened_without_losing_a_trial(tmp_path):
     for rates, count in [([1e-5, 1e-4], 2), ([1e-4], 2), ([1e-4, 1e-3], 3)]:
-        space = write_space(tmp_path, {"actor.lr": rates}, BASE, sampler="grid", scheduler="none")
+        search = {"sampler": "grid", "scheduler": "none", "baselines": []}
+        space = {"base": BASE, "parameters": {"actor.lr": rates}, **search}
         study = autotune.sweep(space, study="study")
         assert len(study.trials) == count
     assert sorted(trial.params["actor.lr"] for trial in study.trials) == [1e-5, 1e-4, 1e-3]

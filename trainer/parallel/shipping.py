@@ -37,7 +37,7 @@ def pack(config: TrainerConfig) -> Shipment:
     code = {}
     for key, spec in specs:
         path, function = parse_function(spec, key)
-        code[spec] = _Code(path, function, _with_imports(path))
+        code[spec] = _Code(path, function, with_imports(path))
     wanted = reward.judge.api_key_env
     return Shipment(code, {name: value for name, value in os.environ.items() if name == wanted})
 
@@ -71,7 +71,7 @@ def _holds(path: Path, source: bytes) -> bool:
     return os.access(path, os.R_OK) and path.read_bytes() == source
 
 
-def _with_imports(path: Path) -> dict[Path, bytes]:
+def with_imports(path: Path) -> dict[Path, bytes]:
     folder, sources, waiting = path.parent, dict[Path, bytes](), [path]
     while waiting:
         file = waiting.pop()
