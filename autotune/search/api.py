@@ -82,9 +82,7 @@ def sweep(
     switch_off_telemetry()
     limit = None if budget is None else str(budget)
     folder = None if study is None else Path(study)
-    request = Request(
-        Path(space), overrides, folder, trials, limit, confirm, preset, address, tries
-    )
+    request = Request(space, overrides, folder, trials, limit, confirm, preset, address, tries)
     plan = request.plan()
     parse_tries(plan, tries)
     placement = sweeping.check(plan, request.folder, address)

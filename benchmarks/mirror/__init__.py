@@ -1,0 +1,1 @@
+"""What mirroring a long run to MLflow costs."""
