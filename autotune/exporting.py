@@ -1,8 +1,10 @@
 """Exports a study's winner or a run: as a config, as another trainer's settings, or as weights."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from autotune.config.loading import dump_config, flatten, load_run_config, with_values
@@ -39,8 +41,8 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
     config = load_run_config(choice.run.config_path)
     if target == "model":
-        written = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
-        return "".join(f"{place}\n" for place in written), choice.notes
+        written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
+        return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
     notes: list[str] = []
     if target == "autotune":
         text = dump_config(config, out.parent if out else Path())
@@ -140,20 +142,32 @@ def _as_commanded(config: RunConfig, exported: Export, target: Target) -> Export
     return Export(settings | known, missing, [warning])
 
 
-def _model(config: RunConfig, run: RunFolder, out: Path) -> list[Path]:
+def _model(config: RunConfig, run: RunFolder, out: Path) -> tuple[list[Path], list[str]]:
     if config.command:
         kept = run.model_path.resolve() if run.model_path.exists() else None
         where = f"the one it returned is {kept}" if kept else "this run kept none"
         raise InputError(f"an outside trainer's checkpoints are in its own format; {where}")
-    if not run.model_path.is_dir():
+    checkpoint = None if run.model_path.is_dir() else run.checkpoints.read()
+    if not (checkpoint or run.model_path.is_dir()):
         raise InputError(
-            f"{run.path} holds no model: it has not finished, or `checkpoint.save_model` is off"
+            f"{run.path} holds no model: it has not saved yet, or `checkpoint.save_model` is off"
         )
     ownership.verified(run.model_path)
     from trainer.export import export_model
     from trainer.inputs.setup import model_folder
 
-    return export_model(run.model_path, model_folder(config), out)
+    if checkpoint is None:
+        return export_model(run.model_path, model_folder(config), out), []
+    from trainer.build import build_learner
+
+    alone = with_values(config, {"workers": 1, "rollout.engine": "native"})
+    with closing(build_learner(alone)) as learner, TemporaryDirectory() as saved:
+        learner.load(run.checkpoints.trainer_path(checkpoint))
+        learner.save_model(Path(saved))
+        written = export_model(Path(saved), model_folder(config), out)
+    return written, [
+        f"This is the model of its checkpoint, at step {checkpoint.step}; nothing chose it."
+    ]
 
 
 def _write(out: Path, text: str) -> None:

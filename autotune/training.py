@@ -4,6 +4,7 @@ import hashlib
 import logging
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
@@ -23,6 +24,9 @@ from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
 from trainer.errors import InputError
 
+if TYPE_CHECKING:
+    from autotune.continuing import Origin
+
 logger = logging.getLogger(__name__)
 
 
@@ -33,13 +37,29 @@ def train(
     out: str | Path | None = None,
     preset: str | None = None,
     address: str | None = None,
+    start_from: str | Path | None = None,
 ) -> RunResult:
     """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
     switch_off_telemetry()
-    resolved = load_run_config(config or None, overrides, preset)
+    resolved, origin = load(config or None, overrides, preset, start_from)
     check(resolved)
     check_workers(resolved, address)
-    return run_to_end(resolved, run_folder(resolved, Path(out) if out else None), address)
+    folder = run_folder(resolved, Path(out) if out else None, origin)
+    return run_to_end(resolved, folder, address, origin=origin)
+
+
+def load(
+    source: ConfigSource | None,
+    overrides: Overrides,
+    preset: str | None,
+    start_from: str | Path | None,
+) -> "tuple[RunConfig, Origin | None]":
+    if start_from is None:
+        return load_run_config(source, overrides, preset), None
+    from autotune.continuing import Origin
+
+    origin = Origin.at(Path(start_from))
+    return origin.config(source, overrides, preset), origin
 
 
 def check(config: RunConfig) -> None:
@@ -69,8 +89,10 @@ def check_workers(config: RunConfig, address: str | None) -> None:
         )
 
 
-def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
+def run_folder(config: RunConfig, out: Path | None, origin: "Origin | None" = None) -> RunFolder:
     """`out`, or a folder named after the config, so that the same command finds it again."""
+    if origin:
+        origin.check_target(out)
     out = out or _default_folder(without_acceptance(config))
     if StudyFolder(out).exists():
         raise InputError(f"{out} holds a sweep; give the run a folder of its own")
@@ -80,7 +102,12 @@ def run_folder(config: RunConfig, out: Path | None) -> RunFolder:
 
 
 def run_to_end(
-    config: RunConfig, folder: RunFolder, address: str | None = None, *, show_progress: bool = False
+    config: RunConfig,
+    folder: RunFolder,
+    address: str | None = None,
+    *,
+    show_progress: bool = False,
+    origin: "Origin | None" = None,
 ) -> RunResult:
     # A new run's probe loads the model, which can take minutes.
     if address and not ray_is_running() and not folder.metrics_path.exists():
@@ -103,6 +130,10 @@ def run_to_end(
         if address:
             nodes.check_shared(folder.path, [config])
         resumption.record(config)
+        if origin and folder.checkpoints.read() is None:
+            (quiet.say if show_progress else logger.info)(
+                f"The run {origin.start(config, folder)}."
+            )
         try:
             return _drive(config, folder)
         except InputError:
@@ -138,7 +169,7 @@ def _probe(config: RunConfig, show: bool) -> None:
 
 
 def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
-    with deferred_signals() as stop, closing(open_run(config, folder)) as run:
+    with deferred_signals() as stop, closing(open_run(config, folder, keep=True)) as run:
         while not stop.signal:
             if run.advance() is None:
                 return run.finish()

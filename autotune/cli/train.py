@@ -23,13 +23,17 @@ def command(
     address: Annotated[
         str | None, typer.Option(help="Run the workers on this Ray cluster: HOST:PORT, or auto.")
     ] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option("--from", help="Go on from this run, or this study's winner, in a new --out."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the config and print it, resolved.")
     ] = False,
 ) -> None:
     """Train one model under the watchdog. The same command resumes it."""
     from autotune import training
-    from autotune.config.loading import dump_config, load_run_config
+    from autotune.config.loading import dump_config
     from autotune.config.preflight import preflight_run
     from autotune.death_notice import death_notice
     from autotune.interrupts import Interrupted
@@ -38,7 +42,7 @@ def command(
     overrides = list(arguments or ())
     is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
     path = Path(overrides.pop(0)) if is_file else None
-    config = load_run_config(path, overrides, preset)
+    config, origin = training.load(path, overrides, preset, start_from)
     training.check(config)
     training.check_workers(config, address)
     for warning in preflight_run(config):
@@ -46,10 +50,10 @@ def command(
     if dry_run:
         print(dump_config(config, Path(), shown=True), end="")
         return
-    folder = training.run_folder(config, out)
+    folder = training.run_folder(config, out, origin)
     try:
         with death_notice(folder.log_path):
-            result = training.run_to_end(config, folder, address, show_progress=True)
+            result = training.run_to_end(config, folder, address, show_progress=True, origin=origin)
     except Interrupted as interruption:
         print(
             f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr

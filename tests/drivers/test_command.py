@@ -83,3 +83,34 @@ def test_a_new_value_reaches_the_trainer_when_it_has_next_saved(tmp_path):
         result = run.finish()
     assert launch(folder, 2)["lr"] == "0.0003" and launch(folder, 2)["resume"].endswith("step_10")
     assert (result.steps, result.settled) == (60, {"actor.lr": 3e-4})
+
+
+@pytest.mark.parametrize("style", ["verl", "trl"])
+@pytest.mark.parametrize(("chosen", "share"), [([], 2 / 3), (["hard"], 1 / 3)])
+def test_the_score_is_the_mean_of_all_validation_sets_or_of_the_chosen(
+    tmp_path, style, chosen, share
+):
+    config = config_of("--sets", "--format", style, **{"outside.score_sets": chosen})
+    folder, result = run_through(config, tmp_path)
+    assert [result.initial_score, result.score] == pytest.approx([0.2 * share, 0.9 * share])
+    assert result.named == pytest.approx({"score/sums": 0.9, "score/hard": 0.3})
+    validated = [one for one in folder.read_metrics() if one.score]
+    assert [one.step for one in validated] == list(range(0, 61, 10))
+    assert all(one.score == pytest.approx(one.named["score/sums"] * share) for one in validated)
+    assert result.validated and result.healthy and not incidents(folder, "score_falling")
+
+
+def test_an_unknown_validation_set_fails_at_once_and_names_the_known(tmp_path):
+    _, result = run_through(config_of("--sets", **{"outside.score_sets": ["hrad"]}), tmp_path)
+    assert (result.status, result.steps) == ("failed", 0)
+    assert "hrad" in result.reason and "hard" in result.reason
+
+
+@pytest.mark.parametrize("contents", ["[model,optimizer]", "[model,optimizer,extra]"])
+def test_a_schedule_that_starts_again_does_so_from_the_rate_that_was_in_force(tmp_path, contents):
+    resume = [*RESUMES["outside.resume_command"], f"actor.checkpoint.load_contents={contents}"]
+    settings = {"actor.lr": 1.6e-3, "outside.resume_command": resume}
+    folder, _ = run_through(config_of("--decays", **settings), tmp_path)
+    (rollback,) = incidents(folder, "rollback")
+    share = 1 if "extra" in contents else 0.9**rollback.restored_to
+    assert float(launch(folder, 2)["lr"]) == pytest.approx(0.8e-3 * share)

@@ -1,15 +1,18 @@
 """What is particular to the callback, on a real `GRPOTrainer`."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from transformers import TrainerCallback
+from trl import GRPOTrainer
 
 from autotune import AutopilotCallback
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import GuardConfig
+from examples.trl_grpo import exact
 from tests.drivers.support import before_steps, grpo_trainer, ruin
 
 TINY = {"per_device_train_batch_size": 32, "eval_strategy": "no", "eval_on_start": False}
@@ -70,3 +73,27 @@ def test_a_moved_checkpoint_resumes_into_a_new_folder_with_its_records_and_its_r
     assert [one.step for one in metrics] == list(range(1, folder.read_result().steps + 1))
     assert folder.read_incidents()[0] == first[0] and first[0].action == "undo"
     assert metrics[-1].policy_step == 5 and max(one.lr for one in metrics[-2:]) < 3e-2 / 3
+
+
+def test_components_validation_sets_and_responses_reach_the_folder(tmp_path):
+    def brief(completions, **_):
+        return [-len(text) / 10 for text in completions]
+
+    given = grpo_trainer(tmp_path, per_device_train_batch_size=32, max_steps=4, eval_steps=2)
+    held_out = {"one": given.eval_dataset.select(range(32)), "two": given.eval_dataset.skip(200)}
+    trainer = GRPOTrainer(
+        given.model.name_or_path, [exact, brief], given.args, given.train_dataset, held_out
+    )
+    folder = watched(trainer)
+    metrics, rollouts = folder.read_metrics(), folder.read_rollouts()
+    validated = [one for one in metrics if one.score is not None]
+    assert [one.policy_step for one in validated] == [0, 2, 4]
+    for one in validated:
+        assert one.score == pytest.approx((one.named["score/one"] + one.named["score/two"]) / 2)
+    last = metrics[-1]
+    assert last.reward == pytest.approx(last.named["reward/exact"] + last.named["reward/brief"])
+    assert rollouts[-1].step == last.step and rollouts[-1].pick == "worst"
+    for one in rollouts:
+        right = float(one.response == str(sum(map(int, re.findall(r"\d+", one.prompt)))))
+        assert one.components == pytest.approx({"exact": right, "brief": -len(one.response) / 10})
+        assert one.reward == pytest.approx(sum(one.components.values()), abs=1e-6)

@@ -22,6 +22,7 @@ parser.add_argument("--format", default="verl")
 parser.add_argument("--validates", type=int, default=1, help="0 never, 2 only at the start")
 parser.add_argument("--keep", type=int, help="As verl's max_actor_ckpt_to_keep")
 parser.add_argument("--sets", action="store_true", help="Also validate on a harder set")
+parser.add_argument("--decays", action="store_true", help="Log a rate that falls")
 parser.add_argument("--max_steps", type=int, dest="steps")
 args, _ = parser.parse_known_args()
 
@@ -40,14 +41,17 @@ def log(step, reward=None, score=None):
         values = {"critic/score/mean": reward, "val-core/sums/acc/mean@1": score}
         values |= {"val-core/hard/acc/mean@1": score and score / 3} if args.sets else {}
         values |= {"actor/kl_loss": 0.03, "actor/pg_loss": 0.1} if reward is not None else {}
+        values |= (
+            {"actor/lr": args.lr * 0.9 ** (step - first)} if args.decays and step > first else {}
+        )
         items = " - ".join(f"{key}:{value}" for key, value in values.items() if value is not None)
         print(f"\x1b[36m(TaskRunner pid=7)\x1b[0m step:{step} - {items}")
         return
     if reward is not None:
         print({"loss": 0.1, "reward": reward, "kl": 0.03, "epoch": step / 100})
     if score is not None and args.sets:
-        print({"eval_sums_loss": 0.1, "eval_reward": score, "epoch": step / 100})
-        print({"eval_hard_loss": 0.1, "eval_reward": score / 3, "epoch": step / 100})
+        print({"eval_sums_runtime": 0.1, "eval_reward": score, "epoch": step / 100})
+        print({"eval_hard_runtime": 0.1, "eval_reward": score / 3, "epoch": step / 100})
     elif score is not None:
         print({"eval_loss": 0.1, "eval_reward": score, "epoch": step / 100})
 

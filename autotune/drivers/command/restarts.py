@@ -21,6 +21,8 @@ class RestartPoint(Record):
     policy_step: int
     path: str | None = None
     """From the run folder. The starting model has none."""
+    decay: float = 1.0
+    """The share of the learning rate that its schedule had left by then."""
 
 
 class Restarts:

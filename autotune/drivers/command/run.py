@@ -40,6 +40,12 @@ def restart_keys(config: RunConfig) -> dict[str, str]:
     return {knob: key for knob, key in keys.items() if resume and reaches(config, resume, key)}
 
 
+def _restarts_schedule(config: RunConfig) -> bool:
+    """verl keeps its schedule in a checkpoint's `extra`, with the old rate."""
+    arguments = config.outside.resume_command or ()
+    return any("load_contents=" in one and "extra" not in one for one in arguments)
+
+
 class CommandRun:
     """It ends when the trainer does, so `total_steps` is only what the config expects."""
 
@@ -115,6 +121,8 @@ class CommandRun:
             return
         values = {key: getattr(restarts.knobs, knob) for knob, key in self._keys.items()}
         start, length = restarts.points[-1], self.total_steps
+        if "lr" in self._keys and start.path and _restarts_schedule(config):
+            values[self._keys["lr"]] *= start.decay
         # Steps that were rolled back count against the run's length, unless the trainer has shown
         # that `steps` is not its length.
         if config.epochs is None and step <= length:
@@ -219,6 +227,7 @@ class CommandRun:
                 step=at + launch.offset,
                 policy_step=at,
                 path=str(path.relative_to(restarts.run.path)),
+                decay=self._decay(at + launch.offset),
             )
             for at, path in sorted(checkpoints_in(launch.checkpoint_dir).items())
             if at > restarts.points[-1].policy_step
@@ -227,6 +236,12 @@ class CommandRun:
         if new:
             restarts.points += new
             self._save()
+
+    def _decay(self, step: int) -> float:
+        rates = [one.lr for one in self._log.curve.records if one.lr and one.step <= step]
+        if len(rates) < 2 or not rates[-1] < rates[-2]:
+            return self._restarts.points[-1].decay  # It is constant, or still warming up.
+        return min(rates[-1] / self._restarts.knobs.lr, 1)
 
     def _save(self) -> None:
         points, logged = self._restarts.points, dict(self._log.state())
