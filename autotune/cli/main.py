@@ -22,8 +22,10 @@ _GROUPS = {
 def main() -> None:
     _check_trainer_is_ours()
     from trainer.errors import InputError
+    from trainer.progress import show_on_stderr
 
     switch_off_telemetry()
+    show_on_stderr()
     try:
         _app()()
     except InputError as error:

@@ -9,6 +9,7 @@ from trainer.rewards.reward import Part, Reward
 CASES = [
     ("exact", " 72\n", "72", 1),
     ("exact", "72", 72.0, 1),
+    *(("exact", right, "72.0", 1) for right in ("72", "72.0")),
     ("exact", "b", ["a", "b"], 1),
     ("exact", "72.", "72", 0),
     ("gsm8k", "#### 5 no, #### 1,072", "1072", 1),

@@ -16,6 +16,7 @@ from trainer.inputs.sources import reward_config
 from trainer.models.policy import Policy
 from trainer.rewards.causes import constant_cause
 from trainer.rewards.reward import Failure, quoted
+from trainer.rollout.stops import StopStrings
 from trainer.step.batch import unpadded
 
 _RESPONSES, _FEWEST_GROUPS, _LARGEST_GROUP = 32, 8, 8
@@ -117,8 +118,15 @@ def _respond(
     prompts: Sequence[Prompt],
     uniforms_BT: torch.Tensor,
 ) -> Iterator[_Response]:
-    rows = [prompt.tokens for prompt in prompts]
-    sampled = policy.sample(rows, uniforms_BT, temperature=config.rollout.temperature)
+    rollout = config.rollout
+    sampled = policy.sample(
+        [prompt.tokens for prompt in prompts],
+        uniforms_BT,
+        temperature=rollout.temperature,
+        top_p=rollout.top_p,
+        top_k=rollout.top_k,
+        strings=StopStrings(rollout.stop, setup.decode) if rollout.stop else None,
+    )
     tokens = unpadded(sampled.sequences)
     texts = setup.decode(tokens)
     scores = setup.reward.score(prompts, texts)

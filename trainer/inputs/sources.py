@@ -50,7 +50,7 @@ def read_examples(config: TrainerConfig) -> Splits:
     return _read(config.task, cache_key(config.data), stamp(data_files(config.data)))
 
 
-def reward_config(config: TrainerConfig, _: object = ()) -> RewardConfig:
+def reward_config(config: TrainerConfig) -> RewardConfig:
     """The user's reward; else the task's; else the graders that the rows' `data_source` implies."""
     if named_parts(config.reward):
         return config.reward

@@ -15,6 +15,7 @@ _TAIL_CHARS = 300
 _MARKED = re.compile(r"#### (-?[0-9.,]+)")
 # A hyphen after a digit or letter is a subtraction or a dash, not a sign.
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\$?(?:\d+(?:,\d{3})*(?:\.\d+)?|(?<![\w.])\.\d+)")
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _MATH_TIMEOUT_S = 5
 
@@ -89,7 +90,10 @@ class Grader:
         if truth is None:
             return Unscored("has no ground truth")
         accepted = truth if isinstance(truth, list | tuple) else [truth]
-        right = float(any(GRADERS[name](response, answer_text(one)) for one in accepted))
+        texts = list(map(answer_text, accepted))
+        # A column of floats keeps its `.0` when it is saved as CSV.
+        texts += [text[:-2] for text in texts if _WHOLE_FLOAT.fullmatch(text)]
+        right = float(any(GRADERS[name](response, text) for text in texts))
         score = 2 * right - 1 if name == "dapo" else right
         # Where scores may be ±1, their mean is no accuracy.
         return Detailed(score, {"acc": right}) if self.name in ("auto", "dapo") else score
