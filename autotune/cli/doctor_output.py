@@ -78,7 +78,7 @@ def write_report(
         )
         for finding in diagnosis.findings
     ]
-    keys = ", ".join(f"{u.key} ({u.unit})" if u.unit else u.key for u in diagnosis.keys)
+    keys = ", ".join(use.key for use in diagnosis.keys)
     rows, trouble = facts(diagnosis, advice), diagnosis.trouble
     marks = {
         "onset": trouble and trouble.onset_step,

@@ -74,7 +74,7 @@ def slips(run: RunView) -> list[Verdict]:
     if standing.isdisjoint(("reward_falling", "collapse")) and (fall := _reward_slip(history)):
         seen = f"reward slipped from {fall.start:.3g} to {fall.end:.3g}"
         found.append(Verdict("reward_falling", step, "warning", seen))
-    if standing.isdisjoint(("score_falling", "validation_set_falling")):
+    if standing.isdisjoint(("score_falling", "validation_falling")):
         for change in set_changes(history):
             if change.sigmas > (2 if change.twice else 3.5) and change.share >= LEAST_SHARE:
                 numbers = f"{change.now:.3g}, from {change.best:.3g}"

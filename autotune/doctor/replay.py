@@ -181,11 +181,9 @@ class Replay:
         history = self._watchdog.history
         if trouble and trouble.rule in self._raised:
             context = self._raised[trouble.rule][1]
-        elif trouble:
-            steps = history["reward"].steps
-            context = _context(history, trouble.onset_step or steps[len(steps) // 4])
         else:
-            context = _context(history, (self._last or 0) + 1)
+            onset = trouble.onset_step if trouble else None
+            context = _context(history, (self._last or 0) + 1 if onset is None else onset)
         end = {name: median(history[name].last(3)) for name in _COMPARED if history[name]}
         return replace(context, end=end)
 

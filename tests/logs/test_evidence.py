@@ -123,7 +123,7 @@ def test_one_set_that_falls_while_the_others_hold_is_a_warning(read):
     diagnosis = read(
         validated(a=steady, b=steady, c=([371, 378, 383, 386, 391, 388, 330, 299], 500))
     )
-    assert (diagnosis.verdict, rules(diagnosis.warnings)) == ("healthy", ["validation_set_falling"])
+    assert (diagnosis.verdict, rules(diagnosis.warnings)) == ("healthy", ["validation_falling"])
 
 
 def test_one_low_validation_is_no_finding_but_is_told_if_it_is_the_last(read):

@@ -44,7 +44,7 @@ def summed_kl_negative(run: RunView) -> Verdict | None:
 
 def summed_entropy_shift(run: RunView) -> Verdict | None:
     track, factor = run.history["summed_entropy"], run.config.detectors.entropy_factor
-    if len(track) < 2 * _RECENT:
+    if len(track) < 2 * _RECENT or track.first <= 0:
         return None
     start, recent = median(track.values[:_RECENT]), track.last(_RECENT)
     rose = min(recent) > factor * start > 0

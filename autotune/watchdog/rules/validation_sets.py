@@ -33,7 +33,7 @@ def set_falling(run: RunView) -> Verdict | None:
     if history["score_error"] and len(history.sets) < 2:
         return None
     changes = set_changes(history)
-    held = 0.7 if "validation_set_falling" in run.standing else 1
+    held = 0.7 if "validation_falling" in run.standing else 1
     # A set that is measured more exactly has more say, as its changes are more sigmas.
     agreeing = [c for c in changes if c.sigmas > sigmas / 2 and c.share > LEAST_SHARE / 3]
     as_a_whole = 2 * len(agreeing) > len(changes)
@@ -45,7 +45,7 @@ def set_falling(run: RunView) -> Verdict | None:
     falls = ", and ".join(f"{c.name} from {c.best:.3g} to {c.now:.3g}" for c in fallen[:3])
     worst = max(fallen, key=lambda change: change.sigmas)
     return run.verdict(
-        "validation_set_falling",
+        "validation_falling",
         "alarm" if as_a_whole else "warning",
         f"validation fell: {falls}",
         min(change.last_good_step for change in fallen) + 1,
@@ -84,7 +84,7 @@ def _change(name: str, track: Track) -> SetChange:
 
 
 SET_FALLING = Rule(
-    "validation_set_falling",
+    "validation_falling",
     Check(set_falling, ("score", "reward")),
     after_update=True,
     logs_only=True,
