@@ -49,6 +49,10 @@ class StepGuard(Stateful):
     last_update_kl: float = 0.0
     last_was_large: bool = False
     """Whether that was over the limit for a cut."""
+    safe_rates: list[float | None] = []
+    """For each of the newest tries, if large, the rate at which it would only just have stood."""
+    cut_fell_short: bool = False
+    """Whether the last undo called for a deeper cut than one step may make."""
 
     def target_kl(self, policy_step: int) -> float:
         """The update KL to aim for in the step that brings the policy to `policy_step`.
@@ -73,14 +77,26 @@ class StepGuard(Stateful):
         scale = math.sqrt(size.target_kl / moved / max(moved, 1)) if math.isfinite(moved) else 0
         return {"lr": knobs.lr * max(scale, self.config.guard.deepest_cut)}
 
+    def must_undo(self, size: StepSize, knobs: Knobs) -> bool:
+        config = self.config.guard
+        safe, limit = None, config.undo_above * size.target_kl
+        if size.target_kl < size.update_kl < math.inf:
+            safe = knobs.lr * math.sqrt(limit / size.update_kl)
+        self.safe_rates = [*self.safe_rates[1 - _NEWEST_STEPS :], safe]
+        # A rate that is known to be too high gets none of the allowance for noise.
+        return size.exceeds(1 if self.retries and self.cut_fell_short else config.undo_above)
+
     def undo(self, size: StepSize, knobs: Knobs) -> Action:
         config = self.config.guard
-        verdict, before = size.verdict(config.undo_above, "warning"), size.step - 1
+        times = config.undo_above if size.exceeds(config.undo_above) else 1
+        verdict, before = size.verdict(times, "warning"), size.step - 1
         self.retries += 1
         if self.retries > config.max_retries:
             done = f"stopped, since {config.max_retries} tries at ever smaller rates did no better"
             return act(verdict, "stop", done, restore_to=before)
-        return act(verdict, "undo", "undid the step", knobs, self.resized(size, knobs), before)
+        changes = self.resized(size, knobs)
+        self.cut_fell_short = changes["lr"] <= knobs.lr * config.deepest_cut
+        return act(verdict, "undo", "undid the step", knobs, changes, before)
 
     def keep(self, size: StepSize, knobs: Knobs, configured_lr: float) -> list[Action]:
         """After a step that stands: report a retry, then cut the rate or let it climb."""
@@ -111,6 +127,8 @@ class StepGuard(Stateful):
         elif moved > 0 and not size.exceeds(config.climb_below) and knobs.lr < ceiling:
             seen = f"update KL was only {moved:.2g}, for a target of {size.target_kl:.2g}"
             verdict, lr = size.remark("step_room", seen), min(self._climbed(size, knobs), ceiling)
+            if lr <= knobs.lr:
+                return actions
         else:
             return actions
         return [*actions, act(verdict, "adjust", "", knobs, {"lr": lr})]
@@ -119,11 +137,14 @@ class StepGuard(Stateful):
         """Back to the usual rate of late, the climb is as quick as the size of the step allows.
 
         With a sparse reward a few batches make huge steps, and each leaves a deep cut behind.
+        The small steps between them are no reason to go higher than those batches could bear.
         """
         config = self.config.guard
         room = math.sqrt(config.climb_below * size.target_kl / size.update_kl)
         usual = quantile(self.rates[-_NEWEST_STEPS:], 0.75)
-        return max(knobs.lr * config.climb_by, min(knobs.lr * min(room, _STEEPEST_CLIMB), usual))
+        safe = min(filter(None, self.safe_rates), default=math.inf)
+        slowly = min(knobs.lr * config.climb_by, max(usual, safe))
+        return max(slowly, min(knobs.lr * min(room, _STEEPEST_CLIMB), usual))
 
     def _proven_rate(self) -> float:
         """The rate to go back to after a lone undone step, or 0.

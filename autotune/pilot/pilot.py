@@ -141,7 +141,7 @@ class Pilot:
             return []
         configured = self._meet(knobs)
         size = guard.measure(signals.step, signals.policy_step or signals.step, signals.update_kl)
-        if self._abilities.undo and size.exceeds(config.undo_above):
+        if self._abilities.undo and guard.must_undo(size, knobs):
             actions = [guard.undo(size, knobs)]
         elif size.exceeds(config.rollback_above):
             alarm, now = (

@@ -110,6 +110,21 @@ def test_after_deep_cuts_the_rate_is_soon_back_at_its_usual_level():
     assert cockpit.knobs.lr > 0.9
 
 
+def test_small_steps_do_not_lead_back_to_a_rate_that_a_recent_batch_could_not_bear():
+    cockpit = Cockpit(guard={"momentum": 0})
+    cockpit.guard(0.12)
+    for _ in range(12):
+        cockpit.guard(1e-5)
+    assert cockpit.knobs.lr == pytest.approx(0.5)
+
+
+def test_a_retry_after_the_deepest_cut_must_meet_the_target():
+    cockpit = Cockpit(guard={"momentum": 0})
+    for update_kl in (6.0, 0.02, 0.01):
+        cockpit.guard(update_kl)
+    assert [(i.step, i.action) for i in cockpit.acts()] == [(1, "undo"), (2, "undo")]
+
+
 def steady(**settings):
     cockpit, rng = Cockpit(**settings), random.Random(0)
     for _ in range(12):
