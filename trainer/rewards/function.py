@@ -10,7 +10,7 @@ from trainer.data.columns import ANSWER
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.rewards.pool import NOT_CALLED, FunctionCall, FunctionPool, FunctionSpec
-from trainer.rewards.reward import Scored, Unscored, quoted
+from trainer.rewards.reward import ScorerResult, Unscored, quoted
 from trainer.rewards.user_function import VERL_ARGUMENTS, Signature
 
 Tokenize = Callable[[Sequence[str]], list[list[int]]]
@@ -97,9 +97,9 @@ class FunctionScorer:
         if not self.signature.batched:
             _check_signature(self._function, self.signature, kwargs, ())
 
-    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[Scored]:
+    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[ScorerResult]:
         """A batch that fails is called again by prompt, and then by response, to lose less."""
-        outcomes: list[Scored] = [NOT_CALLED] * len(responses)
+        outcomes: list[ScorerResult] = [NOT_CALLED] * len(responses)
         rows = list(range(len(responses)))
         pieces = self._shares(prompts, rows) if self.signature.batched else [[row] for row in rows]
         while pieces:

@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from trainer.data.examples import Example, answer_text
 from trainer.rewards import verl_math
 from trainer.rewards.config import GraderName
-from trainer.rewards.reward import Detailed, Scored, Unscored, quoted
+from trainer.rewards.reward import Detailed, ScorerResult, Unscored, quoted
 
 _TAIL_CHARS = 300
 _MARKED = re.compile(r"#### (-?[0-9.,]+)")
@@ -76,13 +76,13 @@ _VERL_SOURCES: dict[str, GraderName] = {
 class Grader:
     name: GraderName
 
-    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[Scored]:
+    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[ScorerResult]:
         return [self._grade(*pair) for pair in zip(prompts, responses, strict=True)]
 
     def shown(self, prompt: Example, response: str) -> str:
         return f"{quoted(response)} against {quoted(prompt.ground_truth)}"
 
-    def _grade(self, prompt: Example, response: str) -> Scored:
+    def _grade(self, prompt: Example, response: str) -> ScorerResult:
         name = grader_for(prompt.data_source) if self.name == "auto" else self.name
         truth = prompt.ground_truth
         if name is None:

@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 from trainer.child import GONE, Child
 from trainer.errors import InputError
 from trainer.rewards import function_process
-from trainer.rewards.reward import Scored, Unscored
+from trainer.rewards.reward import ScorerResult, Unscored
 from trainer.rewards.user_function import Signature
 
 _IMPORT_TIMEOUT_S = 300
@@ -73,9 +73,9 @@ class FunctionPool:
 
     def run(
         self, function: FunctionSpec, calls: Sequence[FunctionCall], timeout_s: float
-    ) -> list[list[Scored] | Unscored]:
+    ) -> list[list[ScorerResult] | Unscored]:
         """For each call, an outcome for each of its responses, or why the whole call failed."""
-        answers: dict[int, list[Scored] | Unscored] = {}
+        answers: dict[int, list[ScorerResult] | Unscored] = {}
         pending, lost_in_a_row = list(range(len(calls))), 0
         patience = _MOST_LOST_IN_A_ROW * self.size
         try:
@@ -121,7 +121,7 @@ class FunctionPool:
                 process.deadline = time.monotonic() + timeout_s + _GRACE_S
 
     def _listen(
-        self, answers: dict[int, list[Scored] | Unscored], timeout_s: float
+        self, answers: dict[int, list[ScorerResult] | Unscored], timeout_s: float
     ) -> list[tuple[Unscored, list[int]]]:
         """Take a message from each process that has one. Returns the open calls of lost ones."""
         busy, lost = self._busy(), []

@@ -28,13 +28,13 @@ class Detailed:
     extras: Mapping[str, float] = field(default_factory=dict)
 
 
-Scored = float | Detailed | Unscored
+ScorerResult = float | Detailed | Unscored
 
 
 class Scorer(Protocol):
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
-    ) -> Sequence[Scored]: ...
+    ) -> Sequence[ScorerResult]: ...
 
     def shown(self, prompt: Example, response: str) -> str:
         """What it reads for this response, as one line for the user."""
@@ -111,7 +111,7 @@ class Reward:
         )
 
 
-def _checked(outcome: Scored) -> Detailed | Unscored:
+def _checked(outcome: ScorerResult) -> Detailed | Unscored:
     if isinstance(outcome, Unscored):
         return outcome
     detailed = outcome if isinstance(outcome, Detailed) else Detailed(outcome)

@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from trainer.errors import InputError
-from trainer.rewards.reward import Detailed, Scored, Unscored
+from trainer.rewards.reward import Detailed, ScorerResult, Unscored
 
 VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _TRL_NAMES = {"completions", "completion_ids", "prompts"}
@@ -71,7 +71,7 @@ class UserFunction:
 
     async def _awaited(
         self, waiting: Any, arguments: dict[str, Any], logged: list[dict[str, float]]
-    ) -> list[Scored] | Unscored:
+    ) -> list[ScorerResult] | Unscored:
         try:
             try:
                 result = await waiting
@@ -99,7 +99,9 @@ class UserFunction:
             for key, role in (("prompts", "user"), ("completions", "assistant"))
         }
 
-    def _outcomes(self, result: Any, logged: list[dict[str, float]]) -> list[Scored] | Unscored:
+    def _outcomes(
+        self, result: Any, logged: list[dict[str, float]]
+    ) -> list[ScorerResult] | Unscored:
         if not self.signature.batched:
             return [_outcome(result, {}, optional=False)]
         results = result.tolist() if hasattr(result, "tolist") else result
@@ -109,7 +111,7 @@ class UserFunction:
         return [_outcome(*one, optional=True) for one in zip(results, logged, strict=True)]
 
 
-def _outcome(result: object, logged: Mapping[str, float], *, optional: bool) -> Scored:
+def _outcome(result: object, logged: Mapping[str, float], *, optional: bool) -> ScorerResult:
     fields = result if isinstance(result, Mapping) else {"score": result}
     score = _number(fields.get("score"))
     figures = {str(k): _number(v) for k, v in fields.items() if k != "score"} | dict(logged)
