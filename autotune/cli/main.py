@@ -12,7 +12,19 @@ import typer
 from autotune.telemetry import switch_off_telemetry
 
 # Each module is imported at every start, so it keeps its heavy imports inside its function.
-_COMMANDS = ("init", "sweep", "train", "set", "stop", "status", "report", "ui", "export", "doctor")
+_COMMANDS = (
+    "init",
+    "plan",
+    "sweep",
+    "train",
+    "set",
+    "stop",
+    "status",
+    "report",
+    "ui",
+    "export",
+    "doctor",
+)
 _GROUPS = {
     "data": ("prepare", "Prepare data for training."),
     "reward": ("train", "Fit reward models."),

@@ -40,7 +40,8 @@ def command(
     ] = False,
 ) -> None:
     """Search for the settings that learn best. The same command resumes the search."""
-    from autotune.config.loading import dump_config
+    from autotune.cluster.planning import shortage_here
+    from autotune.config.loading import dry_run_text
     from autotune.interrupts import Interrupted
     from autotune.report.quiet import say
     from autotune.search import sweep
@@ -62,10 +63,10 @@ def command(
     say(f"{'Resuming' if folder.exists() else 'Study'} {folder.path}")
     for line in plan.describe(str(placement or f"on the cluster at {address}")):
         say(line)
-    for warning in sweep.warnings(plan):
+    for warning in sweep.warnings(plan) + ([] if address else shortage_here(plan.space.corners)):
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
-        print(f"\nThe base config:\n{dump_config(plan.space.base, Path(), shown=True)}", end="")
+        print(f"\nThe base config:\n{dry_run_text(plan.space.base)}", end="")
         return
     try:
         sweep.run_sweep(request, plan, placement, show_progress=True)

@@ -33,22 +33,30 @@ def command(
 ) -> None:
     """Train one model under the watchdog. The same command resumes it."""
     from autotune import training
-    from autotune.config.loading import dump_config
+    from autotune.cluster.planning import shortage_here
+    from autotune.config.loading import dry_run_text
     from autotune.config.preflight import preflight_run
     from autotune.death_notice import death_notice
     from autotune.interrupts import Interrupted
     from autotune.report.summary import print_summary
+    from trainer.errors import InputError
 
     overrides = list(arguments or ())
     is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
     path = Path(overrides.pop(0)) if is_file else None
     config, origin = training.load(path, overrides, preset, start_from)
     training.check(config)
-    training.check_workers(config, address)
-    for warning in preflight_run(config):
+    warnings = preflight_run(config) + ([] if address else shortage_here([config]))
+    try:
+        training.check_workers(config, address)
+    except InputError as error:
+        if address or not dry_run:
+            raise
+        warnings.append(str(error))  # the config may be meant for another machine
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
-        print(dump_config(config, Path(), shown=True), end="")
+        print(dry_run_text(config), end="")
         return
     folder = training.run_folder(config, out, origin)
     try:

@@ -48,10 +48,20 @@ def gpus() -> int:
     return len(names) if names and _installed_gpus() else 0
 
 
-@cache
+def gpu_memory_bytes() -> int:
+    """Of the smallest GPU; 0 where none says."""
+    sizes = _nvidia_smi("--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    return min((int(mebibytes) * 2**20 for mebibytes in sizes if mebibytes.isdecimal()), default=0)
+
+
 def _installed_gpus() -> int:
+    return sum(line.startswith("GPU ") for line in _nvidia_smi("-L"))
+
+
+@cache
+def _nvidia_smi(*options: str) -> list[str]:
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
+        said = subprocess.run(["nvidia-smi", *options], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
-        return 0
-    return sum(line.startswith("GPU ") for line in listing.stdout.splitlines())
+        return []
+    return [line.strip() for line in said.stdout.splitlines()]

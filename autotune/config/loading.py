@@ -72,6 +72,18 @@ def dump_config(config: RunConfig, folder: Path, *, shown: bool = False) -> str:
     return dump_yaml(keys.nest(hide_settings(flat) if shown else flat))
 
 
+def dry_run_text(config: RunConfig) -> str:
+    """Every setting, as YAML without secrets; then, in comments, those that are not the default."""
+    defaults = flatten(RunConfig())
+    changed = [
+        f"#   {key}: {_show(key, paths.relative(key, value, Path()))}".replace("\n", " ")
+        for key, value in flatten(config).items()
+        if value != defaults.get(key)
+    ]
+    head = f"# {len(changed)} of these differ from the defaults:"
+    return "\n".join([dump_config(config, Path(), shown=True), head, *changed, ""])
+
+
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
     """A line for each change that a resume must refuse. A path counts as the same after a move."""
     return [

@@ -3,7 +3,14 @@ import re
 import numpy
 import pytest
 
-from autotune.config.loading import differences, dump_config, flatten, load_run_config, with_values
+from autotune.config.loading import (
+    differences,
+    dry_run_text,
+    dump_config,
+    flatten,
+    load_run_config,
+    with_values,
+)
 from trainer.errors import InputError
 from trainer.tasks.defaults import TASKS
 
@@ -72,6 +79,13 @@ def test_paths_start_at_the_file_and_are_dumped_relative(tmp_path):
     assert "../reward.py:score" in text
     assert str(tmp_path) not in text
     assert load_run_config(write(tmp_path / "out", text)) == config
+
+
+def test_a_dry_run_is_a_config_that_ends_with_what_is_not_the_default(tmp_path):
+    config = load_run_config({"steps": 3, "seed": 0, "data.system_prompt": "Be\nbrief. " * 30})
+    text = dry_run_text(config)
+    assert re.findall(r"(?m)^#   (\S+):", text) == ["steps", "data.system_prompt"]
+    assert load_run_config(write(tmp_path, text)) == config
 
 
 def test_differences_name_each_changed_key():

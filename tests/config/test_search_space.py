@@ -110,3 +110,12 @@ def test_bad_search_settings_are_refused(load, more, message):
 def test_preflight_warns_of_knobs_that_cannot_matter(load, base, parameters, warning):
     warnings = preflight(load(parameters, f"{{steps: 40, {base}}}"), rewards=(0, 1))
     assert [warning in line for line in warnings] == ([True] if warning else [])
+
+
+def test_a_space_from_python_may_hold_tuples_and_functions():
+    rewards = (lambda solution_str: 0.0, lambda solution_str: 1.0)
+    parameters = {"actor": {"lr": {"low": 1e-5, "high": 1e-3}}, "reward.function": rewards}
+    space = load_search_space({"base": {"steps": 3}, "parameters": parameters, "trials": 4})
+    assert space.parameters["actor.lr"] == Interval(1e-5, 1e-3)
+    assert len({config.reward.function for config in space.corners}) == 2
+    assert (space.base.steps, space.settings.trials) == (3, 4)

@@ -33,6 +33,16 @@ RUNS = {
         "reward.overlong_buffer_tokens": 64,
         "rollout.engine": "vllm",
     },
+    "gspo": GRPO
+    | {
+        "algorithm": "rloo",
+        "actor.loss": "gspo",
+        "rollout": {"top_p": 0.9, "top_k": 20},
+        "eval.n": 4,
+        "data.val": {"a": "a.parquet", "b": "b.parquet"},
+        "data.chat_template_kwargs": {"enable_thinking": False},
+    },
+    "cispo": GRPO | {"actor.loss": "cispo", "model.adapter": "adapter", "model.lora_rank": 8},
     "awkward text": GRPO
     | {
         "model.path": "007",

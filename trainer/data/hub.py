@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,14 @@ def locate_model(name: str, key: str) -> Path:
 
 def read_model_config(name: str, key: str) -> dict[str, Any]:
     """The model's config.json. Of a model that has yet to be downloaded, only that is fetched."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    folder, (repo, revision) = check_model(name, key), split_revision(name)
+    repo, revision = split_revision(name)
+    file = Path(name, "config.json").expanduser()
+    with suppress(ValueError):  # not a name that the hub could have
+        cached = file.is_file() or try_to_load_from_cache(repo, "config.json", revision=revision)
+        file = Path(cached) if isinstance(cached, str) else file
+    folder = file.parent if file.is_file() else check_model(name, key)
     try:
         folder = folder or Path(hf_hub_download(repo, "config.json", revision=revision)).parent
         return dict(json.loads((folder / "config.json").read_bytes()))

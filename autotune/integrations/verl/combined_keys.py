@@ -36,14 +36,14 @@ def long_prompts(below: Values, drop: bool = False, truncation: str = "error") -
 
 
 def reward_function(below: Values, path: Any = None, name: Any = None) -> Values:
-    if not path and isinstance(function := below.get("reward.function"), str):
+    if path is None and isinstance(function := below.get("reward.function"), str):
         path = function.rsplit(":", 1)[0]
-    return {"reward.function": f"{path}:{name or 'compute_score'}"} if path else {}
+    return {"reward.function": f"{path}:{name or 'compute_score'}"} if path is not None else {}
 
 
 def reward_model(below: Values, enable: bool = True, path: Any = None) -> Values:
     if enable:
-        return {"reward.model": path} if path else {}
+        return {} if path is None else {"reward.model": path}
     return {"reward.model": None} if below.get("reward.model") else {}
 
 
