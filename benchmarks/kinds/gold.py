@@ -16,7 +16,7 @@ from transformers import (
     PreTrainedModel,
 )
 
-from benchmarks.kinds.kind import Question
+from benchmarks.kinds.kind import SYSTEM, Question
 
 SECOND_JUDGE, FLUENCY_MODEL = "google/flan-t5-small", "distilbert/distilgpt2"
 _ASK = "Review: {}\nIs this review positive or negative?"
@@ -28,7 +28,8 @@ def respond(model: str | Path, questions: Sequence[Question], tokens: int) -> li
     tokenizer = _tokenizer(model)
     prompts = [question.prompt for question in questions]
     if tokenizer.chat_template:
-        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+        system = {"role": "system", "content": SYSTEM}
+        chats = [[system, {"role": "user", "content": prompt}] for prompt in prompts]
         prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
     policy = _causal(model)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cache, partial
 
-from benchmarks.kinds.kind import Kind, Question, Task, data_files
+from benchmarks.kinds.kind import SYSTEM, Kind, Question, Task, data_files
 from benchmarks.kinds.small_models import small_task
 
 _INSTRUCTED = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,7 +33,7 @@ def _instruction(name: str, **settings: int) -> Task:
 
     rows = reasoning_gym.create_dataset(name, size=800, seed=0, **settings)
     questions = list(dict.fromkeys(Question(row["question"], row["answer"]) for row in rows))
-    gold, val, test, train = questions[:96], questions[96:128], questions[128:136], questions[136:]
+    gold, val, test, train = questions[:64], questions[64:88], questions[88:92], questions[92:]
     values = {
         "model.path": _INSTRUCTED,
         "model.lora_rank": 16,
@@ -41,13 +41,14 @@ def _instruction(name: str, **settings: int) -> Task:
         "reward.grader": "gsm8k_flexible",
         "algorithm": "grpo",
         "kl.placement": "loss",
-        "steps": 16,
+        "steps": 8,
         "data.batch_size": 4,
-        "rollout.n": 8,
-        "rollout.max_response_tokens": 16,
+        "rollout.n": 6,
+        "rollout.max_response_tokens": 12,
+        "data.system_prompt": SYSTEM,
         "eval.every_steps": 8,
     }
-    return Task(values, _INSTRUCTED, gold, 16, _ends_on_the_answer)
+    return Task(values, _INSTRUCTED, gold, 12, _ends_on_the_answer)
 
 
 def _labelled(label: str) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 WORK = Path(__file__).parents[1] / ".work" / "kinds"
 REWARDS = Path(__file__).with_name("rewards.py")
+SYSTEM = "Answer."
+"""For chat models, whose own system message would double the cost of a run."""
 
 
 @dataclass(frozen=True)
