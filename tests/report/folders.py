@@ -130,6 +130,7 @@ def add_trial(study, number, *, state="complete", baseline=None, params=None, wi
         figures["reason"] = result.reason or "; ".join(result.problems) or None
     if result and state != "failed":
         figures |= result.model_dump(include={"score", "healthy", "kl", "initial_test_score"})
+        figures |= result.model_dump(include={"learned", "why_not_learned", "forgetting"})
         figures["test_score"] = result.test_score if state == "complete" else None
         figures["feasible"] = result.healthy and within
     params = PARAMS | (params or {})

@@ -6,7 +6,9 @@ from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.store.lock import locked
 from autotune.store.run_records import Incident
+from autotune.store.study_records import Comparison
 from tests.report.folders import confirm, make_run, make_study
+from trainer.interface import Sample
 
 PRESETS = [{"baseline": "conservative", "score": 0.5}, {"baseline": "aggressive", "score": 0.6}]
 HACKED = {"score": 0.99, "healthy": False, "problems": ["its text is repetitive"]}
@@ -166,3 +168,72 @@ def test_commands_can_be_pasted(tmp_path, monkeypatch, name):
 
 def test_shared_commands_hold_no_path_of_this_machine(tmp_path):
     assert commands(make_study(tmp_path / "s", [{}]), shared=True)[0][-1] == "s"
+
+
+COSTLY = {
+    "learned": True,
+    "forgetting": 1.5,
+    "unscored": 0.25,
+    "advice": ["The reward could not score 25% of the responses."],
+    "sample": Sample("2+2=", "four\n<b>", 1.0),
+    "initial_sample": Sample("2+2=", "five", 0.0),
+    "named": {"val_reward/format": 0.9, "score/math": 0.5, "error/score/math": 0.1},
+    "initial_named": {"val_reward/format": 0.2},
+}
+TOO_SLOW = {"learned": False, "why_not_learned": "rate_too_low", "advice": ["Raise actor.lr."]}
+
+
+def one(kind, path, result):
+    return make_run(path, **result) if kind == "run" else make_study(path, [result])
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+def test_the_cost_stands_beside_the_gain(tmp_path, kind):
+    said = facts(one(kind, tmp_path, COSTLY))
+    assert all(part in said["Cost"] for part in ("KL of 0.200", "1.50 times", "25% of its"))
+    assert "“four <b>”; the starting model wrote “five”" in said["Sample"]
+    assert said["Caveats"] == COSTLY["advice"][0]
+    assert (said["Reward parts"], said["Validation sets"]) == (
+        "format 0.900 (from 0.200).",
+        "math 0.500.",
+    )
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+@pytest.mark.parametrize(
+    ("result", "standing"),
+    [
+        (TOO_SLOW, "no gain"),
+        (TOO_SLOW | {"learned": None, "why_not_learned": "too_few_prompts"}, "unclear"),
+    ],
+)
+def test_a_healthy_model_that_learned_nothing_is_no_success(tmp_path, kind, result, standing):
+    folder = one(kind, tmp_path, result)
+    said = answer(folder)
+    assert (said.standing, said.tone) == (standing, "caution")
+    assert "healthy" not in said.headline and not said.headline.startswith("Use")
+    assert facts(folder)["What to change"] == "Raise actor.lr."
+
+
+def test_a_failing_reward_is_not_blamed_on_the_learning_rate(tmp_path):
+    failing = {"problem_rules": ["invalid_reward"], "why_not_learned": "unscored"}
+    run = make_run(tmp_path, **HACKED, **failing, advice=["Mend the reward."])
+    assert "actor.lr" not in " ".join(facts(run).values())
+
+
+def test_beating_a_preset_that_could_not_learn_is_no_boast(tmp_path):
+    study = make_study(tmp_path, [PRESETS[0] | TOO_SLOW, {"score": 0.8}])
+    assert facts(study)["Against baselines"] == (
+        "The contest with the conservative preset was not fair: "
+        "its learning rate was too low to learn."
+    )
+
+
+def test_a_winner_below_the_top_score_says_why(tmp_path):
+    study = make_study(tmp_path, [{"score": 0.82, "kl": 0.9}, {"score": 0.8}])
+    close = {"error": 0.04, "paired": True, "kl": 0.2, "rival_kl": 0.9, "decided_by": "drift"}
+    comparison = Comparison(rival=0, score=0.8, rival_score=0.82, **close)
+    study.write_trial(study.read_trials()[1].model_copy(update={"comparison": comparison}))
+    assert answer(study).headline.startswith("Use trial 1")
+    assert "within noise" in facts(study)["Why this one"]
+    assert "KL of 0.900, against 0.200" in facts(study)["Why this one"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from autotune.report import text
-from autotune.report.answer import sentences
+from autotune.report.answer import costs, sentences
 from autotune.report.answer.sentences import Answer, Bar, Fact, Tone
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview
@@ -29,7 +29,7 @@ def run_answer(overview: Overview, path: str) -> Answer:
         commands.append(sentences.command("the trained model", "export", path, "--to", "model"))
     return Answer(
         *_verdict(result),
-        facts=[*_facts(result, settings), watchdog],
+        facts=[*_facts(result, settings), *costs.record_facts(overview), watchdog],
         settings=sentences.settings_table(overview.trials[0], settings),
         bars=_bars(result),
         commands=commands,
@@ -47,9 +47,13 @@ def _verdict(result: RunResult) -> tuple[str, str, Tone]:
         )
     gain = sentences.gain_clause(result.initial_test_score, result.test_score)
     ending = f": {gain}." if gain else "."
+    if result.learned is False:
+        return f"The run learned nothing, though its model is sound{ending}", "no gain", "caution"
+    if result.why_not_learned:
+        return f"It is unclear whether the run learned anything{ending}", "unclear", "caution"
     if result.status == "stopped":
         return f"The run stopped early with a healthy model{ending}", "stopped", "caution"
-    return f"The run ended healthy{ending}", "healthy", "good"
+    return f"The run ended healthy{ending}", "healthy", "caution" if result.advice else "good"
 
 
 def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
@@ -58,24 +62,23 @@ def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:
         facts.append(Fact("Not healthy", text.sentence("; ".join(result.problems))))
     if result.reason:
         facts.append(Fact("Why it stopped", text.sentence(result.reason)))
-    if not result.healthy or result.returned_step == 0:
-        facts.append(sentences.gentler(settings))
+    facts += costs.advice_facts(result, settings)
+    scored_on = "validation" if result.validated else "training reward"
     scores = [
         f"{split} {text.figure(end)}" + ("" if start is None else f" (from {text.figure(start)})")
         for split, start, end in (
             ("test", result.initial_test_score, result.test_score),
-            ("validation", result.initial_score, result.score),
+            (scored_on, result.initial_score, result.score),
         )
         if end is not None
     ]
     if scores:
-        kl = "" if result.kl is None else f", at KL {text.figure(result.kl)}"
-        said = f"{', '.join(scores).capitalize()}{kl}.{sentences.noise_sentence(result)}"
+        said = f"{', '.join(scores).capitalize()}.{sentences.noise_sentence(result)}"
         facts.append(Fact("Score", said))
     if result.returned_step != 0:
         facts += sentences.model_facts(result, result.equal_length_gain)
     spent = f"{text.count(result.steps, 'step')} in {text.duration(result.seconds)}."
-    return [*facts, Fact("Compute", spent)]
+    return [*facts, *costs.cost_facts(result), Fact("Compute", spent)]
 
 
 def _bars(result: RunResult) -> list[Bar]:

@@ -124,6 +124,9 @@ def noise_sentence(result: RunResult) -> str:
     said = f" The test score's standard error is {text.figure(error)}"
     # Both scores carry about that error, so their difference carries √2 times as much.
     within = result.returned_step != 0 and abs(end - start) < 1.96 * math.sqrt(2) * error
+    if within and result.learned and result.gain is not None and result.gain_error is not None:
+        paired = f"{text.gain(result.gain)} ± {text.figure(2 * result.gain_error)}"
+        return f"{said}. Prompt by prompt, on all held-out prompts, the gain is {paired}."
     return said + (", so the gain may be noise." if within else ".")
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import chain
 
 from autotune.report import text
-from autotune.report.answer import sentences
+from autotune.report.answer import costs, sentences
 from autotune.report.answer.sentences import Answer, Bar, Command, Fact, Tone
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview, outcome
@@ -18,21 +18,24 @@ _MOST_INCIDENT_FILES = 100
 
 def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
     best = overview.best
-    closing = [*_watchdog(overview), _trial_counts(overview)]
+    closing = [*costs.record_facts(overview), *_watchdog(overview), _trial_counts(overview)]
     if best is None:
         return _without_winner(overview, manifest, path, closing)
     run = overview.run(best)
     result, rerun = run.read_result(), _rerun(overview.confirmation, best)
     standing, tone, certainty = _certainty(overview, best)
-    facts = [*_comparison(overview, best), Fact("How sure", certainty)]
+    facts = [*_comparison(overview, manifest, best), *_tie(overview, manifest, best)]
+    facts.append(Fact("How sure", certainty))
     if result:
         facts += sentences.model_facts(result, (rerun or result).equal_length_gain)
+        facts += [*costs.cost_facts(result), *costs.advice_facts(result, read_settings(run))]
     if result and result.returned_step == 0:
         headline = "Nothing was learned: the best trial returned only the starting model."
         standing, tone = "no gain", "caution"
-        facts.append(sentences.gentler(read_settings(run)))
     else:
         headline = _headline(overview, best)
+        if overview.finished and best.why_not_learned:
+            standing, tone = "no gain" if best.learned is False else "unclear", "caution"
         if edges := ranking.edge_notes(manifest, best):
             facts.append(Fact("Edge of range", " ".join(edges)))
     return Answer(
@@ -48,11 +51,15 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
 
 def _headline(overview: Overview, best: TrialRecord) -> str:
     start, end = best.initial_test_score, _test_score(overview, best)
-    gain = sentences.gain_clause(start, end) or f"validation score {text.figure(best.score)}"
+    result = overview.run(best).read_result()
+    scored_on = "training reward" if result and not result.validated else "validation score"
+    gain = sentences.gain_clause(start, end) or f"{scored_on} {text.figure(best.score)}"
     if not overview.finished:
         return f"Best so far is {overview.label(best)}: {gain}."
-    if start is not None and end is not None and end <= start:
+    if best.learned is False or (start is not None and end is not None and end <= start):
         return f"No gain was found. The best is {overview.label(best)}: {gain}."
+    if best.why_not_learned:
+        return f"No clear gain was found. The best is {overview.label(best)}: {gain}."
     if best.baseline == ranking.YOURS:
         return f"Keep yours: nothing beat your own settings ({gain})."
     if best.baseline:
@@ -93,27 +100,46 @@ def _test_score(overview: Overview, trial: TrialRecord) -> float | None:
 
 
 def _baselines(overview: Overview, best: TrialRecord) -> list[TrialRecord]:
-    return [trial for trial in overview.ended if trial.baseline and trial.number != best.number]
+    ranked = (trial for trial in overview.ended if not trial.superseded)
+    return [trial for trial in ranked if trial.baseline and trial.number != best.number]
 
 
-def _comparison(overview: Overview, best: TrialRecord) -> list[Fact]:
+def _comparison(overview: Overview, manifest: Manifest, best: TrialRecord) -> list[Fact]:
     # An outside trainer reports one score, and has no test.
     tested = _test_score(overview, best) is not None
     ours = _test_score(overview, best) if tested else best.score
-    clauses = []
+    clauses, unfair = [], []
     for trial in _baselines(overview, best):
         own = trial.baseline == ranking.YOURS
         name = "your own settings" if own else f"the {trial.baseline} preset"
         theirs = _test_score(overview, trial) if tested else trial.score
         rerun = _rerun(overview.confirmation, trial)
-        if trial.state == "failed" or (rerun and theirs is None):
+        if handicap := ranking.handicap(manifest, trial, best):
+            unfair.append(text.sentence(f"The contest with {name} was not fair: {handicap}"))
+        elif trial.state == "failed" or (rerun and theirs is None):
             clauses.append(
                 f"ahead of {name}, which failed{' on every fresh seed' if rerun else ''}"
             )
         elif ours is not None and theirs is not None:
             notes = ", ".join([text.figure(theirs), *_flaws(trial, rerun)])
             clauses.append(f"{text.margin(ours - theirs)} {name} ({notes})")
-    return [Fact("Against baselines", f"It is {text.listed(clauses)}.")] if clauses else []
+    said = [f"It is {text.listed(clauses)}."] * bool(clauses) + unfair
+    return [Fact("Against baselines", " ".join(said))] if said else []
+
+
+def _tie(overview: Overview, manifest: Manifest, best: TrialRecord) -> list[Fact]:
+    """Why the winner is not the top scorer, or why its rank is not its score's."""
+    said = [f"Trials are ranked by {manifest.objective}."] * (manifest.objective != "score")
+    rerun = _rerun(overview.confirmation, best)
+    close = rerun.comparison if rerun else best.comparison
+    if close and close.tied and close.rival_score > close.score:
+        said.append(
+            f"Trial {close.rival} scored {text.figure(close.rival_score)} on validation, against "
+            f"{text.figure(close.score)}, but that is within noise (a standard error of "
+            f"{text.figure(close.error)}), and it drifted by a KL of "
+            f"{text.figure(close.rival_kl)}, against {text.figure(close.kl)}."
+        )
+    return [Fact("Why this one", " ".join(said))] if said else []
 
 
 def _flaws(trial: TrialRecord, rerun: Rerun | None) -> list[str]:
@@ -213,7 +239,8 @@ def _bars(overview: Overview, best: TrialRecord) -> list[Bar]:
     rivals = [
         trial
         for trial in overview.ended
-        if (trial.baseline or trial.number in rerun_numbers) and trial.number != best.number
+        if (trial.baseline or trial.number in rerun_numbers)
+        and not (trial.number == best.number or trial.superseded)
     ]
     bars = []
     for trial in [*rivals, best] if best.test_score is not None else []:
