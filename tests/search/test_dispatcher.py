@@ -215,7 +215,7 @@ def test_two_objectives_and_the_kl_budget_reach_optuna(tmp_path, folder):
 
 def test_a_full_disk_stops_the_sweep_without_failing_a_trial(plain, tmp_path, folder, monkeypatch):
     def append(path, line, real=files.append_line):
-        if path.parent.name == "001" and json.loads(line)["step"] == 1:
+        if path.match("001/metrics.jsonl") and json.loads(line)["step"] == 1:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real(path, line)
 

@@ -7,6 +7,7 @@ import pytest
 
 from autotune.search.study import Study
 from autotune.store import ranking
+from autotune.store.ownership import write_folder
 from autotune.store.run_records import HeldOut, RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, Range
@@ -27,7 +28,7 @@ def finish(study, gain, kl, noise=0.2, figures=None, **result):
     luck = [random.Random(f"{number}/{prompt}").gauss(0, noise) for prompt in range(64)]
     rewards = [own + gain + one - fmean(luck) for own, one in zip(HARDNESS, luck, strict=True)]
     run, score = study.folder.run(number), fmean(rewards)
-    run.model_path.mkdir()
+    write_folder(run.model_path, lambda folder: (folder / "config.json").touch())
     figures = {"score": score, "error/score": 0.05, **(figures or {})}
     held_out = HeldOut(step=8, moment="returned", figures=figures, by_prompt={"score": rewards})
     run.append_held_out(held_out)

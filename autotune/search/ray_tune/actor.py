@@ -28,7 +28,7 @@ class Assignment:
 
     @classmethod
     def of(cls, job: Job) -> "Assignment":
-        shipment = None if job.config.command else pack(job.config.reward)
+        shipment = None if job.config.command else pack(job.config)
         return cls(replace(job, folder=RunFolder(job.folder.path.absolute())), Path.cwd(), shipment)
 
     def arrive(self) -> Job:
@@ -36,9 +36,8 @@ class Assignment:
             os.chdir(self.cwd)
         if self.shipment is None:
             return self.job
-        config = self.job.config
-        reward = unpack(self.shipment, config.reward, self.job.folder.path / "code")
-        return replace(self.job, config=config.model_copy(update={"reward": reward}))
+        config = unpack(self.shipment, self.job.config, self.job.folder.path / "code")
+        return replace(self.job, config=cast(RunConfig, config))
 
 
 Bundles = list[dict[str, float]]
