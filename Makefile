@@ -6,7 +6,7 @@ GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 .PHONY: demo test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
-	.venv .venv-peers bench-speed
+	test-cuda-sim test-gpu .venv .venv-peers bench-speed
 
 demo: .venv
 	$(BIN)/autotune sweep search_spaces/quickstart.yaml
@@ -35,6 +35,13 @@ test-newest-trl: .venv
 	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-trl/bin/python $(SITE))/ours.pth"
 	.venv-trl/bin/pip install -q --upgrade trl
 	.venv-trl/bin/python -m pytest -q tests/peers/test_trl.py tests/drivers -k trl $(ARGS)
+
+test-cuda-sim: .venv
+	$(BIN)/pytest -q -p tests.cuda_sim.plugin tests/cuda_sim/test_*.py tests/gpu/test_*.py \
+		@tests/cuda_sim/borrowed.txt $(ARGS)
+
+test-gpu: .venv
+	$(BIN)/pytest -q tests/gpu/test_*.py $(ARGS)
 
 test-vllm: .venv
 	bash tests/vllm/install.sh

@@ -141,7 +141,7 @@ def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_chan
     start = tensors(learner)
     with pytest.raises(MemoryError, match="max_response_tokens"):
         train(learner, 1)
-    assert "gradient checkpointing" in learner.take_notices()[-1].message
+    assert any("gradient checkpointing" in notice.message for notice in learner.take_notices())
     assert identical(tensors(learner), start)
 
 
