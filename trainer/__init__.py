@@ -6,7 +6,8 @@ N tokens with the padding removed, H hidden units, V vocabulary.
 
 import os
 
-# OpenMP's idle threads spin 300,000 times before they sleep. Beside other work they spend their
-# turns on that, while the thread that they wait for has none. It reads this as torch is imported.
+# OpenMP's idle threads spin for about 10 ms before they sleep. Beside other work they spend their
+# turns on that, while the thread that they wait for has none. This is about half a millisecond,
+# which still bridges the gaps between operations. OpenMP reads it as torch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,30 @@ import torch
 import transformers
 
 from autotune.telemetry import switch_off_telemetry
-from benchmarks.speed.experiments import Figures, against_peer, larger_batch, sharding, two_workers
+from benchmarks.speed.experiments import (
+    Figures,
+    against_peer,
+    beside_a_busy_core,
+    larger_batch,
+    sharding,
+    two_workers,
+)
 from benchmarks.speed.overheads import overheads
 from benchmarks.speed.turns import PEERS_PYTHON, ROOT
 from benchmarks.speed.workloads import Workloads
 from trainer.errors import InputError
 
-# What each part runs, and for how many timed steps.
-_PARTS: dict[str, tuple[Callable[[Workloads, int], Figures], int]] = {
-    "grpo": (lambda workloads, steps: against_peer(workloads.grpo(), steps), 7),
-    "ppo": (lambda workloads, steps: against_peer(workloads.ppo(), steps), 7),
-    "lora": (lambda workloads, steps: against_peer(workloads.lora(), steps), 3),
-    "batch": (larger_batch, 3),
-    "workers": (lambda workloads, steps: two_workers(workloads.grpo(), steps), 7),
-    "sharding": (sharding, 2),
-    "overheads": (overheads, 3),
-    "qwen-shape": (lambda workloads, steps: against_peer(workloads.qwen_shape(), steps), 5),
+# What each part runs, for how many timed steps, and about how many seconds two slow cores need.
+_PARTS: dict[str, tuple[Callable[[Workloads, int], Figures], int, int]] = {
+    "grpo": (lambda workloads, steps: against_peer(workloads.grpo(), steps), 7, 100),
+    "busy": (lambda workloads, steps: beside_a_busy_core(workloads.grpo(), steps), 5, 40),
+    "lora": (lambda workloads, steps: against_peer(workloads.lora(), steps), 3, 280),
+    "ppo": (lambda workloads, steps: against_peer(workloads.ppo(), steps), 7, 160),
+    "batch": (larger_batch, 3, 80),
+    "workers": (lambda workloads, steps: two_workers(workloads.grpo(), steps), 7, 90),
+    "sharding": (sharding, 2, 240),
+    "overheads": (overheads, 3, 100),
+    "qwen-shape": (lambda workloads, steps: against_peer(workloads.qwen_shape(), steps), 5, 200),
 }
 _GPU_PARTS = ["qwen-shape"]
 
@@ -38,23 +47,33 @@ def main() -> None:
     options = _options()
     switch_off_telemetry()
     torch.set_num_threads(options.threads)
-    results = {"machine": _machine(options.device, options.threads)}
-    if options.only and options.out.exists():
-        earlier = json.loads(options.out.read_text())
-        results = earlier if earlier["machine"] == results["machine"] else results
+    deadline = time.monotonic() + 60 * options.minutes
     on_cpu = [name for name in _PARTS if name not in _GPU_PARTS]
+    every = on_cpu if options.device == "cpu" else _GPU_PARTS
+    results: Figures = {"machine": _machine(options.device, options.threads), "unmeasured": every}
+    earlier = json.loads(options.out.read_text()) if options.out.exists() else {}
+    if earlier.get("machine") == results["machine"] and (options.only or earlier.get("unmeasured")):
+        results = {"unmeasured": []} | earlier
     with tempfile.TemporaryDirectory() as scratch:
         workloads = Workloads(options.threads, options.device, Path(scratch), options.gsm8k)
-        for name in options.only or (on_cpu if options.device == "cpu" else _GPU_PARTS):
-            run, steps = _PARTS[name]
+        for number, name in enumerate(options.only or results["unmeasured"]):
+            run, steps, seconds = _PARTS[name]
+            if number and time.monotonic() + seconds > deadline:
+                continue
             results[name] = _rounded(run(workloads, options.steps or steps))
+            results["unmeasured"] = [other for other in results["unmeasured"] if other != name]
             _show(name, results[name])
             options.out.write_text(json.dumps(results, indent=1) + "\n")
+    if left := results["unmeasured"]:
+        print(f"\nRun this again to measure: {', '.join(left)}")
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=_PARTS, help="keeps the other parts' results")
+    parser.add_argument(
+        "--minutes", type=float, default=8, help="starts no part that would overrun"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--steps", type=int, help="timed steps, in place of each part's own")

@@ -1,6 +1,10 @@
 """Each part of the benchmark, from jobs to its figures."""
 
+import signal
+import subprocess
+import sys
 from dataclasses import replace
+from itertools import cycle
 from statistics import fmean, median
 from typing import Any
 
@@ -14,7 +18,7 @@ Figures = dict[str, Any]
 
 def against_peer(job: Job, steps: int) -> Figures:
     rates: list[float] = []
-    jobs = [job, replace(job, trainer="trl")]
+    jobs = [replace(job, tracked=True), replace(job, trainer="trl")]
     runs = take_turns(jobs, steps, lambda: rates.append(matrix_flops_per_second(job.device)))
     figures: Figures = {"steps": steps, "matrix_gflops_per_second": max(rates) / 1e9}
     for one, run in zip(jobs, runs, strict=True):
@@ -22,6 +26,20 @@ def against_peer(job: Job, steps: int) -> Figures:
         own["gflop"] = step_flops(job, own["response_tokens"]) / 1e9
         own["times_floor"] = own["step_seconds"] * max(rates) / 1e9 / own["gflop"]
     return figures | _compared(*runs)
+
+
+def beside_a_busy_core(job: Job, steps: int) -> Figures:
+    """One process takes every other step while another program keeps a core busy."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            busy.send_signal(signal.SIGSTOP)
+            switch = cycle([signal.SIGCONT, signal.SIGSTOP])
+            (run,) = take_turns([job], 2 * steps, lambda: busy.send_signal(next(switch)))
+        finally:
+            busy.kill()
+    alone, beside = summarize(run[::2]), summarize(run[1::2])
+    slower = alone["tokens_per_second"] / beside["tokens_per_second"]
+    return {"alone": alone, "beside a busy core": beside, "times_slower": slower}
 
 
 def larger_batch(workloads: Workloads, steps: int) -> Figures:

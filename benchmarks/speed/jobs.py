@@ -24,6 +24,8 @@ class Job:
     lora_rank: int = 0
     workers: int = 1
     strategy: str = "ddp"
+    tracked: bool = False
+    """Our trainer mirrors its run to MLflow, as it does by default."""
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,26 @@
-"""Runs a job on this project's trainer, as `autotune train watchdog.mode=off` steps it."""
+"""Runs a job on this project's trainer, as `autotune train watchdog.mode=off` does."""
 
 import json
 import tempfile
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from autotune.cluster.connection import ray_cluster
 from autotune.config.loading import load_run_config
+from autotune.config.run_config import RunConfig
+from autotune.drivers.opening import open_run
+from autotune.report.mirrors import mirroring
+from autotune.store.run_folder import RunFolder
 from benchmarks.speed import reward
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
 from benchmarks.speed.meter import Meter
-from trainer.build import build_learner
-from trainer.config import TrainerConfig
 from trainer.step.gradients import Gradients
 from trainer.step.models import Models
 from trainer.step.optimizer import Optimizer
 from trainer.step.score import Scoring
 
 
-def configure(job: Job, folder: Path) -> TrainerConfig:
+def configure(job: Job, folder: Path) -> RunConfig:
     splits = {"train": job.prompts, "val": ["Held out, and never"], "test": ["evaluated"]}
     for split, prompts in splits.items():
         lines = [json.dumps({"prompt": prompt}) + "\n" for prompt in prompts]
@@ -36,7 +38,11 @@ def configure(job: Job, folder: Path) -> TrainerConfig:
         "rollout.max_response_tokens": job.response_tokens,
         "actor.lr": LEARNING_RATE,
         "kl.coef": KL_COEF,
+        "watchdog.mode": "off",
+        "steps": 1000,
     }
+    if not job.tracked:
+        settings["tracking"] = []
     if job.algorithm == "ppo":
         settings |= {"reward.model": job.reward_model, "critic.path": job.reward_model}
         settings |= {"critic.lr": LEARNING_RATE, "kl.placement": "reward"}
@@ -55,14 +61,14 @@ def main() -> None:
     meter.time(Gradients, "accumulate", "gradients")
     meter.time(Optimizer, "step", "optimizer")
     cluster = ray_cluster(cpus=job.workers * job.threads) if job.workers > 1 else nullcontext()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        cluster,
-        closing(build_learner(configure(job, Path(folder)))) as learner,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        config, folder = configure(job, Path(scratch)), RunFolder(Path(scratch, "run"))
+        stack.enter_context(mirroring(folder, config.tracking))
+        stack.enter_context(cluster)
+        run = stack.enter_context(closing(open_run(config, folder)))
         while meter.start_step():
-            signals = learner.update(learner.collect())
-            if not signals.grad_norm or not signals.response_tokens:
+            signals = run.advance()
+            if not signals or not signals.grad_norm or not signals.response_tokens:
                 raise RuntimeError(f"The step made no update, so its time means nothing: {signals}")
             meter.response_tokens = round(signals.response_tokens * len(job.prompts) * job.n)
             meter.end_step()

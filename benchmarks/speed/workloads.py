@@ -6,15 +6,10 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from tokenizers import pre_tokenizers
-from transformers import (
-    AutoModelForCausalLM,
-    AutoModelForSequenceClassification,
-    Qwen2Config,
-    Qwen2Tokenizer,
-)
+from transformers import AutoModelForSequenceClassification
 
 from benchmarks.speed.jobs import Job
+from benchmarks.speed.random_model import save_random_model
 from trainer.data.config import DataConfig
 from trainer.data.encoding import apply_template
 from trainer.data.hub import locate_model
@@ -36,16 +31,6 @@ _OPENINGS = (
 )
 # Every eleventh, so that neighbours differ in both parts.
 _REVIEWS = tuple(o.format(s) for o, s in list(product(_OPENINGS, _SUBJECTS)) * 11)[::11]
-
-QWEN_SHAPE = {
-    "vocab_size": 151936,
-    "hidden_size": 896,
-    "intermediate_size": 4864,
-    "num_hidden_layers": 24,
-    "num_attention_heads": 14,
-    "num_key_value_heads": 2,
-    "tie_word_embeddings": True,
-}
 
 
 @dataclass(frozen=True)
@@ -82,18 +67,10 @@ class Workloads:
         return Job(model, prompts, 4, 64, self.threads, self.device, lora_rank=16)
 
     def qwen_shape(self) -> Job:
-        """Random weights, and a vocabulary of bytes and numbers, so that nothing is downloaded."""
-
-        def build(folder: Path) -> None:
-            alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-            words = [*alphabet, *map(str, range(10, QWEN_SHAPE["vocab_size"] - len(alphabet) + 9))]
-            tokenizer = Qwen2Tokenizer({word: n for n, word in enumerate(words)}, merges=[])
-            tokenizer.save_pretrained(folder)
-            config = Qwen2Config(**QWEN_SHAPE, eos_token_id=tokenizer.eos_token_id)
-            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-
         prompts = tuple(" ".join(_REVIEWS[start : start + 4]) for start in range(0, 32, 4))
-        return Job(self._built("qwen-shape", build), prompts, 8, 256, self.threads, self.device)
+        return Job(
+            self._built("qwen-shape", save_random_model), prompts, 8, 256, self.threads, self.device
+        )
 
     def _built(self, name: str, build: Callable[[Path], None]) -> str:
         torch.manual_seed(0)
