@@ -5,7 +5,7 @@ base:
   # data.train: train.parquet    # verl's file works as it is; the hub's data set if unset
   algorithm: grpo
   steps: 100
-  rollout: {n: 8, max_response_tokens: 512}
+  rollout: {engine: auto, n: 8, max_response_tokens: 512}
   kl.placement: loss
   eval.prompts: 512
 

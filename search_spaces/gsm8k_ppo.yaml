@@ -5,7 +5,7 @@ base:
   # data.train: train.parquet    # verl's file works as it is; the hub's data set if unset
   algorithm: ppo
   steps: 87 # three epochs at 256 prompts a step
-  rollout: {n: 1, max_response_tokens: 512}
+  rollout: {engine: auto, n: 1, max_response_tokens: 512}
   actor: {lr_schedule: cosine, lr_warmup_ratio: 0.1, betas: [0.9, 0.95], weight_decay: 0.1}
   advantage.lam: 0.95
   data.batch_size: 256

@@ -9,6 +9,8 @@ import torch
 
 from autotune.config.loading import load_run_config
 from autotune.training import train
+from tests.learner.support import make_config, make_learner
+from tests.models.tiny import disturb, own_distributions, rows_of, save_model
 from trainer.build import build_learner
 from trainer.errors import WorkerLost
 from trainer.inputs.setup import prepare
@@ -82,3 +84,24 @@ def test_a_run_learns_through_vllm(tmp_path):
     assert max(json.loads(line).get("engine_kl") or 0 for line in lines) < 1e-6
     assert json.loads(lines[-1])["engine_kl"] is not None
     assert not engines()
+
+
+def test_adapters_that_vllm_cannot_take_are_merged_and_cuts_apply(tmp_path):
+    tokenizer = prepare(make_config()).tokenizer
+    sizes = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    sizes |= {"head_dim": 32, "hidden_size": 64, "moe_intermediate_size": 64}
+    tokenizer.save_pretrained(save_model(tmp_path, "qwen3-moe", **sizes))
+    settings = {"model.path": str(tmp_path), "model.lora_rank": 4, "rollout.engine": "vllm"}
+    settings |= {"algorithm": "grpo", "rollout.top_k": 6, "rollout.stop": ("3", "7")}
+    with closing(make_learner(settings)) as learner:
+        disturb(learner.models.policy.named_parameters().values())
+        learner.models.weights_changed()
+        sampled, gap, moved = gaps(learner, make_config(settings))
+
+    assert gap < 10 * TOLERANCE and moved > 0.1
+    every = own_distributions(learner.models.policy.backbone.model, sampled.sequences, 1.0)
+    drawn = sampled.logprobs_BT[sampled.sequences.mask_BT]
+    assert (drawn >= every.topk(6).values[:, -1] - 10 * TOLERANCE).all()
+    texts = [tokenizer.decode(response) for _, response in rows_of(sampled.sequences)]
+    assert any(text.endswith(("3", "7")) for text in texts)
+    assert not any("3" in text[:-1] or "7" in text[:-1] for text in texts)
