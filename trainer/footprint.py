@@ -114,7 +114,8 @@ def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
     tokens = config.model.max_tokens or MICRO_BATCH_TOKENS[device]
     tokens = min(max(tokens, row_tokens), rows * row_tokens)
     layers = shape.layers * shape.layer_bytes(tokens, width)
-    logits = _LOGIT_COPIES * _FLOAT32 * min(CHUNK_LOGITS[device], tokens * shape.vocabulary)
+    responses = tokens * config.rollout.max_response_tokens // row_tokens
+    logits = _LOGIT_COPIES * _FLOAT32 * min(CHUNK_LOGITS[device], responses * shape.vocabulary)
     casts = head = 0
     if not config.model.lora_rank:
         # The output layer's gradient is summed over chunks before it joins the rest.

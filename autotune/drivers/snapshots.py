@@ -44,7 +44,7 @@ class Snapshots:
 
     def __init__(self, trainer: Copyable, store: Checkpoints, config: WatchdogConfig) -> None:
         self._trainer, self._store, self._config = trainer, store, config.snapshots
-        room = psutil.virtual_memory().available, _disk_room(store.path)
+        room = psutil.virtual_memory().available, disk_room(store.path)
         self._budget = budget_snapshots(trainer.snapshot_bytes, config, *room)
         self.can_undo = self._budget.undo is not None
         self.shortage = self._budget.shortage(config, *room)
@@ -111,7 +111,8 @@ class Snapshots:
         self.every_steps = every_steps
 
 
-def _disk_room(folder: Path) -> int:
-    """What a resumed run has written already is room that it will use again."""
-    own = sum(file.stat().st_size for file in folder.rglob("*"))
+def disk_room(folder: Path) -> int:
+    """What a resumed run or study has written already is room that it will use again."""
+    folder = folder.absolute()
+    own = sum(file.stat().st_size for file in folder.rglob("*.safetensors") if file.exists())
     return own + shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free

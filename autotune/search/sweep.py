@@ -12,6 +12,7 @@ from autotune.cluster.machine import Node
 from autotune.config import keys
 from autotune.config.loading import flatten
 from autotune.config.preflight import preflight
+from autotune.drivers.snapshots import disk_room
 from autotune.interrupts import Interrupted, StopRequest, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
@@ -41,7 +42,7 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
         training.check(config)
     refuse_taken(folder)
     refuse_changes(folder, plan)
-    placement = None if address or ray_is_running() else _place(plan, [Node.local()])
+    placement = None if address or ray_is_running() else _place(plan, [Node.local()], folder)
     check_budget(plan, placement)
     return placement
 
@@ -76,7 +77,7 @@ def run_sweep(
         scratch = None
         if placement is None:
             stack.enter_context(ray_cluster(request.address, say=quiet.say))
-            placement = _place(plan, nodes.cluster_nodes())
+            placement = _place(plan, nodes.cluster_nodes(), folder)
             check_budget(plan, placement)
             nodes.check_shared(folder.path, plan.configs)
             scratch = folder.scratch_path.absolute()
@@ -105,8 +106,8 @@ def _run(dispatcher: Dispatcher, stop: StopRequest, scratch: Path | None) -> Non
     dispatcher.close()
 
 
-def _place(plan: Plan, machines: list[Node]) -> Placement:
-    return place(plan.space, machines, max(plan.trials, plan.reruns))
+def _place(plan: Plan, machines: list[Node], folder: StudyFolder) -> Placement:
+    return place(plan.space, machines, max(plan.trials, plan.reruns), disk_room(folder.path))
 
 
 def _inputs(flat: Mapping[str, object]) -> str:

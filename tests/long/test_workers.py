@@ -4,13 +4,15 @@ from contextlib import closing
 
 import pytest
 import ray
+import torch
 from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
 
 from autotune.cluster.connection import ray_cluster
 from autotune.config.loading import load_run_config
 from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
-from tests.learner.support import make_config, train
+from tests.learner.support import make_config, make_learner, train
 from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker
 from trainer.build import build_learner
 from trainer.errors import WorkerLost
@@ -111,3 +113,20 @@ def test_workers_that_find_no_room_give_up():
     with pytest.raises(WorkerLost, match="no room for 2 workers within 2 s"):
         build_learner(make_config({"workers": 2, "parallel.placement_timeout_s": 2}))
     ray.util.remove_placement_group(taken)
+
+
+def test_fsdp2_gathers_in_bfloat16_and_keeps_float32(tmp_path):
+    values = {"model.dtype": "bfloat16", **BARE_GRADIENT}
+    with closing(build_learner(make_config({**values, "workers": 2, "strategy": "fsdp2"}))) as pair:
+        (signals,), (expected,) = train(pair, 1), train(make_learner(values), 1)
+        pair.save_model(tmp_path)
+
+        def gathered_dtypes(worker):
+            models = worker._learner.models
+            with models.layout.whole(models.policy.backbone):
+                return {str(weight.dtype) for weight in models.policy.backbone.parameters()}
+
+        assert in_workers(pair, gathered_dtypes) == [{"torch.bfloat16"}] * 2
+    assert signals.grad_norm == pytest.approx(expected.grad_norm, rel=0.3)
+    saved = load_file(tmp_path / "model.safetensors")["model.embed_tokens.weight"]
+    assert saved.dtype == torch.float32 and not saved.equal(saved.bfloat16().float())

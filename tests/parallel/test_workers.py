@@ -65,6 +65,17 @@ def test_every_worker_rolls_back(pair, tmp_path):
     assert pair.reference_intact()
 
 
+def test_a_step_is_undone_from_the_weights_alone(pair):
+    batch, whole, light = pair.collect(), pair.snapshot(), pair.snapshot(weights_only=True)
+    pair.set_knobs(replace(pair.knobs, lr=0.5))
+    too_far = pair.update(batch, measure_kl=True).update_kl
+    pair.restore(light)
+    retried = pair.update(batch, measure_kl=True).update_kl
+    pair.restore(whole)
+    assert retried == pytest.approx(pair.update(batch, measure_kl=True).update_kl, rel=1e-2)
+    assert too_far > 10 * retried
+
+
 def test_the_saved_model_is_whole(pair, tmp_path):
     pair.save(tmp_path / "state")
     pair.save_model(tmp_path / "model")
@@ -72,6 +83,10 @@ def test_the_saved_model_is_whole(pair, tmp_path):
     one.load(tmp_path / "state")
     saved = AutoModelForCausalLM.from_pretrained(tmp_path / "model").parameters()
     assert all(map(torch.equal, saved, tensors(one, "policy/weight").values()))
+    saved = pair.evaluate("val")
+    train(pair, 1)
+    pair.load_model(tmp_path / "model", 7)
+    assert (pair.evaluate("val"), pair.policy_step) == (saved, 7)
 
 
 def test_bad_input_reaches_the_caller_and_spares_the_workers(pair, tmp_path):

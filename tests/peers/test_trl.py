@@ -85,9 +85,15 @@ def test_with_no_rollback_left_it_stops_and_leaves_a_good_model(tmp_path):
     assert score(trainer) > result.initial_score
 
 
-def test_without_a_copy_a_step_that_is_far_too_large_rolls_back(tmp_path):
+def test_a_copy_of_the_weights_alone_serves_to_undo(tmp_path):
     trainer = grpo_trainer(tmp_path, learning_rate=TOO_HIGH, max_steps=10)
     result, folder = fly(trainer, {"watchdog.guard.max_copy_gb": 1e-9})
+    assert "undo" in actions(folder) and result.healthy
+
+
+def test_without_a_copy_a_step_that_is_far_too_large_rolls_back(tmp_path):
+    trainer = grpo_trainer(tmp_path, learning_rate=TOO_HIGH, max_steps=10)
+    result, folder = fly(trainer, {"watchdog.guard.form": "early_stop"})
     assert "rollback" in actions(folder) and "undo" not in actions(folder)
     assert result.healthy and result.score > result.initial_score
 

@@ -1,3 +1,8 @@
+import json
+import os
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 
 from autotune.cluster.machine import Node
@@ -5,8 +10,12 @@ from autotune.config.changes import parse_changes
 from autotune.config.search_settings import Budget
 from autotune.search.budget import check_budget
 from autotune.search.placement import Placement, place
+from autotune.search.ray_tune.actor import TrialActor
+from benchmarks.speed.random_model import QWEN_SHAPE
 from tests.search.support import plan_of, space_of
 from trainer.errors import InputError
+from trainer.models.config import GPU_SHARE_VARIABLE
+from trainer.tasks.defaults import DEVICE_DEFAULTS
 
 GB = 2**30
 LAPTOP = [Node(8, 0, 32 * GB)]
@@ -91,3 +100,32 @@ def test_population_training_refuses_what_it_cannot_do(tmp_path, options, messag
 def test_a_bad_change_is_refused(text):
     with pytest.raises(ValueError):
         parse_changes([text])
+
+
+def test_trials_are_planned_with_their_snapshots(tmp_path):
+    model = tmp_path / "model"
+    model.mkdir()
+    (model / "config.json").write_text(json.dumps({**QWEN_SHAPE, "dtype": "bfloat16"}))
+    (model / "model.safetensors").touch()
+    space = space_of(tmp_path, base={"model.path": str(model), "algorithm": "grpo"})
+    # 6 GB of state: a copy for undo, one on its way to disk, the model as read, and the process.
+    short_of_memory = place(space, [Node(32, 8, 64 * GB)], 20)
+    assert short_of_memory.slots == 4 and "16 GB of memory" in str(short_of_memory)
+    short_of_disk = place(space, SERVER, 20, disk_bytes=200e9)
+    assert short_of_disk.slots == 2 and "94.8 GB of disk" in str(short_of_disk)
+
+
+def test_a_head_nodes_cpu_sizes_are_not_sent_to_gpus(tmp_path):
+    toy = {"task": "gsm8k", "model.path": DEVICE_DEFAULTS["gsm8k"]["cpu"]["model.path"]}
+    with pytest.raises(InputError, match=r"model\.device=cuda"):
+        place(space_of(tmp_path, base=toy), SERVER, 8)
+    meant = space_of(tmp_path, base={"task": "gsm8k", "model.device": "cuda"})
+    assert meant.base.model.path == "Qwen/Qwen2.5-0.5B-Instruct"
+
+
+@pytest.mark.parametrize(("gpus", "visible", "share"), [(0, "", "1"), (0.25, "0", "0.25")])
+def test_a_trial_sees_only_its_share_of_the_gpus(gpus, visible, share):
+    with mock.patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": "0", GPU_SHARE_VARIABLE: "1"}):
+        TrialActor.setup(SimpleNamespace(), {"bundles": [{"CPU": 1, "GPU": gpus}]})
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+        assert os.environ[GPU_SHARE_VARIABLE] == share

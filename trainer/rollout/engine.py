@@ -110,6 +110,8 @@ class RolloutEngine:
         sampler, count = self._policy.sampler, len(request.prompts)
 
         def halve_rows() -> str | None:
+            if sampler.release():
+                return "the sampler's cache freed"
             rows = sampler.rows or int(min(sampler.max_rows, count))
             sampler.max_rows = self._rows.lower(max(rows // 2, 1))
             return f"{sampler.max_rows} responses at a time" if rows > 1 else None

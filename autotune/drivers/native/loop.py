@@ -130,6 +130,8 @@ class TrainingLoop:
         self.supervisor.record_samples("start")
         self.supervisor.observe(signals)
         self._record(signals)
+        if shortage := self._snapshots.shortage:
+            self.supervisor.note("snapshots", shortage)
         if self.supervisor.acts:
             self._snapshots.add(0)
 
