@@ -141,15 +141,17 @@ class Validator:
 
     def rebase(self) -> None:
         """Score the starting policy and the best one again, by a reward that has changed."""
-        learner, best = self._learner, self.best.step
+        learner, best, held = self._learner, self.best.step, self._snapshots.restore_points
         learner.forget_start()
         with self._visiting():
-            self._snapshots.restore(0)
-            self.start, self.initial_test = self._evaluate(), learner.evaluate("test")
-            self._snapshots.restore(best)
-            self.best = Validated(step=best, evaluation=self._evaluate())
+            if 0 in held:
+                self._snapshots.restore(0)
+                self.start, self.initial_test = self._evaluate(), learner.evaluate("test")
+            if best in held:
+                self._snapshots.restore(best)
+                self.best = Validated(step=best, evaluation=self._evaluate())
         learner.forget_start()  # The next trial's reward may start out as this one did.
-        if self._problems(self.best.evaluation):
+        if 0 in held and self._problems(self.best.evaluation):
             self.pin(Validated(step=0, evaluation=self.start))
         self._current = None
 
@@ -216,11 +218,12 @@ class Validator:
         This places an onset between two scheduled validations, and discards a score that a
         broken reward once gave.
         """
-        best = Validated(step=0, evaluation=self.start)
+        held = self._snapshots.restore_points
+        best = Validated(step=0, evaluation=self.start) if 0 in held else self.best
         # A reward that is being hacked cannot say which snapshot is best.
         merit = _by_monitor if faults[0][0] == "reward_hacking" else _surely
         with self._visiting():
-            for at in (at for at in self._snapshots.restore_points if 0 < at < step):
+            for at in (at for at in held if 0 < at < step):
                 self._snapshots.restore(at)
                 policy = self._evaluate()
                 better = merit(policy) >= merit(best.evaluation)

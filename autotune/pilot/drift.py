@@ -101,10 +101,12 @@ class Brake(Stateful):
         config, spent = self.config, cost.spent(self.config)
         if not math.isfinite(spent):
             return []
+        last = self.readings[-1][0] if self.readings else 0
         then, before = [(0, 0.0), *self.readings][-2:][0]
         self.readings = [*self.readings[-63:], (step, spent)]
         ahead = (spent - before) / max(step - then, 1) * _HORIZON_STEPS
-        if not _BRAKES_FROM < spent <= 1 or ahead <= 0:
+        # The first reading past the limit is for a validation to confirm, and a rollback to cure.
+        if spent <= _BRAKES_FROM or ahead <= 0 or (spent > 1 and not self.overran(last)):
             return []
         if (cut := max(_AIM - spent, (1 - spent) / 2) / ahead) > _LEAST_CUT:
             return []

@@ -77,6 +77,8 @@ class Gate(Stateful):
         outliers = None if invalid else self._outliers(batch)
         if rescore and not invalid and (validating or outliers or self._wants_rescore(batch)):
             known = list(rescore())
+            # A run that goes on from another's state may have other known responses.
+            self.known_rewards = [old for old in self.known_rewards if len(old) == len(known)]
         comparison = self._compare(known)
         if rescore and comparison and not held and comparison.differs:
             comparison = self._compare(list(rescore()))  # A change shows twice; luck seldom does.

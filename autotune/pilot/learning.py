@@ -52,6 +52,7 @@ def explained(
     result: RunResult, config: RunConfig, metrics: Sequence[Signals], incidents: Sequence[Incident]
 ) -> RunResult:
     """With the likely cause if it learned nothing, and the caveats."""
+    result = _with_test_evidence(result, config)
     learned = result.learned if result.gain is not None else _training_rose(metrics)
     why, advice = None, _caveats(result, config, incidents) + result.advice
     if not learned or result.returned_step == 0:
@@ -61,6 +62,17 @@ def explained(
     elif result.kl is not None and result.kl < 10 * _TINY_KL and not _was_capped(config, metrics):
         advice += filter(None, [_small_steps(result, config, metrics)])
     return result.model_copy(update={"learned": learned, "why_not_learned": why, "advice": advice})
+
+
+def _with_test_evidence(result: RunResult, config: RunConfig) -> RunResult:
+    """A validation set can be too small to show a loss that all the held-out prompts do."""
+    gain, error = result.gain or 0.0, result.gain_error or 0.0
+    fell = gain < -config.watchdog.health.sigmas * error
+    if not (fell and result.healthy and result.returned_step):
+        return result
+    seen = f"on all held-out prompts together, the score fell by {-gain:.3g}"
+    found = {"healthy": False, "problems": [seen], "problem_rules": ["score_falling"]}
+    return result.model_copy(update=found)
 
 
 def _cause(
@@ -119,7 +131,9 @@ def _small_steps(result: RunResult, config: RunConfig, metrics: Sequence[Signals
     target = config.watchdog.guard.target_kl
     # A step of exactly zero was paused, or had nothing to learn from.
     sizes = [s.update_kl for s in metrics if s.update_kl and math.isfinite(s.update_kl)]
-    moved_little = result.kl is not None and abs(result.kl) < _TINY_KL
+    # Another trainer with no reference model logs a KL of exactly 0.
+    measured = result.kl is not None and (result.kl != 0 or result.gain is not None)
+    moved_little = measured and abs(result.kl or 0) < _TINY_KL
     if sizes and (size := median(map(abs, sizes))) < _TINY_STEP * target:
         # KL grows as the square of a small step.
         factor = float(f"{math.sqrt(target / size):.1g}")

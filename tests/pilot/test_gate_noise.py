@@ -23,6 +23,13 @@ def test_a_noisy_checker_pauses_at_most_one_long_run_in_twenty(wrong):
     assert paused <= 1
 
 
+def test_other_known_responses_are_no_change():
+    cockpit = Cockpit()
+    cockpit.screen(8, rescore=lambda: (0.0, 1.0), reward=0.5)
+    cockpit.screen(8, rescore=lambda: KNOWN, reward=0.5)
+    assert not cockpit.incidents
+
+
 @pytest.mark.parametrize(
     ("change", "pauses"),
     [

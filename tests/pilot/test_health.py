@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from autotune.drivers.snapshots import thin
 from autotune.pilot import drift, health, learning, rightness, scores
+from autotune.store.run_records import RunResult
 from autotune.watchdog.config import WatchdogConfig
+from tests.pilot.support import small
 from trainer.interface import Evaluation
 
 
@@ -129,6 +131,15 @@ def test_drift_that_buys_no_reward_is_saturation():
 def test_a_gain_is_learning_only_beyond_noise_and_few_prompts_cannot_tell(before, after, learned):
     pair = [replace(policy(rewards), score=0.5) for rewards in (before, after)]
     assert learning.held_out_gain([pair])["learned"] is learned
+
+
+def test_a_loss_that_a_small_validation_set_hid_is_not_called_healthy():
+    pairs = [(policy((0, 1)), policy((0, 1))), (policy(losing(0)), policy(losing(30)))]
+    result = RunResult(
+        status="completed", healthy=True, returned_step=9, **learning.held_out_gain(pairs)
+    )
+    result = learning.explained(result, small(), [], [])
+    assert (result.healthy, result.learned, result.why_not_learned) == (False, False, "damaged")
 
 
 def test_a_lead_is_a_paired_t_statistic_that_skips_failed_rewards():
