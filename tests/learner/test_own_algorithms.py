@@ -146,7 +146,7 @@ def test_a_missing_or_broken_file_is_found_before_launch(tmp_path):
 
 def test_a_config_finds_the_file_beside_it_and_knows_what_it_needs(own):
     path = own.parent / "run.yaml"
-    path.write_text("task: sentiment\nalgorithm: own code.py:grouped\nrollout.n: 8\n")
+    path.write_text("task: sentiment\nalgorithm: own code.py:grouped\n")
     config = load_run_config(path)
     assert (config.algorithm, config.rollout.n) == (f"{own}:grouped", 8)
     with pytest.raises(InputError, match="`grouped` compares the responses"):
