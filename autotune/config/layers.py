@@ -93,14 +93,20 @@ def unknown(key: str) -> str:
     return f"is unknown{suggest(key, [*keys.fields(), *translation.known_keys()])}"
 
 
+def without_ignored(layer: Layer) -> Layer:
+    """`ignore_keys` names keys as they were written. Our own cannot be ignored."""
+    patterns = _ignored(layer)
+    return {
+        key: setting
+        for key, setting in layer.items()
+        if keys.is_key(setting.spelling)
+        or not any(fnmatchcase(setting.spelling, pattern) for pattern in patterns)
+    }
+
+
 def refused(layer: Layer) -> list[Setting]:
     """The settings that cannot be honoured, and that nobody chose to ignore."""
-    ignored = _ignored(layer)
-    return [
-        setting
-        for key, setting in layer.items()
-        if setting.problem and not any(fnmatchcase(key, pattern) for pattern in ignored)
-    ]
+    return [setting for setting in without_ignored(layer).values() if setting.problem]
 
 
 def _ignored(layer: Layer) -> list[str]:

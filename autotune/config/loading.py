@@ -14,6 +14,7 @@ from autotune.config.layers import (
     mapping_layer,
     parse_overrides,
     refuse_problems,
+    without_ignored,
 )
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
@@ -114,6 +115,7 @@ def stack(*layers: Layer) -> Layer:
 def resolve(layer: Layer) -> RunConfig:
     """Put the task and the preset that `layer` names beneath it."""
     refuse_problems(layer)
+    layer = without_ignored(layer)
     task = _named(layer.get("task"), TASKS)
     preset = _named(layer.get("preset"), PRESETS)
     by_device = DEVICE_DEFAULTS.get(_text(layer, "task"), {})

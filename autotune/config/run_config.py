@@ -45,7 +45,7 @@ class RunConfig(TrainerConfig):
     changes: tuple[str, ...] = ()
     """Settings that change after a step, as STEP:KEY=VALUE, such as `20:actor.lr=3e-4`."""
     ignore_keys: Annotated[tuple[str, ...], Is.FREE_ON_RESUME] = ()
-    """Keys of verl's or of a fork's that would be refused, to train without. `*` is a wildcard."""
+    """Keys of verl's or of a fork's to train without, as they were written. `*` is a wildcard."""
     accept_changes: Annotated[
         Literal["same_scores", "new_scores"] | None, Is.FREE_ON_RESUME, Is.NOT_EXPORTED
     ] = None

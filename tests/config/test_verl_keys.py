@@ -44,7 +44,11 @@ def test_the_table_names_only_real_keys():
         ({"trainer.total_epochs": 3, "trainer.total_training_steps": None}, {"epochs": 3}),
         (
             {"trainer.total_training_steps": 50, f"{A}optim.lr_warmup_steps": 5},
-            {"steps": 50, "epochs": None, "actor.lr_warmup_steps": 5},
+            {"steps": 50, "epochs": None, "actor.lr_warmup_ratio": 0.1},
+        ),
+        (
+            {"trainer.total_epochs": 2, f"{A}optim.lr_warmup_steps": 5},
+            {"epochs": 2, "actor.lr_warmup_steps": 5},
         ),
         ({f"{G}adv_estimator": "reinforce_plus_plus"}, {"algorithm": "reinforce++"}),
         ({f"{A}policy_loss.loss_mode": "gspo"}, {"actor.loss": "gspo"}),
@@ -125,6 +129,12 @@ def test_all_that_changes_learning_is_refused_at_once_with_a_way_out_that_works(
     assert "data.image_key" in preflight_run(config)[0]
     # A folder that was written when these keys were dropped goes on.
     assert differences(flatten(load_run_config(None)), flatten(config)) == []
+
+
+def test_a_key_that_used_to_be_dropped_can_be_ignored_so_that_its_run_resumes():
+    settings = {f"{R}rollout.top_p": 0.7, "rollout.top_k": 5}
+    rollout = load_run_config(settings, ["ignore_keys=['*.top_p','*.top_k']"]).rollout
+    assert (rollout.top_p, rollout.top_k) == (1, 5)
 
 
 def test_only_the_named_keys_are_ignored():

@@ -23,7 +23,6 @@ SETTINGS = st.fixed_dictionaries(
             ["ppo", "grpo", "rloo", "reinforce++", "reinforce++-baseline"]
         ),
         "actor.loss": st.sampled_from(["clip", "gspo", "cispo"]),
-        "actor.lr_warmup_steps": st.integers(0, 9),
         "data.chat_template_kwargs.enable_thinking": st.booleans(),
         "rollout.top_p": st.floats(0.1, 1),
         "rollout.top_k": st.integers(0, 50),

@@ -62,6 +62,15 @@ def offload(below: Values, **given: bool) -> Values:
     return {"parallel.offload": wanted} | ({"strategy": "fsdp2"} if wanted else {})
 
 
+def warmup(section: str, below: Values, ratio: Any = None, steps: Any = None) -> Values:
+    """As a share of the run where its length is known, which is how existing folders hold it."""
+    if steps is None:
+        return {f"{section}.lr_warmup_ratio": ratio}
+    if isinstance(steps, int) and isinstance(below.get("steps"), int):
+        return {f"{section}.lr_warmup_ratio": min(1.0, steps / below["steps"])}
+    return {f"{section}.lr_warmup_steps": steps}
+
+
 def lora(below: Values, **given: Any) -> Values:
     """verl's Megatron engine has keys of its own for LoRA, which win where their rank is set."""
     if given.get("megatron_rank"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from autotune.config import keys
@@ -135,6 +136,7 @@ def _validation_files(config: RunConfig) -> object:
 
 
 def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
+    warmup = partial(join.warmup, ours)
     return (
         *(Alias(f"{ours}.{name}", f"{theirs}optim.{name}")
           for name in ("lr", "betas", "weight_decay", "min_lr_ratio")),
@@ -142,9 +144,10 @@ def _optimizer(ours: str, theirs: str) -> tuple[Alias, ...]:
               (f"{theirs}grad_clip", *[f"{G}max_grad_norm"] * (ours == "actor")), stock=1.0),
         Alias(f"{ours}.lr_schedule", f"{theirs}optim.lr_scheduler_type",
               (f"{theirs}optim.warmup_style", f"{theirs}optim.lr_decay_style"), stock="constant"),
-        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio"),
+        Alias(f"{ours}.lr_warmup_ratio", f"{theirs}optim.lr_warmup_steps_ratio",
+              combined=(warmup, "ratio")),
         Alias(f"{ours}.lr_warmup_steps", f"{theirs}optim.lr_warmup_steps", (), _positive,
-              lambda c: getattr(c, ours).lr_warmup_steps or NOTHING),
+              lambda c: getattr(c, ours).lr_warmup_steps or NOTHING, (warmup, "steps")),
     )  # fmt: skip
 
 

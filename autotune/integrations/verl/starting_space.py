@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune.config import keys
-from autotune.config.layers import Layer, Setting, refused, translated_layer
+from autotune.config.layers import Layer, Setting, refused, translated_layer, without_ignored
 from autotune.config.loading import ConflictError, resolve
 from autotune.config.run_config import RunConfig
 from autotune.config.yaml_files import dump_yaml
@@ -49,15 +49,15 @@ def space_from_script(path: Path, ignore: Sequence[str] = ()) -> tuple[str, list
 
 def _base(job: VerlJob, path: Path, ignore: Sequence[str]) -> Layer:
     """Our keys. Where the script is silent, verl's defaults hold and not ours."""
-    written = {key: setting for key, setting in job.settings.items() if not setting.problem}
+    named = {"ignore_keys": Setting(list(ignore), "ignore_keys")} if ignore else {}
+    settings = without_ignored(job.settings | named)
+    written = {key: setting for key, setting in settings.items() if not setting.problem}
     values = {key: setting.value for key, setting in written.items()}
     defaults = _defaults(values, job.notes)
     if "rollout.n" in job.unknowable:
         del defaults["actor_rollout_ref.rollout.n"]  # 1 would be refused for GRPO
     layer, ignored = translated_layer({k: Setting(v, k) for k, v in defaults.items()} | written)
-    layer |= {key: setting for key, setting in job.settings.items() if setting.problem}
-    if ignore:
-        layer["ignore_keys"] = Setting(list(ignore), "--ignore")
+    layer |= {key: setting for key, setting in settings.items() if setting.problem}
     problems = refused(layer)
     # Another program's keys are not worth listing one by one.
     _refuse([s for s in problems if "`main_ppo`" in s.problem] or problems, path)

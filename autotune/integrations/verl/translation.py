@@ -80,8 +80,10 @@ def translate(flat: Mapping[str, object], below: Mapping[str, object] | None = N
             groups[combine].put(argument, value, written, alias)
         else:
             result.put(alias.key, value, written, alias)
-    for combine, given in groups.items():
-        _combine(result, combine, given, below or {})
+    # The length comes first, since a warm-up is measured against it.
+    for combine in sorted(groups, key=lambda combine: combine is not combined_keys.length):
+        steps = {"steps": result.values["steps"]} if "steps" in result.values else {}
+        _combine(result, combine, groups[combine], {**(below or {}), **steps})
     if groups[combined_keys.kl_placement].values.get("loss") is False:
         result.drop("kl.loss_coef", A)
     algorithm = ALGORITHMS.get(str(result.values.get("algorithm")))
