@@ -22,7 +22,7 @@ from autotune.store.run_records import (
     SampleSet,
     Steering,
 )
-from trainer.signals import Signals
+from trainer.signals import Signals, is_named
 
 T = TypeVar("T")
 OUTSIDE_TRAINER = "trainer"
@@ -108,9 +108,16 @@ class RunFolder:
         """The last step on record; 0 if none has been taken."""
         return max((row["step"] for row in self._read(self.metrics_path, from_json)), default=0)
 
-    def read_curves(self, names: Iterable[str]) -> dict[str, tuple[list[int], list[float]]]:
-        """Each signal's steps and values, where it was measured. Quicker than `read_metrics`."""
+    def read_curves(
+        self, names: Iterable[str], *, named: bool = False
+    ) -> dict[str, tuple[list[int], list[float]]]:
+        """Each signal's steps and values, where it was measured. Quicker than `read_metrics`.
+
+        `named` adds all of `Signals.named`.
+        """
         rows = self._read(self.metrics_path, from_json)
+        if named:
+            names = [*names, *sorted(filter(is_named, set().union(*rows)))]
         curves = {}
         for name in names:
             if having := [row for row in rows if name in row]:

@@ -39,6 +39,18 @@ def test_spikes_and_non_finite_steps_survive_thinning():
     assert curve.broken == [700]
 
 
+def test_every_named_measure_has_a_curve(tmp_path):
+    study = make_study(tmp_path / "s", [{}, {}])
+    names = ["reward/format", "val_reward/format", "score/gsm8k", "pass@4", "pass@16"]
+    named = dict.fromkeys([*names, "error/score/gsm8k"], 0.5)
+    study.run(1).append_metrics(signals(13, 12, named=named, forgetting=1.2))
+    data = page_data(write_report(study, tmp_path / "r.html"))
+    assert [panel["signal"] for panel in data["panels"]][6:12] == [*names, "forgetting"]
+    curves = data["trials"][1]["curves"]
+    assert [curves[name]["values"] for name in [*names, "forgetting"]] == [[0.5]] * 5 + [[1.2]]
+    assert "error/score/gsm8k" not in curves
+
+
 def test_stretches_that_were_taken_back_are_merged():
     def incident(step, action, restored_to=None):
         return Incident(step=step, rule="r", action=action, message="", restored_to=restored_to)

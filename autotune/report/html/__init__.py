@@ -9,7 +9,7 @@ from autotune.report.answer import answer_for
 from autotune.report.answer.sentences import Answer, Command, Fact, chosen_values
 from autotune.report.configs import read_settings, shareable_config
 from autotune.report.html import trials
-from autotune.report.html.curves import log_panels, series_of
+from autotune.report.html.curves import log_panels, panels_of, series_of
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.study import study_view
@@ -24,11 +24,13 @@ def write_report(folder: Folder, out: Path) -> Path:
     overview = read_overview(folder)
     settings = _settings(overview)
     config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
+    views = [trials.trial_view(overview, t, settings[t.number]) for t in overview.trials]
     page = Page(
         kind="Study" if overview.manifest else "Run",
         name=overview.name,
         answer=answer_for(overview, shared=True),
-        trials=[trials.trial_view(overview, t, settings[t.number]) for t in overview.trials],
+        trials=views,
+        panels=panels_of(name for view in views for name in view.curves),
         study=study_view(overview, overview.manifest) if overview.manifest else None,
         overrides=_overrides(chosen_values(overview.best) if overview.best else {}),
         config_name=config.name,
@@ -66,7 +68,7 @@ def write_log_report(
     )
     series = series_of(signals)
     panels = log_panels(series, cited)
-    view = trials.log_view(series, incidents, panels, marks or {})
+    view = trials.log_view(series, incidents, marks or {})
     return write_page(Page("Log", name, answer, [view], panels=panels), out)
 
 

@@ -1,6 +1,7 @@
 """A run's signals as curves, thinned without losing a spike."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,9 +25,10 @@ PANELS = (
     Panel("reward", "Training reward", main=True),
     Panel("score", "Validation score", main=True),
     Panel("kl", "Reference KL", band=(0.02, 0.08), main=True),
-    Panel("entropy", "Entropy", band=(0.2, None), main=True),
+    Panel("entropy", "Entropy", main=True),
     Panel("lr", "Learning rate", log=True, main=True),
     Panel("kl_coef", "KL coefficient", log=True, main=True),
+    Panel("forgetting", "Forgetting: perplexity on unseen text, × the start's"),
     Panel("update_kl", "Update KL", log=True),
     Panel("grad_norm", "Gradient norm", log=True),
     Panel("response_tokens", "Response tokens"),
@@ -40,6 +42,7 @@ PANELS = (
     Panel("clip_fraction", "Share clipped"),
     Panel("monitor_score", "Independent score"),
     Panel("perplexity", "Perplexity"),
+    Panel("unscored", "Share unscored in validation"),
     Panel("engine_kl", "Engine KL"),
     Panel("summed_kl", "Reference KL, summed over the response"),
     Panel("summed_entropy", "Entropy, summed over the response"),
@@ -48,6 +51,12 @@ PANELS = (
     Panel("step_seconds", "Seconds a step"),
 )
 SIGNALS = tuple(panel.signal for panel in PANELS)
+_NAMED = {
+    "reward/": "Reward component: ",
+    "val_reward/": "Reward component in validation: ",
+    "score/": "Validation: ",
+    "pass@": "pass@",
+}
 Series = tuple[list[int], list[float]]
 """Steps, and the value at each."""
 
@@ -86,21 +95,27 @@ def series_of(metrics: Sequence[Signals]) -> dict[str, Series]:
     return series
 
 
+def panels_of(signals: Iterable[str]) -> list[Panel]:
+    """The fixed panels, and one for each reward component, validation set and pass rate."""
+    in_order = sorted(set(signals), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
+    named = [
+        Panel(signal, title + signal.removeprefix(prefix))
+        for prefix, title in _NAMED.items()
+        for signal in in_order
+        if signal.startswith(prefix)
+    ]
+    return [*(p for p in PANELS if p.main), *named, *(p for p in PANELS if not p.main)]
+
+
 def log_panels(signals: Collection[str], cited: Sequence[str]) -> list[Panel]:
     """The cited signals first. Another trainer's log gets no bands, which are for our own runs."""
-    kinds = {"score": "Validation", "reward": "Reward component"}
-    panels = [replace(panel, band=None) for panel in PANELS]
-    for signal in signals:
-        kind, _, name = signal.partition("/")
-        if name and kind in kinds:
-            panels.append(Panel(signal, f"{kinds[kind]}: {name}"))
+    panels = [replace(panel, band=None) for panel in panels_of(signals)]
     return sorted(panels, key=lambda p: cited.index(p.signal) if p.signal in cited else len(cited))
 
 
-def curves_of(
-    series: Mapping[str, Series], points: int, panels: Sequence[Panel] = PANELS
-) -> dict[str, Curve]:
+def curves_of(series: Mapping[str, Series], points: int) -> dict[str, Curve]:
     """Thin a trial's series, to about `points` points among them all."""
+    panels = panels_of(series)
     weights = {p.signal: _WEIGHT_OF_MAIN if p.main else 1 for p in panels if p.signal in series}
     share = points // max(sum(weights.values()), 1)
     return {name: _curve(series[name], share * weight) for name, weight in weights.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from autotune.report import text
 from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
-from autotune.report.html.curves import PANELS, SIGNALS, Curve, Panel, Series, curves_of
+from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
@@ -58,7 +58,7 @@ def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Va
     run, trials = overview.run(trial), len(overview.trials)
     result = run.read_result()
     return replace(
-        _view(run.read_curves(SIGNALS), run.read_incidents(), trials),
+        _view(run.read_curves(SIGNALS, named=True), run.read_incidents(), trials),
         record=trial,
         outcome=outcome(trial),
         best=trial == overview.best,
@@ -71,21 +71,19 @@ def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Va
 def log_view(
     series: Mapping[str, Series],
     incidents: Sequence[Incident],
-    panels: Sequence[Panel],
     marks: Mapping[str, int],
 ) -> TrialView:
-    return replace(_view(series, incidents, 1, panels), marks=dict(marks))
+    return replace(_view(series, incidents, 1), marks=dict(marks))
 
 
 def _view(
     series: Mapping[str, Series],
     incidents: Sequence[Incident],
     trials: int,
-    panels: Sequence[Panel] = PANELS,
 ) -> TrialView:
     events = _events(incidents, trials)
     return TrialView(
-        curves=curves_of(series, _POINTS // trials, panels),
+        curves=curves_of(series, _POINTS // trials),
         last_step=max((max(steps) for steps, _ in series.values()), default=0),
         events=events,
         events_left_out=len(incidents) - len(events),
