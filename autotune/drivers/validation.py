@@ -35,7 +35,7 @@ class Validator:
         self.best = Validated(step=0, evaluation=self.start)
         """The best healthy policy so far. Where the run can roll back, a snapshot holds it."""
         self._current: Validated | None = self.best
-        self._returns_last = True
+        self._returns_last, self._start_rescored = True, False
 
     def current(self, step: int) -> Evaluation:
         """The current policy's validation, made once a step."""
@@ -47,6 +47,7 @@ class Validator:
         return self.current(step).samples
 
     def assess(self, state: RunState) -> Assessment:
+        self._notice_change()
         policy, start = self.current(state.step), self.start
         found, row = self._problems(policy), _typical(policy.samples)
         forgetting = drift.forgetting(policy, start)
@@ -57,7 +58,8 @@ class Validator:
             "unscored": policy.unscored,
             "sample": policy.samples[row],
             "initial_sample": start.samples[row],
-            "advice": [] if found else learning.guessing_advice(policy),
+            "advice": [learning.RESCORED] * self._start_rescored
+            + ([] if found else learning.guessing_advice(policy)),
         }
         figures = start.score, policy.score, policy.score_error, policy.kl
         problems = [seen for _, seen in found]
@@ -65,6 +67,9 @@ class Validator:
 
     def gain(self, state: RunState, test: Evaluation) -> dict[str, Any]:
         """The result's fields about what the returned policy has gained on held-out prompts."""
+        if self._start_rescored:  # Its test responses were not kept, so their score is void.
+            gain = learning.held_out_gain([(self.start, self.current(state.step))])
+            return {"initial_test_score": None, **gain}
         pairs = [(self.initial_test, test)]
         # An earlier policy was chosen by its validation score, which therefore flatters it.
         if self._returns_last:
@@ -173,6 +178,19 @@ class Validator:
     def pin(self, best: Validated) -> None:
         self.best = best
         self._snapshots.pinned = best.step
+
+    def _notice_change(self) -> None:
+        """Where no gate has watched the reward, make sure that it still scores the start alike."""
+        start = self.start
+        if self._config.mode not in ("off", "observe") or not start.responses:
+            return
+        now = self._learner.rescore(dict(enumerate(start.responses)))
+        if abs(scores.lead(now, start.rewards)) > self._config.gate.sigmas:
+            moved, _ = scores.mean_gap(now, start.rewards)
+            # Rounding can move every reward of a model the same way.
+            if abs(moved) > start.score_error:
+                self.start = replace(start, rewards=now, score=start.score + moved, named={})
+                self._start_rescored = True
 
     def _evaluate(self) -> Evaluation:
         return self._with_swap(self._learner.evaluate("val"))

@@ -12,7 +12,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from autotune.pilot.actions import Action, act, note
-from autotune.pilot.known import Comparison, Rescaling
+from autotune.pilot.known import KnownScores, Rescaling
 from autotune.pilot.state import Stateful
 from autotune.store.run_records import Record
 from autotune.watchdog.verdict import Verdict
@@ -147,10 +147,10 @@ class Gate(Stateful):
         lurched = abs((batch.reward or 0.0) - level) > self.config.gate.sigmas / 2 * noise
         return lurched or batch.step % self.config.gate.rescore_steps == 0
 
-    def _compare(self, known: list[float] | None) -> Comparison | None:
+    def _compare(self, known: list[float] | None) -> KnownScores | None:
         if not known or len(self.known_rewards) < 2 or not self._span:
             return None
-        return Comparison(self.known_rewards, known, self._span, self.config.gate)
+        return KnownScores(self.known_rewards, known, self._span, self.config.gate)
 
     def _fits(self, batch: Signals, rescaling: Rescaling) -> bool:
         """Whether the batch bears out what the known responses say of the new scale."""
@@ -159,7 +159,7 @@ class Gate(Stateful):
         ends = (end for end in (batch.reward_min, batch.reward_max) if end is not None)
         return all(low - room <= end <= high + room for end in ends)
 
-    def _changed(self, batch: Signals, comparison: Comparison | None) -> Verdict | None:
+    def _changed(self, batch: Signals, comparison: KnownScores | None) -> Verdict | None:
         if comparison is None:
             return None
         suspected = self.suspicion is not None and self.suspicion.rule == CHANGED

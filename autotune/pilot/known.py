@@ -28,7 +28,7 @@ class Rescaling(NamedTuple):
         return self.slope * reward + self.offset
 
 
-class Comparison:
+class KnownScores:
     """What the known responses score `now`, beside what they scored at each `earlier` time."""
 
     def __init__(

@@ -13,6 +13,10 @@ from autotune.watchdog.noise import noise
 from trainer.interface import Evaluation
 from trainer.signals import Signals
 
+RESCORED = (
+    "The reward changed during the run. The starting model's validation responses were scored "
+    "again, so `initial_score` is by the reward as it is now."
+)
 _SIGMAS = 2.0
 _LEAST_GAIN, _WORTHWHILE_GAIN = 0.05, 0.25
 """In standard deviations of one response's reward."""
@@ -183,8 +187,8 @@ def _unscored(share: float, config: RunConfig) -> str:
     return (
         f"{name[0].upper()}{name[1:]} could not score {share:.0%} of the responses. Scores count "
         "them as the lowest reward, and training leaves them out, so nothing steers the model "
-        "away from them. Have it give a number, such as 0, for a bad response; `autotune reward` "
-        "shows why it fails."
+        "away from them. Have it give a number, such as 0, for a bad response. The incidents "
+        "show why it fails."
     )
 
 

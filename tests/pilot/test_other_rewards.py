@@ -108,6 +108,19 @@ def test_a_reward_that_shifts_moves_every_baseline(tmp_path, after_responses):
     assert "The reward changed" in result.advice[0]
 
 
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_without_the_gate_a_shift_is_neither_damage_nor_learning(tmp_path, shift):
+    calls = count()
+
+    def reward(values, _):
+        return [value + shift * (next(calls) > 200) for value in values]
+
+    _, result = train(tmp_path, reward, steps=3, actor__lr=1e-9, watchdog__mode="off")
+    assert (result.healthy, result.learned) == (True, False)
+    assert result.score == pytest.approx(result.initial_score)
+    assert result.initial_test_score is None
+
+
 def test_a_change_that_is_accepted_after_a_pause_moves_them_too(tmp_path):
     now = [0]
 
