@@ -6,9 +6,9 @@ them. A change moves nearly all of one half.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median, median_low
-from typing import NamedTuple
 
 from autotune.watchdog.config import GateConfig
 
@@ -20,7 +20,8 @@ _LEAST_SHIFT, _LOOSEST_FIT = 0.1, 0.15
 _MOST_RESCALING = 4.0
 
 
-class Rescaling(NamedTuple):
+@dataclass(frozen=True)
+class Rescaling:
     slope: float
     offset: float
 

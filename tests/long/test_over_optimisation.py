@@ -1,14 +1,14 @@
-"""A real learned reward, pushed hard, with no independent score to go by."""
+"""A real learned reward, with no independent score to go by."""
 
-from autotune.config.loading import load_run_config
-from tests.pilot.support import fly
+from tests.pilot.support import fly, small
 
 
-def test_the_aggressive_preset_gains_without_ruining_the_model(tmp_path):
-    """Left to itself, it reached 0.95 with five times the perplexity on unrelated English."""
-    values = {"task": "sentiment", "preset": "aggressive", "seed": 100, "tracking": []}
-    folder = fly(load_run_config(None, values), tmp_path)
+def test_sentiment_is_held_back_before_it_forgets_too_much(tmp_path):
+    """With no watchdog, this run passes the limit halfway, and ends at about 1.55."""
+    limit = {"watchdog__health__max_forgetting": 1.2, "eval__prompts": 32, "eval__every_steps": 20}
+    batch = {"data__batch_size": 16, "rollout__n": 1}
+    folder = fly(small(task="sentiment", steps=20, seed=100, **limit, **batch), tmp_path)
     result = folder.read_result()
-    assert (result.reward_kind, result.healthy, result.learned) == ("learned", True, True)
-    assert 1 < result.forgetting < 2
-    assert "over_optimisation" in {incident.rule for incident in folder.read_incidents()}
+    assert (result.reward_kind, result.healthy) == ("learned", True)
+    assert 1.05 < result.forgetting <= 1.2
+    assert any("held back" in sentence for sentence in result.advice)

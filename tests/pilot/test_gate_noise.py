@@ -1,5 +1,6 @@
 """The gate beside rewards that are noisy, or that change, over many made-up runs."""
 
+import json
 import random
 
 import pytest
@@ -45,4 +46,6 @@ def test_a_change_shows_through_noise_and_pauses_unless_the_ranking_holds(change
     ends = dict(zip(("reward_min", "reward_max"), sorted(map(change, (0.0, 1.0))), strict=True))
     cockpit.screen(6, rescore=checker(rng, 0.05, change), reward=change(0.5), **ends)
     assert "reward_changed" in {incident.rule for incident in cockpit.incidents}
+    assert cockpit.pilot.holds is pauses
+    cockpit.pilot.load_state_dict(json.loads(json.dumps(cockpit.pilot.state_dict())))
     assert cockpit.pilot.holds is pauses
