@@ -66,6 +66,9 @@ class DeviceTensor(torch.Tensor):
 
 def run(operation, args, kwargs):
     """Carry out an operation that reads from the device, or whose result is to be there."""
+    if operation is aten.histc.default and not args[0].is_floating_point():
+        # Only CUDA has this kernel for integers, and mixtures of experts use it.
+        return run(operation, (args[0].float(), *args[1:]), kwargs).to(args[0].dtype)
     on_device, on_host = [], []
 
     def lower(value):

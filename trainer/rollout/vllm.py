@@ -12,6 +12,7 @@ import torch
 from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
 from trainer.errors import InputError, WorkerLost
+from trainer.models.packed.agreement import probe_tokens
 from trainer.models.placement import gpu_share
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
@@ -30,6 +31,8 @@ _FIXED = {
 }
 _DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 _GB = 1e9
+# In nats a token. Half precision gives a few hundredths.
+_MAX_GAP = 0.3
 
 
 class VllmEngine:
@@ -65,12 +68,24 @@ class VllmEngine:
             raise InputError(str(error)) from None
 
     def rehearse(self) -> str | None:
-        """Go through a whole round once, and say what went wrong, if anything did."""
+        """Go through a whole round once, and say what went wrong, if anything did.
+
+        vLLM can load a weight wrongly without an error, so its answer is compared with ours.
+        """
+        policy, problem, parts = self._policy, None, []
+        prompts = [(token,) for token in probe_tokens(policy.backbone.model)]
+        uniforms_BT = torch.linspace(0, 1, 4 * len(prompts)).view(len(prompts), -1)
         try:
-            self.sample(Request([(0,)], torch.zeros(1, 1)), stale=True)
+            parts = self.sample(Request(prompts, uniforms_BT), stale=True)
         except WorkerLost as error:
-            return str(error)
-        return None
+            problem = str(error)
+        with self._layout.whole(policy.backbone):
+            for sampled in parts:
+                gaps_BT = sampled.logprobs_BT - policy.logprobs(sampled.sequences, 1.0).cpu()
+                gap = float(gaps_BT[sampled.sequences.mask_BT].abs().mean())
+                if not gap <= _MAX_GAP:
+                    problem = f"vLLM's log-probabilities for this model are {gap:.2g} from ours"
+        return problem
 
     def sample(self, request: Request, stale: bool) -> list[Sampled]:
         """All workers call this together. One that has no rows gets an empty list."""

@@ -96,7 +96,7 @@ class Server:
         tensors = self._receive(shared)
         self._llm.collective_rpc("reload_weights", kwargs={"weights_iterator": tensors})
         if not self._settings.on_gpu:
-            self._llm.apply_model(_repack_head)
+            self._llm.apply_model(_repack)
         # Cached prompts were computed with the old weights.
         self._llm.reset_prefix_cache()
 
@@ -138,13 +138,15 @@ class Server:
         ]
 
 
-def _repack_head(model: Any) -> None:
-    """On a CPU the output layer is a packed copy, which a reload skips if its weight is tied."""
+def _repack(model: Any) -> None:
+    """A CPU's kernels read packed weights. A reload packs neither a tied head nor experts."""
     from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
     for layer in model.modules():
         if isinstance(layer, ParallelLMHead):
             layer.quant_method.process_weights_after_loading(layer)
+        elif hasattr(layer, "w13_weight"):
+            layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
 
 def main() -> None:
