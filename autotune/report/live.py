@@ -1,6 +1,7 @@
 """The live view: a table that redraws in a terminal, and plain lines anywhere else."""
 
 import logging
+import textwrap
 import threading
 import time
 from collections.abc import Iterator
@@ -19,9 +20,14 @@ from autotune.report.quiet import say, terminal
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
 from autotune.store.study_records import TrialRecord
+from autotune.watchdog.rules import title_of
 
 _POLL_S = 0.5
 _LINE_EVERY_S = 10
+_MOST_INCIDENTS = 4
+"""Under the table, which has to fit the screen."""
+_DONE = {"adjust": "adjusted", "undo": "undone", "rollback": "rolled back", "stop": "stopped"}
+_WOULD = {"rollback": "roll back"}
 _CPU_SHARE = 0.02
 """The view polls less often on a large folder, so that it takes at most this share of a core."""
 
@@ -124,8 +130,8 @@ class _View:
             grave = incident.action in ("rollback", "stop") or incident.severity == "alarm"
             routine = incident.action == incident.severity == "note"
             if grave or not (routine or overview.manifest):
-                who = f"{label}, " if overview.manifest else ""
-                yield f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
+                line = _incident_line(overview, label, incident)
+                yield _hanging(line) if self._live else line
 
 
 def _line_gap(progress: FolderProgress) -> float:
@@ -134,19 +140,12 @@ def _line_gap(progress: FolderProgress) -> float:
 
 
 def _table(progress: FolderProgress) -> Group:
-    wide = terminal().width >= 100
-    table = Table(box=None, header_style="dim", pad_edge=False, expand=True)
+    table = Table(box=None, header_style="dim", pad_edge=False)
     table.add_column("", no_wrap=True)
-    table.add_column("", width=16 if wide else 8)
+    table.add_column("", width=16)
     for name in ("step", "reward", "score", "KL"):
         table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("latest incident", no_wrap=True, overflow="ellipsis", ratio=1)
     for run in progress.running:
-        latest = ""
-        if run.incidents:
-            incident = run.incidents[-1]
-            latest = f"{incident.step}: {_incident(incident)}: {incident.message}"
-        calm = not run.incidents or run.incidents[-1].action == "note"
         table.add_row(
             Text(text.printable(run.label if progress.overview.manifest else "run")),
             ProgressBar(
@@ -157,12 +156,36 @@ def _table(progress: FolderProgress) -> Group:
             ),
             _steps(run),
             *map(text.figure, (run.reward, run.score, run.kl)),
-            Text(text.printable(text.one_line(latest)), "dim" if calm else "yellow"),
         )
     elapsed = "" if progress.left_s else f"{text.duration(progress.elapsed_s)} elapsed"
     status = ", ".join(filter(None, [_status(progress), elapsed]))
-    return Group(
-        Text(), *([table] if progress.running else []), Text(text.printable(status), "bold")
+    shown = [table, *_latest_incidents(progress)] if progress.running else []
+    return Group(Text(), *shown, Text(text.printable(status), "bold"))
+
+
+def _latest_incidents(progress: FolderProgress) -> Iterator[Text]:
+    """Each trial's latest, on lines of its own. A single run's are in the scrollback."""
+    latest = [(run.label, run.incidents[-1]) for run in progress.running if run.incidents]
+    latest.sort(key=lambda pair: pair[1].action == "note")
+    for label, incident in latest[:_MOST_INCIDENTS] if progress.overview.manifest else ():
+        line = _hanging(_incident_line(progress.overview, label, incident), most_lines=3)
+        yield Text(text.printable(line), "dim" if incident.action == "note" else "yellow")
+
+
+def _incident_line(overview: Overview, label: str, incident: Incident) -> str:
+    who = f"{label}, " if overview.manifest else ""
+    return f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
+
+
+def _hanging(line: str, most_lines: int | None = None) -> str:
+    width = max(terminal().width, 20)
+    return textwrap.fill(
+        line,
+        width,
+        subsequent_indent="    ",
+        break_on_hyphens=False,
+        max_lines=most_lines,
+        placeholder=" …",
     )
 
 
@@ -173,8 +196,10 @@ def _steps(run: RunProgress) -> str:
 
 
 def _incident(incident: Incident) -> str:
-    action = f"would {incident.would}" if incident.would else incident.action
-    return f"{incident.rule} ({action})"
+    done = _DONE.get(incident.action, incident.severity)
+    if incident.would:
+        done = f"would {_WOULD.get(incident.would, incident.would)}"
+    return f"{title_of(incident.rule)} ({done})"
 
 
 def _figures(**figures: float | None) -> list[str]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.answer import answer_for
-from autotune.report.answer.sentences import Answer
+from autotune.report.answer.sentences import SETTLED_RATE, Answer
 from autotune.report.overview import Folder, Overview, outcome, read_overview
 from autotune.report.progress import read_progress
 from autotune.report.quiet import terminal
@@ -94,6 +94,8 @@ def _layout(overview: Overview, answer: Answer, width: int) -> Group:
         for setting in answer.settings:
             table.add_row(*map(_plain, setting[: 2 + moved]))
         blocks.append(Padding(table, (0, 0, 0, 2)))
+        if any(key == "actor.lr" and settled for key, _, settled in answer.settings):
+            blocks.append(Padding(Text(SETTLED_RATE, "dim"), (0, 0, 0, 2)))
     return Group(*(Padding(block, (1, 0, 0, 0), expand=False) for block in blocks))
 
 

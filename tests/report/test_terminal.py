@@ -13,6 +13,8 @@ from autotune.report import progress
 from autotune.report.live import live_view
 from autotune.report.summary import print_summary, status_json
 from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident
+from autotune.watchdog.rules import RULES, title_of
 from tests.report.folders import add_trial, make_run, make_study, signals, varied_trials
 from trainer.errors import InputError
 
@@ -72,11 +74,24 @@ def test_plain_lines_tell_each_event_once_and_skip_old_news(tmp_path, capsys):
         add_trial(study, 1, rollback=True)
         add_trial(study, 2, state="failed")
     assert capsys.readouterr().out.splitlines() == [
-        "trial 1, step 6: collapse (rollback): Reward fell from 0.61 to 0.08; "
+        "trial 1, step 6: collapse (rolled back): Reward fell from 0.61 to 0.08; "
         "rolled back (a fine film).",
         "trial 1 healthy: 12 steps, score 0.800, KL 0.200, 1 intervention",
         "trial 2 failed: 1 step (out of memory)",
     ]
+
+
+def test_rules_are_shown_in_plain_words(tmp_path, capsys):
+    run = make_run(tmp_path, ended=False)
+    with live_view(run):
+        run.append_incident(Incident(step=3, rule="step_guard", action="undo", message="Large."))
+        run.append_metrics(signals(13, 12))
+    run.append_incident(Incident(step=4, rule="step_room", action="adjust", message="Raised."))
+    print_summary(run)
+    out = capsys.readouterr().out
+    assert "step 3: update size (undone): Large." in out
+    assert "(update size, room for a higher learning rate)" in out
+    assert [name for name in RULES if "_" in title_of(name)] == []
 
 
 def test_a_damaged_folder_cannot_fail_the_run(tmp_path, capsys):
@@ -119,7 +134,7 @@ NOISY_RUN = textwrap.dedent("""
 def test_the_view_reaches_the_terminal_while_noise_goes_to_the_log(tmp_path):
     study = make_study(tmp_path, [{}, {"state": "running", "rollback": True}], asked=3)
     ours, theirs = pty.openpty()
-    environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "120", "LANG": "C.UTF-8"}
+    environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "80", "LANG": "C.UTF-8"}
     command = [sys.executable, "-c", NOISY_RUN, tmp_path]
     subprocess.run(command, stdout=theirs, stderr=theirs, env=environment, check=True)
     os.close(theirs)
@@ -127,8 +142,11 @@ def test_the_view_reaches_the_terminal_while_noise_goes_to_the_log(tmp_path):
     while b"afterwards" not in screen:
         screen += os.read(ours, 65536)
     os.close(ours)
-    shown = ["12/12", "0.800", "collapse (rollback)", "best so far trial 0", "for [the] user"]
+    shown = ["12/12", "0.800", "collapse (rolled back)", "best so far trial 0", "for [the] user"]
     assert [text for text in shown if text not in screen.decode()] == []
     assert b"noise" not in screen
+    lines = re.sub(r"\x1b\[[\d;?]*\w", "", screen.decode()).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert "from 0.61 to 0.08; rolled back (a fine film)." in " ".join(" ".join(lines).split())
     log = study.log_path.read_text()
     assert all(f"noise from {source}" in log for source in ("Python", "C", "a child 1"))

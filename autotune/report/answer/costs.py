@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from autotune.redaction import hide
 from autotune.report import text
 from autotune.report.answer.sentences import Fact, gentler
 from autotune.report.overview import Overview
@@ -80,4 +81,4 @@ def _named(result: RunResult) -> list[Fact]:
 
 
 def _quoted(words: str) -> str:
-    return f"“{shorten(' '.join(words.split()), _SAMPLE_CHARS)}”"
+    return f"“{shorten(' '.join(hide(words).split()), _SAMPLE_CHARS)}”"

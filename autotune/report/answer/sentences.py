@@ -11,12 +11,17 @@ from autotune.report import text
 from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
-from autotune.watchdog.rules import RULES
+from autotune.watchdog.rules import RULES, title_of
 
 Tone = Literal["good", "caution", "bad", "neutral"]
 
 ROUTINE_RULES = tuple(name for name, rule in RULES.items() if rule.routine)
 """They only hand back what an earlier intervention took, so they are no news."""
+
+SETTLED_RATE = (
+    "Under the step guard, a settled learning rate is the median over the last steps, "
+    "so its curve may end elsewhere."
+)
 
 _DEEDS = {
     "undo": ("undid", "undone", "step"),
@@ -151,7 +156,7 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
     if not deeds:
         return None
     named = sorted(rules, key=lambda rule: (rule in ROUTINE_RULES, -rules[rule]))
-    causes = ", ".join(named[:3]) + (" and others" if len(named) > 3 else "")
+    causes = ", ".join(map(title_of, named[:3])) + (" and others" if len(named) > 3 else "")
     return f"{'' if done else 'only observed; it would have '}{text.listed(deeds)} ({causes})"
 
 

@@ -34,8 +34,14 @@ _IN_ORDER = (
     reward.FLAT,
     critic.UNFIT,
     Rule("over_optimisation", after_update=True, drift=True),
-    Rule("step_room", routine=True),
-    Rule("kl_relaxed", routine=True),
+    Rule("step_guard", title="update size"),
+    Rule("step_room", routine=True, title="room for a higher learning rate"),
+    Rule("kl_relaxed", routine=True, title="KL back in range"),
+    Rule("user_set", title="your change"),
+    Rule("user_stop", title="your request to stop"),
+    Rule("user_try", title="your chosen trial"),
+    Rule("notify", title="notification"),
+    Rule("slow_path", title="slower fallback"),
 )
 RULES = {rule.name: rule for rule in _IN_ORDER}
 assert len(RULES) == len(_IN_ORDER), "two rules share a name"
@@ -44,3 +50,11 @@ assert len(RULES) == len(_IN_ORDER), "two rules share a name"
 def rule_named(name: str) -> Rule:
     """An incident with nothing special about it, such as a failed notification, has no record."""
     return RULES.get(name) or Rule(name)
+
+
+def title_of(name: str) -> str:
+    """An incident's rule in plain words. The doctor puts `table_` before a fixed threshold's."""
+    if name.startswith("table_"):
+        return f"fixed threshold for {title_of(name.removeprefix('table_'))}"
+    words = ("KL" if word == "kl" else word for word in name.split("_"))
+    return rule_named(name).title or " ".join(words)

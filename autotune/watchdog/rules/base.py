@@ -71,6 +71,8 @@ class Rule:
     """Whether only the doctor runs it. A live run has better evidence of its own."""
     routine: bool = False
     """Whether it is everyday tuning, which reports list last."""
+    title: str = ""
+    """What people read, where the words of the name do not say it. Records keep the name."""
 
 
 def slower(knobs: Knobs, config: WatchdogConfig, _: Verdict | None = None) -> dict[str, float]:

@@ -72,6 +72,7 @@ STALLED = Rule("stalled", Check(stalled, ("reward",)))
 NON_FINITE = Rule(
     "non_finite",
     Check(non_finite, (*_LOSSES, *_LASTING)),
+    title="value not finite",
     cause=Cause(
         "The update overflowed",
         ("lr",),
