@@ -1,4 +1,4 @@
-"""`autotune report`: one HTML file for a study or a run."""
+"""`autotune report`: one HTML file for a study or a run, or for several side by side."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,16 +7,22 @@ import typer
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="STUDY_OR_RUN", help="A study or run folder.")],
+    folder: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="STUDY_OR_RUN...", help="A study or run folder. Several are put side by side."
+        ),
+    ],
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="The file to write.", show_default="reports/NAME.html"),
     ] = None,
 ) -> None:
     """Write an HTML report that works offline, for a finished or a running folder."""
-    from autotune.report.html import write_report
+    from autotune.report.html import write_comparison, write_report
     from autotune.store.study_folder import open_folder
 
-    print(
-        write_report(open_folder(folder), out or Path("reports", f"{folder.resolve().name}.html"))
-    )
+    distinct = {path.resolve(): path for path in folder}
+    opened = [open_folder(path) for path in distinct.values()]
+    out = out or Path("reports", "-vs-".join(path.name for path in list(distinct)[:3]) + ".html")
+    print(write_comparison(opened, out) if opened[1:] else write_report(opened[0], out))

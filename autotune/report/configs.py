@@ -34,7 +34,7 @@ def shareable(manifest: Manifest) -> Manifest:
 
 def shareable_config(path: Path) -> str:
     """A config file's text; empty where there is no file."""
-    flat = dict(_flatten(_read(path), ""))
+    flat = read_flat(path)
     if (shown := hide_settings(flat)) != flat:
         return f"# Each {HIDDEN} stands for a secret.\n{dump_yaml(keys.nest(shown))}"
     return path.read_text(encoding="utf-8-sig", errors="replace") if flat else ""
@@ -48,7 +48,7 @@ def read_settings(run: RunFolder) -> dict[str, Value]:
 @lru_cache(maxsize=64)
 def _shown(path: Path, _version: int) -> dict[str, Value]:
     # The live view and the mirrors ask at every poll.
-    shown = hide_settings(dict(_flatten(_read(path), "")))
+    shown = hide_settings(read_flat(path))
     return {key: value for key, value in shown.items() if not keys.marked(key, Is.SECRET)}
 
 
@@ -56,8 +56,9 @@ def _changed_ns(path: Path) -> int:
     return path.stat().st_mtime_ns if path.exists() else 0
 
 
-def _read(path: Path) -> Mapping[str, object]:
-    return read_yaml(path) if path.exists() else {}
+def read_flat(path: Path) -> dict[str, Value]:
+    """Under dotted keys, and with its secrets."""
+    return dict(_flatten(read_yaml(path), "")) if path.exists() else {}
 
 
 def _flatten(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, Value]]:

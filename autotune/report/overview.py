@@ -64,7 +64,7 @@ class Overview:
     def rank(self, trial: TrialRecord) -> tuple[bool, bool, bool, float]:
         """Orders a table: the best, the running, the healthy and the rest, each by score."""
         best = self.best is not None and trial.number == self.best.number
-        score = -math.inf if trial.score is None else trial.score
+        score = -math.inf if trial.merit is None else trial.merit
         return not best, trial.state != "running", outcome(trial) != "healthy", -score
 
     def label(self, trial: TrialRecord) -> str:

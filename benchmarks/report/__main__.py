@@ -19,7 +19,7 @@ from pathlib import Path
 from autotune.config.loading import dump_config, load_run_config
 from autotune.report.html.curves import PANELS
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, RunResult, SampleSet
+from autotune.store.run_records import Incident, Rollout, RunResult, SampleSet
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, Range, TrialRecord
 from trainer.interface import Sample
@@ -53,6 +53,9 @@ def write_run(run: RunFolder, number: int, steps: int, config: str) -> RunResult
     for step in range(1, steps + 1):
         values = {name: planted.get((name, step), rng.random()) for name in FLOATS}
         run.append_metrics(Signals(step=step, policy_step=step, **values))
+        if step % 5 == 0:
+            said = {"prompt": "question " * 60, "response": "answer " * 150, "pick": "typical"}
+            run.append_rollouts(Rollout(step=step, reward=rank / 4, **said) for rank in range(4))
         if step % 25 == 0:
             message = f"Update KL was {rng.random():.3f}, above 0.04; undid it and cut the rate."
             run.append_incident(Incident(step=step, rule="guard", action="undo", message=message))

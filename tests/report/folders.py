@@ -6,7 +6,7 @@ import random
 import yaml
 
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, RunResult, SampleSet
+from autotune.store.run_records import Incident, Rollout, RunResult, SampleSet
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, Range, Rerun, TrialRecord
 from trainer.interface import Sample
@@ -98,6 +98,21 @@ def write_run(
         }
         run.write_result(RunResult(**figures | result))
     return run
+
+
+def add_rollouts(run, steps=12, said="a fine film"):
+    for step in range(1, steps + 1):
+        run.append_rollouts(
+            Rollout(
+                step=step,
+                prompt=f"Review {step}:",
+                response=f"{said} ({pick})",
+                reward=reward,
+                components={"format": 1.0},
+                pick=pick,
+            )
+            for pick, reward in (("best", step), ("typical", 0.5), ("worst", -step))
+        )
 
 
 def make_run(path, **options):

@@ -2,13 +2,22 @@ import math
 import os
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
-from autotune.report.html import write_log_report, write_report
+from autotune.report.html import write_comparison, write_log_report, write_report
 from autotune.store.run_records import Incident
 from autotune.store.study_records import Range
 from benchmarks.report.browser import find_chromium, launch
-from tests.report.folders import RANGES, confirm, make_run, make_study, signals, varied_trials
+from tests.report.folders import (
+    RANGES,
+    add_rollouts,
+    confirm,
+    make_run,
+    make_study,
+    signals,
+    varied_trials,
+)
 
 MARKUP = '</script><img src=x id=mark><a href="x"><b>{{7*7}}</b></a>&amp;%{x}'
 MARKS = """chart => chart.querySelectorAll(".js-line[d], .point").length"""
@@ -71,7 +80,7 @@ def test_a_study_draws_sorts_picks_and_fits_a_phone(visit, tmp_path):
     assert tests[-1] == "–"
     assert tests[: tests.index("–")] == sorted(tests[: tests.index("–")])
 
-    page.click("#trials tr[data-index='2']")
+    page.click("#trials tr[data-key='2']")
     assert "Reward fell" in page.inner_text("#events")
     assert "Before the rollback at step 6" in page.inner_text("#samples")
     shapes = page.evaluate("document.querySelectorAll('#curves .chart')[2].layout.shapes")
@@ -90,16 +99,124 @@ def test_a_study_draws_sorts_picks_and_fits_a_phone(visit, tmp_path):
     page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
 
 
+@pytest.fixture(scope="module")
+def explored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explored")
+    trials = [
+        {"score": 0.9, "rollback": True, "params": {"actor.lr": 1e-7}},
+        {"score": 0.6, "steps": 20},
+        {"healthy": False},
+    ]
+    study = make_study(folder / "s", trials)
+    add_rollouts(study.run(0))
+    return write_report(study, folder / "r.html")
+
+
+def lines(page):
+    return page.evaluate(
+        "document.querySelector('#curves .chart').data.filter(t => t.line).map(t => t.x.at(-1))"
+    )
+
+
+def test_trials_overlay_and_the_address_restores_them(visit, explored):
+    page = visit(explored)
+    assert lines(page) == [12]
+    assert "trial 0 at 1e-7, drawn at the edge" in page.inner_text("#slices")
+    page.check("#trials tr[data-key='1'] input")
+    assert lines(page) == [12, 20]
+    page.click("nav a:has-text('Curves')")
+    assert page.url.endswith("#trial?trials=0,1")
+    page.reload()
+    assert lines(page) == [12, 20]
+    page.click("[aria-label='Remove trial 0']")
+    assert lines(page) == [20]
+    assert "Lost: its validation score was 0.600" in page.inner_text("#trial-reason")
+    page.go_back()
+    page.wait_for_selector("#overlaid li")
+    assert lines(page) == [12, 20]
+
+
+def test_responses_are_browsed_by_step_and_reward(visit, explored):
+    page = visit(explored)
+    heads = page.locator("#response-list b")
+    page.click("#later")
+    assert page.inner_text("#response-count") == "9 to 16 of 36"
+    page.select_option("#response-order", "low")
+    assert heads.first.inner_text() == "step 12, reward -12"
+    page.select_option("#response-step", "5")
+    page.fill("#reward-from", "0")
+    assert heads.all_inner_texts() == ["step 5, reward 0.5", "step 5, reward 5"]
+
+
+def test_tab_reaches_every_control_and_leaves_it(visit, explored):
+    page = visit(explored)
+    controls = page.evaluate("""() => {
+        const kinds = "a[href], button, select, input, summary, [tabindex='0']";
+        const all = document.querySelectorAll(kinds);
+        window.controls = [...all].filter((control) => control.checkVisibility());
+        return controls.length;
+    }""")
+    reached = []
+    for _ in range(controls + 1):
+        page.keyboard.press("Tab")
+        reached.append(page.evaluate("controls.indexOf(document.activeElement)"))
+    assert reached[:-1] == list(range(controls))
+    assert reached[-1] != controls - 1
+
+
+def serious_violations(page):
+    found = Axe().run(page).response["violations"]
+    grave = [one for one in found if one["impact"] in ("serious", "critical")]
+    return [(one["id"], node["html"]) for one in grave for node in one["nodes"]]
+
+
+def test_axe_finds_nothing_serious_in_light_or_dark(visit, explored):
+    page = visit(explored)
+    page.select_option("#overlay", "2")
+    assert serious_violations(page) == []
+    page.click("#theme")
+    assert serious_violations(page) == []
+
+
+def test_nothing_overflows_a_narrow_phone_or_the_paper(visit, page, explored):
+    visit(explored).set_viewport_size({"width": 320, "height": 600})
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    edges = "all => all.map(one => one.getBoundingClientRect().right)"
+    assert max(page.eval_on_selector_all("main table, main .main-svg", edges)) <= 700
+
+
+def test_a_study_and_a_run_side_by_side(visit, tmp_path):
+    study = make_study(tmp_path / "a" / "s", [{"score": 0.5}, {"score": 0.7}])
+    run = make_run(tmp_path / "b" / "s", steps=20, config={"task": "other"})
+    page = visit(write_comparison([study, run], tmp_path / "r.html"))
+    assert page.inner_text("h1") == "a/s and b/s, side by side."
+    assert "They differ in task" in page.inner_text("#answer")
+    assert "Validation score\t0.700\t0.800" in page.inner_text("#figures")
+    assert lines(page) == [12, 20]
+    assert serious_violations(page) == []
+
+
 def test_markup_stays_text(visit, tmp_path):
     trial = {"params": {MARKUP: "<b>b</b>"}, "said": MARKUP, "rollback": True, "reason": MARKUP}
     parameters = {MARKUP: Range(choices=["<b>b</b>", "<a href=x>a</a>"])}
     study = make_study(tmp_path / "s", [trial], name=MARKUP, parameters=parameters)
+    add_rollouts(study.run(0), said=MARKUP)
     page = visit(write_report(study, tmp_path / "r.html"))
-    for part in ("#name", "#trials", "#settings", "#parallel", "#events", "#samples"):
+    for part in (
+        "#name",
+        "#trials",
+        "#settings",
+        "#parallel",
+        "#events",
+        "#samples",
+        "#response-list",
+    ):
         assert MARKUP in page.text_content(part), part
     page.evaluate("Plotly.Fx.hover('timeline', [{curveNumber: 2, pointNumber: 0}])")
     assert "<b>{{7*7}}</b>" in page.text_content("#timeline .hovertext")
-    assert page.locator("#mark, main img, main a").count() == 0
+    assert page.locator("#mark, main img, main a:not([href^='#'])").count() == 0
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,21 @@
 import json
 import math
 import re
+import shlex
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.config.loading import dump_config, load_run_config
 from autotune.report.html import write_report
 from autotune.report.html.curves import curves_of, series_of, thin
+from autotune.report.html.short_config import short_config
 from autotune.report.html.trials import discarded
 from autotune.store.run_records import Incident
-from autotune.store.study_records import Range
-from tests.report.folders import make_run, make_study, signals, varied_trials
+from autotune.store.study_records import Comparison, Range
+from tests.report.folders import add_rollouts, make_run, make_study, signals, varied_trials
 from trainer.errors import InputError
 
 
@@ -85,6 +88,7 @@ def test_a_pattern_among_few_trials_is_not_oversold(tmp_path):
 
 def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
     run = make_run(tmp_path / "run", config={"notify": {"webhook": "http://127.0.0.1/s3cret"}})
+    add_rollouts(run, said="my api_key=s3cret42")
     page = write_report(run, tmp_path / "r.html").read_text()
     assert "seed: 3" in page
     assert "s3cret" not in page
@@ -106,6 +110,47 @@ def test_long_text_and_many_incidents_are_cut_but_the_rollback_stays(tmp_path):
     response = trial["moments"][0]["samples"][0][1]
     assert len(response) < 5000
     assert response.endswith("end (start)")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["task=sentiment", "preset=aggressive", "kl.target=0.05"],
+        ["task=sentiment", "algorithm=grpo", "rollout.n=2", "rollout.stop=['a: b']"],
+        ["model.path=some/model", "data.train=p.jsonl", "reward.function=r.py:f"],
+    ],
+)
+def test_the_short_config_repeats_the_whole(tmp_path, settings):
+    config = load_run_config(None, settings)
+    (tmp_path / "best.yaml").write_text(dump_config(config, tmp_path))
+    short = short_config(tmp_path / "best.yaml", ["actor.lr"])
+    (tmp_path / "short.yaml").write_text(short.yaml)
+    assert len(short.yaml.splitlines()) < 20
+    assert "actor.lr=" in short.overrides
+    assert load_run_config(None, shlex.split(short.overrides)) == config
+    assert load_run_config(tmp_path / "short.yaml") == config
+
+
+def test_each_trial_says_why_it_was_pruned_lost_or_won(tmp_path):
+    unhealthy = {"score": 0.96, "healthy": False, "problems": ["its text is repetitive"]}
+    study = make_study(
+        tmp_path / "s", [{"score": 0.78}, {"score": 0.8}, {"state": "pruned"}, unhealthy]
+    )
+    tie = {"error": 0.03, "paired": True, "decided_by": "drift"}
+    comparisons = [
+        Comparison(rival=1, score=0.78, rival_score=0.8, kl=0.19, rival_kl=0.2, **tie),
+        Comparison(rival=0, score=0.8, rival_score=0.78, kl=0.2, rival_kl=0.19, **tie),
+        Comparison(rival=1, step=6, score=0.4, rival_score=0.6, error=0.02, paired=False),
+    ]
+    for trial, comparison in zip(study.read_trials(), comparisons, strict=False):
+        study.write_trial(trial.model_copy(update={"comparison": comparison}))
+    won, lost, pruned, barred = (
+        trial["why"] for trial in page_data(write_report(study, tmp_path / "r.html"))["trials"]
+    )
+    assert re.match(r"Won: .*0.780.*within noise.*KL is 0.190.*cannot win: .*1 unhealthy", won)
+    assert re.match(r"Lost: .*KL is 0.200, and trial 0's 0.190", lost)
+    assert re.match(r"Pruned at step 6: .*0.400, against trial 1's 0.600.*beyond noise", pruned)
+    assert barred == "It cannot win, whatever its score: its text is repetitive."
 
 
 def test_a_torn_last_line_is_read_past(tmp_path):

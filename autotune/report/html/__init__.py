@@ -1,17 +1,19 @@
 """The HTML report: one file that works offline."""
 
-import json
-import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from autotune.report import text
 from autotune.report.answer import answer_for
 from autotune.report.answer.sentences import Answer, Command, Fact, chosen_values
-from autotune.report.configs import read_settings, shareable_config
+from autotune.report.configs import read_settings
 from autotune.report.html import trials
-from autotune.report.html.curves import log_panels, panels_of, series_of
+from autotune.report.html.comparison import leading_trial, side_by_side
+from autotune.report.html.curves import Panel, log_panels, panels_of, series_of
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
+from autotune.report.html.short_config import short_config
 from autotune.report.html.study import study_view
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
@@ -24,20 +26,37 @@ def write_report(folder: Folder, out: Path) -> Path:
     overview = read_overview(folder)
     settings = _settings(overview)
     config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
-    views = [trials.trial_view(overview, t, settings[t.number]) for t in overview.trials]
+    views = _views(overview, settings, len(overview.trials))
+    leading = leading_trial(overview)
+    tuned = chosen_values(overview.best) if overview.best else {}
     page = Page(
         kind="Study" if overview.manifest else "Run",
         name=overview.name,
         answer=answer_for(overview, shared=True),
         trials=views,
-        panels=panels_of(name for view in views for name in view.curves),
+        panels=_panels([overview], views),
+        opening=[str(leading.number)] if leading else [],
         study=study_view(overview, overview.manifest) if overview.manifest else None,
-        overrides=_overrides(chosen_values(overview.best) if overview.best else {}),
-        config_name=config.name,
-        config=shareable_config(config) if overview.best or not overview.manifest else "",
+        config=short_config(config, tuned) if overview.best or not overview.manifest else None,
         provenance=provenance(overview, settings),
     )
     return write_page(page, out)
+
+
+def write_comparison(folders: Sequence[Folder], out: Path) -> Path:
+    """Write one report of several studies or runs, side by side."""
+    overviews = [read_overview(folder) for folder in folders]
+    settings = [_settings(overview) for overview in overviews]
+    sides, total = side_by_side(overviews), sum(len(each.trials) for each in overviews)
+    views, opening = [], []
+    for at, (overview, name) in enumerate(zip(overviews, sides.names, strict=True)):
+        for view in _views(overview, settings[at], total):
+            whole_name = f"{name}, {view.name}" if overview.manifest else name
+            views.append(replace(view, key=f"{at + 1}.{view.key}", name=whole_name))
+        if leading := leading_trial(overview):
+            opening.append(f"{at + 1}.{leading.number}")
+    page = Page("Comparison", text.listed(sides.names), sides.answer, views, sides=sides)
+    return write_page(replace(page, panels=_panels(overviews, views), opening=opening), out)
 
 
 def write_log_report(
@@ -69,7 +88,22 @@ def write_log_report(
     series = series_of(signals)
     panels = log_panels(series, cited)
     view = trials.log_view(series, incidents, marks or {})
-    return write_page(Page("Log", name, answer, [view], panels=panels), out)
+    return write_page(Page("Log", name, answer, [view], panels=panels, opening=[view.key]), out)
+
+
+def _views(
+    overview: Overview, settings: Mapping[int, Mapping[str, Value]], total: int
+) -> list[trials.TrialView]:
+    return [trials.trial_view(overview, t, settings[t.number], total) for t in overview.trials]
+
+
+def _panels(overviews: Sequence[Overview], views: Sequence[trials.TrialView]) -> list[Panel]:
+    panels = panels_of(name for view in views for name in view.curves)
+    results = (each.run(trial).read_result() for each in overviews for trial in each.trials)
+    # Another trainer's score may be its training reward, which only its result tells.
+    if all(result and result.validated for result in results):
+        return panels
+    return [replace(panel, title="Score") if panel.signal == "score" else panel for panel in panels]
 
 
 def _settings(overview: Overview) -> dict[int, dict[str, Value]]:
@@ -79,10 +113,3 @@ def _settings(overview: Overview) -> dict[int, dict[str, Value]]:
         if not shared.get(trial.baseline):
             shared[trial.baseline] = read_settings(overview.run(trial))
     return {trial.number: shared[trial.baseline] | trial.params for trial in overview.trials}
-
-
-def _overrides(params: Mapping[str, Value]) -> str:
-    return shlex.join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for key, value in params.items()
-    )

@@ -4,9 +4,10 @@ import math
 
 from autotune.report import text
 from autotune.store.run_records import Value
-from autotune.store.study_records import Range
+from autotune.store.study_records import Range, is_number
 
 _BINS = 4
+_PAST = 0.04
 
 
 class Axis(Range):
@@ -22,6 +23,14 @@ class Axis(Range):
         return [
             (self.place(value) or 0.0, text.one_line(text.setting(value), 24)) for value in values
         ]
+
+    def beyond(self, value: Value) -> float | None:
+        """The place, just past an end, of a number that lies outside the range."""
+        ends = self.choices or [self.low, self.high]
+        numbers = list(filter(is_number, ends))
+        if not is_number(value) or len(numbers) < len(ends):
+            return None
+        return -_PAST if value < min(numbers) else 1 + _PAST if value > max(numbers) else None
 
     def bins(self) -> list[str]:
         """Equal parts of the axis, named."""

@@ -9,15 +9,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic_core import to_json
 
 from autotune.report import text
-from autotune.report.answer.sentences import Answer, Bar
+from autotune.report.answer.sentences import SETTLED_RATE, Answer, Bar
+from autotune.report.html.comparison import SideBySide
 from autotune.report.html.curves import PANELS, Panel
 from autotune.report.html.provenance import Provenance
+from autotune.report.html.short_config import ShortConfig
 from autotune.report.html.study import StudyView
 from autotune.report.html.trials import TrialView
 from autotune.store.outputs import write_output
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("charts.js", "study.js", "trial.js", "page.js")
+_SCRIPTS = ("charts.js", "study.js", "trial.js", "responses.js", "address.js", "page.js")
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,10 @@ class Page:
     answer: Answer
     trials: list[TrialView]
     study: StudyView | None = None
-    overrides: str = ""
-    """The winner's swept values in full, as arguments."""
-    config_name: str = ""
-    config: str = ""
+    config: ShortConfig | None = None
+    sides: SideBySide | None = None
+    opening: Sequence[str] = ()
+    """The keys of the trials that are shown when the address names none."""
     provenance: Provenance | None = None
     panels: Sequence[Panel] = PANELS
 
@@ -49,7 +51,13 @@ def _render(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": text.figure, "setting": text.setting}
-    data = {"trials": page.trials, "study": page.study, "panels": page.panels}
+    environment.globals["SETTLED_RATE"] = SETTLED_RATE
+    data = {
+        "trials": page.trials,
+        "study": page.study,
+        "panels": page.panels,
+        "opening": page.opening,
+    }
     html = environment.get_template("page.html").render(
         page=page,
         extent=_extent(page.answer.bars),

@@ -9,20 +9,25 @@ from dataclasses import dataclass, field, replace
 from autotune.report import text
 from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
 from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
+from autotune.report.html.reasons import why
+from autotune.report.html.responses import Responses, clip, cut, responses_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
+from autotune.watchdog.rules import title_of
 
 _POINTS = 380_000
 _INCIDENTS, _FEWEST_INCIDENTS, _MOST_INCIDENTS = 5000, 10, 500
-_SAMPLE_BYTES, _SHORTEST_TEXT, _LONGEST_TEXT = 1_500_000, 160, 4000
+_SAMPLE_BYTES, _SHORTEST_TEXT, _LONGEST_TEXT = 1_200_000, 160, 4000
+_RESPONSE_BYTES = 1_000_000
+"""Shared by the trials. A study's best has half as much again."""
 _WEIGHT = {"stop": 0, "rollback": 1, "alarm": 2, "undo": 3, "warning": 4, "adjust": 5, "note": 6}
 
 
 @dataclass(frozen=True)
 class Event:
     step: int
-    rule: str
+    title: str
     kind: str
     """The action, or the severity of an incident that changed nothing."""
     message: str
@@ -44,6 +49,12 @@ class TrialView:
     events_left_out: int
     discarded: list[tuple[int, int]]
     """Stretches of steps that an undo or a rollback took back."""
+    key: str = "0"
+    """Stands for the trial in the page's address."""
+    name: str = ""
+    why: str = ""
+    components: dict[str, float] = field(default_factory=dict)
+    responses: Responses | None = None
     record: TrialRecord | None = None
     outcome: str = ""
     best: bool = False
@@ -54,11 +65,28 @@ class TrialView:
     """The steps of a log's `onset` and `checkpoint`."""
 
 
-def trial_view(overview: Overview, trial: TrialRecord, settings: Mapping[str, Value]) -> TrialView:
-    run, trials = overview.run(trial), len(overview.trials)
-    result = run.read_result()
+def trial_view(
+    overview: Overview, trial: TrialRecord, settings: Mapping[str, Value], trials: int
+) -> TrialView:
+    """`trials` is how many share the page."""
+    run = overview.run(trial)
+    result, incidents = run.read_result(), run.read_incidents()
+    troubles = {incident.step for incident in incidents if incident.severity != "note"}
+    room = _RESPONSE_BYTES // trials
+    if trial == overview.best and overview.manifest:
+        room += _RESPONSE_BYTES // 2
+    named = result.named if result else {}
     return replace(
-        _view(run.read_curves(SIGNALS, named=True), run.read_incidents(), trials),
+        _view(run.read_curves(SIGNALS, named=True), incidents, trials),
+        key=str(trial.number),
+        name=overview.label(trial),
+        why=why(overview, trial),
+        components={
+            name.split("/", 1)[1]: value
+            for name, value in named.items()
+            if name.startswith("val_reward/")
+        },
+        responses=responses_of(run.read_rollouts(), troubles, room),
         record=trial,
         outcome=outcome(trial),
         best=trial == overview.best,
@@ -119,7 +147,7 @@ def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
     gravest = sorted(range(len(incidents)), key=lambda index: _weight(incidents[index]))
     kept = sorted(gravest[:most], key=lambda index: (incidents[index].step, index))
     return [
-        Event(i.step, i.rule, _kind(i), _clip(i.message, 80_000 // trials + 100), i.would)
+        Event(i.step, title_of(i.rule), _kind(i), cut(i.message, 80_000 // trials + 100), i.would)
         for i in (incidents[index] for index in kept)
     ]
 
@@ -145,8 +173,8 @@ def _moments(sets: list[SampleSet], trials: int) -> list[Moment]:
             titles[each.moment] + (f" at step {each.step}" if each in rollbacks else ""),
             [
                 (
-                    _clip(sample.prompt, room),
-                    _clip(sample.response, room),
+                    clip(sample.prompt, room),
+                    clip(sample.response, room),
                     text.figure(sample.reward and round(sample.reward, 3)),
                 )
                 for sample in each.samples[:each_has]
@@ -154,11 +182,3 @@ def _moments(sets: list[SampleSet], trials: int) -> list[Moment]:
         )
         for each in shown
     ]
-
-
-def _clip(whole: str, most_bytes: int) -> str:
-    """The middle goes, since a prompt's question and a response's answer come last."""
-    data = text.printable(whole).encode()
-    if len(data) > most_bytes:
-        data = data[: most_bytes // 2] + " […] ".encode() + data[-most_bytes // 2 :]
-    return data.decode(errors="ignore")

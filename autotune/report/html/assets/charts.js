@@ -72,8 +72,7 @@ function scaleFor(values) {
 const HOVER = { hoverinfo: "text" };
 const touch = matchMedia("(pointer: coarse)").matches;
 
-function draw(node, traces, layout) {
-  const fresh = !node.on;
+function draw(node, traces, layout, clicked = (index) => go([data.trials[index]], "trial")) {
   const base = {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
@@ -85,12 +84,8 @@ function draw(node, traces, layout) {
     // On a phone, a drag has to scroll the page.
     dragmode: touch ? false : "zoom",
   };
-  Plotly.react(node, traces, { ...base, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
-  if (fresh) {
-    node.on("plotly_click", ({ points }) => {
-      if (Number.isInteger(points[0].customdata)) pick(points[0].customdata, true);
-    });
-  }
+  Plotly.newPlot(node, traces, { ...base, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
+  node.on("plotly_click", ({ points: [{ customdata }] }) => Number.isInteger(customdata) && clicked(customdata));
 }
 
 function chartCard(parent, title, aside = "") {
@@ -125,7 +120,7 @@ function eventMarkers(events, position, size = 9) {
       opacity: 1,
       line: { width: events.map((event) => (event.kind === "note" ? 1 : 0)) },
     },
-    hovertext: events.map((event) => `<b>step ${event.step}: ${literal(event.rule)}, ${event.kind}</b><br>${wrapped(event.message)}`),
+    hovertext: events.map((event) => `<b>step ${event.step}: ${literal(event.title)}, ${event.kind}</b><br>${wrapped(event.message)}`),
     ...HOVER,
     ...position,
   };

@@ -1,17 +1,4 @@
-// The page's controls: picking a trial, sorting, copying and the theme.
-
-data.trials.forEach((trial, index) => Object.assign(trial, { index }));
-let picked = Math.max(data.trials.findIndex((trial) => trial.best), 0);
-
-function pick(index, scroll = false) {
-  picked = index;
-  if (data.study) {
-    byId("picker").value = index;
-    for (const row of byId("trials").tBodies[0].rows) row.ariaCurrent = Number(row.dataset.index) === index ? "true" : null;
-  }
-  showTrial(data.trials[index]);
-  if (scroll) byId("trial").scrollIntoView();
-}
+// The page's controls: choosing trials, sorting, copying, the theme and printing.
 
 function sortBy(heading) {
   const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.classList.contains("number");
@@ -33,10 +20,10 @@ function sortBy(heading) {
 function wireTable(table) {
   for (const heading of table.tHead.rows[0].cells) heading.onclick = () => sortBy(heading);
   for (const row of table.tBodies[0].rows) {
-    row.onclick = () => pick(Number(row.dataset.index), true);
-    row.onkeydown = (event) => event.key === "Enter" && row.click();
+    const trial = byKey.get(row.dataset.key);
+    row.addEventListener("click", ({ target }) => target.closest("a, input") || go([trial], "trial"));
+    row.querySelector("input").onchange = ({ target }) => go(target.checked ? [...chosen, trial] : chosen.filter((other) => other !== trial));
   }
-  byId("picker").onchange = (event) => pick(Number(event.target.value));
 }
 
 async function copy(button) {
@@ -54,15 +41,28 @@ async function copy(button) {
   setTimeout(() => (button.textContent = button.dataset.label), 1500);
 }
 
-function drawAll() {
+function drawAll(whole = false) {
   palette.clear();
-  if (!data.trials.length) return;
-  if (data.study) drawStudy();
-  pick(picked);
+  if (data.study && data.trials.length) drawStudy();
+  showChosen(whole);
 }
 
+// Charts have a fixed size and fixed colours, so they are drawn again for the paper.
+let unfolded = [];
+addEventListener("beforeprint", () => {
+  unfolded = [...document.querySelectorAll("details:not([open], .whole)")];
+  for (const details of unfolded) details.open = true;
+  document.documentElement.classList.add("printing");
+  drawAll(true);
+});
+addEventListener("afterprint", () => {
+  for (const details of unfolded) details.open = false;
+  document.documentElement.classList.remove("printing");
+  drawAll();
+});
+
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = drawAll;
+prefersDark.onchange = () => drawAll();
 byId("theme").onclick = () => {
   const { style } = document.documentElement;
   const dark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
@@ -71,5 +71,17 @@ byId("theme").onclick = () => {
 };
 for (const button of document.querySelectorAll(".copyable button")) button.onclick = () => copy(button);
 if (byId("trials")) wireTable(byId("trials"));
+if (byId("picker")) {
+  byId("picker").onchange = ({ target }) => go([byKey.get(target.value), ...chosen.slice(1)]);
+  byId("overlay").onchange = ({ target }) => {
+    if (target.value) go([...chosen, byKey.get(target.value)]);
+    target.value = "";
+  };
+}
+for (const fold of document.querySelectorAll(".fold")) {
+  fold.open = innerWidth > 660;
+  fold.ontoggle = () => fold.open && fold.querySelector(".chart:empty") && drawStudy();
+}
 drawAll();
+follow(true);
 document.body.dataset.drawn = "true";

@@ -157,10 +157,11 @@ function drawSlices(trials) {
   const parent = emptied(byId("slices"));
   parent.classList.toggle("fours", [4, 7, 8].includes(data.study.axes.length));
   const charts = data.study.axes.map(({ key }) => chartCard(parent, key));
-  data.study.axes.forEach(({ ticks, places }, at) => {
+  data.study.axes.forEach(({ ticks, places, note }, at) => {
+    if (note) charts[at].after(element("figcaption", "", note));
     const labels = { tickvals: ticks.map(([place]) => place), ticktext: ticks.map(([, label]) => literal(label)) };
     draw(charts[at], trialMarkers(trials, (trial) => places[trial.index], 8), {
-      xaxis: axis("", { ...labels, range: [-0.06, 1.06] }),
+      xaxis: axis("", { ...labels, range: [-0.1, 1.1] }),
       yaxis: scoreAxis(trials, ""),
     });
   });
@@ -195,7 +196,7 @@ function drawParallel(trials) {
       gridcolor: colour("faint"),
       fixedrange: true,
     }),
-    yaxis: { visible: false, range: [-0.05, 1.05], fixedrange: true },
+    yaxis: { visible: false, range: [-0.08, 1.08], fixedrange: true },
     annotations: axes.flatMap(({ ticks }, x) => ticks.map(([y, text]) => ({ x, y, text: literal(text), ...label }))),
   });
 }
@@ -222,7 +223,7 @@ function drawTimeline() {
 
 function drawStudy() {
   const scored = data.trials.filter((trial) => trial.record.score !== null);
-  if (byId("score-kl") && scored.length) {
+  if (byId("score-kl")?.closest("details").open) {
     const present = Object.entries(TRIAL_KINDS).filter(([kind]) => scored.some((trial) => kindOf(trial) === kind));
     legend(byId("trial-legend"), present.reverse());
     drawScoreAgainstKl(scored);
@@ -232,5 +233,5 @@ function drawStudy() {
     if (byId("slices")) drawSlices(scored);
     if (byId("parallel")) drawParallel(scored);
   }
-  if (byId("timeline")) drawTimeline();
+  if (byId("timeline")?.closest("details").open) drawTimeline();
 }

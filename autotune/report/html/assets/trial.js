@@ -1,4 +1,10 @@
-// One trial up close: its curves, its incidents and its samples.
+// The chosen trials' curves on shared axes, and the first one's incidents and samples.
+
+const EVENTS_AT_FIRST = 20;
+const DASHES = ["solid", "dash", "dot", "dashdot"];
+const LINE_GLYPHS = ["━━", "╍╍", "┅┅", "╸·"];
+// Six colours and four dashes, so that lines differ on paper too.
+const lineStyle = (at) => ({ colour: `line-${at % 6}`, dash: DASHES[at % 4], glyph: LINE_GLYPHS[at % 4] });
 
 const MARKS = { onset: { colour: "bad", glyph: "┆" }, checkpoint: { colour: "good", glyph: "┆" } };
 
@@ -15,8 +21,10 @@ function bandedRange(values, [low, high]) {
   return [least - margin, most + margin];
 }
 
-function drawCurve(node, trial, panel) {
-  const { steps, values, broken } = trial.curves[panel.signal];
+function drawCurve(node, trials, panel) {
+  const [trial] = trials;
+  const curves = trials.map((each) => each.curves[panel.signal] ?? { steps: [], values: [], broken: [] });
+  const [values, broken] = [curves.flatMap((curve) => curve.values), curves.flatMap((curve) => curve.broken)];
   const area = { type: "rect", layer: "below", line: { width: 0 } };
   const shapes = trial.discarded.slice(0, 200).map(([x0, x1]) => ({ ...area, yref: "paper", y0: 0, y1: 1, x0, x1, fillcolor: colour("faint", 0.28) }));
   const yaxis = axis("", { nticks: 5, domain: [0, 0.92], ...(panel.log ? scaleFor(values) : {}) });
@@ -31,22 +39,24 @@ function drawCurve(node, trial, panel) {
     shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: step, x1: step, line });
   }
   if (values.every((value) => value >= 0)) yaxis.rangemode = panel.log ? "tozero" : "nonnegative";
-  const line = {
+  const lines = curves.map(({ steps, values: y }, at) => ({
     x: steps,
-    y: values,
+    y,
     mode: steps.length < 12 ? "lines+markers" : "lines",
     // Plotly's own simplifying may drop a narrow spike.
-    line: { color: colour("accent"), width: steps.length > 300 ? 1.1 : 1.7, simplify: false },
+    line: { color: colour(lineStyle(at).colour), dash: lineStyle(at).dash, width: steps.length > 300 ? 1.1 : 1.7, simplify: false },
     marker: { size: 5 },
-    hovertemplate: "step %{x}: %{y:.4~g}<extra></extra>",
-  };
+    meta: trials.length > 1 ? `${literal(trials[at].name)}, ` : "",
+    hovertemplate: `${trials.length > 1 ? "%{meta}" : ""}step %{x}: %{y:.4~g}<extra></extra>`,
+  }));
   const marked = trial.events.filter((event) => event.kind !== "note");
   const onTop = (items) => ({ y: items.map(() => 1), yaxis: "y2" });
   const gaps = { x: broken, ...onTop(broken), mode: "markers", cliponaxis: false, marker: { symbol: "x", size: 8, color: colour("bad") }, hovertemplate: "step %{x}: not finite<extra></extra>" };
-  const first = Math.min(...Object.values(trial.curves).map((curve) => curve.steps[0] ?? Infinity), trial.last_step);
-  const slack = (trial.last_step - first || 1) * 0.02;
-  draw(node, [line, eventMarkers(marked, onTop(marked), 9), gaps], {
-    xaxis: axis("", { range: [first - slack, trial.last_step + slack], showgrid: false, dtick: trial.last_step - first < 6 ? 1 : undefined }),
+  const last = Math.max(...trials.map((each) => each.last_step));
+  const first = Math.min(...trials.flatMap((each) => Object.values(each.curves)).map((curve) => curve.steps[0] ?? Infinity), last);
+  const slack = (last - first || 1) * 0.02;
+  draw(node, [...lines, eventMarkers(marked, onTop(marked), 9), gaps], {
+    xaxis: axis("", { range: [first - slack, last + slack], showgrid: false, dtick: last - first < 6 ? 1 : undefined }),
     yaxis,
     yaxis2: { domain: [0.92, 1], anchor: "x", range: [0, 2], visible: false, fixedrange: true },
     margin: { l: 8, r: 8, t: 4, b: 8, pad: 3 },
@@ -54,39 +64,48 @@ function drawCurve(node, trial, panel) {
   });
 }
 
-function drawCurves(parent, trial, panels) {
+function drawCurves(parent, trials, panels) {
   emptied(parent);
   const charts = panels.map((panel) => chartCard(parent, panel.title, panel.band ? bandText(panel.band) : ""));
-  panels.forEach((panel, at) => drawCurve(charts[at], trial, panel));
+  panels.forEach((panel, at) => drawCurve(charts[at], trials, panel));
 }
 
-function showCurves(trial) {
-  const measured = data.panels.filter((panel) => panel.signal in trial.curves);
+function showCurves(trials) {
+  const [trial] = trials;
+  const measured = data.panels.filter((panel) => trials.some((each) => panel.signal in each.curves));
   // Other trainers' logs lack some main signals, and the next ones take their places.
-  const [main, more] = [measured.slice(0, 6), measured.slice(6)];
-  drawCurves(byId("curves"), trial, main);
+  const [main, rest] = [measured.slice(0, 6), measured.slice(6)];
+  const named = rest.filter(({ signal }) => /[/@]|^forgetting$/.test(signal)).slice(0, 9);
+  const more = rest.filter((panel) => !named.includes(panel));
+  drawCurves(byId("curves"), trials, [...main, ...named]);
   if (!main.length) byId("curves").append(element("p", "empty", "No step was recorded."));
   const details = byId("more");
   details.hidden = !more.length;
   details.firstElementChild.textContent = `${more.length} more signal${more.length === 1 ? "" : "s"}`;
-  details.ontoggle = () => drawCurves(byId("more-curves"), trial, details.open ? more : []);
+  details.ontoggle = () => drawCurves(byId("more-curves"), trials, details.open ? more : []);
   details.ontoggle();
   const entries = eventKinds(trial.events).filter(([kind]) => kind !== "note");
   for (const [mark, step] of Object.entries(trial.marks)) entries.push([`${mark}, step ${step}`, MARKS[mark]]);
   if (trial.discarded.length) entries.push(["steps taken back", { colour: "faint", glyph: "▇" }]);
-  if (measured.some((panel) => trial.curves[panel.signal].broken.length)) entries.push(["not finite", { colour: "bad", glyph: "✖" }]);
+  if (measured.some((panel) => trials.some((each) => each.curves[panel.signal]?.broken.length))) entries.push(["not finite", { colour: "bad", glyph: "✖" }]);
   if (measured.some((panel) => panel.band)) entries.push(["usual healthy band; good runs leave it too", { colour: "good", glyph: "░" }]);
   legend(byId("curve-legend"), entries);
+  if (trials.length > 1) byId("curve-legend").append(element("li", "", `Incidents are those of ${trial.name}.`));
 }
 
-function showEvents({ events, events_left_out: leftOut }) {
-  const rows = events.map(({ step, kind, rule, message, would }) => {
+function showEvents(trial, all) {
+  const { events, events_left_out: leftOut } = trial;
+  const button = byId("all-events");
+  button.hidden = events.length <= EVENTS_AT_FIRST;
+  button.textContent = all ? `Show the first ${EVENTS_AT_FIRST}` : `Show all ${events.length}`;
+  button.onclick = () => showEvents(trial, !all);
+  const rows = events.slice(0, all ? undefined : EVENTS_AT_FIRST).map(({ step, kind, title, message, would }) => {
     const { colour: tone, glyph } = EVENT_KINDS[kind];
     const action = element("span", "", tinted("span", tone, glyph), " ", would ? `would ${would}` : kind);
-    return element("li", "", element("span", "soft", `step ${step}`), action, element("code", "", rule), element("span", "", message));
+    return element("li", "", element("span", "soft", `step ${step}`), action, element("b", "", title), element("span", "", message));
   });
   if (!rows.length) rows.push(element("li", "empty", "None."));
-  if (leftOut) rows.push(element("li", "empty", `${leftOut} lesser ones are left out of this page.`));
+  if (leftOut && (all || button.hidden)) rows.push(element("li", "empty", `${leftOut} lesser ones are left out of this page.`));
   byId("events").replaceChildren(...rows);
 }
 
@@ -104,16 +123,36 @@ function showSamples({ moments }) {
   byId("samples").replaceChildren(...moments.map(({ title, samples }) => element("div", "card", element("h3", "", title), ...samples.map(row))));
 }
 
-function showTrial(trial) {
+function showOverlaid(trials) {
+  const chip = (trial, at) => {
+    const { record } = trial;
+    const parts = Object.entries(trial.components).map(([name, value]) => `, ${name} ${short(value)}`).join("");
+    const remove = element("button", "", "×");
+    remove.ariaLabel = `Remove ${trial.name}`;
+    remove.onclick = () => {
+      go(trials.filter((other) => other !== trial));
+      byId("overlay").focus();
+    };
+    const { colour: tone, glyph } = lineStyle(at);
+    return element("li", "", tinted("span", tone, glyph), " ", element("b", "", trial.name), ` score ${short(record.score)}${parts}, KL ${short(record.kl)} `, remove);
+  };
+  byId("overlaid").replaceChildren(...(trials.length > 1 ? trials.map(chip) : []));
+}
+
+function showTrials(trials, whole) {
+  const [trial] = trials;
+  for (const label of document.querySelectorAll(".whose")) label.textContent = data.trials.length > 1 ? `of ${trial.name}` : "";
+  byId("settled-note").hidden = !trial.settings.some(([key, , settled]) => key === "actor.lr" && settled);
   const { record, returned_step: returned } = trial;
-  const notes = data.study ? [record.reason, ...record.changes] : [];
+  const notes = [trial.why, ...(record?.changes ?? [])];
   if (data.study && returned !== null && returned < record.steps) notes.push(`returned the model of step ${returned}`);
   const reason = byId("trial-reason");
   reason.textContent = notes.filter(Boolean).join(" · ");
   reason.hidden = !reason.textContent;
   const chip = ([key, sampled, settled]) => element("li", "", `${key} `, element("b", "", sampled), element("span", "moved", settled && ` → ${settled}`));
   byId("trial-settings").replaceChildren(...trial.settings.map(chip));
-  showCurves(trial);
-  showEvents(trial);
+  showOverlaid(trials);
+  showCurves(trials);
+  showEvents(trial, whole);
   showSamples(trial);
 }

@@ -1,0 +1,53 @@
+"""A run's training responses, cut to the room that the page has for them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from autotune.redaction import hide
+from autotune.report import text
+from autotune.store.run_records import Rollout
+
+_SHORTEST_TEXT, _LONGEST_TEXT = 240, 4000
+_OTHER_BYTES, _COMPONENT_BYTES = 130, 30
+_LONGEST_SECRET = 200
+
+
+@dataclass(frozen=True)
+class Responses:
+    shown: list[Rollout]
+    recorded: int
+
+
+def responses_of(rollouts: Sequence[Rollout], troubles: Collection[int], room: int) -> Responses:
+    """Whole steps, in about `room` bytes: the ends, some of `troubles`, then ever more between."""
+    by_step: dict[int, list[Rollout]] = {}
+    for rollout in rollouts:
+        by_step.setdefault(rollout.step, []).append(rollout)
+    steps = sorted(by_step)
+    # The more often 2 divides a place, the sooner it comes, so any first few are evenly spread.
+    spread = [steps[at] for at in sorted(range(1, len(steps)), key=lambda at: -(at & -at))]
+    troubled = [step for step in spread if step in troubles][:8]
+    longest = min(max(room // max(2 * len(rollouts), 1), _SHORTEST_TEXT), _LONGEST_TEXT)
+    shown: list[Rollout] = []
+    for step in dict.fromkeys([*steps[-1:], *steps[:1], *troubled, *spread]):
+        for one in by_step[step]:
+            prompt, response = clip(one.prompt, longest), clip(one.response, longest)
+            shown.append(one.model_copy(update={"prompt": prompt, "response": response}))
+            room -= len((prompt + response).encode())
+            room -= _OTHER_BYTES + _COMPONENT_BYTES * len(one.components)
+        if room <= 0:
+            break
+    return Responses(sorted(shown, key=lambda one: one.step), len(rollouts))
+
+
+def clip(whole: str, most_bytes: int) -> str:
+    """Without secrets. They are hidden before the last cut, which might leave half of one."""
+    return cut(hide(cut(whole, most_bytes + 2 * _LONGEST_SECRET)), most_bytes)
+
+
+def cut(whole: str, most_bytes: int) -> str:
+    """The middle goes, since a prompt's question and a response's answer come last."""
+    data = text.printable(whole).encode()
+    if len(data) > most_bytes:
+        data = data[: most_bytes // 2] + " […] ".encode() + data[-most_bytes // 2 :]
+    return data.decode(errors="ignore")
