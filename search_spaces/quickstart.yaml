@@ -1,17 +1,17 @@
 # Teaches pythia-14m to write positive film reviews. It runs on a laptop's CPU in a few minutes.
 base:
   task: sentiment
-  steps: 24
-  kl.controller: adaptive
-  kl.horizon: 128
+  steps: 32
+  eval.every_steps: 16
+  kl.controller: hold # the reward is a classifier, which can be fooled, so KL is held at its target
+  watchdog.guard.target_kl: 0.015 # a run this short needs longer steps than the default
 
-trials: 8 # the two presets run first
+trials: 6 # the two presets run first
 sampler: tpe
+pruning.first_check: 0.5
 
 parameters:
-  kl_coef: {low: 1e-3, high: 0.1, log: true}
-  target_kl: {low: 0.03, high: 0.15}
-  data.batch_size: [16, 32]
+  target_kl: {low: 0.2, high: 1.0, log: true}
+  actor.lr: {low: 1.5e-5, high: 1e-4, log: true} # the most that `hold` may use
   actor.mini_batch_size: [8, 16]
-  reward.clip: [[0.1, 0.9], [0.25, 0.75], null] # the rewards lie between 0 and 1
-  actor.lr: {low: 3e-6, high: 1e-3, log: true}
+  reward.clip: [[0.1, 0.9], null] # the rewards lie between 0 and 1

@@ -5,28 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
-from trainer.algorithms.config import KLController, KLEstimator
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 BatchT = TypeVar("BatchT")
 SnapshotT = TypeVar("SnapshotT")
 Split = Literal["val", "test"]
-
-
-@dataclass(frozen=True, slots=True)
-class Knobs:
-    """The settings that can change while a run goes on. Rates are those before the schedule."""
-
-    lr: float
-    kl_coef: float
-    kl_target: float = 0.1
-    kl_controller: KLController = "fixed"
-    kl_estimator: KLEstimator = "k1"
-    entropy_coef: float = 0.0
-    epochs: int = 1
-    critic_lr: float | None = None
-    algorithm: str = "grpo"
-    reward_clip: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)

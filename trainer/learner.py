@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainer.algorithms.loading import load_estimator
-from trainer.algorithms.registry import FALLBACK, algorithm_named
+from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
-from trainer.interface import Evaluation, Knobs, Notice, Split
+from trainer.interface import Evaluation, Notice, Split
+from trainer.knobs import FALLBACK, Knobs
 from trainer.parallel.group import Group, rows_of
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices

@@ -46,12 +46,12 @@ def command(
     from autotune.report.quiet import say
     from autotune.search import sweep
     from autotune.search.reopening import refuse_changes
-    from autotune.search.request import Request
+    from autotune.search.request import SweepRequest
     from autotune.search.tries import parse_tries
     from autotune.store.lock import is_locked
 
     options = (study, trials, budget, confirm, preset, address, tries or ())
-    request = Request(space, overrides or (), *options)
+    request = SweepRequest(space, overrides or (), *options)
     plan, folder = request.plan(), request.folder
     chosen = parse_tries(plan, request.tries)
     if chosen and not dry_run and is_locked(folder.path):

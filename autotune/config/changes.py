@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autotune.store.run_records import Value
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 KNOBS = {
     "actor.lr": "lr",

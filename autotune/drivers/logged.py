@@ -14,7 +14,7 @@ from autotune.drivers.supervisor import Supervisor
 from autotune.pilot.actions import Abilities, Action
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import FORMAT, Record
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 

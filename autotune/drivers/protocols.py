@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from autotune.store.run_records import Outcome, RunResult
-from trainer.interface import Knobs, Sample
+from trainer.interface import Sample
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 

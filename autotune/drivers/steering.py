@@ -6,7 +6,7 @@ from autotune.pilot.actions import Action, act, note
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, Steering, Value
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 SET, STOP = "user_set", "user_stop"
 

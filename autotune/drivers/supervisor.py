@@ -15,7 +15,7 @@ from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Checkup, conf
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Outcome, RunResult, SampleSet, Steering, versions
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 from trainer.step.settings import fallback_keys
 

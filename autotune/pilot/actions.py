@@ -8,7 +8,7 @@ from autotune.store import run_records
 from autotune.store.run_records import Incident, Value
 from autotune.watchdog.verdict import Verdict
 from trainer.config import TrainerConfig
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 Changes = Mapping[str, Any]
 """New values for fields of `Knobs`."""

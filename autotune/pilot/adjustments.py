@@ -11,7 +11,7 @@ from autotune.pilot.state import Stateful
 from autotune.watchdog.history import History
 from autotune.watchdog.rules import rule_named
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 _RETIRED_PROBATIONS = 8
 """A remedy that was taken back is not tried again for this many probations."""

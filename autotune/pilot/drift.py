@@ -14,7 +14,8 @@ from autotune.pilot.scores import progress
 from autotune.pilot.state import Stateful
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Knobs
+from trainer.interface import Evaluation
+from trainer.knobs import Knobs
 
 RULE = "over_optimisation"
 _FEWEST_TOKENS = 10

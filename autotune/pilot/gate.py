@@ -16,7 +16,7 @@ from autotune.pilot.known import KnownScores, Rescaling
 from autotune.pilot.state import Stateful
 from autotune.store.run_records import Record
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 Rescore = Callable[[], Sequence[float]]

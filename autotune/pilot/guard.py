@@ -7,7 +7,7 @@ from autotune.pilot.actions import Action, act, note
 from autotune.pilot.state import Stateful
 from autotune.watchdog.noise import quantile
 from autotune.watchdog.verdict import Severity, Verdict
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 _RATES_KEPT = 256
 _STEEPEST_CLIMB = 3.0

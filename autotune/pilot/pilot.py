@@ -26,7 +26,8 @@ from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules import rule_named
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
-from trainer.interface import Knobs, Notice
+from trainer.interface import Notice
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 _NOTE_AGAIN_STEPS = 100

@@ -10,7 +10,7 @@ from autotune.watchdog.rules import rule_named
 from autotune.watchdog.rules.base import slower
 from autotune.watchdog.verdict import Verdict
 from trainer.algorithms.registry import algorithm_named
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 _NEAR_TARGET = 1.5
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Sequence
 
 from autotune.report import text
 from autotune.report.overview import Folder, outcome, read_overview
@@ -22,7 +23,10 @@ def status_csv(folder: Folder) -> str:
         rows.append(row)
     columns = list(dict.fromkeys(["number", *(name for row in rows for name in row)]))
     out = io.StringIO()
-    table = [columns, *([row.get(name) for name in columns] for row in rows)]
+    table: list[Sequence[object]] = [
+        columns,
+        *([row.get(name) for name in columns] for row in rows),
+    ]
     csv.writer(out, lineterminator="\n").writerows(map(_cell, line) for line in table)
     return out.getvalue()
 

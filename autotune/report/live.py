@@ -159,7 +159,7 @@ def _table(progress: FolderProgress) -> Group:
         )
     elapsed = "" if progress.left_s else f"{text.duration(progress.elapsed_s)} elapsed"
     status = ", ".join(filter(None, [_status(progress), elapsed]))
-    shown = [table, *_latest_incidents(progress)] if progress.running else []
+    shown: list[Table | Text] = [table, *_latest_incidents(progress)] if progress.running else []
     return Group(Text(), *shown, Text(text.printable(status), "bold"))
 
 

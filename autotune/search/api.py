@@ -8,7 +8,7 @@ from warnings import warn
 
 from autotune.config.loading import ConfigSource, Overrides
 from autotune.search import sweep as sweeping
-from autotune.search.request import Request
+from autotune.search.request import SweepRequest
 from autotune.search.tries import parse_tries
 from autotune.store import ranking
 from autotune.store.study_folder import StudyFolder
@@ -82,7 +82,7 @@ def sweep(
     switch_off_telemetry()
     limit = None if budget is None else str(budget)
     folder = None if study is None else Path(study)
-    request = Request(space, overrides, folder, trials, limit, confirm, preset, address, tries)
+    request = SweepRequest(space, overrides, folder, trials, limit, confirm, preset, address, tries)
     plan = request.plan()
     parse_tries(plan, tries)
     placement = sweeping.check(plan, request.folder, address)

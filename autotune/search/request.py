@@ -15,7 +15,7 @@ from autotune.store.study_folder import StudyFolder
 
 
 @dataclass(frozen=True)
-class Request:
+class SweepRequest:
     space: ConfigSource
     overrides: Overrides = ()
     study: Path | None = None

@@ -22,7 +22,7 @@ from autotune.search.dispatcher import Dispatcher
 from autotune.search.placement import Placement, place
 from autotune.search.plan import Plan
 from autotune.search.reopening import refuse_changes
-from autotune.search.request import Request
+from autotune.search.request import SweepRequest
 from autotune.search.study import Study
 from autotune.search.tries import parse_tries
 from autotune.store.ownership import owned, refuse_taken
@@ -68,7 +68,7 @@ def warnings(plan: Plan) -> list[str]:
 
 
 def run_sweep(
-    request: Request, plan: Plan, placement: Placement | None, *, show_progress: bool = False
+    request: SweepRequest, plan: Plan, placement: Placement | None, *, show_progress: bool = False
 ) -> None:
     """`placement` comes from `check`. Raises `Interrupted` once every run has been saved."""
     folder = request.folder

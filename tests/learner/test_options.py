@@ -207,6 +207,7 @@ def test_every_signal_that_applies_is_measured():
     (signals,) = train(make_learner({"critic.shared": True}), 1, measure_kl=True)
     absent = {field.name for field in fields(signals) if getattr(signals, field.name) is None}
     evaluation = {"score", "score_error", "monitor_score", "perplexity", "healthy"}
+    evaluation |= {"forgetting", "unscored"}
     logs = {"summed_kl", "summed_entropy", "host_memory_gb"}
     assert absent == evaluation | logs | {"engine_kl", "effective_sample_size", "step_seconds"}
 

@@ -32,7 +32,7 @@ LONG_PROMPTS = random_sequences([(40, [3, 20]), (34, [1, 1]), (3, [5])])
 @pytest.fixture
 def at_scale(monkeypatch):
     """Make tiny models take the code that large ones do: chunks, blocks and oneDNN."""
-    monkeypatch.setattr(head, "_CHUNK_LOGITS", {"cpu": 1})
+    monkeypatch.setattr(head, "CHUNK_LOGITS", {"cpu": 1})
     monkeypatch.setattr(head, "_MIN_CHUNK_TOKENS", 1)
     monkeypatch.setattr(head, "_CHUNK_MULTIPLE", 8)
     monkeypatch.setattr(head, "_MIN_BLOCKED_VOCABULARY", 1)

@@ -9,7 +9,7 @@ from autotune.pilot.actions import CONFIG_KEYS, Abilities
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import WatchdogConfig
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 EVERYTHING = Abilities(frozenset(CONFIG_KEYS), rollback=True, undo=True)

@@ -7,7 +7,7 @@ import pytest
 from autotune.pilot.drift import Cost
 from tests.pilot.support import Cockpit
 from tests.pilot.test_pilot import collapse
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 HELD = Knobs(lr=1.0, kl_coef=0.01, kl_controller="hold", kl_target=0.5)
 

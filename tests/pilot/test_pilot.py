@@ -13,7 +13,7 @@ from autotune.pilot.actions import Abilities, Checkup
 from autotune.pilot.pilot import Pilot
 from autotune.watchdog.verdict import Verdict
 from tests.pilot.support import EVERYTHING, Cockpit
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 FINE = Checkup(setback=None, improving=False, gained=True, best_step=0)
 

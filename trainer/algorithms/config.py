@@ -12,12 +12,11 @@ from pydantic import (
 )
 
 from trainer.algorithms.registry import ALGORITHMS, LOSSES, algorithm_named, in_file, known_name
+from trainer.knobs import KLController, KLEstimator
 from trainer.section import Inert, Is, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
-KLEstimator = Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k2+", "k3+"]
-KLController = Literal["fixed", "adaptive", "moving_average", "hold"]
 LossAggregation = Literal[
     "token-mean",
     "token-sum",

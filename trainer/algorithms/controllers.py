@@ -2,7 +2,8 @@
 
 import math
 
-from trainer.algorithms.config import KLConfig, KLController
+from trainer.algorithms.config import KLConfig
+from trainer.knobs import KLController
 
 # verl's factor turns negative once a step holds five horizons of responses.
 _SMALLEST_FACTOR = 0.1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainer.algorithms.config import KLEstimator
+from trainer.knobs import KLEstimator
 
 MAX_LOG_RATIO = 20.0
 

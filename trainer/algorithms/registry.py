@@ -42,8 +42,6 @@ ALGORITHMS = {
         "REINFORCE++-baseline", "reinforce:with_baseline", needs_groups=True
     ),
 }
-FALLBACK = "grpo"
-"""What a run turns to when its critic diverges."""
 LOSSES = {
     "clip": Loss("clip:policy_loss"),
     "gspo": Loss("gspo:policy_loss", needs_responses=True),

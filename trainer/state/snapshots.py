@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainer.algorithms.hold import Hold
 from trainer.algorithms.shaping import Moments
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from trainer.algorithms.config import KLEstimator
 from trainer.algorithms.hold import Hold
 from trainer.algorithms.registry import Algorithm, algorithm_named
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.config import TrainerConfig
-from trainer.interface import Knobs
+from trainer.knobs import KLEstimator, Knobs
 
 
 @dataclass(frozen=True, slots=True)

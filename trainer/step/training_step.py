@@ -11,11 +11,12 @@ import torch
 from trainer.algorithms.base import AdvantageInputs
 from trainer.algorithms.importance import truncated_weights
 from trainer.algorithms.loading import load_estimator
-from trainer.algorithms.registry import FALLBACK, in_file
+from trainer.algorithms.registry import in_file
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
 from trainer.inputs.setup import Setup
-from trainer.interface import Knobs, Notice, TrainingResponse
+from trainer.interface import Notice, TrainingResponse
+from trainer.knobs import FALLBACK, Knobs
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay
 from trainer.signals import Signals

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Record
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 _NAME = re.compile(r"(?:global_?step|checkpoint|ckpt|step|iter)[-_]?(\d{1,12})(?:\.[a-z]+)?")
 _DEPTH = 3

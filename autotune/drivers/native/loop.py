@@ -7,7 +7,8 @@ from typing import Any
 
 from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
-from autotune.drivers.snapshots import GB, Snapshots
+from autotune.drivers.snapshot_budget import GB
+from autotune.drivers.snapshots import Snapshots
 from autotune.drivers.supervisor import Supervisor, finite, stands
 from autotune.drivers.validation import Validator
 from autotune.pilot import drift, gate, scores
@@ -16,7 +17,8 @@ from autotune.store.checkpoints import Checkpoint, write_folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, Moment, RunResult
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Knobs, Learner, TrainingResponse
+from trainer.interface import Evaluation, Learner, TrainingResponse
+from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 _DRIFT_STEPS = 2

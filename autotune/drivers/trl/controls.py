@@ -10,7 +10,8 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
-from trainer.interface import Knobs, TrainingResponse
+from trainer.interface import TrainingResponse
+from trainer.knobs import Knobs
 
 _ADAM_COPIES = 3
 """A weight and its two moments."""

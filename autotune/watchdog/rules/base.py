@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 Cure = Literal[
     "lr", "kl", "length", "entropy_off", "entropy_on", "estimator", "correction", "memory"

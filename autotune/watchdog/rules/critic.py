@@ -5,7 +5,7 @@ import math
 from autotune.watchdog.rules.base import Check, Remedy, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import PAST_CHECKS, RunView
-from trainer.algorithms.registry import FALLBACK
+from trainer.knobs import FALLBACK
 
 
 def unfit(run: RunView) -> Verdict | None:

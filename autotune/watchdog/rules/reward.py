@@ -4,7 +4,7 @@ from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules.base import Check, Remedy, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 
 def variance(run: RunView) -> Verdict | None:

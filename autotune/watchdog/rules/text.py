@@ -7,7 +7,7 @@ from autotune.watchdog.noise import mean, noise
 from autotune.watchdog.rules.base import Cause, Check, Remedy, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
-from trainer.interface import Knobs
+from trainer.knobs import Knobs
 
 FAULTS = {"repetition": "repetitive", "diversity": "the same whatever the prompt"}
 

@@ -57,7 +57,7 @@ class _Joined(NamedTuple):
     down_RI: Tensor | None = None
     up_OR: Tensor | None = None
 
-    def __call__(self, x_MI: Tensor) -> Tensor:
+    def project(self, x_MI: Tensor) -> Tensor:
         x_MI = x_MI.to(self.weight_OI.dtype)
         y_MO = nn.functional.linear(x_MI, self.weight_OI, self.bias_O)
         if self.down_RI is None or self.up_OR is None:
@@ -80,7 +80,7 @@ class Dense:
         """One product with the weights as they are now, for decoding `rows` rows."""
         joined = self.joined(dtype)
         if joined.down_RI is not None:
-            return joined
+            return joined.project
         return fixed_linear(joined.weight_OI, joined.bias_O, rows)
 
     def joined(self, dtype: torch.dtype) -> _Joined:
@@ -113,7 +113,7 @@ class HeldWeights:
 
     def hold(self, layer: Dense) -> Project:
         self._held.append((layer, layer.joined(self._dtype)))
-        return self._held[-1][1]
+        return self._held[-1][1].project
 
     def refresh(self) -> None:
         """Catch up with the model's weights."""
