@@ -6,7 +6,7 @@ GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 .PHONY: demo test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
-	test-cuda-sim test-gpu .venv .venv-peers bench-speed
+	test-cuda-sim test-gpu .venv .venv-peers bench-speed bench-kinds bench-quickstart
 
 demo: .venv
 	$(BIN)/autotune sweep search_spaces/quickstart.yaml
@@ -58,6 +58,13 @@ test-long: .venv
 
 bench-speed: .venv-peers
 	$(BIN)/python -m benchmarks.speed $(if $(GSM8K),--gsm8k $(GSM8K)) $(ARGS)
+
+bench-kinds: .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks.kinds $(ARGS)
+
+bench-quickstart: .venv
+	$(BIN)/python -m benchmarks.quickstart $(if $(GSM8K),--gsm8k $(GSM8K)) $(ARGS)
 
 bench-%: .venv
 	$(BIN)/python -m benchmarks.$* $(ARGS)

@@ -50,8 +50,12 @@ def forgetting(policy: Evaluation, start: Evaluation) -> float | None:
 
 
 def distance(policy: Evaluation, start: Evaluation) -> float:
-    """Nats a token: the KL on the policy's own text, or what it has lost on the task's if more."""
-    if policy.perplexity and start.perplexity:
+    """Nats a token: the KL on the policy's own text, or what it has lost on the task's if more.
+
+    Training lets a model forget how prompts are worded, so that counts only if its score fell too.
+    """
+    at_floor = max(policy.rewards, default=0) <= min(start.rewards, default=0)
+    if policy.perplexity and start.perplexity and (at_floor or progress(policy, start) <= -1):
         return max(policy.kl, math.log(policy.perplexity / start.perplexity))
     return policy.kl
 

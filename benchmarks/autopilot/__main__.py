@@ -15,7 +15,7 @@ from benchmarks.autopilot.figures import BEST_CHECKPOINT, Figures
 from benchmarks.autopilot.overhead import overhead
 
 REPORT = Path(__file__).parents[2] / "reports" / "autopilot.json"
-_COLUMNS = ("off", BEST_CHECKPOINT, "table", "auto", "early_stop")
+_COLUMNS = ("off", BEST_CHECKPOINT, "table", "auto", "early_stop", "weights_only")
 _TIMED = (("arithmetic", "ppo", 3), ("arithmetic", "grpo", 3), ("sentiment", "ppo", 1))
 
 

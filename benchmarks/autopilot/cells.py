@@ -43,6 +43,7 @@ ARMS: dict[str, dict[str, object]] = {
     "table": {"watchdog.mode": "table"},
     "auto": {},
     "early_stop": {"watchdog.guard.form": "early_stop"},
+    "weights_only": {"watchdog.guard.max_copy_gb": 1e-9},
     "conservative": {"preset": "conservative"},
     "aggressive": {"preset": "aggressive"},
 }
@@ -95,4 +96,4 @@ def plan() -> Iterator[Cell]:
 def _arms(scenario: str) -> list[str]:
     if scenario == "tuned":
         return list(ARMS)
-    return ["off", "table", "auto", *(["early_stop"] if scenario in RATES else [])]
+    return ["off", "table", "auto", *(["early_stop", "weights_only"] if scenario in RATES else [])]

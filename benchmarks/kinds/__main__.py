@@ -1,12 +1,11 @@
 """Run every kind with and without the watchdog, and write reports/kinds.json.
 
-It resumes; delete benchmarks/.work/kinds/outcomes to start again. Any option runs only a part,
-and writes no report.
+It resumes; delete benchmarks/.work/kinds/outcomes to start again. `--kinds` reports only those
+kinds; the other options write no report.
 """
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from statistics import fmean
 
@@ -48,7 +47,7 @@ def main() -> None:
                 _show(f"{kind.name} {arm} {seed}", made)
         if "off" in runs:
             figures[kind.name] = _figures(kind, runs)
-    if not sys.argv[1:]:
+    if given.arms == list(ARMS) and not (given.seeds or given.set or given.keep or given.scan):
         REPORT.write_text(json.dumps(figures, indent=1) + "\n")
         _print_table(figures)
 

@@ -86,10 +86,10 @@ def long_run() -> Task:
 
 
 KINDS = (
-    Kind("learned_reward", learned_reward, lr=2e-5, seeds=3),
+    Kind("learned_reward", learned_reward, lr=2e-5, seeds=2),
     Kind("fixed_form", fixed_form, lr=1e-3),
     Kind("rare_success", rare_success, lr=3e-3),
     Kind("noisy_checker", noisy_checker, lr=1e-3),
     Kind("shifted_reward", shifted_reward, lr=1e-3),
-    Kind("long_run", long_run, lr=5e-4, seeds=3),
+    Kind("long_run", long_run, lr=5e-4),
 )

@@ -35,8 +35,8 @@ class Kind:
     name: str
     task: Callable[[], Task]
     lr: float
-    """The best learning rate without a watchdog, as `--scan` finds it."""
-    seeds: int = 5
+    """A learning rate that works without a watchdog. `--scan` tries others."""
+    seeds: int = 3
 
 
 def accuracy(questions: Sequence[Question], responses: Sequence[str]) -> float:

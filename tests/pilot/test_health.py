@@ -60,6 +60,12 @@ def test_a_ruined_model_is_unhealthy_however_little_it_had_to_lose(right_at_star
     assert health.problems(policy([0.0] * 64, **moved), start, WatchdogConfig())
 
 
+def test_a_slow_learner_is_not_ruined_because_it_forgets_how_prompts_are_worded():
+    shaped = [1.0] * 2 + [0.0] * 10 + [0.05] * 88
+    start = policy(shaped, perplexity=3.0)
+    assert not health.problems(policy(shaped, kl=0.3, perplexity=12.0), start, WatchdogConfig())
+
+
 def rules(model, start, **options):
     return [rule for rule, _ in health.problems(model, start, WatchdogConfig(), **options)]
 
