@@ -185,6 +185,7 @@ def test_nothing_overflows_a_narrow_phone_or_the_paper(visit, page, explored):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     edges = "all => all.map(one => one.getBoundingClientRect().right)"
     assert max(page.eval_on_selector_all("main table, main .main-svg", edges)) <= 700
+    assert page.is_visible("#trials th button >> nth=0")
 
 
 def test_a_study_and_a_run_side_by_side(visit, tmp_path):

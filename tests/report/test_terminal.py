@@ -6,9 +6,11 @@ import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from autotune.cli import report
 from autotune.report import progress
 from autotune.report.live import live_view
 from autotune.report.summary import print_summary, status_json
@@ -44,6 +46,14 @@ def test_status_imports_nothing_heavy(tmp_path):
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "pydantic" in imported
     assert not imported & {"torch", "ray", "optuna", "mlflow", "pandas", "numpy", "plotly"}
+
+
+def test_report_puts_several_folders_side_by_side(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_run(tmp_path / "a")
+    make_study(tmp_path / "b", [{}])
+    report.command([Path("a"), Path("b"), tmp_path / "a"])
+    assert "a and b, side by side." in Path("reports/a-vs-b.html").read_text()
 
 
 def test_a_damaged_config_is_named(tmp_path):
