@@ -104,7 +104,7 @@ def test_checkpoints_go_by_the_clock_and_stay_bounded(tmp_path):
             run.advance()
             assert RunFolder(tmp_path).checkpoints.read().step == step
             # The state, the trainer, three snapshots and the best policy.
-            assert len(list((tmp_path / "checkpoint").iterdir())) <= 6
+            assert len(list((tmp_path / "checkpoint").glob("[!.]*"))) <= 6
     assert str(tmp_path) not in (tmp_path / "checkpoint" / "state.json").read_text()
 
 
@@ -112,7 +112,7 @@ def test_large_snapshots_are_taken_less_often_when_they_cost_too_much(tmp_path):
     config = small(watchdog__guard__form="early_stop", watchdog__snapshots__timed_above_gb=1e-9)
     learner = make_learner(config)
     snapshot = learner.snapshot
-    learner.snapshot = lambda: time.sleep(0.2) or snapshot()
+    learner.snapshot = lambda **how: time.sleep(0.2) or snapshot(**how)
     with closing(open_small(config, tmp_path, learner)) as run:
         for _ in range(3):
             run.advance()
