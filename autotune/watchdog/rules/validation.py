@@ -85,7 +85,8 @@ def _decline(run: RunView, rule: str, track: Track, error: float | None) -> Decl
         best = max(median(values[max(0, top - 1) : top + 2]), values[0] if top == 0 else -math.inf)
         error = wobble(values)
         # 3 right answers of 30 falling to 1 is luck.
-        if best - now < 3 * math.sqrt(2) * sampling_error(values, (best + now) / 2):
+        peak = values[top]
+        if peak - now < 3 * math.sqrt(2) * sampling_error(values, (peak + now) / 2):
             return None
     at_stake = stake(best, track.first, error, values[: top + 1])
     if at_stake <= 0:
