@@ -27,7 +27,9 @@ _HARMLESS = re.compile(
     r"(?:prompt|answer|response|input|label|image|video|audio|fn|metric|sort)_key$"
     r"|(?:bos|eos|pad|unk|stop|start|end|think|per|special)_token$|(?:forward|backward)_pass$"
 )
-_PLAIN = re.compile(r"(?i:|true|false|none|null)|\d{1,5}|-?\d*\.[\de-]+|\$?\{[\w.:]*\}?|\$[A-Z_]+")
+_PLAIN = re.compile(
+    r"(?i:|true|false|none|null)|\d{1,5}|-?\d*\.[\de-]+|\$?\{[\w.:]*\}?|\$[A-Z_]+|VALUE\W*"
+)
 _VALUE = r"""(?P<secret>(?<=")[^"]+|(?<=')[^']+|[^\s"'`,;&)\]}\\]+)"""
 _NAMED = [
     re.compile(rf"""(?<![\w-])(?P<name>[\w-]+)(?:=|\\?["']\s*:\s*)\\?["']?{_VALUE}"""),
@@ -93,7 +95,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def _could_be_secret(value: object) -> bool:
-    """Switches, small numbers and references such as `{name}` or `$NAME` are none."""
+    """Switches, small numbers and placeholders such as `{name}`, `$NAME` or `VALUE` are none."""
     if isinstance(value, str):
         return not _PLAIN.fullmatch(value)
     return isinstance(value, int) and len(str(value)) >= _SHORTEST
