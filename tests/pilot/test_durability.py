@@ -102,7 +102,9 @@ def test_checkpoints_go_by_the_clock_and_stay_bounded(tmp_path):
     with closing(open_small(config, tmp_path)) as run:
         for step in range(1, 20):
             run.advance()
-            assert RunFolder(tmp_path).checkpoints.read().step == step
+            # No checkpoint falls between an undone step and its retry.
+            undone = {i.step for i in RunFolder(tmp_path).read_incidents() if i.action == "undo"}
+            assert step in undone or RunFolder(tmp_path).checkpoints.read().step == step
             # The state, the trainer, three snapshots and the best policy.
             assert len(list((tmp_path / "checkpoint").glob("[!.]*"))) <= 6
     assert str(tmp_path) not in (tmp_path / "checkpoint" / "state.json").read_text()
