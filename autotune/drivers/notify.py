@@ -1,10 +1,10 @@
 """Tells someone about a run that was left alone. A failure here never harms the run."""
 
 import contextlib
+import html
 import json
 import logging
 import os
-import re
 import signal
 import subprocess
 import threading
@@ -26,11 +26,14 @@ class Notification:
     step: int
     text: str
 
-    def body(self) -> bytes:
-        """Slack shows `text` and Discord `content`. A quoted error must ping nobody in either."""
-        text = re.sub(r"<(?=[!@#])", "&lt;", hide(f"{self.run}: {self.text}"))
+    def body(self, *, escaped: bool) -> bytes:
+        """Slack shows `text` and Discord `content`. A quoted error must ping nobody in either.
+
+        Slack reads `&`, `<` and `>` as markup for links and mentions, unless they are `escaped`.
+        """
+        text = hide(f"{self.run}: {self.text}")
         chat = {
-            "text": text,
+            "text": html.escape(text, quote=False) if escaped else text,
             "content": text[:_DISCORD_CHARACTERS],
             "allowed_mentions": {"parse": []},
         }
@@ -47,7 +50,7 @@ def notify(config: NotifyConfig, event: Notification) -> list[str]:
         if not target:
             continue
         try:
-            send(config, event.body())
+            send(config, event.body(escaped=name == "webhook"))
         except Exception as error:
             failures.append(hide(f"the notification {name} failed: {error}"))
             _log.warning(failures[-1])

@@ -39,10 +39,14 @@ def test_the_command_and_the_webhook_both_get_the_event(server, tmp_path):
     assert [json.loads((tmp_path / "event").read_text())] == server.bodies == [AS_JSON]
 
 
-def test_a_long_error_fits_discord_and_pings_nobody_on_slack(server):
-    notify(NotifyConfig(webhook=server.url), Notification("end", "a", 1, "<!channel> 1 < 2" * 500))
+def test_a_long_error_fits_discord_and_pings_nobody_on_slack(server, tmp_path):
+    error = "<!channel> <http://a.test|b> & " * 500
+    config = NotifyConfig(command=("tee", str(tmp_path / "event")), webhook=server.url)
+    notify(config, Notification("end", "a", 1, error))
     (body,) = server.bodies
-    assert len(body["content"]) == 2000 and body["text"].startswith("a: &lt;!channel> 1 < 2")
+    assert body["content"] == f"a: {error}"[:2000]
+    assert body["text"].startswith("a: &lt;!channel&gt; &lt;http://a.test|b&gt; &amp; ")
+    assert json.loads((tmp_path / "event").read_text())["text"] == f"a: {error}"
 
 
 @pytest.mark.parametrize(
