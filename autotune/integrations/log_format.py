@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
 _WRAPPED = re.compile(r"[\w.]+\(\[?\s*['\"]?([^\s,'\"\])]+)")
+_LAST_COMMAS = re.compile(r"(?:, ?)?\},?$")
 ITEM = re.compile(
     rf"""['"]([^'"]{{1,200}})['"]: ?(?:[\w.]+\()?['"]?({NUMBER}(?:/\d+)?)(?=['"]?[,)}}])"""
 )
@@ -86,8 +87,8 @@ def number(value: object) -> float | None:
 
 
 def json_object(line: str) -> dict[str, object]:
-    """Empty unless `line` is one."""
+    """Empty unless `line` is one. A comma may follow its last item, or the object itself."""
     try:
-        return json.loads(line) if line.startswith("{") else {}
+        return json.loads(_LAST_COMMAS.sub("}", line)) if line.startswith("{") else {}
     except (ValueError, RecursionError):
         return {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
-from autotune.integrations.log_format import LineFormat, LogRow
+from autotune.integrations.log_format import LineFormat, LogRow, json_object
 from autotune.logs.key_table import meaning
 from autotune.logs.line_formats import line_formats
 from autotune.logs.progress import ProgressBar
@@ -53,7 +53,7 @@ class ConsoleParser:
         self._open: _OpenRecord | None = None
         self._unfinished = ""
         self._line_number = 1
-        self._fewest_values = 0
+        self._fewest_values = self._first_damaged = 0
         self._bar_values: object = None
 
     def feed(self, text: str) -> list[Signals]:
@@ -71,7 +71,7 @@ class ConsoleParser:
         """Read a last line that lacks its line end, unless it is torn."""
         line, self._unfinished = self._unfinished, ""
         row = self._formats[-1].parse(_COLOUR.sub("", line))
-        closed = line.rstrip().endswith("}")
+        closed = line.rstrip().endswith(("}", "},"))
         torn = row and not (closed or row.part) and len(row.values) < self._fewest_values
         return ([] if torn else self._parts([line])) + self._end_record()
 
@@ -101,12 +101,21 @@ class ConsoleParser:
             line = line.partition("]")[2].strip()
         else:
             self._bar.other_text(line)
+            self._notice_damage(line)
         if self._open and line.startswith("Traceback") and _rewards(self._open.values):
             records += self._end_record()  # Or the record would seem to have outlived the error.
         self.recorder.other_text(
             line, self._line_number, in_worker=bool(prefix and _WORKER.search(prefix))
         )
         return records
+
+    def _notice_damage(self, line: str) -> None:
+        whole = line.startswith('{"') and line.endswith(("}", "},"))
+        if whole and (self.recorder.format or "").endswith("jsonl") and not json_object(line):
+            self._first_damaged = self._first_damaged or self._line_number
+            self.recorder.notice(
+                f"Skipped lines that are not valid JSON; the first is line {self._first_damaged}."
+            )
 
     def _continues(self, index: int) -> bool:
         if self._open is None or index < self._open.format:

@@ -41,7 +41,7 @@ def _is_document(head: str) -> bool:
     if not re.match(r'\{\s*"', text):
         return False
     first, _, rest = text.partition("\n")
-    if first.rstrip().endswith("}") and rest.strip():
+    if first.rstrip().endswith(("}", "},")) and rest.strip():
         return False
     return re.search(r'"\s*:\s*\[', text) is not None and '"data"' not in first[:200]
 

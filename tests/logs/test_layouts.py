@@ -1,10 +1,13 @@
 """Layouts beyond a record a line, and steps that make no sense."""
 
 import json
+import shlex
 
 import pytest
 
 from autotune.doctor.advice import advise
+from autotune.integrations.log_format import LoggedCheckpoint
+from autotune.integrations.logs import TRAINERS
 from autotune.logs.keys import KeyMap
 from tests.logs import samples
 from tests.logs.samples import ONSET, healthy, run
@@ -176,3 +179,28 @@ def test_one_validation_set_can_be_chosen():
     keys = KeyMap({"score": "val/test_score/b"})
     signals = keys.signals({"val/test_score/a": 0.1, "val/test_score/b": 0.2}, 1)
     assert (signals.score, signals.named) == (0.2, {})
+
+
+@pytest.mark.parametrize("end", ["},", ",}", ", },"])
+@pytest.mark.parametrize("every", [1, 3])
+def test_json_lines_may_have_trailing_commas(read, end, every):
+    lines = (
+        f'{{"step": {step}, "sizes": [1], "reward": {step / 10}{"}" if step % every else end}'
+        for step in range(1, 10)
+    )
+    assert not read("\n".join(lines), "log.jsonl").notices
+    assert column(read, "reward") == [(step, step / 10) for step in range(1, 10)]
+
+
+def test_json_lines_that_cannot_be_read_are_named(read):
+    lines = [json.dumps({"step": step, "reward": 0.5}) for step in range(1, 13)]
+    lines[2] = lines[2][:14] + lines[2]
+    diagnosis = read("\n".join([*lines, '{"step": 13, "rew']), "log.jsonl")
+    assert diagnosis.notices == ["Skipped lines that are not valid JSON; the first is line 3."]
+
+
+@pytest.mark.parametrize("trainer", TRAINERS, ids=lambda trainer: trainer.name)
+def test_a_logged_path_stays_one_word_of_the_advice(trainer):
+    lines, _ = trainer.resume(LoggedCheckpoint(5, "/a b;c/global_step5"), True)
+    words = [word for line in lines for word in shlex.split(line)]
+    assert all("/a b;c/" in word for word in words if ";" in word)

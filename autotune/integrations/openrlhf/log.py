@@ -1,6 +1,7 @@
 """OpenRLHF's log: its console, and how to act on advice. Its keys are the common names."""
 
 import re
+import shlex
 
 from autotune.integrations.log_format import (
     ITEM,
@@ -31,8 +32,10 @@ def _bar(line: str) -> LogRow | None:
 def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
     if not new_lr:
         return ["--load_checkpoint"], []
-    path = (checkpoint and checkpoint.path) or "<checkpoint folder>/global_step_N"
-    return [f"--pretrain {path.replace('/_actor/', '/')}_hf"], [
+    path = "<checkpoint folder>/global_step_N_hf"
+    if checkpoint and checkpoint.path:
+        path = shlex.quote(f"{checkpoint.path.replace('/_actor/', '/')}_hf")
+    return [f"--pretrain {path}"], [
         "That folder exists if the job had --save_hf_ckpt, and it becomes the reference model. "
         "Leave out --load_checkpoint, which restores the newest weights and the old rate."
     ]
