@@ -16,6 +16,8 @@ from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
 from autotune.integrations.verl.key_table import ALIASES
 from autotune.integrations.verl.translation import is_verl_key
+from autotune.report.answer import answer_for
+from autotune.report.overview import read_overview
 from autotune.report.text import setting
 from autotune.store import ownership, ranking
 from autotune.store.outputs import write_output
@@ -25,6 +27,7 @@ from autotune.store.study_folder import StudyFolder, open_folder
 from trainer.errors import InputError
 
 Target = Literal["autotune", "verl", "trl", "model"]
+_DOUBTFUL = ("no gain", "unclear", "unreliable")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     """What belongs on standard output, and the notes for a person to read."""
     folder = open_folder(path)
     choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
+    if (answer := answer_for(read_overview(folder))).standing in _DOUBTFUL:
+        choice.notes.append(f"warning: {answer.headline}")
     config = load_run_config(choice.run.config_path)
     if target == "model":
         written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
@@ -60,11 +65,11 @@ def _winner(study: StudyFolder) -> _Choice:
     if best is None:
         reason = ranking.why_no_winner(study.read_manifest(), trials)
         raise InputError(f"{study.path} has no winner to export. {reason}")
-    tested = confirmation is not None and any(
-        rerun.number == best.number and rerun.settled and rerun.failure_rate == 0
-        for rerun in confirmation.reruns
-    )
+    reruns = confirmation.reruns if confirmation else []
+    tested = any(r.number == best.number and r.settled and not r.failure_rate for r in reruns)
     standing = "confirmed on fresh seeds" if confirmation else "unconfirmed"
+    if any(r.number == best.number and not r.settled and r.failure_rate for r in reruns):
+        standing = "though it failed on some fresh seeds"
     if confirmation and confirmation.tied_with:
         standing = f"in a tie on fresh seeds with {', '.join(map(str, confirmation.tied_with))}"
     note = f"Trial {best.number} is the winner, {standing}."

@@ -23,7 +23,7 @@ from trainer.section import Is, Section
 
 
 class EvalConfig(Section):
-    prompts: Annotated[PositiveInt, Is.BASIC] = 128
+    prompts: Annotated[PositiveInt, Is.BASIC, Is.PROMPTS] = 128
     """Most prompts in each of the validation and test sets."""
     every_steps: Annotated[PositiveInt | None, Is.BASIC] = None
     """Steps between validations; a quarter of the run if unset."""
@@ -42,7 +42,7 @@ class EvalConfig(Section):
 
 
 class TrainerConfig(Section):
-    task: Annotated[str | None, Is.BASIC, Is.PROBED, Is.NOT_EXPORTED] = None
+    task: Annotated[str | None, Is.BASIC, Is.PROBED, Is.PROMPTS, Is.NOT_EXPORTED] = None
     """A built-in set of defaults: `sentiment`, `arithmetic` or `gsm8k`."""
     seed: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Seeds the order of the data, sampling and new weights. Evaluation does not depend on it."""

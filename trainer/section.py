@@ -33,6 +33,10 @@ class Is(Enum):
     """It says where or how a run is computed, not what it learns."""
     PROBED = auto()
     """It changes how the starting model scores, so the probe's finding depends on it."""
+    REWARD = auto()
+    """It defines the raw reward, so scores under two of its values are on different scales."""
+    PROMPTS = auto()
+    """It chooses the held-out prompts, so scores under two of its values are of different tests."""
     NOT_EXPORTED = auto()
     """It says how autotune watches or measures a run, so an export does not miss it."""
 

@@ -1,7 +1,7 @@
 """The dotted keys of a config model, and conversion between dotted and nested forms."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -50,6 +50,18 @@ def inert_when(key: str) -> list[Inert]:
 
 def marked(key: str, *any_of: Is) -> bool:
     return any(fact in facts(key) for fact in any_of)
+
+
+def incomparable(
+    varied: Iterable[str], settings: Mapping[str, object], objective: str = "score"
+) -> list[str]:
+    """The keys among `varied` whose values change what `objective` measures."""
+    kinds = [Is.PROMPTS]
+    if objective == "score" or objective.startswith(("pass@", "score/")):
+        kinds.append(Is.REWARD)
+    # Named sets are flattened to `data.val.NAME`.
+    own_val = any(value and f"{key}.".startswith("data.val.") for key, value in settings.items())
+    return [key for key in varied if marked(key, *kinds) and not (own_val and key == "data.train")]
 
 
 def open_parent(key: str) -> str | None:

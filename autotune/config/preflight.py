@@ -9,6 +9,7 @@ from autotune.config.search_space import SearchSpace
 from autotune.integrations.trl.export import to_trl
 from autotune.integrations.verl.export import to_verl
 from trainer.algorithms.registry import algorithm_named
+from trainer.section import Is
 
 _MOST_ERROR = 0.2
 """The adaptive controller clips its relative error to this."""
@@ -20,7 +21,7 @@ def preflight(space: SearchSpace, rewards: tuple[float, float] | None = None) ->
     """`rewards` is the lowest and the highest reward that a probe saw."""
     if space.base.command:
         return preflight_run(space.base)  # another trainer gives the keys its own meanings
-    warnings = [*_ignored(space.base), *_inert_parameters(space)]
+    warnings = [*_ignored(space.base), *_inert_parameters(space), *_incomparable(space)]
     if "seed" in space.parameters:
         warnings.append(
             "`seed` is swept, which only finds a lucky run; --confirm tries fresh seeds"
@@ -76,6 +77,15 @@ def _inert_parameters(space: SearchSpace) -> Iterator[str]:
             if all(map(fact.when, space.corners)):
                 yield f"`{key}` is swept but cannot matter: {fact.reason}"
                 break
+
+
+def _incomparable(space: SearchSpace) -> Iterator[str]:
+    objective = space.settings.objective
+    for key in keys.incomparable(space.parameters, keys.flatten(space.base), objective):
+        cure = "rank by a fixed `objective`, such as `monitor` or one reward component"
+        if keys.marked(key, Is.PROMPTS):
+            cure = "set data.val and data.test" if key == "data.train" else "keep it fixed"
+        yield f"`{key}` is swept, so each trial's {objective} measures something else; {cure}"
 
 
 def _horizon(configs: Sequence[RunConfig]) -> Iterator[str]:

@@ -233,7 +233,7 @@ def _status(progress: FolderProgress) -> str:
         parts.append(f"{progress.reruns_done} of {overview.manifest.reruns} reruns")
     if overview.manifest and overview.best:
         best = overview.best
-        parts.append(f"best so far {overview.label(best)} at {text.figure(best.score)}")
+        parts.append(f"best so far {overview.label(best)} at {text.figure(best.merit)}")
     if progress.left_s:
         parts.append(f"about {text.duration(progress.left_s)} left")
     return ", ".join(parts)

@@ -111,6 +111,8 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
         "steps": [str(t.steps or text.MISSING) for t in shown],
         "watchdog": [str(t.interventions or text.MISSING) for t in shown],
     }
+    if overview.manifest and overview.manifest.objective != "score":
+        figures["objective"] = [text.figure(t.objective) for t in shown]
     params = {
         key: [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
         for key in keys

@@ -185,6 +185,7 @@ def _summary(study: Study, candidate: Candidate, comparisons: dict[int, Comparis
         mean=_mean(scores),
         interval=interval([score for score in scores if score is not None]),
         failure_rate=candidate.failures / len(candidate.runs),
+        without_gain=sum(result.why_not_learned is not None for result in candidate.results),
         score=contender.estimate.value if contender else None,
         objective_mean=None if study.plan.objective.name == "score" else _mean(candidate.tests),
         kl=contender.kl if contender else None,

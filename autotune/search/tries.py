@@ -11,7 +11,7 @@ from autotune.store.study_records import Chosen
 from trainer.errors import InputError
 from trainer.section import Is
 
-_SCORING = ("task", "eval.", "data.", "reward.function", "reward.weights", "reward.model")
+_SHARED = (Is.PATH, Is.PROBED, Is.REWARD, Is.PROMPTS, Is.SECRET, Is.FREE_ON_RESUME)
 
 
 def parse_tries(plan: Plan, texts: Sequence[str]) -> list[Chosen]:
@@ -30,8 +30,8 @@ def _parse(plan: Plan, text: str) -> Chosen:
     before, after = flatten(base), flatten(with_values(base, parse_overrides(words)))
     params = {key: v for key, v in after.items() if key in swept or v != before.get(key)}
     for key in params.keys() - swept.keys():
-        scoring = key.startswith(_SCORING) and key != "data.batch_size"
-        if scoring or marked(key, Is.PATH, Is.PROBED, Is.SECRET, Is.FREE_ON_RESUME):
+        held_out = key.startswith(("eval.", "data.")) and key != "data.batch_size"
+        if held_out or marked(key, *_SHARED):
             raise InputError(
                 f"--try cannot change `{key}`, which all the trials of a study share; change it in "
                 "the base, in a new study"

@@ -198,6 +198,8 @@ class Rerun(Record):
     interval: tuple[float, float] | None
     """95% interval of the mean."""
     failure_rate: float
+    without_gain: int = 0
+    """Of the seeds that count, those that showed no clear gain over the starting model."""
     score: float | None = None
     """The objective's mean on the validation prompts, which chooses the winner."""
     objective_mean: float | None = None

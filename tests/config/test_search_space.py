@@ -105,6 +105,9 @@ def test_bad_search_settings_are_refused(load, more, message):
         ("algorithm: grpo, kl.placement: reward", "kl.coef: [0.1]", "unit size"),
         ("seed: 1", "reward.clip: [[-2, 2], null]", "would clip none"),
         ("seed: 1", "reward.clip: [[0, 0.8], null]", None),
+        ("task: arithmetic", "reward.weights.grader: [1, 5]", "measures something else"),
+        ("task: arithmetic", "data.train: [a.csv, b.csv]", "set data.val"),
+        ("data.val: c.csv", "data.train: [a.csv, b.csv]", None),
     ],
 )
 def test_preflight_warns_of_knobs_that_cannot_matter(load, base, parameters, warning):

@@ -2,11 +2,12 @@ import shlex
 
 import pytest
 
+from autotune.exporting import export
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.store.lock import locked
 from autotune.store.run_records import Incident
-from autotune.store.study_records import Comparison
+from autotune.store.study_records import Comparison, Range
 from tests.report.folders import confirm, make_run, make_study
 from trainer.interface import Sample
 
@@ -125,6 +126,53 @@ def test_a_winner_no_better_than_the_start_is_not_recommended(tmp_path):
     assert answer(study).headline == (
         "No gain was found. The best is trial 0: test score 0.390, 0.010 below the starting model."
     )
+    assert answer(study).standing == "no gain"
+
+
+@pytest.mark.parametrize(
+    ("fresh", "standing"),
+    [
+        ({"failure_rate": 2 / 3}, "unreliable"),
+        ({"without_gain": 2}, "unclear"),
+        ({"mean": 0.39}, "no gain"),
+        ({"without_gain": 1}, "confirmed"),
+    ],
+)
+def test_fresh_seeds_that_do_not_bear_the_winner_out_confirm_nothing(tmp_path, fresh, standing):
+    study = make_study(tmp_path, [{"config": {"task": "arithmetic"}}])
+    confirm(study, {0: 0.41}, winner=0)
+    confirmation = study.read_confirmation()
+    confirmation.reruns[0] = confirmation.reruns[0].model_copy(update=fresh)
+    study.write_confirmation(confirmation)
+    said, sound = answer(study), standing == "confirmed"
+    assert (said.standing, said.tone) == (standing, "good" if sound else "caution")
+    assert said.headline.startswith("Use") == ("Confirmed" in facts(study)["How sure"]) == sound
+    assert (f"warning: {said.headline}" in export(tmp_path, "autotune", None)[1]) != sound
+
+
+@pytest.mark.parametrize(
+    ("key", "manifest", "comparable"),
+    [
+        ("reward.weights.function", {}, False),
+        ("reward.weights.function", {"objective": "monitor"}, True),
+        ("data.train", {"objective": "monitor"}, False),
+        ("data.train", {"space": {"data.val.math": "math.csv"}}, True),
+    ],
+)
+def test_scores_on_different_scales_name_no_winner(tmp_path, key, manifest, comparable):
+    study = make_study(tmp_path, [{}], parameters={key: Range(choices=[1, 2])}, **manifest)
+    assert answer(study).headline.startswith("Use" if comparable else "The trials cannot be")
+
+
+def test_another_objective_is_what_the_answer_compares(tmp_path):
+    trials = [{"baseline": "yours", "score": 0.9}, {"score": 0.7}]
+    study = make_study(tmp_path, trials, objective="monitor", pareto=True)
+    for trial, monitor in zip(study.read_trials(), (0.2, 0.6), strict=True):
+        study.write_trial(trial.model_copy(update={"objective": monitor}))
+    assert answer(study).headline.startswith("Use trial 1: monitor 0.600; test score 0.690")
+    said = facts(study)
+    assert said["Against baselines"] == "In monitor, it is 0.400 above your own settings (0.200)."
+    assert said["Pareto front"].endswith("monitor and a lower KL than trial 1 (0.600 at KL 0.150).")
 
 
 @pytest.mark.parametrize("kind", ["run", "study"])

@@ -10,13 +10,13 @@ Sources = str | tuple[str, ...]
 
 
 class DataConfig(Section):
-    train: Annotated[Sources | None, Is.BASIC, Is.PATH] = None
+    train: Annotated[Sources | None, Is.BASIC, Is.PATH, Is.PROMPTS] = None
     """Training prompts: a file, several files or a Hugging Face data set, `name[:subset][@split]`.
     They replace the task's prompts."""
-    val: Annotated[Sources | dict[str, str] | None, Is.BASIC, Is.PATH] = None
+    val: Annotated[Sources | dict[str, str] | None, Is.BASIC, Is.PATH, Is.PROMPTS] = None
     """Validation prompts; held out from `train` if unset. Several, as a list or as
     `{name: source}`, each get a score of their own."""
-    test: Annotated[Sources | None, Is.PATH, Is.NOT_EXPORTED] = None
+    test: Annotated[Sources | None, Is.PATH, Is.PROMPTS, Is.NOT_EXPORTED] = None
     """Test prompts; held out from `train` if unset."""
     batch_size: Annotated[PositiveInt, Is.BASIC] = 32
     """Prompts in one step."""
@@ -24,9 +24,9 @@ class DataConfig(Section):
     """Longer prompts are counted, and handled as `long_prompts` says."""
     long_prompts: Literal["filter", "truncate", "error"] = "filter"
     """What to do with a prompt past `max_prompt_tokens`. `truncate` keeps its end."""
-    prompt_column: Annotated[str | None, Is.BASIC] = None
+    prompt_column: Annotated[str | None, Is.BASIC, Is.PROMPTS] = None
     """The column that holds the prompt; found by its usual names if unset."""
-    answer_column: Annotated[str | None, Is.BASIC] = None
+    answer_column: Annotated[str | None, Is.BASIC, Is.REWARD] = None
     """The column that holds the ground truth; found by its usual names if unset."""
     response_column: str | None = None
     """The column that holds a stored response, for replay; found by its usual names if unset."""

@@ -57,29 +57,29 @@ class WeightsConfig(Section):
 
 
 class RewardConfig(Section):
-    grader: Annotated[GraderName | None, Is.BASIC, Is.PROBED] = None
+    grader: Annotated[GraderName | None, Is.BASIC, Is.PROBED, Is.REWARD] = None
     """A built-in comparison with the ground truth. Whichever of `grader`, `function`, `model` and
     `judge` are set are summed, and replace the task's reward."""
     function: Annotated[
-        str | tuple[str, ...] | None, Is.BASIC, Is.PATH, BeforeValidator(as_specs)
+        str | tuple[str, ...] | None, Is.BASIC, Is.PATH, Is.REWARD, BeforeValidator(as_specs)
     ] = None
     """`file.py:name`, a function with verl's signature or TRL's, or a list of them. From Python,
     also a callable. It replaces the task's reward."""
-    function_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    function_kwargs: Annotated[dict[str, JsonValue], Is.REWARD] = {}  # noqa: RUF012
     """Further keyword arguments, for each function that takes them."""
     timeout_s: Annotated[PositiveFloat, Is.NOT_EXPORTED] = 30
     """How long one call of a reward function may take."""
     workers: Annotated[PositiveInt, Is.FREE_ON_RESUME, Is.NOT_EXPORTED] = 1
     """Processes that call the functions side by side, for each worker of the trainer."""
-    model: Annotated[str | None, Is.BASIC, Is.PATH] = None
+    model: Annotated[str | None, Is.BASIC, Is.PATH, Is.REWARD] = None
     """A sequence-classification model that scores each response."""
-    model_label: str | None = None
+    model_label: Annotated[str | None, Is.REWARD] = None
     """The class whose probability is the reward, for a model with several; `positive`, or else
     the second of two, if unset. A model with one output gives its logit."""
-    model_max_tokens: PositiveInt | None = None
+    model_max_tokens: Annotated[PositiveInt | None, Is.REWARD] = None
     """Most tokens that the reward model reads; its own limit if unset. The prompt is cut first."""
-    judge: Annotated[JudgeConfig, Is.PROBED] = JudgeConfig()
-    weights: WeightsConfig = WeightsConfig()
+    judge: Annotated[JudgeConfig, Is.PROBED, Is.REWARD] = JudgeConfig()
+    weights: Annotated[WeightsConfig, Is.REWARD] = WeightsConfig()
     allow_constant: Annotated[bool, Is.NOT_EXPORTED] = False
     """Train even if the probe finds that every response of the starting model scores the same."""
     clip: tuple[float, float] | None = None

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import chain
 
+from autotune.config import keys
 from autotune.report import text
 from autotune.report.answer import costs, sentences
 from autotune.report.answer.sentences import Answer, Bar, Command, Fact, Tone
@@ -23,7 +24,8 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
         return _without_winner(overview, manifest, path, closing)
     run = overview.run(best)
     result, rerun = run.read_result(), _rerun(overview.confirmation, best)
-    standing, tone, certainty = _certainty(overview, best)
+    doubt = _doubt(overview, manifest, best) if overview.finished else None
+    standing, tone, certainty = _certainty(overview, best, doubt is not None)
     facts = [*_comparison(overview, manifest, best), *_tie(overview, manifest, best)]
     facts.append(Fact("How sure", certainty))
     if result:
@@ -33,9 +35,11 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
         headline = "Nothing was learned: the best trial returned only the starting model."
         standing, tone = "no gain", "caution"
     else:
-        headline = _headline(overview, best)
-        if overview.finished and best.why_not_learned:
-            standing, tone = "no gain" if best.learned is False else "unclear", "caution"
+        figures = _figures(overview, manifest, best)
+        headline = _recommendation(overview, best, figures)
+        if doubt:
+            (standing, said), tone = doubt, "caution"
+            headline = f"{said} The best is {overview.label(best)}: {figures}."
         if edges := ranking.edge_notes(manifest, best):
             facts.append(Fact("Edge of range", " ".join(edges)))
     return Answer(
@@ -49,22 +53,44 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
     )
 
 
-def _headline(overview: Overview, best: TrialRecord) -> str:
-    start, end = best.initial_test_score, _test_score(overview, best)
+def _figures(overview: Overview, manifest: Manifest, best: TrialRecord) -> str:
     result = overview.run(best).read_result()
     scored_on = "training reward" if result and not result.validated else "validation score"
-    gain = sentences.gain_clause(start, end) or f"{scored_on} {text.figure(best.score)}"
+    gain = sentences.gain_clause(best.initial_test_score, _test_score(overview, best))
+    gain = gain or f"{scored_on} {text.figure(best.score)}"
+    if manifest.objective == "score":
+        return gain
+    return f"{manifest.objective} {text.figure(_objective(overview, best))}; {gain}"
+
+
+def _recommendation(overview: Overview, best: TrialRecord, figures: str) -> str:
     if not overview.finished:
-        return f"Best so far is {overview.label(best)}: {gain}."
-    if best.learned is False or (start is not None and end is not None and end <= start):
-        return f"No gain was found. The best is {overview.label(best)}: {gain}."
-    if best.why_not_learned:
-        return f"No clear gain was found. The best is {overview.label(best)}: {gain}."
+        return f"Best so far is {overview.label(best)}: {figures}."
     if best.baseline == ranking.YOURS:
-        return f"Keep yours: nothing beat your own settings ({gain})."
+        return f"Keep yours: nothing beat your own settings ({figures})."
     if best.baseline:
-        return f"Use the {best.baseline} preset: {gain}."
-    return f"Use trial {best.number}: {gain}."
+        return f"Use the {best.baseline} preset: {figures}."
+    return f"Use trial {best.number}: {figures}."
+
+
+def _doubt(overview: Overview, manifest: Manifest, best: TrialRecord) -> tuple[str, str] | None:
+    """Why the best trial cannot be recommended: a standing, and a sentence."""
+    start, end = best.initial_test_score, _test_score(overview, best)
+    if best.learned is False or (start is not None and end is not None and end <= start):
+        return "no gain", "No gain was found."
+    if best.why_not_learned:
+        return "unclear", "No clear gain was found."
+    swept = [] if manifest.space.get("command") else manifest.parameters
+    if unlike := keys.incomparable(swept, manifest.space, manifest.objective):
+        why = f"{text.listed(unlike)} changes what their {manifest.objective} measures"
+        return "unclear", f"The trials cannot be compared: sweeping {why}."
+    if rerun := _rerun(overview.confirmation, best):
+        seeds, failed = len(rerun.seeds), _failures(rerun)
+        if failed:
+            return "unreliable", "No candidate was sound on every fresh seed."
+        if 2 * rerun.without_gain > seeds:
+            return "unclear", f"No clear gain on {rerun.without_gain} of {seeds} fresh seeds."
+    return None
 
 
 def _without_winner(
@@ -99,21 +125,29 @@ def _test_score(overview: Overview, trial: TrialRecord) -> float | None:
     return rerun.mean if rerun else trial.test_score
 
 
+def _objective(overview: Overview, trial: TrialRecord) -> float | None:
+    """An objective other than the score: on the fresh seeds' test prompts, else on validation."""
+    rerun = _rerun(overview.confirmation, trial)
+    return rerun.objective_mean if rerun else trial.objective
+
+
 def _baselines(overview: Overview, best: TrialRecord) -> list[TrialRecord]:
     ranked = (trial for trial in overview.ended if not trial.superseded)
     return [trial for trial in ranked if trial.baseline and trial.number != best.number]
 
 
 def _comparison(overview: Overview, manifest: Manifest, best: TrialRecord) -> list[Fact]:
-    # An outside trainer reports one score, and has no test.
-    tested = _test_score(overview, best) is not None
-    ours = _test_score(overview, best) if tested else best.score
-    clauses, unfair = [], []
+    def measure(trial: TrialRecord) -> float | None:
+        if manifest.objective != "score":
+            return _objective(overview, trial)
+        # An outside trainer reports one score, and has no test.
+        return trial.score if _test_score(overview, best) is None else _test_score(overview, trial)
+
+    ours, clauses, unfair = measure(best), [], []
     for trial in _baselines(overview, best):
         own = trial.baseline == ranking.YOURS
         name = "your own settings" if own else f"the {trial.baseline} preset"
-        theirs = _test_score(overview, trial) if tested else trial.score
-        rerun = _rerun(overview.confirmation, trial)
+        theirs, rerun = measure(trial), _rerun(overview.confirmation, trial)
         if handicap := ranking.handicap(manifest, trial, best):
             unfair.append(text.sentence(f"The contest with {name} was not fair: {handicap}"))
         elif trial.state == "failed" or (rerun and theirs is None):
@@ -123,7 +157,8 @@ def _comparison(overview: Overview, manifest: Manifest, best: TrialRecord) -> li
         elif ours is not None and theirs is not None:
             notes = ", ".join([text.figure(theirs), *_flaws(trial, rerun)])
             clauses.append(f"{text.margin(ours - theirs)} {name} ({notes})")
-    said = [f"It is {text.listed(clauses)}."] * bool(clauses) + unfair
+    subject = "It" if manifest.objective == "score" else f"In {manifest.objective}, it"
+    said = [f"{subject} is {text.listed(clauses)}."] * bool(clauses) + unfair
     return [Fact("Against baselines", " ".join(said))] if said else []
 
 
@@ -157,16 +192,17 @@ def _failures(rerun: Rerun) -> int:
 def _front(overview: Overview, manifest: Manifest) -> list[Fact]:
     front = ranking.pareto_front(overview.trials) if manifest.pareto else []
     points = [
-        f"trial {t.number} ({text.figure(t.score)} at KL {text.figure(t.kl)})"
+        f"trial {t.number} ({text.figure(t.merit)} at KL {text.figure(t.kl)})"
         for t in front[:_MOST_ON_FRONT]
     ]
     if len(front) > len(points):
         points.append(f"{len(front) - len(points)} more")
-    said = f"Nothing has both a higher validation score and a lower KL than {text.listed(points)}."
+    higher = f"a higher validation {manifest.objective}"
+    said = f"Nothing has both {higher} and a lower KL than {text.listed(points)}."
     return [Fact("Pareto front", said)] if front else []
 
 
-def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
+def _certainty(overview: Overview, best: TrialRecord, doubt: bool) -> tuple[str, Tone, str]:
     confirmation, rerun = overview.confirmation, _rerun(overview.confirmation, best)
     if confirmation is None or rerun is None:
         result = overview.run(best).read_result()
@@ -179,7 +215,7 @@ def _certainty(overview: Overview, best: TrialRecord) -> tuple[str, Tone, str]:
     tied = [overview.label(t) for t in overview.trials if t.number in confirmation.tied_with]
     if tied:
         return "tie", "caution", f"A tie with {text.listed(tied)}. {evidence}"
-    return "confirmed", "good", f"Confirmed. {evidence}"
+    return "confirmed", "good", evidence if doubt else f"Confirmed. {evidence}"
 
 
 def _measured(rerun: Rerun) -> str:

@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.config import paths
+from autotune.config import keys, paths
 from autotune.report import text
 from autotune.report.answer import answer_for
 from autotune.report.answer.sentences import Answer, Fact
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview, outcome
 from autotune.store.study_records import TrialRecord
-
-_WHAT_IS_SCORED = ("task", "reward.function", "reward.model", "reward.path", "data.", "eval.n")
-_ONLY_TRAINING = ("data.batch_size", "data.shuffle")
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def side_by_side(overviews: Sequence[Overview]) -> SideBySide:
     }
     said = "Each folder stands for its best trial. No test of noise is made between folders."
     facts = [Fact("How to read it", said)]
-    unlike = [k for k in differing if k.startswith(_WHAT_IS_SCORED) and k not in _ONLY_TRAINING]
+    unlike = keys.incomparable(differing, {})
     if unlike:
         said = (
             f"They differ in {text.listed(unlike)}, so their scores may measure different things."

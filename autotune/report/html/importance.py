@@ -14,10 +14,10 @@ def importance(axes: Sequence[Axis], trials: Sequence[TrialRecord]) -> dict[str,
     placed = [
         (trial, {axis.key: axis.place(trial.params.get(axis.key)) for axis in axes})
         for trial in trials
-        if trial.state != "running" and trial.baseline is None
+        if trial.state != "running" and trial.baseline is None and not trial.superseded
     ]
     placed = [(trial, places) for trial, places in placed if None not in places.values()]
-    scores = [t.score for t, _ in placed if t.score is not None and t.feasible]
+    scores = [t.merit for t, _ in placed if t.merit is not None and t.feasible]
     if len(axes) < 2 or len(placed) < _FEWEST_TRIALS or len(set(scores)) < 2:
         return {}
 
@@ -36,7 +36,7 @@ def importance(axes: Sequence[Axis], trials: Sequence[TrialRecord]) -> dict[str,
     optuna.logging.set_verbosity(verbosity)
     for trial, places in placed:
         # A ruined model's high score must not make its settings look good.
-        value = trial.score if trial.feasible and trial.score is not None else min(scores) - 1
+        value = trial.merit if trial.feasible and trial.merit is not None else min(scores) - 1
         study.add_trial(
             optuna.create_trial(params=places, distributions=distributions, value=value)
         )

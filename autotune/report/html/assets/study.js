@@ -17,10 +17,14 @@ function kindOf({ best, outcome, record }) {
   return outcome in TRIAL_KINDS ? outcome : "pruned";
 }
 
+// The charts show what ranks the trials.
+const byScore = () => data.study.objective === "score";
+const merit = ({ record }) => (byScore() ? record.score : record.objective);
+
 const trialName = ({ record }) => `trial ${record.number}${record.baseline ? ` (${literal(record.baseline)})` : ""}`;
 
 function trialHover(trial) {
-  const figures = `score ${short(trial.record.score)}, KL ${short(trial.record.kl)}`;
+  const figures = `${literal(data.study.objective)} ${short(merit(trial))}, KL ${short(trial.record.kl)}`;
   const settings = trial.settings.slice(0, 12).map(([key, value]) => literal(`${key} ${value}`));
   return [`<b>${trialName(trial)}: ${trial.best ? "best" : trial.outcome}</b>`, figures, ...settings].join("<br>");
 }
@@ -33,7 +37,7 @@ function trialMarkers(trials, x, size = 9) {
     if (!these.length) return [];
     return {
       x: these.map(x),
-      y: these.map((trial) => trial.record.score),
+      y: these.map(merit),
       customdata: these.map((trial) => trial.index),
       hovertext: these.map(trialHover),
       mode: "markers",
@@ -52,15 +56,15 @@ function trialMarkers(trials, x, size = 9) {
 // The starting model's validation score, as a line across the chart.
 function startLine(trials) {
   const curve = trials.map((trial) => trial.curves.score).find((each) => each?.steps[0] === 0);
-  if (!curve) return [];
+  if (!curve || !byScore()) return [];
   const label = { text: "starting model", textposition: "end", yanchor: "bottom", font: { size: 11 } };
   const [y] = curve.values;
   const line = { color: colour("faint"), width: 1, dash: "dot" };
   return [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line, label, layer: "below" }];
 }
 
-function scoreAxis(trials, title = "validation score") {
-  const values = [...trials.map((trial) => trial.record.score), ...startLine(trials).map((line) => line.y0)];
+function scoreAxis(trials, title = `validation ${literal(data.study.objective)}`) {
+  const values = [...trials.map(merit), ...startLine(trials).map((line) => line.y0)];
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const margin = (high - low || 1) * 0.07;
   return axis(title, { range: [low - margin, high + margin] });
@@ -68,9 +72,9 @@ function scoreAxis(trials, title = "validation score") {
 
 function drawScoreAgainstKl(trials) {
   const { front, kl_budget: budget } = data.study;
-  const records = front.map((number) => trials.find((trial) => trial.record.number === number).record);
+  const onFront = front.map((number) => trials.find((trial) => trial.record.number === number));
   const line = { color: colour("calm", 0.6), width: 1.5 };
-  const frontier = { x: records.map((r) => r.kl), y: records.map((r) => r.score), mode: "lines", line, hoverinfo: "skip" };
+  const frontier = { x: onFront.map((trial) => trial.record.kl), y: onFront.map(merit), mode: "lines", line, hoverinfo: "skip" };
   const kls = trials.map((trial) => trial.record.kl).filter((kl) => kl !== null);
   const shapes = startLine(trials);
   const traces = [frontier, ...trialMarkers(trials, (trial) => trial.record.kl)];
@@ -79,7 +83,7 @@ function drawScoreAgainstKl(trials) {
     const dashes = { color: colour("caution"), width: 1, dash: "dash" };
     shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: budget, x1: budget, line: dashes, label });
     // An unseen point keeps the budget inside the axis.
-    traces.push({ x: [budget], y: [trials[0].record.score], opacity: 0, hoverinfo: "skip" });
+    traces.push({ x: [budget], y: [merit(trials[0])], opacity: 0, hoverinfo: "skip" });
   }
   const xaxis = axis("reference KL, nats per token", scaleFor(budget === null ? kls : [...kls, budget]));
   draw(byId("score-kl"), traces, { xaxis, yaxis: scoreAxis(trials), shapes });
@@ -93,7 +97,7 @@ function drawProgress(trials) {
   for (const trial of data.trials) {
     steps += trial.record.steps || trial.last_step;
     spent.set(trial, steps);
-    if (trial.outcome === "healthy") best = Math.max(best, trial.record.score ?? best);
+    if (trial.outcome === "healthy") best = Math.max(best, merit(trial) ?? best);
     if (best > -Infinity) {
       line.x.push(steps);
       line.y.push(best);
@@ -169,10 +173,10 @@ function drawSlices(trials) {
 
 // Drawn with plain lines: Plotly's own parallel coordinates need WebGL.
 function drawParallel(trials) {
-  const scores = trials.map((trial) => trial.record.score);
+  const scores = trials.map(merit);
   const [low, high] = [Math.min(...scores), Math.max(...scores)];
-  const height = (trial) => (high > low ? (trial.record.score - low) / (high - low) : 1);
-  const axes = [...data.study.axes, { key: "score", ticks: [[0, short(low)], [1, short(high)]] }];
+  const height = (trial) => (high > low ? (merit(trial) - low) / (high - low) : 1);
+  const axes = [...data.study.axes, { key: data.study.objective, ticks: [[0, short(low)], [1, short(high)]] }];
   const pointsOf = (trial) => axes.map(({ places }, at) => [at, places ? places[trial.index] : height(trial)]);
   const shown = trials.filter((trial) => trial.best || pointsOf(trial).every(([, y]) => y !== null));
   const sound = shown.filter((trial) => !["best", "unhealthy"].includes(kindOf(trial)));
@@ -222,7 +226,7 @@ function drawTimeline() {
 }
 
 function drawStudy() {
-  const scored = data.trials.filter((trial) => trial.record.score !== null);
+  const scored = data.trials.filter((trial) => merit(trial) !== null);
   if (byId("score-kl")?.closest("details").open) {
     const present = Object.entries(TRIAL_KINDS).filter(([kind]) => scored.some((trial) => kindOf(trial) === kind));
     legend(byId("trial-legend"), present.reverse());
