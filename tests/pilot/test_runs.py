@@ -41,6 +41,12 @@ def test_either_form_of_the_guard_saves_it(tmp_path, form, kind):
     assert (metrics[1].reward == metrics[2].reward) == (form == "undo")
 
 
+def test_the_result_has_the_named_figures_of_the_test_prompts(tmp_path):
+    result = fly(small(steps=1, eval__n=2, eval__prompts=16), tmp_path).read_result()
+    assert result.test_named.keys() == result.named.keys() >= {"pass@1", "pass@2"}
+    assert result.test_named["pass@1"] == pytest.approx(result.test_score)
+
+
 def test_early_stop_skips_the_remaining_mini_batches():
     from autotune.pilot.actions import Abilities
     from autotune.pilot.pilot import Pilot

@@ -9,7 +9,7 @@ from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
 from autotune.drivers.snapshot_budget import GB
 from autotune.drivers.snapshots import Snapshots
-from autotune.drivers.supervisor import Supervisor, finite, stands
+from autotune.drivers.supervisor import Supervisor, finite, finite_values, stands
 from autotune.drivers.validation import Validator
 from autotune.pilot import drift, gate, scores
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
@@ -245,4 +245,5 @@ class TrainingLoop:
             write_folder(self._folder.model_path, self.learner.save_model)
         gain = self._validator.gain(self._state, test)
         score, error = finite(test.score), finite(test.score_error)
-        return {"test_score": score, "test_score_error": error, **gain}
+        named = finite_values(test.named)
+        return {"test_score": score, "test_score_error": error, "test_named": named, **gain}
