@@ -1,6 +1,7 @@
 """What a trainer offers to the code that drives it, alike for one process and for many."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
@@ -68,6 +69,15 @@ class Evaluation:
     """What each prompt gives another prompt's response, where the caller has asked `rescore`."""
     named: Mapping[str, float] = field(default_factory=dict)
     """`score/SET`, `val_reward/COMPONENT` and `pass@K`, each with a standard error, `error/...`."""
+
+
+def filled(rewards: Sequence[float]) -> list[float]:
+    """With each unscored response as the lowest reward, at most 0, which is how a score counts it.
+
+    Rewards mostly fail on bad responses, so leaving those out would flatter the model.
+    """
+    floor = min([0.0, *filter(math.isfinite, rewards)])
+    return [value if math.isfinite(value) else floor for value in rewards]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.protocols import Assessment, Restorer, RunState
 from autotune.pilot.recovery import from_cause, onset
+from autotune.watchdog.noise import bend_noise
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
@@ -16,8 +17,6 @@ _WINDOW = 10
 """Most records whose training reward stands in for a validation."""
 _SMALLEST_FALL = 0.1
 """A share of the starting level. A very smooth curve would make any fall a clear one."""
-_MEDIAN_BEND = 0.6745 * math.sqrt(6)
-"""The median size of the second difference of noise whose spread is 1."""
 
 
 class LoggedCurve:
@@ -108,12 +107,9 @@ class LoggedCurve:
         self, rewards: list[float], window: int, first: list[float], last: list[float]
     ) -> list[str]:
         """Falls from the very start, which a detector cannot see for lack of a good stretch."""
-        bends = [
-            abs(a - 2 * b + c) for a, b, c in zip(rewards, rewards[1:], rewards[2:], strict=False)
-        ]
-        if not bends:
+        if len(rewards) < 3:
             return []
-        noise = median(bends) / _MEDIAN_BEND
+        noise = bend_noise(rewards)
         pairs = {"training reward": (rewards[:window], rewards[-window:])}
         if self.validates and first and last:
             pairs = {"validation score": (first, last)}

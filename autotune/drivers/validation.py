@@ -13,7 +13,7 @@ from autotune.pilot import drift, health, known, learning, rightness, scores
 from autotune.pilot.actions import Checkup
 from autotune.store.checkpoints import Validated
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Learner, Sample
+from trainer.interface import Evaluation, Learner, Sample, filled
 from trainer.signals import Signals
 
 
@@ -261,7 +261,7 @@ class Validator:
 
 def _typical(samples: tuple[Sample, ...]) -> int:
     """The row with the median reward: neither a boast nor a slur."""
-    rewards = scores.filled([math.nan if one.reward is None else one.reward for one in samples])
+    rewards = filled([math.nan if one.reward is None else one.reward for one in samples])
     return sorted(range(len(samples)), key=rewards.__getitem__)[len(samples) // 2]
 
 

@@ -4,10 +4,10 @@ import math
 from statistics import fmean
 
 from autotune.pilot import drift, rightness
-from autotune.pilot.scores import filled, lead, monitor_score, progress
+from autotune.pilot.scores import lead, monitor_score, progress
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules.text import FAULTS, is_degenerate
-from trainer.interface import Evaluation
+from trainer.interface import Evaluation, filled
 
 Problem = tuple[str, str]
 """A rule's name, and what is wrong in words."""

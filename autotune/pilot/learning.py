@@ -7,10 +7,10 @@ from typing import Any
 
 from autotune.config.run_config import RunConfig
 from autotune.pilot import drift, gate, rightness
-from autotune.pilot.scores import filled, mean_gap
+from autotune.pilot.scores import mean_gap
 from autotune.store.run_records import Incident, RunResult, WhyNotLearned
 from autotune.watchdog.noise import noise
-from trainer.interface import Evaluation
+from trainer.interface import Evaluation, filled
 from trainer.signals import Signals
 
 RESCORED = (

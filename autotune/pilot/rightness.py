@@ -8,8 +8,8 @@ import random
 from collections import Counter
 from statistics import fmean
 
-from autotune.pilot.scores import filled, lead
-from trainer.interface import Evaluation
+from autotune.pilot.scores import lead
+from trainer.interface import Evaluation, filled
 
 _SIGMAS = 2.0
 _ONE_RESPONSE = 0.85

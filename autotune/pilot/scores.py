@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trainer.interface import Evaluation
+from trainer.interface import Evaluation, filled
 
 
 def mean_gap(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:
@@ -26,12 +26,6 @@ def progress(policy: Evaluation, earlier: Evaluation) -> float:
     """A lead, with the benefit of the doubt: a failed reward need not be the policy's fault."""
     now, before = policy.rewards, earlier.rewards
     return max(lead(now, before), lead(filled(now), filled(before)))
-
-
-def filled(rewards: Sequence[float]) -> list[float]:
-    """With unscored responses counted as a score counts them: as the lowest reward, at most 0."""
-    floor = min([0.0, *filter(math.isfinite, rewards)])
-    return [value if math.isfinite(value) else floor for value in rewards]
 
 
 def monitor_score(policy: Evaluation) -> float | None:

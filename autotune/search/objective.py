@@ -3,18 +3,16 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from statistics import median
 
 from autotune.config.run_config import RunConfig
 from autotune.search.noise import Estimate
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, RunResult
+from autotune.watchdog.noise import bend_noise
 from trainer.errors import InputError
 from trainer.signals import Signals
 
 _RECENT_STEPS = 20
-_MEDIAN_BEND = 0.6745 * math.sqrt(6)
-"""The median size of the second difference of noise whose spread is 1."""
 
 
 @dataclass(frozen=True)
@@ -89,5 +87,4 @@ def _batch_noise(run: RunFolder, step: int) -> float:
     """Other trainers print no error. That of a training batch's mean reward stands in for it."""
     curve = zip(*run.read_curves(["reward"]).get("reward", ()), strict=True)
     recent = [value for at, value in curve if at <= step and math.isfinite(value)][-_RECENT_STEPS:]
-    bends = [abs(a - 2 * b + c) for a, b, c in zip(recent, recent[1:], recent[2:], strict=False)]
-    return median(bends) / _MEDIAN_BEND if bends else 0.0
+    return bend_noise(recent)

@@ -1,6 +1,5 @@
 """Reports and exports, which go where the user says, and replace only an earlier one."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import xxhash
 
 from autotune.store import files
 from autotune.store.ownership import checksum
+from trainer.cache import cache_folder
 from trainer.errors import InputError
 
 _REPORT_MARK = '· autotune</title>\n<link rel="icon" href="data:,">'.encode()
@@ -55,5 +55,4 @@ def _can_replace(out: Path, new: bytes) -> bool:
 
 def _receipt(digest: str) -> Path:
     """An export can carry no mark: a comment would break `$(cat overrides.txt)`."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "autotune" / "exports" / digest
+    return cache_folder() / "exports" / digest

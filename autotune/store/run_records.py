@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from autotune.redaction import hide
 from trainer.errors import InputError
-from trainer.interface import Evaluation, Sample
+from trainer.interface import Evaluation, Sample, filled
 from trainer.signals import Signals
 
 FORMAT = 1
@@ -108,8 +108,8 @@ class HeldOut(Record):
     @classmethod
     def of(cls, step: int, moment: Moment, policy: Evaluation) -> "HeldOut":
         figures = {"score": policy.score, "error/score": policy.score_error, **policy.named}
-        by_prompt = {"score": _filled(policy.rewards)}
-        if monitored := _filled(policy.monitor_rewards or ()):
+        by_prompt = {"score": _by_prompt(policy.rewards)}
+        if monitored := _by_prompt(policy.monitor_rewards or ()):
             error = stdev(monitored) / math.sqrt(len(monitored)) if len(monitored) > 1 else 0.0
             figures |= {"monitor": fmean(monitored), "error/monitor": error}
             by_prompt["monitor"] = monitored
@@ -215,11 +215,9 @@ def versions(*more: str) -> dict[str, str]:
     return found
 
 
-def _filled(rewards: Sequence[float]) -> list[float]:
-    """A response that could not be scored counts as the worst, as it does in the score."""
-    scored = list(filter(math.isfinite, rewards))
-    worst = min([0.0, *scored])
-    return [float(f"{r if math.isfinite(r) else worst:.6g}") for r in rewards] if scored else []
+def _by_prompt(rewards: Sequence[float]) -> list[float]:
+    scored = any(map(math.isfinite, rewards))
+    return [float(f"{reward:.6g}") for reward in filled(rewards)] if scored else []
 
 
 def _disk_is_full(error: BaseException | None) -> bool:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
+_MEDIAN_BEND = 0.6745 * math.sqrt(6)
+"""The median size of the second difference of noise whose spread is 1."""
+
 
 def mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)
@@ -30,12 +33,15 @@ def noise(values: Sequence[float]) -> float:
     return math.dist(values[1:], values[:-1]) / math.sqrt(2 * gaps) * (1 + 1.5 / gaps)
 
 
-def wobble(values: list[float]) -> float:
-    """The noise in a short series, from its bends, of which one sharp fall makes only two."""
-    if len(values) < 6:
-        return 0.0
+def bend_noise(values: Sequence[float]) -> float:
+    """The same from the median bend, of which one sharp fall makes only two; 0 without a bend."""
     bends = [abs(a - 2 * b + c) for a, b, c in zip(values, values[1:], values[2:], strict=False)]
-    return min(median(bends) / (0.6745 * math.sqrt(6)), noise(values))
+    return median(bends) / _MEDIAN_BEND if bends else 0.0
+
+
+def wobble(values: list[float]) -> float:
+    """The noise in a short series."""
+    return min(bend_noise(values), noise(values)) if len(values) >= 6 else 0.0
 
 
 def sampling_error(scores: Sequence[float], level: float) -> float:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from trainer.cache import UNWRITABLE, cache_folder
+
 _FILE = '''\
 """The callable `{name}`, saved by autotune with the values that it refers to."""
 
@@ -54,7 +56,7 @@ def _saved(function: Callable[..., object]) -> str:
     installed = (sys.prefix, sys.base_prefix)
     folders = sorted({os.path.abspath(one) for one in sys.path if not one.startswith(installed)})
     text = _FILE.format(name=name, folders=folders, pickled=pickled)
-    cache = _cache()
+    cache = cache_folder() / "rewards"
     path = cache / f"{name}_{hashlib.sha256(pickled).hexdigest()[:16]}.py"
     partial = path.with_suffix(f".{os.getpid()}")
     try:
@@ -64,10 +66,6 @@ def _saved(function: Callable[..., object]) -> str:
             partial.write_text(text, encoding="utf-8")
             partial.rename(path)
     except OSError as error:
-        fix = "point XDG_CACHE_HOME at a folder that can be written"
-        raise ValueError(f"cannot save `{name}` in {cache} ({error.strerror}); {fix}") from None
+        problem = f"cannot save `{name}` in {cache} ({error.strerror})"
+        raise ValueError(f"{problem}; {UNWRITABLE}") from None
     return f"{path}:{name}"
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autotune", "rewards")

@@ -11,26 +11,22 @@ from statistics import fmean
 import torch
 
 from trainer.config import EvalConfig
+from trainer.interface import filled
 from trainer.step.score import Rewards
 
 _ROUNDING = 1e-6
 """Weights that add up to the passing reward may fall short of it by this much."""
 
 
-def counted(rewards: Sequence[float]) -> list[float]:
-    """With each unscored response as the lowest reward, at most 0; all NaN if none was scored.
-
-    Rewards mostly fail on bad responses, so leaving those out would flatter the model.
-    """
-    scored = list(filter(math.isfinite, rewards))
-    floor = min(0.0, *scored) if scored else math.nan
-    return [value if math.isfinite(value) else floor for value in rewards]
-
-
 def prompt_means(values: Sequence[float], n: int) -> tuple[float, ...]:
     """The mean of each prompt's `n` values, as far as they are finite; NaN if none is."""
     finite = ([value for value in own if math.isfinite(value)] for own in _by_prompt(values, n))
     return tuple(fmean(own) if own else math.nan for own in finite)
+
+
+def prompt_scores(rewards: Sequence[float], n: int) -> tuple[float, ...]:
+    """What each prompt adds to the score; all NaN if no response was scored."""
+    return prompt_means(filled(rewards) if any(map(math.isfinite, rewards)) else rewards, n)
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
@@ -47,7 +43,7 @@ def pass_at(k: int, passed: int, n: int) -> float:
 def named_figures(scores: Rewards, sets: Sequence[str], config: EvalConfig) -> dict[str, float]:
     """`Evaluation.named`. `sets` has each prompt's. A response without a reward has not passed."""
     n, bar = config.n, config.pass_reward - _ROUNDING
-    rewards = prompt_means(counted(scores.values), n)
+    rewards = prompt_scores(scores.values, n)
     passed = [sum(value >= bar for value in own) for own in _by_prompt(scores.values, n)]
     by_prompt: dict[str, Sequence[float]] = {}
     for name in filter(None, dict.fromkeys(sets)):

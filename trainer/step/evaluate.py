@@ -11,7 +11,7 @@ from trainer.interface import Evaluation, Sample, Split
 from trainer.sequences import Sequences, Tokens
 from trainer.state.position import Stream, uniforms
 from trainer.step.batch import from_tokens, unpadded
-from trainer.step.estimates import counted, mean_and_error, named_figures, prompt_means
+from trainer.step.estimates import mean_and_error, named_figures, prompt_means, prompt_scores
 from trainer.step.general_text import GeneralText
 from trainer.step.measures import diversity, repetition
 from trainer.step.models import Models
@@ -78,7 +78,7 @@ class Evaluator:
         kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
         rewards = prompt_means(scores.values, n)
-        score, score_error = mean_and_error(prompt_means(counted(scores.values), n))
+        score, score_error = mean_and_error(prompt_scores(scores.values, n))
         variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
         shown = zip(prompts[:_SAMPLES], texts[::n], scores.values[::n], strict=False)
         return Evaluation(

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from trainer.cache import UNWRITABLE, cache_folder
 from trainer.errors import InputError
 from trainer.models.loading import quiet
 from trainer.progress import tracked
@@ -34,7 +35,7 @@ _SCALE = 3.0
 
 def model_folder() -> Path:
     """Build the model on first use. Processes that race wait for the first one's."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune"
+    cache = cache_folder()
     folder = cache / _FOLDER
     if folder.is_dir():
         return folder
@@ -47,8 +48,8 @@ def model_folder() -> Path:
                 _build(partial)
                 partial.rename(folder)
     except OSError as error:
-        fix = "point XDG_CACHE_HOME at a folder that can be written"
-        raise InputError(f"cannot keep the arithmetic model in {cache} ({error}); {fix}") from None
+        problem = f"cannot keep the arithmetic model in {cache} ({error})"
+        raise InputError(f"{problem}; {UNWRITABLE}") from None
     return folder
 
 

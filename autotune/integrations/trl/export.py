@@ -14,6 +14,7 @@ from autotune.integrations.export import (
     shared_warnings,
     token_budget,
 )
+from trainer.algorithms.registry import algorithm_named
 
 ARGUMENTS = {
     "seed": "seed",
@@ -54,7 +55,19 @@ _LOSS_TYPES = {
     "seq-mean-token-mean": "grpo",
     "seq-mean-token-sum-norm": "dr_grpo",
 }
-_SCALES = {"rloo": "none", "reinforce++": "batch", "reinforce++-baseline": "batch"}
+_OVER_THE_BATCH = (
+    "batch",
+    "TRL has no REINFORCE++; the nearest is GRPO with rewards scaled over the batch.",
+)
+_AS_GRPO = {
+    "rloo": (
+        "none",
+        "Unscaled, GRPO's advantages are RLOO's times (n - 1) / n; `RLOOTrainer` is exact.",
+    ),
+    "reinforce++": _OVER_THE_BATCH,
+    "reinforce++-baseline": _OVER_THE_BATCH,
+}
+"""The `scale_rewards` that comes nearest to an algorithm, and what still differs."""
 _GROUP = 8
 """TRL's own number of responses to a prompt, for a config that has no groups."""
 _WORKED_OUT = (
@@ -137,11 +150,11 @@ def _loss(config: RunConfig) -> dict[str, object]:
         # Weighted by the probability ratio, k3 has the gradient of k2 and of the `+` forms.
         "use_bias_correction_kl": estimator != "k3",
         "loss_type": _LOSS_TYPES.get(config.actor.loss_aggregation, "dr_grpo"),
-        "scale_rewards": _SCALES.get(
-            config.algorithm, "group" if config.advantage.divide_by_std else "none"
-        ),
+        "scale_rewards": "group" if config.advantage.divide_by_std else "none",
         "disable_dropout": True,
     }
+    if nearest := _AS_GRPO.get(config.algorithm):
+        settings["scale_rewards"] = nearest[0]
     if config.actor.loss == "gspo":
         settings["importance_sampling_level"] = "sequence"
     elif config.actor.loss == "cispo":
@@ -180,12 +193,11 @@ def _engine(config: RunConfig) -> dict[str, object]:
 
 
 def _recipe_warnings(config: RunConfig) -> Iterator[str]:
-    if config.algorithm == "ppo":
-        yield "This run used PPO. GRPO has no critic, so these values are only a starting point."
-    elif config.algorithm == "rloo":
-        yield "Unscaled, GRPO's advantages are RLOO's times (n - 1) / n; `RLOOTrainer` is exact."
-    elif config.algorithm in _SCALES:
-        yield "TRL has no REINFORCE++; the nearest is GRPO with rewards scaled over the batch."
+    if (algorithm := algorithm_named(config.algorithm)).needs_critic:
+        used = f"This run used {algorithm.title}."
+        yield f"{used} GRPO has no critic, so these values are only a starting point."
+    if nearest := _AS_GRPO.get(config.algorithm):
+        yield nearest[1]
     if config.actor.loss == "cispo":
         yield "TRL's CISPO has no lower clip, and always takes the mean over tokens."
 
