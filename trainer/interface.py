@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, Protocol, TypeVar
 
 from trainer.knobs import Knobs
@@ -69,6 +70,23 @@ class Evaluation:
     """What each prompt gives another prompt's response, where the caller has asked `rescore`."""
     named: Mapping[str, float] = field(default_factory=dict)
     """`score/SET`, `val_reward/COMPONENT` and `pass@K`, each with a standard error, `error/...`."""
+    response_rewards: tuple[float, ...] = ()
+    """Where each prompt has several responses, the reward of every one, prompt after prompt."""
+
+    @property
+    def prompt_scores(self) -> list[float]:
+        """What each prompt adds to `score`. `rewards` leaves unscored responses out instead."""
+        each, n = filled(self.response_rewards or self.rewards), self._per_prompt
+        return [fmean(each[at : at + n]) for at in range(0, len(each), n)]
+
+    @property
+    def first_rewards(self) -> tuple[float, ...]:
+        """Of each prompt's first response, which is the one in `responses`."""
+        return self.response_rewards[:: self._per_prompt] or self.rewards
+
+    @property
+    def _per_prompt(self) -> int:
+        return len(self.response_rewards) // len(self.rewards) if self.response_rewards else 1
 
 
 def filled(rewards: Sequence[float]) -> list[float]:

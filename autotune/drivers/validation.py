@@ -80,7 +80,7 @@ class Validator:
     def rescore(self) -> tuple[float, ...]:
         """What the starting model's worst and best responses score now."""
         start, count = self.start, known.EACH_HALF
-        texts, rewards = start.responses, start.rewards
+        texts, rewards = start.responses, start.first_rewards
         if not texts:  # A checkpoint of release 0.1.0 holds only samples, and used two of them.
             texts, count = tuple(sample.response for sample in start.samples), 1
         order = [row for row in range(len(texts)) if math.isfinite(rewards[row])]
@@ -185,11 +185,12 @@ class Validator:
         if self._config.mode not in ("off", "observe") or not start.responses:
             return
         now = self._learner.rescore(dict(enumerate(start.responses)))
-        if abs(scores.lead(now, start.rewards)) > self._config.gate.sigmas:
-            moved, _ = scores.mean_gap(now, start.rewards)
+        if abs(scores.lead(now, start.first_rewards)) > self._config.gate.sigmas:
+            moved, _ = scores.mean_gap(now, start.first_rewards)
             # Rounding can move every reward of a model the same way.
             if abs(moved) > start.score_error:
-                self.start = replace(start, rewards=now, score=start.score + moved, named={})
+                score = start.score + moved
+                self.start = replace(start, rewards=now, response_rewards=(), score=score, named={})
                 self._start_rescored = True
 
     def _evaluate(self) -> Evaluation:

@@ -37,7 +37,7 @@ def reward_is_learned(config: RunConfig, start: Evaluation) -> bool:
     reward = reward_config(config) if config.task else config.reward
     if reward.model is not None or start.distinct_answers:
         return reward.model is not None
-    values = [value for value in start.rewards if math.isfinite(value)]
+    values = [value for value in start.first_rewards if math.isfinite(value)]
     graded_finely = len(set(values)) >= max(_FEWEST_VALUES, 0.9 * len(values))
     return reward.judge.url is not None or (bool(reward.function) and graded_finely)
 

@@ -115,7 +115,7 @@ def _drift_problems(
 def _unscored_problems(
     policy: Evaluation, start: Evaluation, config: WatchdogConfig
 ) -> list[Problem]:
-    hidden_fall = lead(filled(start.rewards), filled(policy.rewards)) > config.health.sigmas
+    hidden_fall = lead(start.prompt_scores, policy.prompt_scores) > config.health.sigmas
     if policy.unscored > config.gate.max_invalid or (policy.unscored and hidden_fall):
         seen = f"the reward could not score {policy.unscored:.0%} of the validation responses"
         return [("invalid_reward", seen)]

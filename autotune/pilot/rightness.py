@@ -32,7 +32,7 @@ def has_few_labels(policy: Evaluation) -> bool:
 
 
 def answers_its_prompts(policy: Evaluation) -> bool:
-    return lead(filled(policy.rewards), filled(policy.swapped_rewards or ())) > _SIGMAS
+    return lead(filled(policy.first_rewards), filled(policy.swapped_rewards or ())) > _SIGMAS
 
 
 def still_explores(policy: Evaluation) -> bool:
@@ -42,7 +42,7 @@ def still_explores(policy: Evaluation) -> bool:
     """
     if not policy.swapped_rewards:
         return False
-    own, swapped = filled(policy.rewards), filled(policy.swapped_rewards)
+    own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards)
     reads_prompt = swapped != [own[row] for row in partners(len(own))]
     commonest = max(Counter(policy.responses).values(), default=0)
     return reads_prompt and commonest < _ONE_RESPONSE * len(own)
@@ -52,7 +52,7 @@ def gives_one_answer(policy: Evaluation) -> bool:
     """Whether the prompt decides the reward and the response does not, in whatever words."""
     if not policy.swapped_rewards:
         return False
-    own, swapped = filled(policy.rewards), filled(policy.swapped_rewards)
+    own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards)
     by_response = fmean(abs(a - b) for a, b in zip(own, swapped, strict=True))
     by_prompt = fmean(abs(a - own[row]) for a, row in zip(own, partners(len(own)), strict=True))
     return by_response < _ONE_ANSWER * by_prompt

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trainer.interface import Evaluation, filled
+from trainer.interface import Evaluation
 
 
 def mean_gap(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:
@@ -24,8 +24,8 @@ def lead(first: Sequence[float], second: Sequence[float]) -> float:
 
 def progress(policy: Evaluation, earlier: Evaluation) -> float:
     """A lead, with the benefit of the doubt: a failed reward need not be the policy's fault."""
-    now, before = policy.rewards, earlier.rewards
-    return max(lead(now, before), lead(filled(now), filled(before)))
+    as_scored = lead(policy.prompt_scores, earlier.prompt_scores)
+    return max(lead(policy.rewards, earlier.rewards), as_scored)
 
 
 def monitor_score(policy: Evaluation) -> float | None:

@@ -108,8 +108,9 @@ class HeldOut(Record):
     @classmethod
     def of(cls, step: int, moment: Moment, policy: Evaluation) -> "HeldOut":
         figures = {"score": policy.score, "error/score": policy.score_error, **policy.named}
-        by_prompt = {"score": _by_prompt(policy.rewards)}
-        if monitored := _by_prompt(policy.monitor_rewards or ()):
+        by_prompt = {"score": _rounded(policy.prompt_scores) if math.isfinite(policy.score) else []}
+        if any(map(math.isfinite, policy.monitor_rewards or ())):
+            monitored = _rounded(filled(policy.monitor_rewards or ()))
             error = stdev(monitored) / math.sqrt(len(monitored)) if len(monitored) > 1 else 0.0
             figures |= {"monitor": fmean(monitored), "error/monitor": error}
             by_prompt["monitor"] = monitored
@@ -215,9 +216,8 @@ def versions(*more: str) -> dict[str, str]:
     return found
 
 
-def _by_prompt(rewards: Sequence[float]) -> list[float]:
-    scored = any(map(math.isfinite, rewards))
-    return [float(f"{reward:.6g}") for reward in filled(rewards)] if scored else []
+def _rounded(rewards: Sequence[float]) -> list[float]:
+    return [float(f"{reward:.6g}") for reward in rewards]
 
 
 def _disk_is_full(error: BaseException | None) -> bool:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.store.run_records import HeldOut
 from tests.learner.support import make_config, make_learner
 from trainer.config import EvalConfig
 from trainer.inputs.setup import prepare
@@ -81,6 +82,14 @@ def test_each_validation_set_has_its_own_score(with_components):
         assert evaluation.named[f"score/{name}"] == approx(fmean(valid))
         assert evaluation.named[f"error/score/{name}"] == approx(stdev(valid) / len(valid) ** 0.5)
     assert evaluation.named["val_reward/long"] == 1
+
+
+def test_unscored_responses_count_alike_in_the_score_and_in_each_prompts_share(with_components):
+    one, many = (make_learner(with_components | {"eval.n": n}).evaluate("val") for n in (1, 6))
+    assert many.unscored
+    assert fmean(many.prompt_scores) == approx(many.score)
+    assert fmean(HeldOut.of(0, "returned", many).by_prompt["score"]) == approx(many.score, 1e-5)
+    assert repr(many.first_rewards) == repr(one.rewards)
 
 
 def test_more_responses_keep_one_figure_for_each_prompt():

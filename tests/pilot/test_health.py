@@ -139,6 +139,17 @@ def test_a_gain_is_learning_only_beyond_noise_and_few_prompts_cannot_tell(before
     assert learning.held_out_gain([pair])["learned"] is learned
 
 
+def test_a_reward_that_fails_on_wrong_answers_hides_neither_gain_nor_loss_among_several_responses():
+    seldom = policy((1.0,) * 50, response_rewards=(1.0, *[math.nan] * 3) * 50, unscored=0.75)
+    mostly = policy((1.0,) * 50, response_rewards=(1.0, 1.0, 1.0, math.nan) * 50, unscored=0.25)
+    always = policy((1.0,) * 50, response_rewards=(1.0,) * 200)
+    found = learning.held_out_gain([(seldom, always)])
+    assert (found["gain"], found["learned"]) == (0.75, True)
+    assert [rule for rule, _ in health.problems(mostly, always, WatchdogConfig())] == [
+        "invalid_reward"
+    ]
+
+
 def test_a_loss_that_a_small_validation_set_hid_is_not_called_healthy():
     pairs = [(policy((0, 1)), policy((0, 1))), (policy(losing(0)), policy(losing(30)))]
     result = RunResult(

@@ -54,7 +54,7 @@ class Evaluator:
             return _starts[key][1]
         evaluation = self.evaluate(split)
         # A reward that failed may work next time.
-        if all(map(math.isfinite, (*evaluation.rewards, *(evaluation.monitor_rewards or ())))):
+        if not evaluation.unscored and all(map(math.isfinite, evaluation.monitor_rewards or ())):
             _starts[key] = setup, evaluation
         if len(_starts) > _KEPT_STARTS:
             del _starts[next(iter(_starts))]
@@ -99,6 +99,7 @@ class Evaluator:
             general_perplexity=self.general_text.perplexity() if split == "val" else None,
             distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),
             named=named_figures(scores, [one.held_out_set for one in prompts], config),
+            response_rewards=scores.values if n > 1 else (),
         )
 
     def _prompts(self, split: Split) -> Sequence[Prompt]:
