@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from autotune.config.run_config import RunConfig
 from autotune.drivers.protocols import Assessment, Restorer, RunState
 from autotune.pilot.recovery import from_cause, onset
-from autotune.watchdog.noise import bend_noise
+from autotune.watchdog.noise import bend_noise, sampling_error
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
@@ -80,13 +80,14 @@ class LoggedCurve:
             first, last = starts[:1], scores[-1:] if len(scores) > len(starts) else []
         else:
             first, last = rewards[:window], rewards[-window:]
-        problems = [alarm.seen for alarm in self._alarms()]
+        problems, kls = [alarm.seen for alarm in self._alarms()], self._values("kl")
         return Assessment(
             initial_score=_mean(first),
             # With no training on record, the policy is the starting model.
             score=_mean(last or (first if not rewards else [])),
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
-            kl=_mean(self._values("kl")[-1:]),
+            # With no reference model, some trainers log a KL of exactly 0 however far they drift.
+            kl=kls[-1] if any(kls) else None,
             problems=problems or self._setbacks(rewards, window, first, last),
             validated=self.validates,
             initial_named=_sets([record for record in self.records if record.policy_step == 0]),
@@ -109,19 +110,15 @@ class LoggedCurve:
         """Falls from the very start, which a detector cannot see for lack of a good stretch."""
         if len(rewards) < 3:
             return []
-        noise = bend_noise(rewards)
-        pairs = {"training reward": (rewards[:window], rewards[-window:])}
+        name, before, after = "training reward", fmean(rewards[:window]), fmean(rewards[-window:])
+        error = bend_noise(rewards) / math.sqrt(window)
         if self.validates and first and last:
-            pairs = {"validation score": (first, last)}
-        return [
-            f"{name} fell from {fmean(before):.3g} at the start to {fmean(after):.3g}"
-            for name, (before, after) in pairs.items()
-            if fmean(before) - fmean(after)
-            > max(
-                self._config.health.sigmas * noise * math.sqrt(2 / window),
-                _SMALLEST_FALL * abs(fmean(before)),
-            )
-        ]
+            name, before, after = "validation score", fmean(first), fmean(last)
+            # 4 right answers of 30 falling to 2 is luck, however smooth the training reward is.
+            error = max(error, sampling_error(self._values("score"), (before + after) / 2))
+        least = max(self._config.health.sigmas * math.sqrt(2) * error, _SMALLEST_FALL * abs(before))
+        seen = f"{name} fell from {before:.3g} at the start to {after:.3g}"
+        return [seen] if before - after > least else []
 
     def _values(self, name: str) -> list[float]:
         values = (getattr(record, name) for record in self.records)

@@ -10,7 +10,7 @@ from autotune.pilot import drift, gate, rightness
 from autotune.pilot.scores import mean_gap
 from autotune.store.run_records import Incident, RunResult, WhyNotLearned
 from autotune.watchdog.noise import noise
-from trainer.interface import Evaluation, filled
+from trainer.interface import Evaluation
 from trainer.signals import Signals
 
 RESCORED = (
@@ -30,8 +30,8 @@ _WINDOW = 16
 def held_out_gain(pairs: Sequence[tuple[Evaluation, Evaluation]]) -> dict[str, Any]:
     """The result's `gain`, `gain_error` and `learned`, from evaluations before and after."""
     scored = [pair for pair in pairs if all(math.isfinite(one.score) for one in pair)]
-    before = [value for start, _ in scored for value in filled(start.rewards)]
-    after = [value for _, end in scored for value in filled(end.rewards)]
+    before = [value for start, _ in scored for value in start.prompt_scores]
+    after = [value for _, end in scored for value in end.prompt_scores]
     if len(after) < 2:
         return {}
     (gain, error), spread = mean_gap(after, before), pstdev(before + after)
@@ -57,7 +57,9 @@ def explained(
 ) -> RunResult:
     """With the likely cause if it learned nothing, and the caveats."""
     result = _with_test_evidence(result, config)
-    learned = result.learned if result.gain is not None else _training_rose(metrics)
+    learned = result.learned
+    if result.gain is None:
+        learned = _training_rose(metrics) and not _validation_did_not_rise(result)
     why, advice = None, _caveats(result, config, incidents) + result.advice
     if not learned or result.returned_step == 0:
         why, cause = _cause(result, config, metrics)
@@ -107,6 +109,11 @@ def _cause(
         )
     if not _was_capped(config, metrics) and (slow := _small_steps(result, config, metrics)):
         return "rate_too_low", f"Nothing was learned. {slow}"
+    if result.gain is None and _validation_did_not_rise(result):
+        return "too_few_prompts", (
+            f"The trainer's validation score went from {result.initial_score:.3g} to "
+            f"{result.score:.3g}, so nothing shows that the model has become better."
+        )
     if result.gain is None or result.gain_error is None:
         return "too_few_prompts", (
             "The training reward did not rise beyond its noise, and there are no held-out rewards "
@@ -197,6 +204,12 @@ def _reward_name(config: RunConfig) -> str:
     names = {"function": reward.function, "model": reward.model, "judge.url": reward.judge.url}
     keys = [f"reward.{key}" for key, value in names.items() if value]
     return f"the reward ({', '.join(keys)})" if keys else "the reward"
+
+
+def _validation_did_not_rise(result: RunResult) -> bool:
+    """Training reward also rises when prompts are learned by heart, or the reward is hacked."""
+    start, end = result.initial_score, result.score
+    return result.validated and start is not None and end is not None and end <= start
 
 
 def _training_rose(metrics: Sequence[Signals]) -> bool:
