@@ -42,8 +42,12 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     """What belongs on standard output, and the notes for a person to read."""
     folder = open_folder(path)
     choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
-    if (answer := answer_for(read_overview(folder))).standing in _DOUBTFUL:
+    overview = read_overview(folder)
+    if (answer := answer_for(overview)).standing in _DOUBTFUL:
         choice.notes.append(f"warning: {answer.headline}")
+    if overview.manifest and not overview.finished:
+        ended = f"{len(overview.ended)} of {overview.asked} trials have ended"
+        choice.notes.append(f"warning: it is only the best so far, since {ended}.")
     config = load_run_config(choice.run.config_path)
     if target == "model":
         written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))

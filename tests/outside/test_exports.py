@@ -156,3 +156,10 @@ def test_a_users_own_loss_and_several_rewards_are_named_as_missing(to, tmp_path)
     exported = to(load_run_config(own))
     assert own.keys() <= {item.partition("=")[0] for item in exported.missing}
     assert "cannot load your `actor.loss`" in " ".join(exported.warnings)
+
+
+@pytest.mark.parametrize("asked", [2, 9])
+def test_the_leader_of_an_unfinished_study_is_only_the_best_so_far(study, asked):
+    study.write_manifest(Manifest(name="study", trials=asked, parameters={}))
+    warning = "warning: it is only the best so far, since 2 of 9 trials have ended."
+    assert (warning in export(study.path, "verl", None)[1]) == (asked == 9)

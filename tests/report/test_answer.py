@@ -164,6 +164,11 @@ def test_scores_on_different_scales_name_no_winner(tmp_path, key, manifest, comp
     assert answer(study).headline.startswith("Use" if comparable else "The trials cannot be")
 
 
+def test_a_winner_whose_kl_nobody_measured_is_not_passed_as_within_budget(tmp_path):
+    study = make_study(tmp_path, [{"kl": None}], kl_budget=0.1)
+    assert answer(study).headline.startswith("The KL budget could not be checked")
+
+
 def test_another_objective_is_what_the_answer_compares(tmp_path):
     trials = [{"baseline": "yours", "score": 0.9}, {"score": 0.7}]
     study = make_study(tmp_path, trials, objective="monitor", pareto=True)

@@ -84,6 +84,8 @@ def _doubt(overview: Overview, manifest: Manifest, best: TrialRecord) -> tuple[s
     if unlike := keys.incomparable(swept, manifest.space, manifest.objective):
         why = f"{text.listed(unlike)} changes what their {manifest.objective} measures"
         return "unclear", f"The trials cannot be compared: sweeping {why}."
+    if manifest.kl_budget is not None and best.kl is None:
+        return "unclear", "The KL budget could not be checked: the trainer measured no KL."
     if rerun := _rerun(overview.confirmation, best):
         seeds, failed = len(rerun.seeds), _failures(rerun)
         if failed:
