@@ -12,8 +12,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 class Interrupted(KeyboardInterrupt):
     """Work was stopped by a signal, and running the same command again resumes it."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
+    def __init__(self, number: int, cause: str | None = None) -> None:
+        super().__init__(cause or signal.Signals(number).name)
         self.exit_code = 130 if number == signal.SIGINT else 143
 
 

@@ -1,4 +1,4 @@
-"""`autotune set` and `autotune stop`, which leave a request in the folder of a run."""
+"""`autotune set` and `autotune stop`, which leave a request in the folder of a run or a study."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from autotune.pilot.actions import CONFIG_KEYS, as_value, config_key
 from autotune.store.lock import is_locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Steering
-from autotune.store.study_folder import open_folder
+from autotune.store.study_folder import StudyFolder, open_folder
 from trainer.errors import InputError
 from trainer.step.settings import initial_knobs
 
@@ -37,8 +37,20 @@ def set_knobs(path: Path, trial: int | None, overrides: Sequence[str]) -> str:
 
 
 def stop(path: Path, trial: int | None) -> str:
+    if trial is None and isinstance(folder := open_folder(path), StudyFolder):
+        return _stop_sweep(folder)
     request = Steering(at=time.time(), stop=True)
     return _ask(_unfinished(path, trial), request, "The run stops after its current step")
+
+
+def _stop_sweep(study: StudyFolder) -> str:
+    if not is_locked(study.path):
+        raise InputError(f"no sweep is running in {study.path}")
+    study.ask_to_stop()
+    return (
+        "Each trial finishes its step and saves a checkpoint, and then the sweep ends. "
+        "Its own command resumes it."
+    )
 
 
 def _changeable(config: RunConfig) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """One sweep from start to end: check, lock the folder, start Ray, run, and leave nothing behind."""
 
 import shutil
+import signal
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +14,7 @@ from autotune.config import keys
 from autotune.config.loading import flatten
 from autotune.config.preflight import preflight
 from autotune.drivers.snapshots import disk_room
-from autotune.interrupts import Interrupted, StopRequest, deferred_signals
+from autotune.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
@@ -73,6 +74,8 @@ def run_sweep(
     """`placement` comes from `check`. Raises `Interrupted` once every run has been saved."""
     folder = request.folder
     with owned(folder), deferred_signals() as stop, ExitStack() as stack:
+        folder.stop_path.unlink(missing_ok=True)  # It was meant for a sweep that has since died.
+        stack.callback(folder.stop_path.unlink, missing_ok=True)
         stack.enter_context(quiet.log_to(folder.log_path))
         scratch = None
         if placement is None:
@@ -89,20 +92,22 @@ def run_sweep(
         dispatcher = Dispatcher(study, placement, say)
         if show_progress:
             stack.enter_context(live_view(folder))
-        _run(dispatcher, stop, scratch)
+        _run(dispatcher, lambda: bool(stop.signal) or folder.stop_path.exists(), scratch)
         if stop.signal:
             raise Interrupted(stop.signal)
+        if folder.stop_path.exists():
+            raise Interrupted(signal.SIGINT, "`autotune stop`")
 
 
-def _run(dispatcher: Dispatcher, stop: StopRequest, scratch: Path | None) -> None:
+def _run(dispatcher: Dispatcher, must_stop: Callable[[], bool], scratch: Path | None) -> None:
     first = dispatcher.next_job()
     if first is None:
         return  # a finished study needs no Ray
     with ray_cluster():
         from autotune.search.ray_tune.executor import run_jobs
 
-        if not stop.signal:
-            run_jobs(dispatcher, first, stop, scratch)
+        if not must_stop():
+            run_jobs(dispatcher, first, must_stop, scratch)
     dispatcher.close()
 
 

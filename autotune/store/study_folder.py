@@ -33,6 +33,8 @@ class StudyFolder:
     """What libraries print, kept off the terminal."""
     scratch_path = Entry(".ray")
     """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
+    stop_path = Entry(".stop")
+    """While it is there, `autotune stop` is waiting for the sweep to end."""
     _manifest_path = Entry("study.json")
     _confirmation_path = Entry("confirmation.json")
     _spent_path = Entry("spent.json")
@@ -108,6 +110,10 @@ class StudyFolder:
             return list(map(Chosen.model_validate_json, files.read_lines(self._tries_path)))
         except ValueError as error:
             raise files.Damaged(f"{self._tries_path} is damaged: {error}") from error
+
+    def ask_to_stop(self) -> None:
+        ownership.claim(self, [self.stop_path.name])
+        self.stop_path.touch()
 
     def write_spent(self, spent: Spent) -> None:
         files.write_record(self._spent_path, spent)

@@ -1,10 +1,12 @@
-"""`set` and `stop`, typed at a trial that Ray runs."""
+"""`set` and `stop`, typed at a sweep and at a trial that Ray runs."""
 
 import subprocess
 import sys
 
+from autotune import steer
 from autotune.store.study_folder import StudyFolder
 from tests.outside.test_supervisor import eventually
+from tests.search.processes import Sweep, assert_whole
 
 PROGRAM = [sys.executable, "-c", "from autotune.cli.main import main; main()"]
 SPACE = """
@@ -18,6 +20,21 @@ parameters:
 
 def autotune(*arguments):
     return subprocess.run([*PROGRAM, *arguments], check=True, capture_output=True, text=True)
+
+
+def test_a_stopped_sweep_loses_no_step_and_is_resumed(tmp_path):
+    (tmp_path / "space.yaml").write_text(SPACE.replace("steps: 2000", "steps: 60"))
+    study, arguments = StudyFolder(tmp_path / "study"), ("space.yaml", "--study", "study")
+    with Sweep(tmp_path, *arguments) as sweep:
+        assert sweep.wait_for(lambda: study.run(0).last_step() > 0)
+        steer.stop(study.path, None)
+        asked_at = study.run(0).last_step()
+        assert sweep.wait() == 130 and "Stopped by `autotune stop`" in sweep.output
+        assert not sweep.survivors()
+    assert asked_at <= study.run(0).checkpoints.read().step == study.run(0).last_step() < 60
+    with Sweep(tmp_path, *arguments) as sweep:
+        assert sweep.wait() == 0
+    assert assert_whole(study.path, 1)[0].steps == 60
 
 
 def test_a_trial_is_changed_and_stopped_within_a_step_and_can_be_gone_on_from(tmp_path):

@@ -7,10 +7,12 @@ from autotune.search.jobs import Execution
 def here(tmp_path, monkeypatch):
     """Sweeps run their jobs in this process: Ray only carries them elsewhere."""
 
-    def run(dispatcher, *_):
+    def run(dispatcher, must_stop, _):
         while job := dispatcher.next_job():
             execution, order = Execution(job), None
             while not dispatcher.idle:
+                if must_stop():
+                    dispatcher.stop()
                 order = dispatcher.report(job, execution.advance(order))
         dispatcher.close()
 

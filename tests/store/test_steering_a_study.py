@@ -7,7 +7,10 @@ import shutil
 import pytest
 
 import autotune
+from autotune import steer
+from autotune.interrupts import Interrupted
 from autotune.store.lock import locked
+from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from tests.compat.surface import cli
 from tests.search.processes import assert_whole
@@ -32,6 +35,28 @@ def test_a_chosen_trial_is_added_once_also_to_a_running_sweep(tmp_path):
     assert autotune.sweep(space, study="study").trials[2].params["seed"] == 5
     with pytest.raises(InputError, match=r"--try cannot change `eval\.prompts`"):
         autotune.sweep(space, study="study", tries=["eval.prompts=8"])
+
+
+def test_a_stopped_sweep_is_resumed_where_it_was(tmp_path, monkeypatch):
+    space, folder = write_space(tmp_path, base=SMALL, trials=2), StudyFolder(tmp_path / "study")
+    append = RunFolder.append_metrics
+
+    def stop_after_a_step(run, signals):
+        append(run, signals)
+        if signals.step == 1:
+            steer.stop(folder.path, None)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="autotune stop") as ended:
+        patch.setattr(RunFolder, "append_metrics", stop_after_a_step)
+        autotune.sweep(space, study="study")
+    assert (ended.value.exit_code, len(folder.read_trials())) == (130, 1)
+    assert folder.run(0).checkpoints.read().step == folder.run(0).last_step() < 4
+    with pytest.raises(InputError, match="no sweep is running"):
+        steer.stop(folder.path, None)
+
+    folder.ask_to_stop()  # As if a sweep had been killed before it could obey.
+    autotune.sweep(space, study="study")
+    assert [trial.steps for trial in assert_whole(folder.path, 2)] == [4, 4]
 
 
 def test_a_grid_is_narrowed_and_widened_without_losing_a_trial(tmp_path):

@@ -18,7 +18,6 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from autotune.interrupts import StopRequest
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Job, Order, Progress
 from autotune.search.ray_tune.actor import Assignment, TrialActor
@@ -59,9 +58,9 @@ class _Sent:
 class _Bridge:
     """Tune asks its searcher, scheduler, callback and stopper; the dispatcher answers for all."""
 
-    def __init__(self, dispatcher: Dispatcher, first: Job, stop: StopRequest) -> None:
+    def __init__(self, dispatcher: Dispatcher, first: Job, must_stop: Callable[[], bool]) -> None:
         self.sent: dict[str, _Sent] = {}
-        self._dispatcher, self._stop = dispatcher, stop
+        self._dispatcher, self._must_stop = dispatcher, must_stop
         self._first: Job | None = first
         self._handler = signal.getsignal(signal.SIGUSR1)
         self._placed_at = time.monotonic()
@@ -116,7 +115,7 @@ class _Bridge:
         # Tune takes SIGUSR1 for itself, and would end the trials without a checkpoint.
         if signal.getsignal(signal.SIGUSR1) is not self._handler:
             signal.signal(signal.SIGUSR1, self._handler)
-        if self._stop.signal:
+        if self._must_stop():
             self._dispatcher.stop()
 
     def _guarded(self, call: Callable[[], T]) -> T | None:
@@ -181,9 +180,11 @@ class _Stopper(_Hook, tune.Stopper):  # type: ignore[misc]
         return self._bridge.watch()
 
 
-def run_jobs(dispatcher: Dispatcher, first: Job, stop: StopRequest, scratch: Path | None) -> None:
+def run_jobs(
+    dispatcher: Dispatcher, first: Job, must_stop: Callable[[], bool], scratch: Path | None
+) -> None:
     """Run `first` and all that follows. On a cluster, `scratch` is a shared folder."""
-    bridge = _Bridge(dispatcher, first, stop)
+    bridge = _Bridge(dispatcher, first, must_stop)
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(dispatcher.placement.slots)}
     with (
         mock.patch.dict(os.environ, _ENVIRONMENT | pending),
