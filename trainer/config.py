@@ -27,7 +27,7 @@ class EvalConfig(Section):
     """Most prompts in each of the validation and test sets."""
     every_steps: Annotated[PositiveInt | None, Is.BASIC] = None
     """Steps between validations; a quarter of the run if unset."""
-    greedy: bool = False
+    greedy: Annotated[bool, Is.SAMPLING] = False
     """Take the likeliest token instead of sampling with fixed random numbers."""
     n: PositiveInt = 1
     """Responses to each held-out prompt. More make the score less noisy, and give pass@k."""

@@ -37,6 +37,8 @@ class Is(Enum):
     """It defines the raw reward, so scores under two of its values are on different scales."""
     PROMPTS = auto()
     """It chooses the held-out prompts, so scores under two of its values are of different tests."""
+    SAMPLING = auto()
+    """Held-out responses are sampled by it too, so it moves a score without any learning."""
     NOT_EXPORTED = auto()
     """It says how autotune watches or measures a run, so an export does not miss it."""
 

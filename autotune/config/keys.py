@@ -1,7 +1,7 @@
 """The dotted keys of a config model, and conversion between dotted and nested forms."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -53,12 +53,14 @@ def marked(key: str, *any_of: Is) -> bool:
 
 
 def incomparable(
-    varied: Iterable[str], settings: Mapping[str, object], objective: str = "score"
+    varied: Collection[str], settings: Mapping[str, object], objective: str = "score"
 ) -> list[str]:
     """The keys among `varied` whose values change what `objective` measures."""
     kinds = [Is.PROMPTS]
     if objective == "score" or objective.startswith(("pass@", "score/")):
         kinds.append(Is.REWARD)
+    if "eval.greedy" in varied or not settings.get("eval.greedy"):
+        kinds.append(Is.SAMPLING)
     # Named sets are flattened to `data.val.NAME`.
     own_val = any(value and f"{key}.".startswith("data.val.") for key, value in settings.items())
     return [key for key in varied if marked(key, *kinds) and not (own_val and key == "data.train")]

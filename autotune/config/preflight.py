@@ -85,6 +85,8 @@ def _incomparable(space: SearchSpace) -> Iterator[str]:
         cure = "rank by a fixed `objective`, such as `monitor` or one reward component"
         if keys.marked(key, Is.PROMPTS):
             cure = "set data.val and data.test" if key == "data.train" else "keep it fixed"
+        if keys.marked(key, Is.SAMPLING):
+            cure = "set eval.greedy=true, so that all are validated alike"
         yield f"`{key}` is swept, so each trial's {objective} measures something else; {cure}"
 
 

@@ -107,6 +107,10 @@ def test_bad_search_settings_are_refused(load, more, message):
         ("seed: 1", "reward.clip: [[0, 0.8], null]", None),
         ("task: arithmetic", "reward.weights.grader: [1, 5]", "measures something else"),
         ("task: arithmetic", "data.train: [a.csv, b.csv]", "set data.val"),
+        ("seed: 1", "rollout.temperature: [0.5, 1]", "set eval.greedy=true"),
+        ("eval.greedy: true", "rollout.temperature: [0.5, 1]", None),
+        ("eval.greedy: true", "eval.greedy: [true, false]", "measures something else"),
+        ("seed: 1", "data.max_prompt_tokens: [64, 512]", "keep it fixed"),
         ("data.val: c.csv", "data.train: [a.csv, b.csv]", None),
     ],
 )

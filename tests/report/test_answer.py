@@ -156,6 +156,8 @@ def test_fresh_seeds_that_do_not_bear_the_winner_out_confirm_nothing(tmp_path, f
         ("reward.weights.function", {}, False),
         ("reward.weights.function", {"objective": "monitor"}, True),
         ("data.train", {"objective": "monitor"}, False),
+        ("rollout.temperature", {}, False),
+        ("rollout.temperature", {"space": {"eval.greedy": True}}, True),
         ("data.train", {"space": {"data.val.math": "math.csv"}}, True),
     ],
 )

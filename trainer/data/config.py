@@ -20,9 +20,9 @@ class DataConfig(Section):
     """Test prompts; held out from `train` if unset."""
     batch_size: Annotated[PositiveInt, Is.BASIC] = 32
     """Prompts in one step."""
-    max_prompt_tokens: Annotated[PositiveInt, Is.BASIC] = 512
+    max_prompt_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROMPTS] = 512
     """Longer prompts are counted, and handled as `long_prompts` says."""
-    long_prompts: Literal["filter", "truncate", "error"] = "filter"
+    long_prompts: Annotated[Literal["filter", "truncate", "error"], Is.PROMPTS] = "filter"
     """What to do with a prompt past `max_prompt_tokens`. `truncate` keeps its end."""
     prompt_column: Annotated[str | None, Is.BASIC, Is.PROMPTS] = None
     """The column that holds the prompt; found by its usual names if unset."""

@@ -19,11 +19,11 @@ class RolloutConfig(Section):
     """Responses to each prompt. GRPO needs at least 2."""
     max_response_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROBED] = 512
     """Sampling stops here if the model has not ended the text."""
-    temperature: Annotated[PositiveFloat, Is.BASIC, Is.PROBED] = 1.0
+    temperature: Annotated[PositiveFloat, Is.BASIC, Is.PROBED, Is.SAMPLING] = 1.0
     """Sampling temperature. Log-probabilities are taken at the same one."""
-    top_p: Annotated[float, Field(gt=0, le=1), Is.PROBED] = 1.0
+    top_p: Annotated[float, Field(gt=0, le=1), Is.PROBED, Is.SAMPLING] = 1.0
     """Sample only from the likeliest tokens that together have this probability; 1 is off."""
-    top_k: Annotated[NonNegativeInt, Is.PROBED] = 0
+    top_k: Annotated[NonNegativeInt, Is.PROBED, Is.SAMPLING] = 0
     """Sample only from this many of the likeliest tokens; 0 is off."""
     stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MORE, Is.PROBED] = ()
     """Strings that end a response. It keeps the token that completes one."""
