@@ -19,7 +19,9 @@ from trainer.models.config import CHUNK_LOGITS, MICRO_BATCH_TOKENS
 from trainer.models.shape import ModelShape
 from trainer.rewards.function import names_function
 
-PROCESS_BYTES = 2 * 2**30
+GB = 2**30
+"""As memory is sold: an "80 GB" card has about 80 of these."""
+PROCESS_BYTES = 2 * GB
 """What a process needs with torch and the smallest model."""
 _FLOAT32 = 4
 # Logits, their log-softmax, and a gradient of each.

@@ -111,4 +111,6 @@ def _rows(needs: "Needs") -> Iterator[tuple[str, str]]:
 
 
 def _gb(count: float) -> float:
-    return round(count / 2**30, 2 if count < 1e10 else 1)
+    from trainer.footprint import GB
+
+    return round(count / GB, 2 if count < 1e10 else 1)

@@ -15,10 +15,8 @@ from autotune.config.run_config import RunConfig
 from autotune.drivers.snapshot_budget import SnapshotBudget, budget_snapshots
 from trainer.algorithms.registry import algorithm_named
 from trainer.errors import InputError
-from trainer.footprint import Footprint, estimate
+from trainer.footprint import GB, Footprint, estimate
 
-GB = 2**30
-"""As memory is sold: an "80 GB" card has about 80 of these."""
 CUDA_BYTES = 1.5 * GB
 """What CUDA and its libraries take from a card."""
 FLOPS, BANDWIDTH = 300e12, 1.5e12

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from autotune.watchdog.config import WatchdogConfig
+from trainer.footprint import GB
 
-GB = 1e9
 # The state is the trained weights and two moments of the same size.
 _STATE_PER_WEIGHTS = 3
 # A checkpoint is deleted only once the next one is whole.

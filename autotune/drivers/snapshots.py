@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 import psutil
 
-from autotune.drivers.snapshot_budget import GB, budget_snapshots
+from autotune.drivers.snapshot_budget import budget_snapshots
 from autotune.store.checkpoints import Checkpoints
 from autotune.store.ownership import read_list, verified, write_folder
 from autotune.watchdog.config import WatchdogConfig
+from trainer.footprint import GB
 
 
 class Copyable(Protocol):

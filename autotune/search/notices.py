@@ -11,6 +11,7 @@ from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store.run_folder import RunFolder
 from trainer.algorithms.registry import algorithm_named
+from trainer.footprint import GB
 
 _STEPS_TO_JUDGE = 3
 _COPIES_IN_A_CHECKPOINT = 3
@@ -83,4 +84,4 @@ class Notices:
 
 
 def _size(number: float) -> str:
-    return f"{number / 1e9:.1f} GB" if number >= 1e9 else f"{math.ceil(number / 1e6)} MB"
+    return f"{number / GB:.1f} GB" if number >= GB else f"{math.ceil(1024 * number / GB)} MB"

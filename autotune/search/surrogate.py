@@ -71,7 +71,8 @@ class Surrogate:
     def _tell(self, trials: Sequence[TrialRecord]) -> None:
         ended = [trial for trial in trials if trial.state != "running"]
         merits = _ranks([_merit(trial) for trial in ended])
-        closeness = _ranks([(trial.state == "complete", -(trial.kl or 0.0)) for trial in ended])
+        drifts = [(t.state == "complete", t.kl is not None, -(t.kl or 0.0)) for t in ended]
+        closeness = _ranks(drifts)
         for trial, merit, close in zip(ended, merits, closeness, strict=True):
             self._add(
                 trial,

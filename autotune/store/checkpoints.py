@@ -26,8 +26,6 @@ from autotune.store.ownership import (
 from autotune.store.run_records import FORMAT, Record
 from trainer.interface import Evaluation
 
-__all__ = ["Checkpoint", "Checkpoints", "Validated", "write_folder"]
-
 
 class Validated(Record):
     """The policy after `step`, on the validation prompts."""

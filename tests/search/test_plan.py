@@ -14,10 +14,10 @@ from autotune.search.ray_tune.actor import TrialActor
 from benchmarks.speed.random_model import QWEN_SHAPE
 from tests.search.support import plan_of, space_of
 from trainer.errors import InputError
+from trainer.footprint import GB
 from trainer.models.config import GPU_SHARE_VARIABLE
 from trainer.tasks.defaults import DEVICE_DEFAULTS
 
-GB = 2**30
 LAPTOP = [Node(8, 0, 32 * GB)]
 SERVER = [Node(32, 4, 256 * GB)]
 
@@ -110,9 +110,9 @@ def test_trials_are_planned_with_their_snapshots(tmp_path):
     space = space_of(tmp_path, base={"model.path": str(model), "algorithm": "grpo"})
     # 6 GB of state: a copy for undo, one on its way to disk, the model as read, and the process.
     short_of_memory = place(space, [Node(32, 8, 64 * GB)], 20)
-    assert short_of_memory.slots == 4 and "16 GB of memory" in str(short_of_memory)
+    assert short_of_memory.slots == 4 and "14.9 GB of memory" in str(short_of_memory)
     short_of_disk = place(space, SERVER, 20, disk_bytes=200e9)
-    assert short_of_disk.slots == 2 and "94.8 GB of disk" in str(short_of_disk)
+    assert short_of_disk.slots == 2 and "88.3 GB of disk" in str(short_of_disk)
 
 
 def test_a_head_nodes_cpu_sizes_are_not_sent_to_gpus(tmp_path):

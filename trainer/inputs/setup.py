@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from trainer.cache import Stamp, stamp
 from trainer.config import TrainerConfig
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
@@ -21,7 +22,7 @@ from trainer.data.splits import Splits, hold_out
 from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
 from trainer.inputs.context import context_tokens
-from trainer.inputs.sources import Stamp, cache_key, data_files, read_examples, reward_config, stamp
+from trainer.inputs.sources import cache_key, data_files, read_examples, reward_config
 from trainer.models.adapter import adapter_notices
 from trainer.models.config import ModelConfig
 from trainer.models.loading import forget_models, load_config, load_tokenizer

@@ -1,10 +1,11 @@
 """What a run uses where its config is silent: the task's prompts and the task's reward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from trainer.cache import Stamp, stamp
 from trainer.config import TrainerConfig
 from trainer.data.config import DataConfig
 from trainer.data.sources import files_of, listed, read_sources, read_splits
@@ -13,8 +14,6 @@ from trainer.errors import InputError
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import GraderName, RewardConfig
 from trainer.tasks import arithmetic, sentiment
-
-Stamp = tuple[tuple[str, int, int], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,15 +72,6 @@ def data_files(data: DataConfig) -> list[Path]:
         for source in listed(getattr(data, split))
     ]
     return [path for files in found for paths in files.values() for path in paths]
-
-
-def stamp(paths: Sequence[Path]) -> Stamp:
-    """Changes when one of the files does, or one directly inside a folder."""
-    files = [
-        file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])
-    ]
-    stats = [(str(file.absolute()), file.stat()) for file in files if file.is_file()]
-    return tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats)
 
 
 @lru_cache(maxsize=2)

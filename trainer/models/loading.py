@@ -20,13 +20,13 @@ from transformers import (
 )
 from transformers.utils import logging as hf_logging
 
+from trainer.cache import Stamp, stamp
 from trainer.errors import InputError
 from trainer.models.placement import CPU, DevicePlacement
 from trainer.models.process import tune_process
 from trainer.models.shape import SUITS_BFLOAT16, suits_bfloat16
 
 Kind = Literal["causal", "classifier"]
-_Stamp = tuple[tuple[str, int, int], ...]
 
 # A policy, a critic's starting point, a reward model and a monitor.
 _KEPT_MODELS = 4
@@ -34,7 +34,7 @@ _KEPT_MODELS = 4
 
 def load_tokenizer(path: str) -> PreTrainedTokenizerBase:
     """The tokenizer is shared with every other caller: do not change its settings."""
-    return _load_tokenizer(path, _stamp(path))
+    return _load_tokenizer(path, stamp([Path(path)]))
 
 
 def load_config(path: str) -> PretrainedConfig:
@@ -47,7 +47,7 @@ def load_frozen(
     path: str, kind: Kind = "causal", placement: DevicePlacement = CPU
 ) -> PreTrainedModel:
     """A model without gradients, shared with every other caller: never change it."""
-    return _load_model(path, _stamp(path), kind, placement)
+    return _load_model(path, stamp([Path(path)]), kind, placement)
 
 
 def load_trainable(
@@ -98,16 +98,14 @@ def quiet() -> Iterator[None]:
 
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
-def _load_tokenizer(path: str, stamp: _Stamp) -> PreTrainedTokenizerBase:
+def _load_tokenizer(path: str, files: Stamp) -> PreTrainedTokenizerBase:
     with _loading("tokenizer", path):
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(path)
     return tokenizer
 
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
-def _load_model(
-    path: str, stamp: _Stamp, kind: Kind, placement: DevicePlacement
-) -> PreTrainedModel:
+def _load_model(path: str, files: Stamp, kind: Kind, placement: DevicePlacement) -> PreTrainedModel:
     model = read_model(path, kind, placement.dtype)
     model.to(placement.device).requires_grad_(False)
     return model
@@ -136,15 +134,6 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
         weight.data = weight.data.clone()
     model.eval()
     return model
-
-
-def _stamp(path: str) -> _Stamp:
-    """Tells a folder from what was saved under the same name earlier."""
-    folder = Path(path)
-    if not folder.is_dir():
-        return ()
-    files = ((str(file.resolve()), file.stat()) for file in folder.iterdir() if file.is_file())
-    return tuple(sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files))
 
 
 @contextmanager

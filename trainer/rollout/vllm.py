@@ -12,6 +12,7 @@ import torch
 from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
 from trainer.errors import InputError, WorkerLost
+from trainer.footprint import GB
 from trainer.models.packed.agreement import probe_tokens
 from trainer.models.placement import gpu_share
 from trainer.models.policy import Policy
@@ -30,7 +31,6 @@ _FIXED = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-_GB = 1e9
 # In nats a token. Half precision gives a few hundredths.
 _MAX_GAP = 0.3
 
@@ -179,8 +179,8 @@ def _share_of_card(utilization: float, device: torch.device) -> float:
         if share * total > room:
             raise InputError(
                 f"rollout.gpu_memory_utilization={utilization:g} gives vLLM "
-                f"{share * total / _GB:.1f} GB, but the trainer's weights and optimizer leave "
-                f"{room / _GB:.1f} GB. Lower it to under {room / total / gpu_share():.2f}"
+                f"{share * total / GB:.1f} GB, but the trainer's weights and optimizer leave "
+                f"{room / GB:.1f} GB. Lower it to under {room / total / gpu_share():.2f}"
             )
     return share
 

@@ -7,16 +7,17 @@ from typing import Any
 
 from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
-from autotune.drivers.snapshot_budget import GB
 from autotune.drivers.snapshots import Snapshots
 from autotune.drivers.supervisor import Supervisor, finite, finite_values, stands
 from autotune.drivers.validation import Validator
 from autotune.pilot import drift, gate, scores
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
-from autotune.store.checkpoints import Checkpoint, write_folder
+from autotune.store.checkpoints import Checkpoint
+from autotune.store.ownership import write_folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, Moment, RunResult
 from autotune.watchdog.verdict import Verdict
+from trainer.footprint import GB
 from trainer.interface import Evaluation, Learner, TrainingResponse
 from trainer.knobs import Knobs
 from trainer.signals import Signals
