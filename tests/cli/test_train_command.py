@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import autotune
+from tests.compat.surface import cli
 
 AUTOTUNE = str(Path(sys.executable).with_name("autotune"))
 RUN = ["train", "task=arithmetic", "algorithm=grpo", "steps=30", "tracking=[]"]
@@ -53,11 +54,11 @@ def test_help_names_every_command_and_imports_nothing_heavy(tmp_path):
         (["task=arithmetic", "workers=2", "--address", "ray://nonsense"], "Ray Client"),
     ],
 )
-def test_bad_input_exits_2_and_writes_nothing(tmp_path, arguments, message):
-    done = run("train", *arguments, cwd=tmp_path)
-    assert done.returncode == 2
-    assert message in done.stderr
-    assert "Traceback" not in done.stderr
+def test_bad_input_exits_2_and_writes_nothing(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    cli("train", *arguments, codes=(2,))
+    said = capsys.readouterr().err
+    assert message in said and "Traceback" not in said
     assert list(tmp_path.iterdir()) == []
 
 

@@ -1,7 +1,9 @@
 """Two-digit addition: the prompts of the `arithmetic` task."""
 
 import random
+from functools import cache
 
+from trainer.data.compact import Examples
 from trainer.data.examples import Example, Message, StoredResponse
 from trainer.data.splits import Splits
 
@@ -11,6 +13,7 @@ SLIP_RATE = 0.3
 """The chance that the starting model draws a digit at random."""
 
 
+@cache
 def examples() -> Splits:
     """The starting model never saw the held-out sums.
 
@@ -33,7 +36,7 @@ def examples() -> Splits:
             )
         )
     val, test, train = made[:_HELD_OUT], made[_HELD_OUT : 2 * _HELD_OUT], made[2 * _HELD_OUT :]
-    return Splits(tuple(train), tuple(val), tuple(test))
+    return Splits(Examples(train), Examples(val), Examples(test))
 
 
 def _slip(answer: str, rng: random.Random) -> str:
