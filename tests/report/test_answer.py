@@ -270,6 +270,12 @@ def test_a_healthy_model_that_learned_nothing_is_no_success(tmp_path, kind, resu
     assert facts(folder)["What to change"] == "Raise actor.lr."
 
 
+def test_an_unclear_winner_does_not_hide_a_trial_that_clearly_learned(tmp_path):
+    unclear = {"score": 0.8, "learned": None, "why_not_learned": "too_few_prompts"}
+    study = make_study(tmp_path, [unclear, {"score": 0.7, "learned": True}])
+    assert answer(study).headline.startswith("The winner shows no clear gain, though trial 1 does.")
+
+
 def test_a_failing_reward_is_not_blamed_on_the_learning_rate(tmp_path):
     failing = {"problem_rules": ["invalid_reward"], "why_not_learned": "unscored"}
     run = make_run(tmp_path, **HACKED, **failing, advice=["Mend the reward."])

@@ -79,6 +79,10 @@ def _doubt(overview: Overview, manifest: Manifest, best: TrialRecord) -> tuple[s
     if best.learned is False or (start is not None and end is not None and end <= start):
         return "no gain", "No gain was found."
     if best.why_not_learned:
+        # Of the trials that tie, the one that drifted least wins, and it may have gained least.
+        other = next((trial for trial in ranking.ranked(overview.trials) if trial.learned), None)
+        if other:
+            return "unclear", f"The winner shows no clear gain, though trial {other.number} does."
         return "unclear", "No clear gain was found."
     swept = [] if manifest.space.get("command") else manifest.parameters
     if unlike := keys.incomparable(swept, manifest.space, manifest.objective):
