@@ -10,14 +10,14 @@ from autotune.doctor.advice import Advice
 from autotune.doctor.causes import cited_signals
 from autotune.doctor.chart import ChartRecords
 from autotune.doctor.diagnosis import Diagnosis
-from autotune.doctor.presentation import facts, finding_line, finite_evidence, headline
+from autotune.doctor.presentation import facts, finite_evidence, headline
 from autotune.report.text import count, printable
 from autotune.watchdog.verdict import Verdict
 
 _INDENT = 16
 _COLOURS = {"alarm": "red", "warning": "yellow", "note": None}
 _TO_COPY = ("Change", "Resume")
-_TO_PASTE = (*_TO_COPY, "Checkpoint", "Ended")
+_TO_PASTE = (*_TO_COPY, "Ended")
 _MOST_FINDINGS = 30
 
 
@@ -31,19 +31,11 @@ def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> N
     typer.echo()
     colour = "red" if not diagnosis.sound else "green" if diagnosis.gained else None
     colour = "yellow" if diagnosis.sound and diagnosis.warnings else colour
-    typer.secho(printable(headline(diagnosis)), bold=True, fg=colour)
-    columns = max(40, min(shutil.get_terminal_size().columns, 120) - _INDENT)
+    typer.secho(_hanging("", headline(diagnosis)), bold=True, fg=colour)
     for label, text in facts(diagnosis, advice):
-        lines = printable(text).split("\n")
-        if label not in _TO_PASTE:
-            lines = [
-                part
-                for line in lines
-                for part in textwrap.wrap(
-                    line, columns, break_long_words=False, break_on_hyphens=False
-                )
-            ]
-        typer.echo(f"{label:<{_INDENT}}" + f"\n{'':<{_INDENT}}".join(lines))
+        # A command, a path or a quoted error stays on one line, so that it can be pasted.
+        whole = label in _TO_PASTE or (label == "Checkpoint" and diagnosis.checkpoint is not None)
+        typer.echo(_hanging(f"{label:<{_INDENT}}", text, wrap=not whole))
     if diagnosis.findings:
         typer.echo()
     gravest = sorted(diagnosis.findings, key=lambda f: list(_COLOURS).index(f.severity))
@@ -56,8 +48,19 @@ def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> N
 
 
 def print_finding(finding: Verdict, *, to_stderr: bool = False) -> None:
-    line, colour = printable(finding_line(finding)), _COLOURS[finding.severity]
-    typer.secho(line, fg=colour, dim=colour is None, err=to_stderr)
+    text = _hanging(f"step {finding.step:<6} {finding.severity:<8} ", finding.seen)
+    colour = _COLOURS[finding.severity]
+    typer.secho(text, fg=colour, dim=colour is None, err=to_stderr)
+
+
+def _hanging(label: str, text: str, *, wrap: bool = True) -> str:
+    """`text` in a column to the right of `label`."""
+    lines = printable(text).split("\n")
+    if wrap:
+        width = max(40, min(shutil.get_terminal_size().columns, 120) - len(label))
+        wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line)]
+    return label + f"\n{' ' * len(label)}".join(lines)
 
 
 def write_report(

@@ -41,7 +41,7 @@ def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
     """Rows of a label and its text, which may have several lines."""
     rows = _timeline(diagnosis)
     if diagnosis.verdict != "healthy":
-        rows.append(("Warnings", "\n".join(f"{w.rule}: {w.seen}." for w in diagnosis.warnings)))
+        rows.append(("Warnings", "\n".join(f"{warning.seen}." for warning in diagnosis.warnings)))
     ending = _ENDINGS[diagnosis.ended]
     if failure := diagnosis.failure:
         where = f", line {failure.line:,}" if failure.line else ""
@@ -56,10 +56,6 @@ def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
         rows += [("Resume", "\n".join(advice.resume)), ("Also", "\n".join(advice.remarks))]
     rows.append(("Note", "\n".join(diagnosis.notices)))
     return [(label, text) for label, text in rows if text]
-
-
-def finding_line(finding: Verdict) -> str:
-    return f"step {finding.step:<6} {finding.severity:<8} {finding.rule}: {finding.seen}"
 
 
 def as_json(diagnosis: Diagnosis, advice: Advice | None) -> dict[str, object]:

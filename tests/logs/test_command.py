@@ -62,6 +62,18 @@ def test_it_names_its_keys_and_writes_the_report(doctor, tmp_path):
     assert f"starting at step {ONSET}" in (tmp_path / "report.html").read_text()
 
 
+def test_findings_fit_80_columns_and_name_no_rule(doctor, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    log = verl_console(run())
+    findings = json.loads(doctor(log, "--json").stdout)["findings"]
+    shown = doctor(log).stdout.rpartition("\n\n")[2]
+    assert max(len(finding["message"]) for finding in findings) > 60
+    assert max(map(len, shown.splitlines())) <= 80
+    for finding in findings:
+        assert f"{finding['severity']} {finding['message']}" in " ".join(shown.split())
+    assert "_" not in shown
+
+
 def test_the_page_marks_the_onset_and_the_checkpoint_and_leads_with_what_is_cited(doctor, tmp_path):
     doctor(
         "Saving ckpt/global_step_30\n" + verl_console(run()), "-o", str(tmp_path / "report.html")
