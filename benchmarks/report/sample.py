@@ -12,6 +12,7 @@ from autotune.store.study_folder import open_folder
 from benchmarks.report.browser import launch
 
 ROOT = Path(__file__).parents[2]
+_WIDTH = 1180
 
 
 def main() -> None:
@@ -21,20 +22,22 @@ def main() -> None:
         if f"{local}/" in html:
             sample.unlink()
             sys.exit(f"the report names {local}; run the study again with relative paths")
+    draw_picture(sample)
+
+
+def draw_picture(report: Path) -> None:
+    """The answer, and under it the first row of charts."""
     with sync_playwright() as playwright:
-        viewport = {"width": 1180, "height": 900}
-        page = launch(playwright).new_page(viewport=viewport, device_scale_factor=1.5)
-        page.goto(sample.as_uri(), timeout=120_000)
-        # From the answer down to the first row of charts.
-        chart = page.locator("#score-kl").bounding_box()
-        clip = {
-            "x": 0,
-            "y": 0,
-            "width": viewport["width"],
-            "height": chart["y"] + chart["height"] + 22,
-        }
-        shot = page.screenshot(full_page=True, clip=clip, timeout=120_000)
-    picture = Image.open(io.BytesIO(shot)).convert("RGB")
+        page = launch(playwright).new_page(viewport={"width": _WIDTH, "height": 900})
+        page.set_default_timeout(120_000)
+        page.goto(report.as_uri())
+        answer, charts = (
+            page.locator(part).first.bounding_box() for part in (".beside", "#search .card")
+        )
+        whole = Image.open(io.BytesIO(page.screenshot(full_page=True)))
+    cut, top = round(answer["y"] + answer["height"]) + 12, round(charts["y"]) - 12
+    picture = whole.convert("RGB").crop((0, 0, _WIDTH, cut + round(charts["height"]) + 24))
+    picture.paste(whole.crop((0, top, _WIDTH, top + picture.height - cut)), (0, cut))
     small = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     small.save(ROOT / "docs" / "report.png", optimize=True)
 

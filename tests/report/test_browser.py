@@ -190,10 +190,11 @@ def test_nothing_overflows_a_narrow_phone_or_the_paper(visit, page, explored):
 
 def test_a_study_and_a_run_side_by_side(visit, tmp_path):
     study = make_study(tmp_path / "a" / "s", [{"score": 0.5}, {"score": 0.7}])
-    run = make_run(tmp_path / "b" / "s", steps=20, config={"task": "other"})
+    run = make_run(tmp_path / "b" / "s", steps=20, config={"task": "other", "tracking": ["wandb"]})
     page = visit(write_comparison([study, run], tmp_path / "r.html"))
     assert page.inner_text("h1") == "a/s and b/s, side by side."
     assert "They differ in task" in page.inner_text("#answer")
+    assert '["wandb"]' in page.inner_text("#differences")
     assert "Validation score\t0.700\t0.800" in page.inner_text("#figures")
     assert lines(page) == [12, 20]
     assert serious_violations(page) == []

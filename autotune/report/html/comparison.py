@@ -1,5 +1,6 @@
 """Several studies or runs side by side, each by its best trial."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -90,7 +91,9 @@ def _settings(overview: Overview) -> dict[str, str]:
     if (trial := leading_trial(overview)) is None:
         return {}
     settings = read_settings(overview.run(trial)) | trial.params
+    shown = {key: paths.last_part(key, value) for key, value in settings.items()}
+    # Not rounded, or two settings that differ could look the same.
     return {
-        key: text.setting(value) if value is None else str(paths.last_part(key, value))
-        for key, value in settings.items()
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in shown.items()
     }

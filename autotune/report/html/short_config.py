@@ -49,7 +49,9 @@ def _defaults(flat: Mapping[str, Value]) -> dict[str, Value]:
     """Empty where they cannot be told, as for a later release's task: then every key is kept."""
     if flat.get("algorithm", "ppo") in tuple(ALGORITHMS):
         with suppress(InputError):
-            chosen = {key: flat[key] for key in _CHOOSE_DEFAULTS if flat.get(key) is not None}
+            chosen = {
+                key: flat[key] for key in _CHOOSE_DEFAULTS if flat.get(key) not in (None, "auto")
+            }
             implied = keys.flatten(load_run_config(None, chosen))
             return {key: value for key, value in implied.items() if key not in chosen}
     return {}

@@ -33,7 +33,7 @@ _IN_ORDER = (
     text.ENTROPY_LOW,
     reward.FLAT,
     critic.UNFIT,
-    Rule("over_optimisation", after_update=True, drift=True),
+    Rule("over_optimisation", after_update=True, drift=True, title="over-optimisation"),
     Rule("step_guard", title="update size"),
     Rule("step_room", routine=True, title="room for a higher learning rate"),
     Rule("kl_relaxed", routine=True, title="KL back in range"),
