@@ -23,6 +23,7 @@ from autotune.config.loading import (
 )
 from autotune.config.run_config import RunConfig
 from autotune.drivers.native.loop import TrainingLoop
+from autotune.pilot import lr_schedule
 from autotune.pilot.actions import as_value, plain_note
 from autotune.store import ranking
 from autotune.store.checkpoints import Checkpoint
@@ -64,7 +65,10 @@ class Origin:
             return cls(folder, checkpoint.step, checkpoint, {})
         if result is None or not folder.model_path.is_dir():
             raise InputError(f"{folder.path} has kept neither a checkpoint nor a model")
-        return cls(folder, result.steps, None, result.settled)
+        # A schedule stands for `actor.lr: auto`, which goes on as it is.
+        found = lr_schedule.KEYS if "actor.lr_schedule" in result.settled else ()
+        settled = {key: value for key, value in result.settled.items() if key not in found}
+        return cls(folder, result.steps, None, settled)
 
     def check_target(self, out: Path | None) -> None:
         if out is None or out.resolve() == self.folder.path.resolve():
@@ -97,6 +101,10 @@ class Origin:
         folder.write_config(dump_config(config, folder.path))
         before, after = (asdict(initial_knobs(one)) for one in (self._own_config(), config))
         changed = {name: as_value(value) for name, value in after.items() if value != before[name]}
+        if config.actor.lr == "auto":
+            changed.pop("lr", None)
+        elif self._own_config().actor.lr == "auto":
+            changed["lr"] = config.actor.lr
         if saved and changed:  # The checkpoint brings its own knobs.
             folder.write_steering([Steering(at=time.time(), knobs=changed)])
         said = f"went on from step {self.step} of {source.path}, "

@@ -16,6 +16,7 @@ from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
 from autotune.integrations.verl.key_table import ALIASES
 from autotune.integrations.verl.translation import is_verl_key
+from autotune.pilot.lr_schedule import found_schedule
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.report.text import setting
@@ -91,12 +92,16 @@ def _run(run: RunFolder) -> _Choice:
 
 def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[str, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
-    notes = []
-    if choice.settled:
-        before = flatten(config)
+    notes, settled, found_its_lr = [], choice.settled, config.actor.lr == "auto"
+    if found_its_lr and "actor.lr" not in settled:
+        settled = settled | found_schedule(choice.run.read_metrics(), choice.run.read_incidents())
+        if "actor.lr" not in settled:
+            raise InputError(f"{target} needs a learning rate, and this run has not found one")
+    before = flatten(config)
+    if settled := {key: value for key, value in settled.items() if value != before.get(key)}:
         moved = ", ".join(
             f"{key}={setting(value)} (from {setting(before.get(key))})"
-            for key, value in choice.settled.items()
+            for key, value in settled.items()
         )
         standing = (
             "`--confirm` ran them from step 0 without its help."
@@ -105,12 +110,16 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
             "(`autotune sweep --confirm` does)."
         )
         notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
-        config = with_values(config, choice.settled)
+        config = with_values(config, settled)
     if config.kl.controller == "hold" and (held := _as_held(choice.run)):
+        if found_its_lr:
+            del held["actor.lr"]  # The schedule is already that of the rates which `hold` used.
+        elif config.actor.lr_schedule != "constant":
+            held["actor.lr_schedule"] = "constant"
         values = ", ".join(f"{key}={setting(value)}" for key, value in held.items())
         notes.append(
             f"warning: {target} has no `hold` controller, so it will not keep KL at its target. "
-            f"Using the median learning rate and coefficient that `hold` chose, untested: {values}."
+            f"Using the medians of what `hold` chose, untested: {values}."
         )
         config = with_values(config, held)
     exported = to_verl(config) if target == "verl" else to_trl(config)

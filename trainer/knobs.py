@@ -7,6 +7,8 @@ KLEstimator = Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k2+", "k3+"]
 KLController = Literal["fixed", "adaptive", "moving_average", "hold"]
 FALLBACK = "grpo"
 """The algorithm that a run turns to when its critic diverges."""
+FIRST_TRY_LR = 1e-6
+"""Where `actor.lr: auto` begins: low enough to harm no model."""
 
 
 @dataclass(frozen=True, slots=True)

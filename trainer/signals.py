@@ -69,6 +69,9 @@ class Signals:
     """Share of tokens whose probability ratio was clipped."""
     grad_norm: float | None = None
     """Norm of the policy's gradient, before clipping."""
+    agreement: float | None = None
+    """Under `actor.lr: auto`, the cosine between this batch's gradient and the last step: above 0
+    if that stopped short, and below 0 if it overshot."""
     critic_grad_norm: float | None = None
     """Norm of the critic's gradient, before clipping."""
 

@@ -65,7 +65,17 @@ class RunConfig(TrainerConfig):
         parse_changes(changes)
         return changes
 
+    @property
+    def can_tune_lr(self) -> bool:
+        watchdog = self.watchdog
+        return watchdog.mode == "auto" and watchdog.guard.form != "off" and not self.command
+
     def conflicts(self) -> list[str]:
         if self.command and self.kl.controller == "hold":
             return ["only our own trainer has `kl.controller: hold`; use `adaptive` or `fixed`"]
+        if self.actor.lr == "auto" and not self.can_tune_lr:
+            return [
+                "`actor.lr: auto` measures and takes back steps, so it needs `watchdog.mode: auto` "
+                "with its guard on, and no `command`; otherwise give a number"
+            ]
         return [] if self.command else super().conflicts()  # another trainer has its own rules

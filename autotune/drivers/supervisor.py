@@ -12,6 +12,7 @@ from autotune.drivers.rollouts import RolloutLog
 from autotune.drivers.steering import STOP, Requests
 from autotune.pilot import learning
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Checkup, config_key, plain_note
+from autotune.pilot.lr_schedule import found_schedule
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Outcome, RunResult, SampleSet, Steering, versions
@@ -40,7 +41,7 @@ class Supervisor:
     ) -> None:
         self.config, self.folder, self.trainer = config, folder, trainer
         self._restorer, self._judge = restorer, judge
-        self.pilot = Pilot(config.watchdog, abilities)
+        self.pilot = Pilot(config.watchdog, abilities, auto_lr=config.actor.lr == "auto")
         self.acts = config.watchdog.mode in ("auto", "table")
         self.state = RunState()
         self.requests, self.rollouts = Requests(folder), RolloutLog(folder)
@@ -57,6 +58,13 @@ class Supervisor:
 
     def validation_steps(self, total_steps: int) -> int:
         return self.config.eval.every_steps or max(total_steps // _VALIDATIONS, 1)
+
+    def tries_again(self, signals: Signals) -> bool:
+        """Whether `actor.lr: auto` has taken an update back, to try another learning rate.
+
+        Such a try needs no new rollouts, and is no step of the run.
+        """
+        return not stands(self.perform(self.pilot.search_lr(signals, self.trainer.knobs)))
 
     def guard(self, signals: Signals, knobs: Knobs) -> list[Action]:
         """Judge an update's size, given the knobs before it. Never `observe` one taken back."""
@@ -96,6 +104,8 @@ class Supervisor:
                 self._restorer.go_back(point, undo=True)
             if action.changes:
                 self.trainer.set_knobs(action.apply(self.trainer.knobs))
+            if action.routine:
+                continue
             self.folder.append_incident(incident)
             self.rollouts.mark(incident)
             if action.kind == "stop":
@@ -141,6 +151,9 @@ class Supervisor:
         # Choosing restores an earlier snapshot, and its knobs with it.
         moved = {CONFIG_KEYS[name]: value for name, value in self.requests.values.items()}
         moved |= self.pilot.settled(self.trainer.knobs)
+        if self.pilot.tunes_lr:
+            moved.pop("actor.lr", None)
+            moved |= found_schedule(self.folder.read_metrics(), self.folder.read_incidents())
         settled = {config_key(config, key): value for key, value in moved.items()}
         settled |= fallback_keys(config, self.trainer.knobs)
         kept = state.outcome not in ("pruned", "failed")

@@ -70,6 +70,8 @@ class Situation:
 class Action:
     incident: Incident
     changes: Changes = field(default_factory=dict)
+    routine: bool = False
+    """It happens at every step, so the metrics are its record, and it is no intervention."""
 
     @property
     def kind(self) -> run_records.Action:

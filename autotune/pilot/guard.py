@@ -8,6 +8,7 @@ from autotune.pilot.state import Stateful
 from autotune.watchdog.noise import quantile
 from autotune.watchdog.verdict import Severity, Verdict
 from trainer.knobs import Knobs
+from trainer.signals import Signals
 
 _RATES_KEPT = 256
 _STEEPEST_CLIMB = 3.0
@@ -25,6 +26,16 @@ class StepSize:
 
     def exceeds(self, times: float) -> bool:
         return not self.update_kl <= self.target_kl * times
+
+    def scale_to(self, wanted_kl: float) -> float:
+        """What the learning rate must be multiplied by, for a step of that size.
+
+        KL grows as the square of a small step. Past about one nat it grows only linearly.
+        """
+        moved = self.update_kl
+        if not math.isfinite(moved):
+            return 0.0
+        return math.sqrt(wanted_kl / moved / max(moved, 1)) if moved > 0 else math.inf
 
     def verdict(self, times: float, severity: Severity) -> Verdict:
         limit = self.target_kl * times
@@ -64,18 +75,14 @@ class StepGuard(Stateful):
         left = self.config.guard.momentum**updates
         return self.config.guard.target_kl * (1 + left) / (1 - left)
 
-    def measure(self, step: int, policy_step: int, update_kl: float) -> StepSize:
+    def measure(self, signals: Signals) -> StepSize:
+        policy_step = signals.policy_step or signals.step
         self.first_update = self.first_update or policy_step
-        return StepSize(step, update_kl, self.target_kl(policy_step))
+        return StepSize(signals.step, signals.update_kl or 0.0, self.target_kl(policy_step))
 
     def resized(self, size: StepSize, knobs: Knobs) -> dict[str, float]:
-        """The rate that would have hit the target.
-
-        KL grows as the square of a small step. Past about one nat it grows only linearly.
-        """
-        moved = size.update_kl
-        scale = math.sqrt(size.target_kl / moved / max(moved, 1)) if math.isfinite(moved) else 0
-        return {"lr": knobs.lr * max(scale, self.config.guard.deepest_cut)}
+        """The rate that would have hit the target."""
+        return {"lr": knobs.lr * max(size.scale_to(size.target_kl), self.config.guard.deepest_cut)}
 
     def must_undo(self, size: StepSize, knobs: Knobs) -> bool:
         config = self.config.guard
@@ -98,7 +105,7 @@ class StepGuard(Stateful):
         self.cut_fell_short = changes["lr"] <= knobs.lr * config.deepest_cut
         return act(verdict, "undo", "undid the step", knobs, changes, before)
 
-    def keep(self, size: StepSize, knobs: Knobs, configured_lr: float) -> list[Action]:
+    def keep(self, size: StepSize, knobs: Knobs, ceiling: float) -> list[Action]:
         """After a step that stands: report a retry, then cut the rate or let it climb."""
         config, actions, moved, proven = self.config.guard, [], size.update_kl, self._proven_rate()
         if self.retries:
@@ -110,7 +117,6 @@ class StepGuard(Stateful):
         large = size.exceeds(config.cut_above)
         again, self.last_was_large = large and self.last_was_large, large
 
-        ceiling = self.lr_ceiling or configured_lr * config.max_lr_factor
         if size.exceeds(config.undo_above):
             verdict, done = (
                 size.verdict(config.undo_above, "warning"),

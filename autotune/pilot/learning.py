@@ -91,7 +91,8 @@ def _cause(
     if result.returned_step == 0:
         return "starting_model", (
             "Nothing was learned: only the starting model is returned, since no later one was "
-            "sound and as good. The incidents say why; too high an actor.lr is the usual cause."
+            "sound and as good. The incidents say why. The usual cause is that "
+            f"{_pace(config)} is too high."
         )
     if result.problems:
         return "damaged", f"Training damaged the model: {result.problems[0]}."
@@ -132,10 +133,17 @@ def _cause(
     )
 
 
+def _pace(config: RunConfig) -> str:
+    """The key that sets how large the run's steps are."""
+    return "watchdog.guard.target_kl" if config.actor.lr == "auto" else "actor.lr"
+
+
 def _was_capped(config: RunConfig, metrics: Sequence[Signals]) -> bool:
     """Whether the `hold` controller kept the learning rate well under the configured one."""
-    used = _values(metrics, "lr")
-    return config.kl.controller == "hold" and bool(used) and median(used) < config.actor.lr / 2
+    used, most = _values(metrics, "lr"), config.actor.lr
+    if config.kl.controller != "hold" or not used:
+        return False
+    return most == "auto" or median(used) < most / 2
 
 
 def _small_steps(result: RunResult, config: RunConfig, metrics: Sequence[Signals]) -> str | None:
@@ -145,12 +153,15 @@ def _small_steps(result: RunResult, config: RunConfig, metrics: Sequence[Signals
     # Another trainer with no reference model logs a KL of exactly 0.
     measured = result.kl is not None and (result.kl != 0 or result.gain is not None)
     moved_little = measured and abs(result.kl or 0) < _TINY_KL
+    if config.actor.lr == "auto":
+        return None
     if sizes and (size := median(map(abs, sizes))) < _TINY_STEP * target:
         # KL grows as the square of a small step.
         factor = float(f"{math.sqrt(target / size):.1g}")
         return (
             f"The learning rate is probably far too low: a step moved the model by {size:.1g} "
-            f"nats a token, where {target:g} is safe. Try up to {factor:,.0f} times actor.lr."
+            f"nats a token, where {target:g} is safe. Try up to {factor:,.0f} times actor.lr, "
+            "or actor.lr=auto."
         )
     if not sizes and moved_little:
         return (
@@ -166,7 +177,7 @@ def _caveats(result: RunResult, config: RunConfig, incidents: Sequence[Incident]
     if drift.RULE in result.problem_rules:
         found.append(
             "A learned reward goes on rising while the text gets worse, so this score overstates "
-            "the model. Lower actor.lr or kl.target, or take fewer steps."
+            f"the model. Lower {_pace(config)} or kl.target, or take fewer steps."
         )
     elif acted:
         found.append(
@@ -179,7 +190,7 @@ def _caveats(result: RunResult, config: RunConfig, incidents: Sequence[Incident]
         cure = f"`{controller}` moves only the coefficient, and slowly: use kl.controller=hold."
         found.append(
             f"KL is {result.kl:.2g}, far over its target of {target:g}. "
-            + ("Lower actor.lr." if controller == "hold" else cure)
+            + (f"Lower {_pace(config)}." if controller == "hold" else cure)
         )
     if changes := [one.step for one in incidents if gate.ACCEPTED in one.evidence]:
         found.append(

@@ -1,11 +1,12 @@
 """The pilot: signals in, actions out. Its driver performs them and records their incidents."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean, median_low
 from typing import Any
 
-from autotune.pilot import drift, gate, remedies
+from autotune.pilot import drift, gate, lr_tuner, remedies
 from autotune.pilot.actions import (
     CONFIG_KEYS,
     Abilities,
@@ -18,7 +19,7 @@ from autotune.pilot.actions import (
     note,
 )
 from autotune.pilot.adjustments import Adjuster
-from autotune.pilot.guard import StepGuard
+from autotune.pilot.guard import StepGuard, StepSize
 from autotune.pilot.recovery import Recovery, from_cause, onset
 from autotune.pilot.state import Stateful, migrated
 from autotune.store.run_records import Value
@@ -33,7 +34,7 @@ from trainer.signals import Signals
 _NOTE_AGAIN_STEPS = 100
 """A breach that lasts is noted again after this long, not at every check."""
 _NOTICE_AGAIN_STEPS = 10
-_PARTS = ("issued", "gate", "guard", "adjuster", "recovery", "brake")
+_PARTS = ("issued", "gate", "guard", "adjuster", "recovery", "brake", "tuner")
 _SIGNAL_STEPS, _LEAST_SIGNAL = 8, 0.02
 
 
@@ -52,8 +53,8 @@ class Issued(Stateful):
 class Pilot:
     """Every driver calls `observe`. One that controls the step also calls `screen` and `guard`."""
 
-    def __init__(self, config: WatchdogConfig, abilities: Abilities) -> None:
-        self._config = config
+    def __init__(self, config: WatchdogConfig, abilities: Abilities, auto_lr: bool = False) -> None:
+        self._config, self._auto_lr = config, auto_lr
         self._abilities = abilities
         self.judges = config.mode in ("auto", "observe")
         """Whether the guard, the gate, the detectors and the brake are at work."""
@@ -64,6 +65,7 @@ class Pilot:
         self._adjuster = Adjuster(config=config)
         self._recovery = Recovery(config=config)
         self._brake = drift.Brake(config=config)
+        self._tuner = lr_tuner.LearningRateTuner(config=config)
 
     @property
     def interventions(self) -> int:
@@ -73,6 +75,10 @@ class Pilot:
     def guards(self) -> bool:
         """Whether `guard` wants update KL to be measured."""
         return self.judges and self._config.guard.form != "off"
+
+    @property
+    def tunes_lr(self) -> bool:
+        return self._auto_lr and not self._tuner.replaced
 
     @property
     def distrusts_reward(self) -> bool:
@@ -135,23 +141,37 @@ class Pilot:
             return None
         return self._config.guard.undo_above * self._guard.target_kl(policy_step + 1)
 
+    def search_lr(self, signals: Signals, knobs: Knobs) -> list[Action]:
+        """Before `guard`: the search of `actor.lr: auto`. An undo asks for another try at once."""
+        tuner, undo = self._tuner, self._abilities.undo
+        if not self.tunes_lr or tuner.found or signals.update_kl is None:
+            return []
+        self._meet(knobs)
+        size = self._guard.measure(signals)
+        actions = tuner.search(size, signals, knobs, undo=undo)
+        return self._issue(actions, knobs)
+
     def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:
         """Judge a step's size, given the knobs before it. Never `observe` a step taken back."""
         config, guard = self._config.guard, self._guard
         if not self.guards or signals.update_kl is None:
             return []
         configured = self._meet(knobs)
-        size = guard.measure(signals.step, signals.policy_step or signals.step, signals.update_kl)
+        size = guard.measure(signals)
         if self._abilities.undo and guard.must_undo(size, knobs):
             actions = [guard.undo(size, knobs)]
+            self._tuner.overshot()
         elif size.exceeds(config.rollback_above):
             alarm, now = (
                 size.verdict(config.rollback_above, "alarm"),
                 Situation(knobs, restore_points),
             )
             actions = [self._roll_back(alarm, now, guard.resized(size, knobs))]
+        elif self.tunes_lr:
+            actions = self._keep_and_tune(size, signals, knobs)
         else:
-            actions = guard.keep(size, knobs, configured.lr)
+            ceiling = guard.lr_ceiling or configured.lr * config.max_lr_factor
+            actions = guard.keep(size, knobs, ceiling)
         return self._issue(actions, knobs)
 
     def observe(
@@ -205,6 +225,7 @@ class Pilot:
         adjuster.probations = [t for t in adjuster.probations if changes.keys().isdisjoint(t.knobs)]
         if "lr" in changes:
             self._guard.lr_ceiling, self._guard.rates = None, []
+            self._tuner.replaced = self._auto_lr
 
     def settled(self, knobs: Knobs) -> dict[str, Value]:
         """The run-config keys that the pilot moved, and where to."""
@@ -227,6 +248,19 @@ class Pilot:
         for name in _PARTS:
             kind = type(getattr(self, f"_{name}"))
             setattr(self, f"_{name}", kind(**state.get(name, {}), config=self._config))
+
+    def _keep_and_tune(self, size: StepSize, signals: Signals, knobs: Knobs) -> list[Action]:
+        """The tuner's learning rate is the guard's ceiling, and the run's moves with it."""
+        tuner, guard = self._tuner, self._guard
+        if not tuner.found:
+            return []
+        limit = guard.lr_ceiling or math.inf
+        before = tuner.rate = min(tuner.rate, limit)
+        tuner.follow(size, replace(signals, agreement=None) if guard.retries else signals)
+        actions = guard.keep(size, knobs, before)
+        lr = next((one.changes["lr"] for one in actions if one.changes), knobs.lr)
+        lr = min(lr, before) * min(tuner.rate, limit) / before
+        return [*actions, lr_tuner.routine(size, "adjust", knobs, lr)]
 
     def _cap_lr(self, remedies: list[Action]) -> None:
         for action in remedies if self._config.mode == "auto" else ():
@@ -289,6 +323,8 @@ class Pilot:
         return checkup.setback or min(alarms, key=onset, default=None)
 
     def _adjust(self, verdict: Verdict, knobs: Knobs, changes: Changes) -> list[Action]:
+        if self.tunes_lr:
+            changes = {name: value for name, value in changes.items() if name != "lr"}
         if self._abilities.adjust and (changes := self._possible(changes, knobs)):
             return [act(verdict, "adjust", "", knobs, changes)]
         if verdict.severity == "note" and not self._is_news(verdict.rule, verdict.step):
@@ -311,7 +347,7 @@ class Pilot:
             return [noted for action in actions if (noted := self._only_noted(action))]
         issued, sent = self._issued, []
         for action in actions:
-            issued.interventions += action.kind != "note"
+            issued.interventions += action.kind != "note" and not action.routine
             issued.touched = sorted({*issued.touched, *action.changes})
             knobs, point = action.apply(knobs), action.restore_to
             if action.kind == "rollback" and point is not None:

@@ -145,7 +145,7 @@ def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
 
 
 def with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
-    """Give a preset the middle of each swept learning rate that nothing sets.
+    """For each swept learning rate that nothing sets, a preset gets `auto` or the range's middle.
 
     The default rate suits a model of billions of weights. On another a preset would learn nothing,
     and beating it would show nothing.
@@ -156,6 +156,8 @@ def with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
         if key in space.parameters
         and "lr" not in getattr(baseline, key.partition(".")[0]).model_fields_set
     }
+    if "actor.lr" in rates and baseline.can_tune_lr:
+        rates["actor.lr"] = "auto"
     return with_values(baseline, rates) if rates else baseline
 
 

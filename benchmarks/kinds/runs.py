@@ -13,8 +13,15 @@ import autotune
 from benchmarks.kinds import gold
 from benchmarks.kinds.kind import WORK, Kind, Task
 
-ARMS = {"off": ("off", 1), "auto": ("auto", 1), "hot": ("auto", 30)}
-"""The watchdog's mode, and the learning rate as a multiple of the best one."""
+ARMS = {
+    "off": ("off", 1),
+    "auto": ("auto", 1),
+    "hot": ("auto", 30),
+    "found": ("auto", None),
+    "third": ("off", 1 / 3),
+    "triple": ("off", 3),
+}
+"""The watchdog's mode, and the learning rate as a multiple of the kind's; `None` is `auto`."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ def outcome(
 ) -> Outcome:
     """Kept on disk, so that a stopped benchmark goes on. A run to `keep` is always made anew."""
     mode, factor = ARMS[arm]
-    values = {"watchdog.mode": mode, "actor.lr": kind.lr * factor, "seed": seed, **extra}
+    lr = "auto" if factor is None else kind.lr * factor
+    values = {"watchdog.mode": mode, "actor.lr": lr, "seed": seed, **extra}
     name = f"{kind.name}-{seed}-{hashlib.sha256(json.dumps(values).encode()).hexdigest()[:8]}"
     if keep:
         return _run(kind, values, keep / f"{arm}-{name}")

@@ -76,8 +76,7 @@ _NO_FILTER = Inert(lambda run: not run.advantage.filter_groups, "no group is fil
 
 
 class OptimizerConfig(Section):
-    lr: Annotated[PositiveFloat, Is.BASIC] = 1e-6
-    """AdamW's learning rate."""
+    lr: PositiveFloat | Literal["auto"]
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     """AdamW's decay rates."""
     weight_decay: NonNegativeFloat = 0.01
@@ -95,6 +94,8 @@ class OptimizerConfig(Section):
 
 
 class ActorConfig(OptimizerConfig):
+    lr: Annotated[PositiveFloat | Literal["auto"], Is.BASIC] = 1e-6
+    """AdamW's learning rate, which the watchdog may lower. With `auto`, the run finds its own."""
     mini_batch_size: Annotated[PositiveInt | None, Is.BASIC] = None
     """Prompts in one optimizer update; the whole batch if unset."""
     epochs: Annotated[PositiveInt, Is.BASIC] = 1

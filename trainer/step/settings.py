@@ -6,7 +6,7 @@ from trainer.algorithms.hold import Hold
 from trainer.algorithms.registry import Algorithm, algorithm_named
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.config import TrainerConfig
-from trainer.knobs import KLEstimator, Knobs
+from trainer.knobs import FIRST_TRY_LR, KLEstimator, Knobs
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ def initial_knobs(config: TrainerConfig) -> Knobs:
     kl = config.kl
     fixed_weight = _fixed_loss_weight(config)
     return Knobs(
-        lr=config.actor.lr,
+        lr=FIRST_TRY_LR if config.actor.lr == "auto" else config.actor.lr,
         kl_coef=kl.coef if fixed_weight is None else fixed_weight,
         kl_target=kl.target,
         kl_controller=kl.controller if fixed_weight is None else "fixed",

@@ -61,7 +61,8 @@ class Updater:
             if settings.algorithm.needs_critic:
                 critic_norms.append(self.optimizers["critic"].step(settings.critic_lr))
             if settings.train_policy:
-                policy_norms.append(self.optimizers["policy"].step(settings.lr))
+                compare = self._config.actor.lr == "auto" and not policy_norms
+                policy_norms.append(self.optimizers["policy"].step(settings.lr, compare=compare))
                 self._models.weights_changed()
         mean = Totals(*map(fmean, zip(*done, strict=True)))
         return replace(
@@ -71,6 +72,7 @@ class Updater:
             policy_loss=mean.policy_loss if policy_norms else None,
             clip_fraction=mean.clipped if policy_norms else None,
             grad_norm=fmean(policy_norms) if policy_norms else None,
+            agreement=self.optimizers["policy"].agreement if policy_norms else None,
         )
 
     def measure_kl(self, batch: Batch) -> float:

@@ -168,9 +168,13 @@ class TrainingLoop:
             if pilot.holds:
                 self._responses = learner.responses(rollouts)
                 return replace(batch, update_kl=0.0), self._state.reason is None
-        knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
-        signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
-        signals, self._responses = replace(signals, step=self.step), learner.responses(rollouts)
+        while True:
+            knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
+            signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
+            signals = replace(signals, step=self.step)
+            if not supervisor.tries_again(signals):
+                break
+        self._responses = learner.responses(rollouts)
         actions = supervisor.guard(signals, knobs)
         if any(action.kind == "undo" for action in actions):
             self._retry = rollouts

@@ -29,8 +29,8 @@ class AutopilotCallback(TrainerCallback):
 
         trainer.add_callback(AutopilotCallback(trainer))
 
-    `settings` takes the `watchdog.*` and `notify.*` keys of a run config, and `preset`. The run
-    folder is `out`, or `autotune/` in TRL's `output_dir`. After `train()` the trainer holds the
+    `settings` takes the `watchdog.*` and `notify.*` keys of a run config, `preset`, and
+    `"actor.lr": "auto"`, which replaces the trainer's `learning_rate`. The run folder is `out`, or `autotune/` in TRL's `output_dir`. After `train()` the trainer holds the
     returned model, and `result` describes it.
     """
 
@@ -47,10 +47,12 @@ class AutopilotCallback(TrainerCallback):
                 f"`{missing[0]}`"
             )
         settings = dict(settings or {})
-        if other := next((key for key in settings if not key.startswith(_SETTINGS)), None):
+        own = {key for key in settings if key.startswith(_SETTINGS)}
+        own |= {"actor.lr"} if settings.get("actor.lr") == "auto" else set()
+        if other := next((key for key in settings if key not in own), None):
             raise InputError(
                 f"`{other}` is not a setting of the callback, which takes `watchdog.*`, "
-                "`notify.*` and `preset`; the rest come from the trainer"
+                "`notify.*`, `preset` and `actor.lr: auto`; the rest come from the trainer"
             )
         self.result: RunResult | None = None
         self._trainer = trainer
@@ -140,7 +142,7 @@ class AutopilotCallback(TrainerCallback):
             "rollout.n": args.num_generations,
             "rollout.max_response_tokens": args.max_completion_length,
             "rollout.temperature": args.temperature,
-            "actor.lr": args.learning_rate,
+            "actor.lr": "auto" if self._config.actor.lr == "auto" else args.learning_rate,
             "actor.epochs": args.num_iterations,
             "kl.placement": "loss",
             "kl.controller": "fixed",

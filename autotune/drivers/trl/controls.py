@@ -10,8 +10,10 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
+from trainer.algorithms.agreement import agreement, agreement_sums
 from trainer.interface import TrainingResponse
 from trainer.knobs import Knobs
+from trainer.signals import Signals
 
 _ADAM_COPIES = 3
 """A weight and its two moments."""
@@ -159,6 +161,26 @@ class TrlControls:
             return False
         self._optimizer.zero_grad(set_to_none=True)
         return True
+
+    @property
+    def can_tune_lr(self) -> bool:
+        adam = isinstance(self._optimizer, torch.optim.Adam)
+        return adam and not self.sharded and "lr" in self.adjustable
+
+    def gradient_signals(self, step: int) -> Signals:
+        """Before an update: the gradient's norm, and whether it bears out the last step."""
+        weights, state = [w for w in self._weights() if w.grad is not None], self._optimizer.state
+        moments = [
+            (weight.grad, state[weight]["exp_avg"], state[weight]["exp_avg_sq"])
+            for weight in weights
+            if state.get(weight)
+        ]
+        epsilon = self._optimizer.defaults["eps"]
+        return Signals(
+            step,
+            grad_norm=float(torch.nn.utils.get_total_norm([weight.grad for weight in weights])),
+            agreement=agreement(agreement_sums(moments, epsilon)) if moments else None,
+        )
 
     def step_again(self) -> None:
         """Until the step ends, the weights still hold its gradients."""

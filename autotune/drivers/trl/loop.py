@@ -15,6 +15,7 @@ from autotune.logs.keys import KeyMap
 from autotune.pilot.actions import Abilities, Action
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
+from trainer.errors import InputError
 from trainer.interface import TrainingResponse
 from trainer.signals import Signals
 
@@ -27,6 +28,11 @@ class TrlLoop:
     ) -> None:
         self._trainer = trainer
         controls = self._controls = TrlControls(trainer)
+        if config.actor.lr == "auto" and not controls.can_tune_lr:
+            raise InputError(
+                "`actor.lr: auto` needs torch's Adam or AdamW with one of transformers' schedules, "
+                "and neither FSDP nor DeepSpeed; otherwise set the trainer's `learning_rate`"
+            )
         snapshots = self._snapshots = Snapshots(controls, folder.checkpoints, config.watchdog)
         whole = not controls.sharded
         abilities = Abilities(controls.adjustable, whole, undo=whole and snapshots.can_undo)
@@ -36,7 +42,7 @@ class TrlLoop:
         controls.policy_step = (records and records[-1].policy_step) or trainer.state.global_step
         self._keys = KeyMap()
         self._probe: ProbedBatch | None = None
-        self._attempt = Signals(self._state.step)
+        self._attempt = self._gradient = Signals(self._state.step)
         self._stands = True
         self._responses: list[TrainingResponse] = []
         self._began, self._step_seconds = time.perf_counter(), 0.0
@@ -56,6 +62,8 @@ class TrlLoop:
             if controls.drop_broken_gradients():
                 seen = "the gradient was not finite, so the update was skipped"
                 supervisor.note("non_finite", seen)
+        if supervisor.pilot.tunes_lr:
+            self._gradient = self._of_fresh_batch(controls.gradient_signals(self._state.step))
 
     def after_update(self) -> None:
         """Judge the step's size, and take it again at a lower rate for as long as it is undone."""
@@ -63,14 +71,8 @@ class TrlLoop:
         while True:
             self.log.flush()
             self._state.step += 1
-            controls.policy_step += 1
-            self._attempt = Signals(
-                self._state.step,
-                controls.policy_step,
-                update_kl=controls.update_kl(self._probe) if self._probe else None,
-                lr=controls.scheduled_lr,
-                kl_coef=controls.knobs.kl_coef,
-            )
+            while self.supervisor.tries_again(self._measure()):
+                controls.step_again()
             actions = self.supervisor.guard(self._attempt, controls.knobs)
             self._stands = stands(actions)
             self._follow(actions)
@@ -90,6 +92,7 @@ class TrlLoop:
             self._step_seconds, self._began = now - self._began, now
             signals = replace(signals, step_seconds=self._step_seconds, update_kl=attempt.update_kl)
             signals = replace(signals, lr=attempt.lr, kl_coef=attempt.kl_coef)
+            signals = replace(signals, agreement=attempt.agreement)
         if (self._stands or validates) and not self._state.reason:
             self._follow(self.log.observe(signals))
         else:
@@ -115,6 +118,28 @@ class TrlLoop:
             self._controls.update_engine()
         self.supervisor.folder.checkpoints.remove()
         return result
+
+    def _measure(self) -> Signals:
+        """Take in the update that the optimizer has just made."""
+        controls = self._controls
+        controls.policy_step += 1
+        self._attempt = replace(
+            self._gradient,
+            step=self._state.step,
+            policy_step=controls.policy_step,
+            update_kl=controls.update_kl(self._probe) if self._probe else None,
+            lr=controls.scheduled_lr,
+            kl_coef=controls.knobs.kl_coef,
+        )
+        return self._attempt
+
+    def _of_fresh_batch(self, gradient: Signals) -> Signals:
+        """Rollouts that an earlier step has learned from are no test of that step."""
+        if not self._responses:
+            return replace(gradient, agreement=None)
+        groups = {one.group for one in self._responses}
+        taught = {one.group for one in self._responses if one.advantage}
+        return replace(gradient, no_signal_groups=1 - len(taught) / len(groups))
 
     def _follow(self, actions: Iterable[Action]) -> None:
         for action in actions:

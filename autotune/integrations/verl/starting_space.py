@@ -31,6 +31,10 @@ def space_from_script(path: Path, ignore: Sequence[str] = ()) -> tuple[str, list
     except ConflictError as error:
         raise InputError(f"{path}: {error}") from None
     parameters = dict(_ranges(config))
+    if len(parameters) > 1 and "actor.lr" not in map(translation.canonical, job.settings):
+        parameters.pop("actor.lr", None)
+        base["actor.lr"] = Setting("auto", "actor.lr")
+        job.notes.append("The script sets no learning rate, so each trial finds its own.")
     # With every swept key in `base`, the user's own config is the first trial.
     own = keys.flatten(config)
     base |= _left_open(job, config)
@@ -120,7 +124,8 @@ def _defaults(written: dict[str, object], notes: list[str]) -> dict[str, object]
 
 def _ranges(config: RunConfig) -> Iterator[tuple[str, str]]:
     """Few and narrow: a large model affords about eight trials, and the user's values do work."""
-    yield "actor.lr", _around(config.actor.lr, 3, 5)
+    if config.actor.lr != "auto":
+        yield "actor.lr", _around(config.actor.lr, 3, 5)
     if algorithm_named(config.algorithm).needs_critic:
         yield "critic.lr", _around(config.critic.lr, 3, 3)
     kl = config.kl

@@ -19,8 +19,8 @@ ROUTINE_RULES = tuple(name for name, rule in RULES.items() if rule.routine)
 """They only hand back what an earlier intervention took, so they are no news."""
 
 SETTLED_RATE = (
-    "Under the step guard, a settled learning rate is the median over the last steps, "
-    "so its curve may end elsewhere."
+    "A settled learning rate is the median over the last steps or, after `auto`, the peak of the "
+    "nearest schedule, so its curve may end elsewhere."
 )
 
 _DEEDS = {
@@ -90,7 +90,8 @@ def settings_table(trial: TrialRecord, settings: Mapping[str, Value]) -> list[Se
     """The swept keys, and any other key that the watchdog moved."""
     settled = trial.settled
     sampled = chosen_values(trial)
-    sampled |= {key: settings.get(key) for key in settled if key not in sampled}
+    moved = [key for key, value in settled.items() if value != settings.get(key)]
+    sampled |= {key: settings.get(key) for key in moved if key not in sampled}
     return [
         SettingRow(
             key,
@@ -161,7 +162,8 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
 
 
 def gentler(settings: Mapping[str, Value]) -> Fact:
-    advice = "Lower actor.lr, or raise kl.coef."
+    size = "watchdog.guard.target_kl" if settings.get("actor.lr") == "auto" else "actor.lr"
+    advice = f"Lower {size}, or raise kl.coef."
     if settings.get("watchdog.mode") in ("off", "observe"):
         advice += " With watchdog.mode=auto, harmful steps are undone as they happen."
     return Fact("What to change", advice)

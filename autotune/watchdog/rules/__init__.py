@@ -36,6 +36,7 @@ _IN_ORDER = (
     Rule("over_optimisation", after_update=True, drift=True, title="over-optimisation"),
     Rule("step_guard", title="update size"),
     Rule("step_room", routine=True, title="room for a higher learning rate"),
+    Rule("auto_lr", routine=True, title="automatic learning rate"),
     Rule("kl_relaxed", routine=True, title="KL back in range"),
     Rule("user_set", title="your change"),
     Rule("user_stop", title="your request to stop"),
