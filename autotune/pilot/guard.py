@@ -1,7 +1,7 @@
 """The step guard: it bounds how far one step moves the policy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.pilot.actions import Action, act, note
 from autotune.pilot.state import Stateful
@@ -14,6 +14,9 @@ _RATES_KEPT = 256
 _STEEPEST_CLIMB = 3.0
 # A rate has proved itself once this many steps have stood, with no lower one among the newest.
 _PROVING_STEPS, _NEWEST_STEPS = 3, 16
+# A step may be this many times larger if a quarter of the newest were under that share of their
+# target, and if under that share of its prompts had nothing to teach.
+_SPIKE_ALLOWANCE, _SMALL_STEP, _MOST_IDLE, _SIZES_KEPT = 5.0, 0.2, 0.3, 8
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class StepGuard(Stateful):
     retries: int = 0
     rates: list[float] = []
     """The learning rates of the newest steps that the guard kept."""
+    sizes: list[float] = []
+    """The newest kept steps' update KL, as a share of its target."""
     last_update_kl: float = 0.0
     last_was_large: bool = False
     """Whether that was over the limit for a cut."""
@@ -78,7 +83,10 @@ class StepGuard(Stateful):
     def measure(self, signals: Signals) -> StepSize:
         policy_step = signals.policy_step or signals.step
         self.first_update = self.first_update or policy_step
-        return StepSize(signals.step, signals.update_kl or 0.0, self.target_kl(policy_step))
+        size = StepSize(signals.step, signals.update_kl or 0.0, self.target_kl(policy_step))
+        if self._is_spike(size, signals):
+            return replace(size, target_kl=size.target_kl * _SPIKE_ALLOWANCE)
+        return size
 
     def resized(self, size: StepSize, knobs: Knobs) -> dict[str, float]:
         """The rate that would have hit the target."""
@@ -113,6 +121,7 @@ class StepGuard(Stateful):
             actions.append(note(size.remark("step_guard", seen)))
         self.retries, self.last_update_kl = 0, moved
         self.rates = [*self.rates[-_RATES_KEPT:], knobs.lr]
+        self.sizes = [*self.sizes[1 - _SIZES_KEPT :], moved / size.target_kl]
         # Update KL is a noisy estimate, so one large step is no reason to slow a good run.
         large = size.exceeds(config.cut_above)
         again, self.last_was_large = large and self.last_was_large, large
@@ -138,6 +147,21 @@ class StepGuard(Stateful):
         else:
             return actions
         return [*actions, act(verdict, "adjust", "", knobs, {"lr": lr})]
+
+    def _is_spike(self, size: StepSize, signals: Signals) -> bool:
+        """Whether a large step is the work of a few odd responses, and not of the learning rate.
+
+        Pushing an unlikely response down moves its tokens by many nats, and harms nothing. With a
+        sparse reward there is no such allowance, since what a step breaks is not taught again.
+        """
+        config = self.config.guard
+        return (
+            size.exceeds(config.cut_above)
+            and size.update_kl <= config.undo_above * config.target_kl * _SPIKE_ALLOWANCE
+            and (signals.no_signal_groups or 0) < _MOST_IDLE
+            and len(self.sizes) >= _PROVING_STEPS
+            and quantile(self.sizes, 0.25) < _SMALL_STEP
+        )
 
     def _climbed(self, size: StepSize, knobs: Knobs) -> float:
         """Back to the usual rate of late, the climb is as quick as the size of the step allows.

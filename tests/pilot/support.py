@@ -30,8 +30,8 @@ class Cockpit:
             now = self._next(signals)
             self._perform(self.pilot.observe(now, self.knobs, list(self.points), self.examine))
 
-    def guard(self, update_kl, policy_step=1000):
-        now = self._next({"update_kl": update_kl, "policy_step": policy_step})
+    def guard(self, update_kl, policy_step=1000, **signals):
+        now = self._next({"update_kl": update_kl, "policy_step": policy_step, **signals})
         self._perform(self.pilot.guard(now, self.knobs, list(self.points)))
 
     def screen(self, steps=1, rescore=None, **signals):

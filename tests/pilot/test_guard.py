@@ -37,6 +37,24 @@ def test_the_first_step_may_be_as_large_as_adam_makes_it():
     assert cockpit.acts()[0].action == "undo"
 
 
+@pytest.mark.parametrize(
+    ("usual", "idle", "spike", "stands"),
+    [
+        (0.0005, 0.0, 0.1, True),
+        (0.0005, 0.0, 0.2, False),
+        (0.0005, 0.0, math.nan, False),
+        (0.0005, 0.75, 0.1, False),
+        (0.004, 0.0, 0.1, False),
+    ],
+)
+def test_a_spike_among_small_steps_stands_unless_the_reward_is_sparse(usual, idle, spike, stands):
+    cockpit = warmed()
+    for _ in range(8):
+        cockpit.guard(usual)
+    cockpit.guard(spike, no_signal_groups=idle)
+    assert (cockpit.knobs.lr == 1) is stands
+
+
 def test_one_long_step_is_noise_and_two_cut_the_rate():
     cockpit = warmed()
     for update_kl in (0.02, 0.005, 0.02):
