@@ -65,6 +65,7 @@ def test_accuracy_counts_ties_half_and_its_error_by_prompt():
     found = accuracy([example(name, stored=stored) for name in "pq"], [[2, 1, 1], [1, 1, 2]])
     assert (found.share, found.pairs, found.prompts) == (0.625, 4, 2)
     assert found.error == pytest.approx((2 * 0.75**2) ** 0.5 / 4)
+    assert accuracy([example(name, stored=stored) for name in "pq"], [[2, 1, 1]] * 2).error > 0.1
 
 
 def test_reward_train_learns_a_preference_that_holds_on_new_prompts(tmp_path, capsys):

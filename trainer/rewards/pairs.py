@@ -59,4 +59,6 @@ def accuracy(examples: Sequence[Example], scores: Sequence[Sequence[float]]) -> 
     count = sum(map(len, by_prompt.values()))
     share = sum(map(sum, by_prompt.values())) / count
     spread = sum((sum(one) - share * len(one)) ** 2 for one in by_prompt.values())
-    return Accuracy(share, math.sqrt(spread) / count, count, len(by_prompt))
+    # A few prompts that are all right have no spread, and still leave doubt.
+    error = max(math.sqrt(spread) / count, 1 / (len(by_prompt) + 2))
+    return Accuracy(share, error, count, len(by_prompt))
