@@ -6,13 +6,13 @@ base:
   algorithm: grpo
   steps: 100
   rollout: {engine: auto, n: 8, max_response_tokens: 512}
+  actor.lr: auto # each trial finds its own
   kl.placement: loss
   eval.prompts: 512
 
 trials: 12
 
 parameters:
-  actor.lr: {low: 3e-7, high: 1e-5, log: true}
   kl_coef: {low: 5e-4, high: 0.1, log: true}
   data.batch_size: [64, 128]
   actor.mini_batch_size: [16, 32, 64]

@@ -10,6 +10,7 @@ base:
   steps: 100
   rollout.max_response_tokens: 256
   advantage.lam: 0.95
+  actor.lr: auto # each trial finds its own
   kl.controller: hold # a learned reward can be hacked, so KL is held at its target
   eval.prompts: 512
 
@@ -17,7 +18,6 @@ trials: 12
 kl_budget: 0.3 # a trial that drifts further cannot win
 
 parameters:
-  actor.lr: {low: 1e-7, high: 5e-6, log: true} # the most that `hold` may use
   target_kl: {low: 0.02, high: 0.2, log: true}
   actor.mini_batch_size: [32, 64, 128]
   reward.clip: [[-1, 1], [-2, 2], null]

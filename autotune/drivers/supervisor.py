@@ -59,12 +59,13 @@ class Supervisor:
     def validation_steps(self, total_steps: int) -> int:
         return self.config.eval.every_steps or max(total_steps // _VALIDATIONS, 1)
 
-    def tries_again(self, signals: Signals) -> bool:
+    def tries_again(self, signals: Signals, total_steps: int) -> bool:
         """Whether `actor.lr: auto` has taken an update back, to try another learning rate.
 
         Such a try needs no new rollouts, and is no step of the run.
         """
-        return not stands(self.perform(self.pilot.search_lr(signals, self.trainer.knobs)))
+        actions = self.pilot.search_lr(signals, self.trainer.knobs, total_steps)
+        return not stands(self.perform(actions))
 
     def guard(self, signals: Signals, knobs: Knobs) -> list[Action]:
         """Judge an update's size, given the knobs before it. Never `observe` one taken back."""

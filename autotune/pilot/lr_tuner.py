@@ -6,7 +6,6 @@ decides: each fresh batch says whether the step before it stopped short or overs
 """
 
 import math
-import os
 from dataclasses import replace
 from typing import Literal
 
@@ -16,21 +15,19 @@ from autotune.pilot.state import Stateful
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 
-def _e(name, default):
-    return float(os.environ.get(name, default))
-
 RULE = "auto_lr"
-_FIRST_SIZE = _e("FIRST", 0.2)
-"""The size that the search aims for, as a share of the guard's target."""
+_FIRST_SIZE, _SHORT_FIRST_SIZE, _SHORT_RUN = 0.2, 0.8, 40
+"""The size that the search aims for, as a share of the guard's target. Small first steps are safer
+with a sparse reward, but a short run has no time to climb from them."""
 _NEAR_ENOUGH, _MOST_TRIES = 1.3, 8
 _BOLDEST, _BOLDEST_FOR_GOOD, _HIGHEST_RATE = 100.0, 5.0, 0.1
 """What a try may multiply the learning rate by: if it can be undone, and if it cannot."""
-_WANTED, _PER_LOG_RATE = _e("WANTED", 0.3), _e("PER", 0.15)
+_WANTED, _PER_LOG_RATE = 0.3, 0.15
 """The agreement that leaves the learning rate as it is. A higher rate needs more, and a lower one
 less, so batches that show nothing but noise settle it at a seventh of the one first found."""
-_FIRST_GAIN, _LEAST_GAIN = _e("GAIN", 0.5), _e("LEAST", 0.08)
+_FIRST_GAIN, _LEAST_GAIN = 0.5, 0.08
 _MEMORY = 0.8
-_AFTER_UNDO = _e("UNDO", 0.85)
+_AFTER_UNDO = 0.85
 
 
 class LearningRateTuner(Stateful):
@@ -47,7 +44,9 @@ class LearningRateTuner(Stateful):
     replaced: bool = False
     """Whether the user has since set a learning rate."""
 
-    def search(self, size: StepSize, signals: Signals, knobs: Knobs, *, undo: bool) -> list[Action]:
+    def search(
+        self, size: StepSize, signals: Signals, knobs: Knobs, total_steps: int, *, undo: bool
+    ) -> list[Action]:
         """With `undo`, the same batch is tried again. Without it, each try is a step of the run."""
         if not signals.lr or not _has_signal(signals):
             return []
@@ -55,7 +54,8 @@ class LearningRateTuner(Stateful):
         # A warm-up or the `hold` controller uses only a share of the knob. A try that can be undone
         # makes up for that, so that its size is well clear of rounding.
         tried = signals.lr if undo else knobs.lr
-        scale = size.scale_to(_FIRST_SIZE * size.target_kl) * signals.lr / tried
+        share = max(_SHORT_FIRST_SIZE * min(_SHORT_RUN / total_steps, 1) ** 2, _FIRST_SIZE)
+        scale = size.scale_to(share * size.target_kl) * signals.lr / tried
         boldest = min(_BOLDEST if undo else _BOLDEST_FOR_GOOD, _HIGHEST_RATE / tried)
         scale = min(max(scale, 1 / _BOLDEST), boldest)
         if not 1 / _NEAR_ENOUGH < scale < _NEAR_ENOUGH and self.tries < _MOST_TRIES:
@@ -80,9 +80,9 @@ class LearningRateTuner(Stateful):
         held_short = (signals.lr or 0) < self.rate / _NEAR_ENOUGH
         if held_short:
             pull = min(pull, 0.0)
-        pull -= max(self.log_size + _e("CAP", 0.0), 0.0)
+        pull -= max(self.log_size, 0.0)
         gain = max(_FIRST_GAIN / math.sqrt(self.steps + 1), _LEAST_GAIN)
-        self.rate *= math.exp(gain * pull * (1 - (signals.no_signal_groups or 0)) ** _e("NS", 0.5))
+        self.rate *= math.exp(gain * pull * (1 - (signals.no_signal_groups or 0)) ** 0.5)
 
     def overshot(self) -> None:
         self.rate *= _AFTER_UNDO

@@ -141,14 +141,14 @@ class Pilot:
             return None
         return self._config.guard.undo_above * self._guard.target_kl(policy_step + 1)
 
-    def search_lr(self, signals: Signals, knobs: Knobs) -> list[Action]:
+    def search_lr(self, signals: Signals, knobs: Knobs, total_steps: int) -> list[Action]:
         """Before `guard`: the search of `actor.lr: auto`. An undo asks for another try at once."""
         tuner, undo = self._tuner, self._abilities.undo
         if not self.tunes_lr or tuner.found or signals.update_kl is None:
             return []
         self._meet(knobs)
         size = self._guard.measure(signals)
-        actions = tuner.search(size, signals, knobs, undo=undo)
+        actions = tuner.search(size, signals, knobs, total_steps, undo=undo)
         return self._issue(actions, knobs)
 
     def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:

@@ -13,7 +13,8 @@ from autotune import AutopilotCallback
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import GuardConfig
 from examples.trl_grpo import exact
-from tests.drivers.support import before_steps, grpo_trainer, ruin
+from tests.drivers.support import before_steps, grpo_trainer, ruin, trl_score
+from trainer.errors import InputError
 
 TINY = {"per_device_train_batch_size": 32, "eval_strategy": "no", "eval_on_start": False}
 
@@ -97,3 +98,25 @@ def test_components_validation_sets_and_responses_reach_the_folder(tmp_path):
         right = float(one.response == str(sum(map(int, re.findall(r"\d+", one.prompt)))))
         assert one.components == pytest.approx({"exact": right, "brief": -len(one.response) / 10})
         assert one.reward == pytest.approx(sum(one.components.values()), abs=1e-6)
+
+
+@pytest.mark.parametrize("changes", [{}, {"warmup_steps": 4}, {"num_iterations": 2}], ids=str)
+def test_the_callback_finds_a_rate_from_one_far_too_low(tmp_path, changes):
+    trainer = grpo_trainer(tmp_path, learning_rate=1e-7, max_steps=20, **changes)
+    callback = AutopilotCallback(trainer, {"actor.lr": "auto"})
+    trainer.add_callback(callback)
+    trainer.train()
+    result = callback.result
+    assert result.healthy and trl_score(trainer) > result.initial_score + 0.1
+    assert 1e-4 < result.settled["actor.lr"] < 5e-3
+    assert any(one.agreement for one in RunFolder(tmp_path / "autotune").read_metrics())
+
+
+def test_the_callback_refuses_a_rate_that_it_cannot_tune(tmp_path):
+    trainer = grpo_trainer(tmp_path, optim="sgd")
+    with pytest.raises(InputError, match="the rest come from the trainer"):
+        AutopilotCallback(trainer, {"actor.lr": 1e-3})
+    trainer.add_callback(callback := AutopilotCallback(trainer, {"actor.lr": "auto"}))
+    with pytest.raises(InputError, match="needs torch's Adam"):
+        trainer.train()
+    callback.close()

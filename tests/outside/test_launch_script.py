@@ -52,7 +52,8 @@ def test_where_the_script_is_silent_verls_defaults_hold():
     own = space.base
     assert (own.data.batch_size, own.actor.mini_batch_size, own.epochs) == (1024, 256, 30)
     assert (own.kl.coef, own.model.lora_alpha, own.eval.greedy) == (0, 16, True)
-    assert list(space.parameters) == ["actor.lr", "critic.lr", "actor.mini_batch_size"]
+    assert list(space.parameters) == ["critic.lr", "actor.mini_batch_size"]
+    assert own.actor.lr == "auto"
 
 
 @pytest.mark.parametrize(

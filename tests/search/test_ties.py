@@ -84,7 +84,7 @@ def test_an_objective_ranks_in_place_of_the_score(tmp_path):
         plan_of(tmp_path, objective="monitor")
 
 
-def test_presets_get_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):
+def test_presets_get_auto_or_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):
     def rates(base):
         plan = plan_of(tmp_path, RATES, base, baselines=["conservative", "aggressive"])
         return {name: config.actor.lr for name, config in plan.baselines.items()}
@@ -93,6 +93,9 @@ def test_presets_get_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):
     assert rates(bare) == {"conservative": 0.0001732, "aggressive": 0.0001732}
     assert set(rates(bare | {"actor.lr": 1e-6}).values()) == {1e-6}
     assert set(rates({}).values()) == {1e-3}  # the task's
+    own = {"task": None, "model.path": "a/model", "data.train": "a/set", "reward.grader": "exact"}
+    assert set(rates(own).values()) == {"auto"}
+    assert set(rates(own | {"watchdog.mode": "observe"}).values()) == {0.0001732}
 
 
 def test_a_baseline_that_had_no_chance_is_labelled():

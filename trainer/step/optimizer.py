@@ -26,7 +26,7 @@ class Optimizer:
         self.ahead = False
         """The moments already hold the gradient of the next step, which was undone."""
         self.agreement: float | None = None
-        """Of the gradient with the step before it, from the last `step` that was told to compare."""
+        """Of the gradient with the step before it, at the last `step` told to compare."""
         self._config = config
         self._layout = layout
         self._are_shards = any(map(layout.is_shard, parameters.values()))

@@ -49,7 +49,8 @@ class Updater:
             # In half precision the sampler's rounding alone would read as a tenth of a good step.
             self._before_BT = self._models.logprobs(_measured(batch).sequences)
         done: list[Totals] = []
-        policy_norms, critic_norms = [], []
+        policy_norms: list[float] = []
+        critic_norms: list[float] = []
         for rows in self._mini_batches(batch, settings.knobs.epochs):
             mini = self._gradients.mini_batch(batch, targets, rows)
             totals = self._gradient(mini, settings)

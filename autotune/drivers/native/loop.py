@@ -172,7 +172,7 @@ class TrainingLoop:
             knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
             signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
             signals = replace(signals, step=self.step)
-            if not supervisor.tries_again(signals):
+            if not supervisor.tries_again(signals, learner.total_steps):
                 break
         self._responses = learner.responses(rollouts)
         actions = supervisor.guard(signals, knobs)

@@ -30,8 +30,9 @@ class AutopilotCallback(TrainerCallback):
         trainer.add_callback(AutopilotCallback(trainer))
 
     `settings` takes the `watchdog.*` and `notify.*` keys of a run config, `preset`, and
-    `"actor.lr": "auto"`, which replaces the trainer's `learning_rate`. The run folder is `out`, or `autotune/` in TRL's `output_dir`. After `train()` the trainer holds the
-    returned model, and `result` describes it.
+    `"actor.lr": "auto"`, which replaces the trainer's `learning_rate`. The run folder is `out`, or
+    `autotune/` in TRL's `output_dir`. After `train()` the trainer holds the returned model,
+    and `result` describes it.
     """
 
     def __init__(

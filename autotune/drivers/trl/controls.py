@@ -169,16 +169,17 @@ class TrlControls:
 
     def gradient_signals(self, step: int) -> Signals:
         """Before an update: the gradient's norm, and whether it bears out the last step."""
-        weights, state = [w for w in self._weights() if w.grad is not None], self._optimizer.state
+        gradients = {weight: weight.grad for weight in self._weights() if weight.grad is not None}
+        state = self._optimizer.state
         moments = [
-            (weight.grad, state[weight]["exp_avg"], state[weight]["exp_avg_sq"])
-            for weight in weights
+            (gradient, state[weight]["exp_avg"], state[weight]["exp_avg_sq"])
+            for weight, gradient in gradients.items()
             if state.get(weight)
         ]
         epsilon = self._optimizer.defaults["eps"]
         return Signals(
             step,
-            grad_norm=float(torch.nn.utils.get_total_norm([weight.grad for weight in weights])),
+            grad_norm=float(torch.nn.utils.get_total_norm(gradients.values())),
             agreement=agreement(agreement_sums(moments, epsilon)) if moments else None,
         )
 

@@ -71,7 +71,7 @@ class TrlLoop:
         while True:
             self.log.flush()
             self._state.step += 1
-            while self.supervisor.tries_again(self._measure()):
+            while self.supervisor.tries_again(self._measure(), self._trainer.state.max_steps):
                 controls.step_again()
             actions = self.supervisor.guard(self._attempt, controls.knobs)
             self._stands = stands(actions)
