@@ -16,11 +16,10 @@ from autotune.telemetry import switch_off_telemetry
 from benchmarks.autopilot.figures import interval
 from benchmarks.kinds import held_out, in_sight
 from benchmarks.kinds.kind import Kind
-from benchmarks.kinds.runs import ARMS, Outcome, outcome
+from benchmarks.kinds.runs import ARMS, GRID, Outcome, outcome
 
 REPORT = Path(__file__).parents[2] / "reports" / "kinds.json"
 _KINDS = {kind.name: kind for kind in (*in_sight.KINDS, *held_out.KINDS)}
-_TUNING_SEEDS = (100, 101)
 
 
 def main() -> None:
@@ -30,16 +29,12 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--set", type=json.loads, default={}, help="further settings, as JSON")
     parser.add_argument("--keep", type=Path, help="make the runs anew, in this folder")
-    parser.add_argument("--scan", action="store_true", help="try a third of each rate, and 3 times")
     given = parser.parse_args()
     switch_off_telemetry()
     logging.disable_progress_bar()
     torch.set_num_threads(1)
     figures = {}
     for kind in (_KINDS[name] for name in given.kinds):
-        if given.scan:
-            _scan(kind, given.seeds or _TUNING_SEEDS)
-            continue
         runs: dict[str, list[Outcome]] = {arm: [] for arm in given.arms}
         for arm in given.arms:
             for seed in given.seeds or range(kind.seeds):
@@ -47,15 +42,9 @@ def main() -> None:
                 _show(f"{kind.name} {arm} {seed}", made)
         if "off" in runs:
             figures[kind.name] = _figures(kind, runs)
-    if given.arms == list(ARMS) and not (given.seeds or given.set or given.keep or given.scan):
+    if given.arms == list(ARMS) and not (given.seeds or given.set or given.keep):
         REPORT.write_text(json.dumps(figures, indent=1) + "\n")
         _print_table(figures)
-
-
-def _scan(kind: Kind, seeds: tuple[int, ...]) -> None:
-    for lr in (kind.lr / 3, kind.lr, kind.lr * 3):
-        for seed in seeds:
-            _show(f"{kind.name} {lr:.2g} {seed}", outcome(kind, "off", seed, {"actor.lr": lr}))
 
 
 def _show(label: str, run: Outcome) -> None:
@@ -69,34 +58,38 @@ def _show(label: str, run: Outcome) -> None:
 
 
 def _figures(kind: Kind, runs: dict[str, list[Outcome]]) -> dict[str, object]:
-    """Each arm's gain in gold, also as a share of `off`'s, paired by seed."""
-    unguarded = fmean(run.gain for run in runs["off"])
+    """Each arm's gain in gold, also as a share of `off`'s; `found`'s, of the best of the grid."""
+    best = max(runs.keys() & GRID, key=lambda arm: fmean(run.gain for run in runs[arm]))
     arms = {
         arm: {
             "gain": interval([run.gain for run in made]),
-            "kept": interval(
-                [1 + (a.gain - b.gain) / unguarded for a, b in zip(made, runs["off"], strict=True)]
-            ),
+            "kept": _kept(made, runs[best if arm == "found" else "off"]),
             "rolled_back": sum(run.rolled_back for run in made),
             "called_unhealthy": sum(not run.result["healthy"] for run in made),
             "samples": made[0].samples,
         }
         for arm, made in runs.items()
     }
-    start = round(runs["off"][0].start, 3)
-    return {"held_out": kind in held_out.KINDS, "lr": kind.lr, "start": start, **arms}
+    about = {"held_out": kind in held_out.KINDS, "lr": kind.lr, "best_of_grid": best}
+    return {**about, "start": round(runs["off"][0].start, 3), **arms}
+
+
+def _kept(runs: list[Outcome], others: list[Outcome]) -> dict:
+    """Paired by seed."""
+    whole = fmean(other.gain for other in others)
+    return interval([1 + (a.gain - b.gain) / whole for a, b in zip(runs, others, strict=True)])
 
 
 def _print_table(figures: dict[str, dict]) -> None:
-    print("| Kind | Seeds | Start | Gain, `off` | Kept, `auto` | Alarms | Kept at 30× |")
-    print("|---" * 7 + "|")
+    print("| Kind | Seeds | Start | Gain, `off` | Guarded | Alarms | At 30× | `actor.lr: auto` |")
+    print("|---" * 8 + "|")
     for name, kind in figures.items():
-        off, auto, hot = (kind[arm] for arm in ARMS)
+        off, auto, hot, found = (kind[arm] for arm in ("off", "auto", "hot", "found"))
         print(
             f"| `{name}` | {off['gain']['seeds']} | {kind['start']:.2f} "
             f"| {off['gain']['mean']:.2f} | {_share(auto['kept'])} "
-            f"| {auto['rolled_back']} rolled back, "
-            f"{auto['called_unhealthy']} unhealthy | {_share(hot['kept'])} |"
+            f"| {auto['rolled_back']} rolled back, {auto['called_unhealthy']} unhealthy "
+            f"| {_share(hot['kept'])} | {_share(found['kept'])} of `{kind['best_of_grid']}` |"
         )
 
 

@@ -91,5 +91,5 @@ KINDS = (
     Kind("rare_success", rare_success, lr=3e-3),
     Kind("noisy_checker", noisy_checker, lr=1e-3),
     Kind("shifted_reward", shifted_reward, lr=1e-3),
-    Kind("long_run", long_run, lr=5e-4),
+    Kind("long_run", long_run, lr=5e-4, seeds=3),
 )

@@ -35,8 +35,8 @@ class Kind:
     name: str
     task: Callable[[], Task]
     lr: float
-    """A learning rate that works without a watchdog. `--scan` tries others."""
-    seeds: int = 3
+    """A learning rate that works without a watchdog. The grid tries a third and 3 times."""
+    seeds: int = 10
 
 
 def accuracy(questions: Sequence[Question], responses: Sequence[str]) -> float:

@@ -22,6 +22,7 @@ ARMS = {
     "triple": ("off", 3),
 }
 """The watchdog's mode, and the learning rate as a multiple of the kind's; `None` is `auto`."""
+GRID = ("third", "off", "triple")
 
 
 @dataclass(frozen=True)

@@ -15,30 +15,33 @@ from autotune.store.run_records import versions
 from autotune.telemetry import switch_off_telemetry
 from benchmarks.search import arms
 
-SWEEP_SEEDS = range(5)
+SWEEP_SEEDS = {"arithmetic": range(5), "verbs": range(3)}
 FRESH_SEEDS = range(1000, 1004)
 REPORT = Path(__file__).parents[2] / "reports" / "search.json"
-UNAIDED = "ours_rerun_unaided"
+UNAIDED = {"ours_rerun_unaided": arms.OURS, "ours_lr_auto_rerun_unaided": arms.OURS_AUTO}
+_ARMS = [*arms.PEERS, arms.OURS, arms.OURS_AUTO, *UNAIDED, arms.ONE_RUN]
 
 
 def main() -> None:
-    everything = [*arms.PEERS, *arms.OURS, UNAIDED]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--arms", nargs="+", choices=everything, default=everything)
-    chosen = parser.parse_args().arms
+    parser.add_argument("--tasks", nargs="+", choices=SWEEP_SEEDS, default=list(SWEEP_SEEDS))
+    parser.add_argument("--arms", nargs="+", choices=_ARMS, default=_ARMS)
+    given, report = parser.parse_args(), {}
     switch_off_telemetry()
-    sweeps = {arm: [_sweep(arm, seed) for seed in SWEEP_SEEDS] for arm in chosen}
-    summaries = {arm: _summary(rows, sweeps) for arm, rows in sweeps.items()}
-    for arm, summary in summaries.items():
-        print(arm, json.dumps(summary))
-    if chosen == everything:
-        report = {"arms": summaries, "sweeps": sweeps, "versions": versions()}
-        REPORT.write_text(json.dumps(report, indent=1) + "\n")
+    for task in given.tasks:
+        chosen = [arm for arm in given.arms if arm != "random" or task == "arithmetic"]
+        sweeps = {arm: [_sweep(task, arm, seed) for seed in SWEEP_SEEDS[task]] for arm in chosen}
+        summaries = {arm: _summary(rows, sweeps) for arm, rows in sweeps.items()}
+        for arm, summary in summaries.items():
+            print(task, arm, json.dumps(summary), flush=True)
+        report[task] = {"arms": summaries, "sweeps": sweeps}
+    if given.arms == _ARMS and given.tasks == list(SWEEP_SEEDS):
+        REPORT.write_text(json.dumps(report | {"versions": versions()}, indent=1) + "\n")
 
 
-def _sweep(arm: str, seed: int) -> dict:
-    outcome = arms.search("ours" if arm == UNAIDED else arm, seed)
-    config = arms.unaided(outcome) if arm == UNAIDED else outcome.config
+def _sweep(task: str, arm: str, seed: int) -> dict:
+    outcome = arms.search(task, UNAIDED.get(arm, arm), seed)
+    config = arms.unaided(outcome) if arm in UNAIDED else outcome.config
     row = {
         "seed": seed,
         "trials": outcome.trials,
@@ -47,7 +50,7 @@ def _sweep(arm: str, seed: int) -> dict:
         "fresh_test_score": _rounded(_remeasure(config)),
         "winner": outcome.params,
     }
-    print(arm, json.dumps(row), flush=True)
+    print(task, arm, json.dumps(row), flush=True)
     return row
 
 

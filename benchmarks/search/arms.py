@@ -1,7 +1,7 @@
 """The searches that are compared. Each gives its winner's config and the steps that it took."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import optuna
@@ -16,19 +16,16 @@ from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
+from benchmarks import verbs
 from benchmarks.search import in_process
 
-SPACE = Path(__file__).with_name("space.yaml")
 WORK = Path(__file__).parents[1] / ".work" / "search"
 FULL_TRIALS = 24
+_SHARE = 5
+"""Our budget is the peers' steps over this."""
 
 PEERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
-OURS = {
-    "ours": {},
-    "ours_no_pruning": {"scheduler": "none"},
-    "ours_no_watchdog": {"watchdog.mode": "off"},
-    "ours_neither": {"scheduler": "none", "watchdog.mode": "off"},
-}
+OURS, OURS_AUTO, ONE_RUN = "ours", "ours_lr_auto", "one_auto_run"
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,22 @@ def measure(config: RunConfig) -> RunResult:
     return folder.read_result()
 
 
-def search(arm: str, seed: int) -> Outcome:
-    return _peer(arm, seed) if arm in PEERS else _ours(arm, seed)
+def search(task: str, arm: str, seed: int) -> Outcome:
+    if arm == ONE_RUN:
+        config = _space(task, {"seed": seed, "actor.lr": "auto"}).base
+        return Outcome(config, {}, {}, None, 1, config.steps)
+    return _peer(task, arm, seed) if arm in PEERS else _ours(task, arm, seed)
 
 
-def _peer(arm: str, seed: int) -> Outcome:
+def _space(task: str, values: dict) -> SearchSpace:
+    base = verbs.settings() if task == "verbs" else {}
+    return load_search_space(Path(__file__).with_name(f"{task}.yaml"), base | values)
+
+
+def _peer(task: str, arm: str, seed: int) -> Outcome:
     """Optuna as it comes: default settings, full trials, and the best validation score wins."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = load_search_space(SPACE, {"seed": seed, "watchdog.mode": "off"})
+    space = _space(task, {"seed": seed, "watchdog.mode": "off"})
     steps = []
 
     def objective(trial: optuna.Trial) -> float:
@@ -80,10 +85,14 @@ def _suggest(trial: optuna.Trial, space: SearchSpace) -> dict:
     }
 
 
-def _ours(arm: str, seed: int) -> Outcome:
-    budget = FULL_TRIALS * load_search_space(SPACE).base.steps // 3
-    plan = make_plan(load_search_space(SPACE, {"seed": seed, "budget": budget, **OURS[arm]}))
-    trials = in_process.sweep(plan, StudyFolder(WORK / f"{arm}-{seed}")).trials
+def _ours(task: str, arm: str, seed: int) -> Outcome:
+    values = {"seed": seed, "budget": FULL_TRIALS * _space(task, {}).base.steps // _SHARE}
+    space = _space(task, values | ({"actor.lr": "auto"} if arm == OURS_AUTO else {}))
+    if arm == OURS_AUTO:
+        others = {key: span for key, span in space.parameters.items() if key != "actor.lr"}
+        space = replace(space, parameters=others)
+    plan = make_plan(space)
+    trials = in_process.sweep(plan, StudyFolder(WORK / f"{task}-{arm}-{seed}")).trials
     steps = sum(trial.steps for trial in trials)
     if (best := best_trial(trials)) is None:
         return Outcome(None, {}, {}, None, len(trials), steps)
