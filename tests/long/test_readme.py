@@ -1,13 +1,16 @@
-"""Types the README's commands into a fresh clone, as a newcomer would."""
+"""Types the commands of the README and the guides, as a newcomer would."""
 
 import os
 import re
+import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from urllib.request import urlopen
 
 import pandas as pd
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,6 +43,25 @@ def test_every_command_works(tmp_path):
 
     (space,) = blocks(clone / "README.md", "yaml")
     _check_the_example(clone, space)
+
+
+@pytest.mark.parametrize("guide", ["tutorial", "preferences"])
+def test_a_guide_works_when_shortened(tmp_path, guide):
+    page = ROOT / "docs" / f"{guide}.md"
+    folder = shutil.copytree(ROOT / "examples" / guide, tmp_path / "examples" / guide)
+    for block in blocks(page, "yaml"):
+        assert any(block in path.read_text() for path in folder.glob("*.yaml"))
+    script = "".join(blocks(page, "sh")).replace("steps=30", "steps=3")
+    small = "steps=2 data.batch_size=2 eval.prompts=4"
+    script = re.sub(r"autotune (train|sweep) \S+\.yaml", rf"\g<0> {small}", script)
+    script = re.sub(r"autotune sweep .*", r"\g<0> trials=3", script)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    subprocess.run(
+        ["bash", "-exc", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
+    )
+    for code in blocks(page, "python"):
+        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+    assert list(folder.glob("runs/*/result.json"))
 
 
 def _status_of_the_first_page(lines):
