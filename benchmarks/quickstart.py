@@ -31,18 +31,21 @@ from trainer.step.evaluate import Evaluator
 
 ROOT = Path(__file__).parents[1]
 _ENGLISH_TEXTS = 48
+_RESPONSES: dict[float, tuple[str, ...]] = {}
+"""By validation score. The starting model's are made only once in a process."""
 
 
 def judged(seed: int, english: list[str]) -> dict[str, object]:
     space = load_search_space(ROOT / "search_spaces" / "quickstart.yaml", {"seed": seed})
     plan, folder = make_plan(space), StudyFolder(WORK / "studies" / f"quickstart-{seed}")
     shutil.rmtree(folder.path, ignore_errors=True)
-    seen, evaluate = defaultdict(dict), Evaluator.evaluate
+    seen, evaluate = defaultdict(list), Evaluator.evaluate
 
     def overheard(self, split):
         made = evaluate(self, split)
         if split == "val":
-            seen[len(folder.read_trials()) - 1][made.score] = made.responses
+            seen[len(folder.read_trials()) - 1].append(made.score)
+            _RESPONSES[made.score] = made.responses
         return made
 
     with patch.object(Evaluator, "evaluate", overheard):
@@ -51,7 +54,8 @@ def judged(seed: int, english: list[str]) -> dict[str, object]:
     winner = best_trial(trials)
     result = folder.run(winner.number).read_result()
     questions = [Question(prompt.plain) for prompt in prepare(space.base).val]
-    responses = {score: texts for made in seen.values() for score, texts in made.items()}
+    scores = {result.initial_score}.union(*seen.values())
+    responses = {score: _RESPONSES[score] for score in scores}
     start = responses[result.initial_score]
     worth = {
         score: gold.review_worth(questions, texts, start) for score, texts in responses.items()

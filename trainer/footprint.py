@@ -5,7 +5,7 @@ allowed, and leave out what CUDA itself and the allocator's gaps take.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +22,8 @@ from trainer.rewards.function import names_function
 GB = 2**30
 """As memory is sold: an "80 GB" card has about 80 of these."""
 PROCESS_BYTES = 2 * GB
-"""What a process needs with torch and the smallest model."""
+"""What a process is taken to need before any model, with CUDA's libraries or another trainer."""
+_CPU_PROCESS_BYTES = 6 * GB // 10
 _FLOAT32 = 4
 # Logits, their log-softmax, and a gradient of each.
 _LOGIT_COPIES = 4
@@ -64,14 +65,15 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
     learning = [policy]
     if algorithm_named(config.algorithm).needs_critic and not config.critic.shared:
         path = config.critic.path
-        learning.append(_read_shape(path, "critic.path") if path else policy)
+        # A critic has no output layer, and so as many weights as a model that ties it.
+        learning.append(replace(_read_shape(path, "critic.path") if path else policy, tied=True))
     trained = sum(one.adapter_parameters(rank) if rank else one.parameters for one in learning)
 
     frozen = width * policy.parameters
     if rank and shards > 1:
         frozen += _FLOAT32 * sum(one.parameters for one in learning)
-    elif rank:  # Adapters sit on the reference's own weights.
-        frozen += width * sum(one.parameters for one in learning if one is not policy)
+    elif rank and config.critic.path:  # Other adapters sit on the reference's own weights.
+        frozen += width * sum(one.parameters for one in learning[1:])
     trainable, frozen = _FLOAT32 * trained // shards, frozen // shards
     on_host = 0
     if config.parallel.offload and shards > 1:
@@ -105,7 +107,7 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
         sampling=sampling,
         peak_bytes=peak,
         least_bytes=resident + max(update, least),
-        host_bytes=PROCESS_BYTES + (on_host if on_gpu else peak),
+        host_bytes=PROCESS_BYTES + on_host if on_gpu else _CPU_PROCESS_BYTES + peak,
     )
 
 
@@ -115,7 +117,12 @@ def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
     rows, row_tokens = _batch(config)
     tokens = config.model.max_tokens or MICRO_BATCH_TOKENS[device]
     tokens = min(max(tokens, row_tokens), rows * row_tokens)
-    layers = shape.layers * shape.layer_bytes(tokens, width)
+    sharded, repeated = config.strategy == "fsdp2" and config.workers > 1, 0
+    if shape.packed and config.model.fast_path and not sharded:
+        together = tokens // row_tokens
+        prompts = -(-together // config.rollout.n)
+        repeated = (together - prompts) * config.data.max_prompt_tokens
+    layers = shape.layers * shape.layer_bytes(tokens, width, repeated)
     responses = tokens * config.rollout.max_response_tokens // row_tokens
     logits = _LOGIT_COPIES * _FLOAT32 * min(CHUNK_LOGITS[device], responses * shape.vocabulary)
     casts = head = 0
@@ -123,10 +130,12 @@ def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
         # The output layer's gradient is summed over chunks before it joins the rest.
         head = 2 * _FLOAT32 * shape.embedding_parameters
         casts = width * shape.parameters if width < _FLOAT32 else 0
-    if config.model.gradient_checkpointing or (config.strategy == "fsdp2" and config.workers > 1):
+    if config.model.gradient_checkpointing or sharded:
         casts //= shape.layers
     if config.model.gradient_checkpointing:
-        layers = layers // shape.layers + shape.layers * tokens * shape.hidden * _FLOAT32
+        layers = (
+            layers // shape.layers + shape.layers * (tokens - repeated) * shape.hidden * _FLOAT32
+        )
     return layers + logits + head + casts
 
 

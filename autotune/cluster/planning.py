@@ -71,11 +71,12 @@ class Needs:
             if hardware.gpus
             else hardware.memory_bytes - config.workers * footprint.host_bytes
         )
+        steps = None if config.epochs else config.steps
         return cls(
             config,
             hardware,
             footprint,
-            budget_snapshots(footprint.state_bytes, config.watchdog, spare),
+            budget_snapshots(footprint.state_bytes, config.watchdog, spare, steps=steps),
         )
 
     @property
@@ -84,7 +85,10 @@ class Needs:
 
     @property
     def host_bytes(self) -> float:
-        return self.config.workers * self.footprint.host_bytes + self.snapshots.host_bytes
+        needed = self.config.workers * self.footprint.host_bytes + self.snapshots.host_bytes
+        # On a CPU the state is on the host already, so saving it needs no copy.
+        in_place = self.snapshots.in_memory and not self.hardware.gpus
+        return needed - in_place * self.footprint.state_bytes
 
     @property
     def least_bytes(self) -> float:

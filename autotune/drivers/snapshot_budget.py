@@ -46,12 +46,14 @@ def budget_snapshots(
     config: WatchdogConfig,
     host_bytes: float = math.inf,
     disk_bytes: float = math.inf,
+    steps: int | None = None,
 ) -> SnapshotBudget:
     """The most that the config asks for and that fits; or, if nothing fits, the least."""
     weights_bytes = state_bytes // _STATE_PER_WEIGHTS
     acts = config.mode in ("auto", "table")
+    taken = steps // config.snapshots.every_steps if steps else config.snapshots.keep
     for keep, weights_only in _ever_less(config.snapshots.keep):
-        kept = acts * (keep + 1) * (weights_bytes if weights_only else state_bytes)
+        kept = acts * (min(keep, taken) + 1) * (weights_bytes if weights_only else state_bytes)
         # The last checkpoint's snapshots stay on disk until the next, beside the newer ones.
         on_disk = 2 * kept + _CHECKPOINTS * state_bytes
         if on_disk <= disk_bytes:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import pre_tokenizers
-from transformers import AutoModelForCausalLM, Qwen2Config, Qwen2Tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Tokenizer
 
 QWEN_SHAPE = {
     "vocab_size": 151936,
@@ -17,11 +17,14 @@ QWEN_SHAPE = {
 }
 
 
-def save_random_model(folder: Path, shape: Mapping[str, int] = QWEN_SHAPE) -> None:
+def save_random_model(
+    folder: Path, shape: Mapping[str, int] = QWEN_SHAPE, family: str = "qwen2"
+) -> None:
     """Its vocabulary is bytes and numbers, so each character of a prompt is one token."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     words = [*alphabet, *map(str, range(10, shape["vocab_size"] - len(alphabet) + 9))]
     tokenizer = Qwen2Tokenizer({word: n for n, word in enumerate(words)}, merges=[])
     tokenizer.save_pretrained(folder)
-    config = Qwen2Config(**shape, tie_word_embeddings=True, eos_token_id=tokenizer.eos_token_id)
+    settings = {"tie_word_embeddings": True, "eos_token_id": tokenizer.eos_token_id, **shape}
+    config = AutoConfig.for_model(family, **settings)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)

@@ -15,6 +15,8 @@ _UNGATED = {
     *("bloom", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj"),
     *("nemotron", "opt", "phi", "starcoder2"),
 }
+PACKED = {"distilbert", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"}
+"""The families with a fast path, on which a prompt is computed once for all of its responses."""
 # What the published configs leave to the defaults of transformers' classes.
 _LEFT_OUT = {
     "gemma3_text": {
@@ -43,6 +45,7 @@ class ModelShape:
     all_mlp: int
     mlp_matrices: int
     suits_bfloat16: bool
+    packed: bool
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self | None:
@@ -75,6 +78,7 @@ class ModelShape:
             all_mlp=all_mlp,
             mlp_matrices=2 if text.get("model_type") in _UNGATED else 3,
             suits_bfloat16=suits_bfloat16(config),
+            packed=config.get("model_type") in PACKED,
         )
 
     @property
@@ -95,11 +99,15 @@ class ModelShape:
         """Of keys and values, at `width` bytes a number."""
         return tokens * self.layers * 2 * self.keys * width
 
-    def layer_bytes(self, tokens: int, width: int) -> int:
-        """What one layer keeps for its backward pass, and about the most that it holds without."""
+    def layer_bytes(self, tokens: int, width: int, repeated: int = 0) -> int:
+        """What one layer keeps for its backward pass, and about the most that it holds without.
+
+        Only attention holds the `repeated` tokens, which are those of shared prompts.
+        """
         attention = 2 * self.queries + 2 * self.keys
-        products = 5 * self.hidden + attention + 2 * (self.mlp_matrices - 1) * self.mlp
-        return tokens * (products * width + 4 * (4 * self.hidden))
+        products = 5 * self.hidden + 2 * (self.mlp_matrices - 1) * self.mlp
+        rest = products * width + 4 * (4 * self.hidden)
+        return tokens * attention * width + (tokens - repeated) * rest
 
     def _body(self, mlp: int) -> int:
         attention = 2 * self.queries + 2 * self.keys
