@@ -19,6 +19,9 @@ RULE = "auto_lr"
 _FIRST_SIZE, _SHORT_FIRST_SIZE, _SHORT_RUN = 0.2, 0.8, 40
 """The size that the search aims for, as a share of the guard's target. Small first steps are safer
 with a sparse reward, but a short run has no time to climb from them."""
+_FULL_ENTROPY = 0.7
+"""Below it the aim shrinks in proportion. Where most tokens are certain, as in a fixed form, a
+small mean KL hides a large move of the few that matter."""
 _NEAR_ENOUGH, _MOST_TRIES = 1.3, 8
 _BOLDEST, _BOLDEST_FOR_GOOD, _HIGHEST_RATE = 100.0, 5.0, 0.1
 """What a try may multiply the learning rate by: if it can be undone, and if it cannot."""
@@ -55,6 +58,7 @@ class LearningRateTuner(Stateful):
         # makes up for that, so that its size is well clear of rounding.
         tried = signals.lr if undo else knobs.lr
         share = max(_SHORT_FIRST_SIZE * min(_SHORT_RUN / total_steps, 1) ** 2, _FIRST_SIZE)
+        share *= min((signals.entropy or math.inf) / _FULL_ENTROPY, 1)
         scale = size.scale_to(share * size.target_kl) * signals.lr / tried
         boldest = min(_BOLDEST if undo else _BOLDEST_FOR_GOOD, _HIGHEST_RATE / tried)
         scale = min(max(scale, 1 / _BOLDEST), boldest)

@@ -71,6 +71,11 @@ def test_a_short_run_starts_with_larger_steps():
     assert rates[0] == rates[1] == pytest.approx(2 * rates[2]) and rates[2] == rates[3]
 
 
+def test_a_policy_that_is_nearly_certain_starts_with_smaller_steps():
+    low, high, higher = (Model(1e-3).train(entropy=entropy) for entropy in (0.1, 1.0, 4.0))
+    assert 2 * low < high == higher
+
+
 def test_without_undo_it_climbs_by_steps_that_are_safe():
     model = Model(1e-3, abilities=replace(EVERYTHING, undo=False))
     rates = [model.train() for _ in range(6)]

@@ -208,8 +208,14 @@ class TrlControls:
         """k3 between the policy that `probe` saw and the current one, the same in every process."""
         after_BT = self._logprobs(probe.tokens_BL, probe.attention_BL, probe.mask_BT.shape[1])
         gap_N = (after_BT - probe.logprobs_BT)[probe.mask_BT].clamp(-20, 20)
-        k3_N = (gap_N.exp() - gap_N - 1).clamp(max=10)
-        sums = torch.stack([k3_N.sum(), k3_N.new_tensor(len(k3_N))])
+        return self._mean_over_processes((gap_N.exp() - gap_N - 1).clamp(max=10))
+
+    def entropy(self, probe: ProbedBatch) -> float:
+        """Estimated from the sampled tokens."""
+        return -self._mean_over_processes(probe.logprobs_BT[probe.mask_BT])
+
+    def _mean_over_processes(self, values_N: Tensor) -> float:
+        sums = torch.stack([values_N.sum(), values_N.new_tensor(len(values_N))])
         total, tokens = self._trainer.accelerator.reduce(sums, "sum").tolist()
         return float(total / max(tokens, 1))
 

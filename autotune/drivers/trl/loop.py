@@ -63,7 +63,9 @@ class TrlLoop:
                 seen = "the gradient was not finite, so the update was skipped"
                 supervisor.note("non_finite", seen)
         if supervisor.pilot.tunes_lr:
-            self._gradient = self._of_fresh_batch(controls.gradient_signals(self._state.step))
+            gradient = self._of_fresh_batch(controls.gradient_signals(self._state.step))
+            entropy = controls.entropy(self._probe) if self._probe else None
+            self._gradient = replace(gradient, entropy=entropy)
 
     def after_update(self) -> None:
         """Judge the step's size, and take it again at a lower rate for as long as it is undone."""
