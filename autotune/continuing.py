@@ -112,6 +112,8 @@ class Origin:
             self._check_length(learner.total_steps)
             if saved and self._history_holds(saved, config, learner):
                 said += "with its optimizer's state and its watchdog's memory"
+                if config.actor.lr == "auto" and saved.pilot.get("tuner", {}).get("replaced"):
+                    said += "; the learning rate stays as it was set, in place of `auto`"
                 folder.cut_back(-1)
                 self._copy_records(folder)
                 folder.append_incident(plain_note(RULE, self.step, said))
@@ -120,6 +122,7 @@ class Origin:
             loop = TrainingLoop(learner, config, folder)
             if saved:
                 learner.load(source.checkpoints.trainer_path(saved))
+                loop.supervisor.pilot.take_warm_optimizer()
                 said += "with its optimizer's state; its watchdog and its curves start afresh"
             else:
                 learner.load_model(source.model_path, self.step)

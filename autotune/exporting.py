@@ -16,7 +16,7 @@ from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
 from autotune.integrations.verl.key_table import ALIASES
 from autotune.integrations.verl.translation import is_verl_key
-from autotune.pilot.lr_schedule import found_schedule
+from autotune.pilot.lr_schedule import found_schedule, tuned_rates
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.report.text import setting
@@ -29,6 +29,7 @@ from trainer.errors import InputError
 
 Target = Literal["autotune", "verl", "trl", "model"]
 _DOUBTFUL = ("no gain", "unclear", "unreliable")
+_ENOUGH_OF_A_RUN = 0.6
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,17 @@ def _run(run: RunFolder) -> _Choice:
 
 def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[str, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
-    notes, settled, found_its_lr = [], choice.settled, config.actor.lr == "auto"
-    if found_its_lr and "actor.lr" not in settled:
+    notes, settled = [], choice.settled
+    if config.actor.lr == "auto" and "actor.lr" not in settled:
         settled = settled | found_schedule(choice.run.read_metrics(), choice.run.read_incidents())
         if "actor.lr" not in settled:
             raise InputError(f"{target} needs a learning rate, and this run has not found one")
+    if found_its_lr := "actor.lr_schedule" in settled:
+        fitted = len(tuned_rates(choice.run.read_metrics(), choice.run.read_incidents()))
+        if not config.epochs and fitted < _ENOUGH_OF_A_RUN * config.steps:
+            notes.append(
+                f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
+            )
     before = flatten(config)
     if settled := {key: value for key, value in settled.items() if value != before.get(key)}:
         moved = ", ".join(

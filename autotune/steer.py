@@ -30,6 +30,8 @@ def set_knobs(path: Path, trial: int | None, overrides: Sequence[str]) -> str:
                 ", ".join(able) or "none, without an `outside.resume_command` that is given them"
             )
             raise setting.error(f"cannot change while this run goes on; these can: {others}")
+        if setting.value == "auto":
+            raise setting.error("needs a number here; `auto` can only be chosen when a run starts")
     new = initial_knobs(load_run_config(run.config_path, overrides))
     knobs = {able[key]: as_value(getattr(new, able[key])) for key in asked}
     when = "once the trainer has next saved" if old.command else "with its next step"

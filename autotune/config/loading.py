@@ -161,6 +161,8 @@ def explain(error: ValidationError, layer: Layer) -> InputError:
     key = next((key for key in layer if f"{where}.".startswith(f"{key}.")), None)
     if key is None:
         return ConflictError(problem)
+    if key == "actor.lr" and isinstance(layer[key].value, str):
+        problem = "it should be a number, or `auto`"
     for theirs, ours in _WORDING.items():
         problem = problem.replace(theirs, ours)
     return layer[key].error(f"is {_show(key, layer[key].value)}: {problem}")

@@ -77,6 +77,21 @@ class SearchSpace:
             raise InputError(f"{self.path}: no combination in this space can run: {conflict}")
         return configs
 
+    def choices_that_cannot_run(self) -> list[str]:
+        """Each one that conflicts with every corner of the other parameters, and why."""
+        found = []
+        for key, parameter in self.parameters.items():
+            for value in parameter.values if isinstance(parameter, Choices) else ():
+                for params in self._corner_params():
+                    try:
+                        self.config_for({**params, key: value})
+                        break
+                    except ConflictError as error:
+                        why = f"{key}={value}, since {error}"
+                else:
+                    found.append(why)
+        return found
+
     def baselines(self) -> dict[str, RunConfig]:
         """What the winner has to beat: the user's own values, then the presets."""
         layers = {}

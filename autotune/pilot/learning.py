@@ -143,7 +143,9 @@ def _was_capped(config: RunConfig, metrics: Sequence[Signals]) -> bool:
     used, most = _values(metrics, "lr"), config.actor.lr
     if config.kl.controller != "hold" or not used:
         return False
-    return most == "auto" or median(used) < most / 2
+    if most == "auto":
+        return max(_values(metrics, "kl"), default=0) > config.kl.target / 2
+    return median(used) < most / 2
 
 
 def _small_steps(result: RunResult, config: RunConfig, metrics: Sequence[Signals]) -> str | None:

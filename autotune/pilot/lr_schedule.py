@@ -19,10 +19,14 @@ _WARMUPS = (0, 0.05, 0.1, 0.2, 0.3)
 _FLOORS = (1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 
+def tuned_rates(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> list[float]:
+    found = next((one.step for one in incidents if one.rule == RULE), math.inf)
+    return [one.lr for one in _standing(metrics) if one.lr and one.step >= found]
+
+
 def found_schedule(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> dict[str, Value]:
     """The warm-up and cosine nearest to them, on a log scale. Empty if no rate has been found."""
-    found = next((one.step for one in incidents if one.rule == RULE), math.inf)
-    logs = [math.log(one.lr) for one in _standing(metrics) if one.lr and one.step >= found]
+    logs = [math.log(lr) for lr in tuned_rates(metrics, incidents)]
     if not logs:
         return {}
 

@@ -216,6 +216,10 @@ class Pilot:
         self._brake.readings = [at for at in self._brake.readings if at[0] <= step]
         self._guard.rates = []
 
+    def take_warm_optimizer(self) -> None:
+        """Take in that Adam's first steps, which may be larger, were made in another run."""
+        self._guard.first_update = 1
+
     def reconfigure(self, changes: Changes) -> None:
         """Accept knobs that the user's side changed in mid-run as the configured ones."""
         issued, adjuster = self._issued, self._adjuster
@@ -236,6 +240,7 @@ class Pilot:
             CONFIG_KEYS[name]: as_value(getattr(knobs, name))
             for name in self._issued.touched
             if getattr(knobs, name) != getattr(self._issued.configured, name, None)
+            or (name == "lr" and self._tuner.replaced)
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -263,7 +268,9 @@ class Pilot:
         return [*actions, lr_tuner.routine(size, "adjust", knobs, lr)]
 
     def _cap_lr(self, remedies: list[Action]) -> None:
-        for action in remedies if self._config.mode == "auto" else ():
+        # A cut of the rate at which `auto` only begins its search is no limit on what it finds.
+        searching = self.tunes_lr and not self._tuner.found
+        for action in remedies if self._config.mode == "auto" and not searching else ():
             self._guard.lr_ceiling = action.changes.get("lr", self._guard.lr_ceiling)
 
     def _literally(self, verdicts: list[Verdict], now: Situation) -> list[Action]:

@@ -71,7 +71,7 @@ def confirm(study: Study) -> list[Job]:
         return missing
     winner, comparisons = choose(candidates)
     ties = [c.trial.number for c in candidates if winner and c is not winner and _tie(winner, c)]
-    if winner and winner.trial.settled:
+    if winner and _can_run_unaided(study, winner.trial):
         candidates.append(_candidate(study, winner.trial, settled=True))
         if missing := _missing(candidates):
             return missing
@@ -136,6 +136,11 @@ def _margin(values: Sequence[float], quantile: float) -> float:
 
 def _tie(winner: Candidate, other: Candidate) -> bool:
     return other.failures <= winner.failures and not beats(winner.tests, other.tests)
+
+
+def _can_run_unaided(study: Study, trial: TrialRecord) -> bool:
+    has_rate = "actor.lr" in trial.settled or study.plan.config_of(trial).actor.lr != "auto"
+    return bool(trial.settled) and has_rate
 
 
 def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Candidate:

@@ -116,7 +116,8 @@ class Plan:
             lines.append(f"Guided by the {len(self.earlier)} trials of {settings.start_from}")
         if self.confirm:
             lines.append(f"Then up to {self.reruns} runs on fresh seeds, to confirm the winner")
-        return lines + [f"  {key}: {_show(p)}" for key, p in self.space.parameters.items()]
+        lines += [f"  {key}: {_show(p)}" for key, p in self.space.parameters.items()]
+        return lines + [f"Left out: {why}" for why in self.space.choices_that_cannot_run()]
 
     def _first_comparison(self) -> float:
         if self.has_population:
@@ -144,7 +145,7 @@ def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
     return plan
 
 
-def with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
+def with_rates(space: SearchSpace, baseline: RunConfig, *, auto: bool = True) -> RunConfig:
     """For each swept learning rate that nothing sets, a preset gets `auto` or the range's middle.
 
     The default rate suits a model of billions of weights. On another a preset would learn nothing,
@@ -156,7 +157,7 @@ def with_rates(space: SearchSpace, baseline: RunConfig) -> RunConfig:
         if key in space.parameters
         and "lr" not in getattr(baseline, key.partition(".")[0]).model_fields_set
     }
-    if "actor.lr" in rates and baseline.can_tune_lr:
+    if "actor.lr" in rates and auto and baseline.can_tune_lr:
         rates["actor.lr"] = "auto"
     return with_values(baseline, rates) if rates else baseline
 
@@ -181,6 +182,8 @@ def _check_population(plan: Plan) -> None:
         raise InputError(
             f"{name} needs a parameter that can change during a run: {', '.join(KNOBS)}"
         )
+    if isinstance(rates := space.parameters.get("actor.lr"), Choices) and "auto" in rates.values:
+        raise InputError(f"{name} changes rates during a run, so `auto` cannot be one of them")
     if clash := {"steps", "epochs", "eval.every_steps"} & space.parameters.keys():
         raise InputError(f"{name} compares runs step for step, so {min(clash)} cannot be swept")
     if plan.settings.trials is None and plan.budget:

@@ -26,8 +26,10 @@ def _parse(plan: Plan, text: str) -> Chosen:
         raise InputError(f"--try {text!r}: {error}") from None
     if not words:
         raise InputError("--try needs settings, such as 'actor.lr=3e-5 kl.coef=0.01'")
-    base, swept = with_rates(plan.space, plan.space.base), plan.space.parameters
-    before, after = flatten(base), flatten(with_values(base, parse_overrides(words)))
+    space, values = plan.space, parse_overrides(words)
+    auto = with_values(space.base, values).can_tune_lr
+    base, swept = with_rates(space, space.base, auto=auto), space.parameters
+    before, after = flatten(base), flatten(with_values(base, values))
     params = {key: v for key, v in after.items() if key in swept or v != before.get(key)}
     for key in params.keys() - swept.keys():
         held_out = key.startswith(("eval.", "data.")) and key != "data.batch_size"

@@ -102,19 +102,21 @@ def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
     if all(trial.state == "failed" for trial in ended):
         then = "start a new study" if any(t.steps for t in ended) else "run the sweep again"
         return f"Every trial failed. Fix the cause, and {then}. The first: {ended[0].reason}"
+    auto = any("actor.lr_schedule" in trial.settled for trial in ended)
+    pace = "watchdog.guard.target_kl" if auto else "actor.lr"
     if ranked(trials):
         return (
             "No candidate stayed healthy and within the KL budget on fresh seeds. "
-            "Lower actor.lr or raise kl.coef."
+            f"Lower {pace} or raise kl.coef."
         )
     over = [t.kl for t in ended if t.healthy and not t.feasible and t.kl is not None]
     if over and manifest.kl_budget is not None:
         return (
             f"No healthy trial stayed within kl_budget={manifest.kl_budget:g}; the lowest KL was "
-            f"{min(over):.3g}. Raise kl_budget or kl.coef, or lower actor.lr or steps."
+            f"{min(over):.3g}. Raise kl_budget or kl.coef, or lower {pace} or steps."
         )
     if any(trial.healthy for trial in ended):
         return "No healthy trial ran to its end with a score. Allow more trials or more budget."
     rates = [rate for t in ended if isinstance(rate := t.params.get("actor.lr"), float)]
-    lower = f"Search actor.lr below {min(rates):.2g}" if rates else "Lower actor.lr"
+    lower = f"Search actor.lr below {min(rates):.2g}" if rates else f"Lower {pace}"
     return f"No trial ended healthy. {lower}, raise kl.coef, or set watchdog.mode=auto."

@@ -1,6 +1,7 @@
 """`actor.lr: auto`: the search, the tuning that follows, and the schedule that it hands on."""
 
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from autotune.exporting import export
 from autotune.pilot.actions import plain_note
 from autotune.pilot.lr_schedule import found_schedule
 from autotune.pilot.pilot import Pilot
+from autotune.steer import set_knobs
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import WatchdogConfig
 from tests.drivers.support import CutOff
@@ -203,3 +205,52 @@ def test_a_rate_that_the_user_sets_ends_the_tuning(tmp_path):
     folder = fly(config, tmp_path, make_learner(config))
     assert {one.lr for one in folder.read_metrics()[5:]} == {2e-5}
     assert "actor.lr_schedule" not in folder.read_result().settled
+
+
+def test_a_rate_from_the_first_step_is_exported_as_it_is(tmp_path):
+    config = auto(steps=2, changes=["0:actor.lr=2e-5"])
+    RunFolder(tmp_path).write_config(dump_config(config, tmp_path))
+    assert fly(config, tmp_path).read_result().settled["actor.lr"] == 2e-5
+
+
+def test_under_hold_a_rate_that_was_set_is_exported_as_it_was_used(tmp_path):
+    held = {"kl__controller": "hold", "kl__target": 0.02, "algorithm": "grpo"}
+    config = auto(steps=8, changes=["2:actor.lr=3e-2"], **held)
+    RunFolder(tmp_path).write_config(dump_config(config, tmp_path))
+    most = max(one.lr or 0 for one in fly(config, tmp_path).read_metrics())
+    assert float(re.search(r"learning_rate: (\S+)", export(tmp_path, "trl", None)[0])[1]) <= most
+
+
+def test_a_live_run_cannot_be_set_to_auto(tmp_path):
+    def try_it(step):
+        if step == 1:
+            set_knobs(tmp_path, None, ["actor.lr=auto"])
+
+    RunFolder(tmp_path).write_config(dump_config(auto(), tmp_path))
+    with pytest.raises(InputError, match="only be chosen when a run starts"):
+        fly(auto(), tmp_path, before_step=try_it)
+
+
+def test_a_rollback_before_the_search_does_not_cap_what_it_finds():
+    model = Model(1e-3)
+    ruined = Signals(1, 1, kl=math.nan, entropy=math.nan, policy_loss=math.nan, grad_norm=math.nan)
+    assert "rollback" in model._perform(model.pilot.observe(ruined, model.knobs, [0]))
+    assert model.train(3) > 0.3e-3
+
+
+def test_a_warm_optimizer_gets_no_allowance_for_first_steps():
+    pilots = [Pilot(WatchdogConfig(), EVERYTHING) for _ in range(2)]
+    pilots[1].take_warm_optimizer()
+    step, knobs = Signals(50, 50, update_kl=0.1), Knobs(lr=1e-3, kl_coef=0.01)
+    assert [[a.kind for a in one.guard(step, knobs, [49])] for one in pilots] == [[], ["undo"]]
+
+
+def test_a_schedule_from_part_of_a_run_is_exported_with_a_warning(run, tmp_path):
+    assert "fitted to only" not in " ".join(export(run.path, "trl", None)[1])
+    autotune.train(None, {"steps": 23}, out=tmp_path, start_from=run.model_path)
+    assert "of the 23 steps" in " ".join(export(tmp_path, "trl", None)[1])
+
+
+def test_a_mistyped_rate_is_told_of_auto():
+    with pytest.raises(InputError, match="a number, or `auto`"):
+        load_run_config(None, ["task=arithmetic", "actor.lr=atuo"])

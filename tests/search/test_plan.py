@@ -11,6 +11,7 @@ from autotune.config.search_settings import Budget
 from autotune.search.budget import check_budget
 from autotune.search.placement import Placement, place
 from autotune.search.ray_tune.actor import TrialActor
+from autotune.search.tries import parse_tries
 from benchmarks.speed.random_model import QWEN_SHAPE
 from tests.search.support import plan_of, space_of
 from trainer.errors import InputError
@@ -76,6 +77,19 @@ def test_what_is_no_budget_is_refused(text):
         Budget.parse(text)
 
 
+def test_a_choice_that_can_never_run_is_named(tmp_path):
+    space = space_of(tmp_path, {"watchdog.mode": ["auto", "off"]}, {"actor.lr": "auto"})
+    (why,) = space.choices_that_cannot_run()
+    assert why.startswith("watchdog.mode=off, since `actor.lr: auto`")
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("auto", str), ("observe", float)])
+def test_a_chosen_trial_without_a_rate_gets_one_that_its_mode_allows(tmp_path, mode, kind):
+    own = {"task": None, "model.path": "gpt2", "data.train": "a.csv", "reward.grader": "exact"}
+    (chosen,) = parse_tries(plan_of(tmp_path, base=own), [f"watchdog.mode={mode}"])
+    assert isinstance(chosen.params["actor.lr"], kind)
+
+
 def test_a_budget_must_leave_room_for_a_trial_and_its_confirmation(tmp_path):
     check_budget(plan_of(tmp_path, budget=20), None)
     with pytest.raises(InputError, match="one trial takes 8, and --confirm keeps 72 more"):
@@ -89,6 +103,7 @@ def test_a_budget_must_leave_room_for_a_trial_and_its_confirmation(tmp_path):
         ({"parameters": {"steps": [8, 16], "kl.coef": [0, 1]}}, "steps cannot be swept"),
         ({"base": {"command": ["train", "{actor.lr}"]}}, "which a `command` cannot do"),
         ({"trials": 1}, "needs two trials"),
+        ({"parameters": {"actor.lr": ["auto", 1e-3]}}, "`auto` cannot be one of them"),
     ],
 )
 def test_population_training_refuses_what_it_cannot_do(tmp_path, options, message):

@@ -34,7 +34,10 @@ def space_from_script(path: Path, ignore: Sequence[str] = ()) -> tuple[str, list
     if len(parameters) > 1 and "actor.lr" not in map(translation.canonical, job.settings):
         parameters.pop("actor.lr", None)
         base["actor.lr"] = Setting("auto", "actor.lr")
-        job.notes.append("The script sets no learning rate, so each trial finds its own.")
+        job.notes.append(
+            "The script sets no learning rate, so every trial, yours too, finds its own in "
+            "place of verl's default of 1e-6."
+        )
     # With every swept key in `base`, the user's own config is the first trial.
     own = keys.flatten(config)
     base |= _left_open(job, config)

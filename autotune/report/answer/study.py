@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import chain
 
 from autotune.config import keys
+from autotune.pilot import lr_schedule
 from autotune.report import text
 from autotune.report.answer import costs, sentences
 from autotune.report.answer.sentences import Answer, Bar, Command, Fact, Tone
@@ -235,7 +236,9 @@ def _measured(rerun: Rerun) -> str:
 def _settled(overview: Overview, best: TrialRecord) -> list[Fact]:
     if not best.settled:
         return []
-    said = f"The watchdog moved {text.listed(list(best.settled))} during this trial. "
+    # `actor.lr: auto` gives a whole schedule, most of which may be as configured.
+    moved = [key for key in best.settled if key not in lr_schedule.KEYS[1:]]
+    said = f"The watchdog moved {text.listed(moved)} during this trial. "
     rerun = _rerun(overview.confirmation, best, settled=True)
     if rerun:
         said += f"From step 0 and without its help, the settled values scored {_measured(rerun)}."
