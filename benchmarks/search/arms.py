@@ -50,7 +50,7 @@ def measure(config: RunConfig) -> RunResult:
 def search(task: str, arm: str, seed: int) -> Outcome:
     if arm == ONE_RUN:
         config = _space(task, {"seed": seed, "actor.lr": "auto"}).base
-        return Outcome(config, {}, {}, None, 1, config.steps)
+        return Outcome(config, {}, {}, measure(config).score, 1, config.steps)
     return _peer(task, arm, seed) if arm in PEERS else _ours(task, arm, seed)
 
 
