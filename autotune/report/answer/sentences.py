@@ -19,8 +19,8 @@ ROUTINE_RULES = tuple(name for name, rule in RULES.items() if rule.routine)
 """They only hand back what an earlier intervention took, so they are no news."""
 
 SETTLED_RATE = (
-    "A settled learning rate is the median over the last steps or, after `auto`, the peak of the "
-    "nearest schedule, so its curve may end elsewhere."
+    "A settled learning rate is the median over the last steps or, if it was automatic, the peak "
+    "of the nearest schedule, so its curve may end elsewhere. The hold controller stays below it."
 )
 
 _DEEDS = {
