@@ -161,7 +161,7 @@ def explain(error: ValidationError, layer: Layer) -> InputError:
     key = next((key for key in layer if f"{where}.".startswith(f"{key}.")), None)
     if key is None:
         return ConflictError(problem)
-    if key == "actor.lr" and isinstance(layer[key].value, str):
+    if key == "actor.lr" and first["type"] in ("float_parsing", "float_type"):
         problem = "it should be a number, or `auto`"
     for theirs, ours in _WORDING.items():
         problem = problem.replace(theirs, ours)

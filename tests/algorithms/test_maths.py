@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from tests.algorithms.support import advantages, grpo, policy_loss
 from trainer.algorithms.advantages.gae import gae
 from trainer.algorithms.aggregation import loss_weights
-from trainer.algorithms.config import ActorConfig, KLConfig, OptimizerConfig
+from trainer.algorithms.config import ActorConfig, KLConfig
 from trainer.algorithms.controllers import adapt, control
 from trainer.algorithms.importance import effective_share, truncated_weights
 from trainer.algorithms.kl import estimate_kl, update_kl
@@ -208,10 +208,10 @@ def test_controllers():
 
 
 def test_warm_up_then_cosine():
-    config = OptimizerConfig(lr_schedule="cosine", lr_warmup_ratio=0.2, min_lr_ratio=0.1)
+    config = ActorConfig(lr_schedule="cosine", lr_warmup_ratio=0.2, min_lr_ratio=0.1)
     factors = [lr_factor(config, step, 10) for step in (0, 1, 2, 6, 10, 99)]
     assert factors == approx([0.5, 1, 1, 0.55, 0.1, 0.1])
-    assert lr_factor(OptimizerConfig(), 7, 10) == 1
+    assert lr_factor(ActorConfig(), 7, 10) == 1
 
 
 def test_a_linear_schedule_keeps_what_was_steered():
@@ -242,5 +242,5 @@ def test_importance_weights_are_capped():
 
 
 def test_warm_up_in_steps_takes_the_place_of_the_ratio():
-    config = OptimizerConfig(lr_warmup_steps=2, lr_warmup_ratio=0.5)
+    config = ActorConfig(lr_warmup_steps=2, lr_warmup_ratio=0.5)
     assert [lr_factor(config, step, 100) for step in range(3)] == [0.5, 1, 1]

@@ -209,7 +209,8 @@ def test_every_signal_that_applies_is_measured():
     evaluation = {"score", "score_error", "monitor_score", "perplexity", "healthy"}
     evaluation |= {"forgetting", "unscored"}
     logs = {"summed_kl", "summed_entropy", "host_memory_gb"}
-    assert absent == evaluation | logs | {"engine_kl", "effective_sample_size", "step_seconds"}
+    others = {"engine_kl", "effective_sample_size", "step_seconds", "agreement"}
+    assert absent == evaluation | logs | others
 
 
 def test_length_in_epochs():

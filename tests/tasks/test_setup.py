@@ -139,7 +139,7 @@ def test_prompts_past_a_rotary_models_context_are_caught(tmp_path):
 
 
 def test_a_list_of_functions_and_callables_with_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(callables, "_cache", lambda: tmp_path)
+    monkeypatch.setattr(callables, "cache_folder", lambda *_: tmp_path)
     (tmp_path / "r.py").write_text(
         "def ids(completion_ids, **_): return list(map(len, completion_ids))"
     )
