@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from trainer.footprint import SLOT_POSITIONS_STEP
 from trainer.models.batches import split_rows
 from trainer.models.packed.attention import additive
 from trainer.models.packed.matmul import Project
@@ -29,7 +30,6 @@ from trainer.sequences import Tokens
 # Each size of step has a graph of its own, so the sizes are few: rows double from the first of
 # these, and positions grow by the second.
 _FEWEST_ROWS = 16
-_POSITIONS_STEP = 256
 # Reading prompts is not replayed, and so is worth doing only for this share of the slots at once.
 _REFILL_SHARE = 0.125
 _FREE = -1
@@ -48,7 +48,7 @@ class Capacity:
 
 
 def rounded_positions(positions: int) -> int:
-    return positions + -positions % _POSITIONS_STEP
+    return positions + -positions % SLOT_POSITIONS_STEP
 
 
 @dataclass(frozen=True)
