@@ -27,8 +27,8 @@ from trainer.rollout.stops import is_stop
 from trainer.rollout.waves import LOOK_EVERY
 from trainer.sequences import Tokens
 
-# Each size of step has a graph of its own, so the sizes are few: rows double from the first of
-# these, and positions grow by the second.
+# Each size of step has a graph of its own, so the sizes are few: rows double from
+# this, and positions grow by `SLOT_POSITIONS_STEP`.
 _FEWEST_ROWS = 16
 # Reading prompts is not replayed, and so is worth doing only for this share of the slots at once.
 _REFILL_SHARE = 0.125
