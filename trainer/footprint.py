@@ -29,8 +29,7 @@ _FLOAT32 = 4
 _LOGIT_COPIES = 4
 # A CPU samples in waves of this many micro-batches' tokens, whatever memory there is.
 CPU_WAVE_MICRO_BATCHES = 16
-# A GPU's slots are a whole multiple of this many tokens long.
-SLOT_POSITIONS_STEP = 256
+_SLOT_POSITIONS_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,16 @@ def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
     return layers + logits + head + casts
 
 
+def rounded_positions(positions: int) -> int:
+    """The length of a GPU's slot that holds this many tokens."""
+    return positions + -positions % _SLOT_POSITIONS_STEP
+
+
 def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> tuple[int, int]:
     """For one response at a time, and for all of a worker's at once."""
     width, (rows, row_tokens) = _width(config, shape, on_gpu), _batch(config)
     if on_gpu and shape.packed and config.model.fast_path:
-        row_tokens = -(-row_tokens // SLOT_POSITIONS_STEP) * SLOT_POSITIONS_STEP
+        row_tokens = rounded_positions(row_tokens)
     tokens = rows * row_tokens
     if not on_gpu:
         micro_batch = config.model.max_tokens or MICRO_BATCH_TOKENS["cpu"]

@@ -6,6 +6,7 @@ import torch
 from tests.cuda_sim.graph import Graph
 from tests.models.test_sampling import PROMPTS, check_sample, check_stop_strings, make, uniforms
 from tests.models.tiny import disturb
+from trainer import footprint
 from trainer.models.config import GPU_SHARE_VARIABLE, ModelConfig
 from trainer.models.policy import Policy
 from trainer.rollout import slots
@@ -42,7 +43,7 @@ def test_kept_graphs_follow_the_weights(tiny, card, name, settings, tolerance):
 @pytest.mark.parametrize("options", [{}, {"top_p": 0.9}, {"top_k": 50}])
 def test_refilled_and_moved_slots_write_what_a_cpu_writes(tiny, card, options, monkeypatch):
     monkeypatch.setattr(slots, "_FEWEST_ROWS", 2)
-    monkeypatch.setattr(slots, "_POSITIONS_STEP", 8)
+    monkeypatch.setattr(footprint, "_SLOT_POSITIONS_STEP", 8)
     monkeypatch.setitem(slots.LOOK_EVERY, "cuda", 3)
     policy = make(tiny("llama"), max_tokens=8)
     policy.sampler.max_rows = 10

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from trainer.footprint import CPU_WAVE_MICRO_BATCHES
+from trainer.footprint import CPU_WAVE_MICRO_BATCHES, rounded_positions
 from trainer.models.backbone import Backbone
 from trainer.models.batches import split_rows
 from trainer.models.head import Head
@@ -17,7 +17,7 @@ from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
 from trainer.rollout.draw import Drawn
 from trainer.rollout.graphs import Graphs
 from trainer.rollout.request import Request
-from trainer.rollout.slots import Capacity, DecodingModel, Slots, rounded_positions
+from trainer.rollout.slots import Capacity, DecodingModel, Slots
 from trainer.rollout.stops import is_stop
 from trainer.rollout.waves import Waves
 from trainer.sequences import Sampled, Sequences

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from trainer.footprint import SLOT_POSITIONS_STEP
+from trainer.footprint import rounded_positions
 from trainer.models.batches import split_rows
 from trainer.models.packed.attention import additive
 from trainer.models.packed.matmul import Project
@@ -28,7 +28,7 @@ from trainer.rollout.waves import LOOK_EVERY
 from trainer.sequences import Tokens
 
 # Each size of step has a graph of its own, so the sizes are few: rows double from
-# this, and positions grow by `SLOT_POSITIONS_STEP`.
+# this, and positions are rounded up.
 _FEWEST_ROWS = 16
 # Reading prompts is not replayed, and so is worth doing only for this share of the slots at once.
 _REFILL_SHARE = 0.125
@@ -45,10 +45,6 @@ class Capacity:
     def holds(self, other: "Capacity") -> bool:
         roomy = self.rows >= other.rows and self.positions >= other.positions
         return roomy and self.steps == other.steps
-
-
-def rounded_positions(positions: int) -> int:
-    return positions + -positions % SLOT_POSITIONS_STEP
 
 
 @dataclass(frozen=True)
