@@ -7,7 +7,7 @@ N tokens with the padding removed, H hidden units, V vocabulary.
 import os
 
 # OpenMP's idle threads spin for about 10 ms before they sleep. Beside other work they spend their
-# turns on that, while the thread that they wait for has none. This is about half a millisecond,
-# which still bridges the gaps between operations. OpenMP reads it as torch is imported.
+# turns on that, while the thread that they wait for has none. A step has thousands of such waits,
+# so each is cut to some microseconds. OpenMP reads this as torch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "300")

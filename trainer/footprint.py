@@ -75,6 +75,8 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
         frozen += _FLOAT32 * sum(one.parameters for one in learning)
     elif rank and config.critic.path:  # Other adapters sit on the reference's own weights.
         frozen += width * sum(one.parameters for one in learning[1:])
+    if _keeps_half_copy(config, policy, on_gpu):
+        frozen += _FLOAT32 // 2 * policy.parameters
     trainable, frozen = _FLOAT32 * trained // shards, frozen // shards
     on_host = 0
     if config.parallel.offload and shards > 1:
@@ -156,8 +158,17 @@ def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> t
         tokens = min(tokens, CPU_WAVE_MICRO_BATCHES * micro_batch)
     sharded = config.strategy == "fsdp2" and config.workers > 1
     shares_weights = config.model.lora_rank and on_gpu and not sharded
-    copy = 0 if shares_weights else width * shape.parameters
+    has_weights = shares_weights or _keeps_half_copy(config, shape, on_gpu)
+    copy = 0 if has_weights else width * shape.parameters
     return copy + shape.cache_bytes(row_tokens, width), copy + shape.cache_bytes(tokens, width)
+
+
+def _keeps_half_copy(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> bool:
+    """A CPU decodes frozen weights from one, if they were published in 16 bits, as most are."""
+    fast = shape.packed and config.model.fast_path and config.strategy != "fsdp2"
+    return bool(
+        config.model.lora_rank and fast and _width(config, shape, on_gpu) == _FLOAT32 and not on_gpu
+    )
 
 
 def _batch(config: TrainerConfig) -> tuple[int, int]:

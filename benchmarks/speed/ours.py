@@ -18,6 +18,7 @@ from trainer.step.gradients import Gradients
 from trainer.step.models import Models
 from trainer.step.optimizer import Optimizer
 from trainer.step.score import Scoring
+from trainer.step.update import Updater
 
 
 def configure(job: Job, folder: Path) -> RunConfig:
@@ -55,6 +56,7 @@ def main() -> None:
     meter = Meter()
     job = meter.job
     meter.time(Models, "sample", "sampling")
+    meter.time(Updater, "measure_kl", "update KL")
     meter.time(Models, "logprobs", "reference")
     meter.time(Models, "values", "scoring")
     meter.time(Scoring, "__call__", "scoring")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 from torch.testing import assert_close
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
 from tests.models.tiny import (
     FAST,
@@ -21,7 +21,7 @@ from tests.models.tiny import (
 )
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
-from trainer.models.packed import matmul
+from trainer.models.packed import dense, matmul
 from trainer.models.policy import Policy
 from trainer.rollout.draw import Drawing, draw
 from trainer.rollout.stops import StopStrings
@@ -70,6 +70,33 @@ def test_tokens_are_the_quantiles_of_the_models_distribution(tiny, name, lora_ra
     sampled = policy.sample(PROMPTS, numbers, temperature=0.7)
     assert len(set(sampled.sequences.mask_BT.sum(1).tolist())) > 2
     check_sample(policy, sampled, numbers, 0.7)
+
+
+@pytest.mark.parametrize("targets", ["all-linear", "one"])
+@pytest.mark.parametrize("name", FAST)
+def test_frozen_16_bit_weights_are_laid_out_once_and_adapters_followed(
+    tiny, name, targets, tmp_path, monkeypatch
+):
+    if not matmul._has_fbgemm():
+        pytest.skip("this processor has no float16 kernel")
+    model = AutoModelForCausalLM.from_pretrained(tiny(name), dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path)
+    if targets == "one":
+        targets = "up_proj", "v_proj", "c_fc", "dense"
+    monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1)
+    monkeypatch.setattr(dense, "fixed_linear", None)
+    policy, numbers = make(str(tmp_path), lora_rank=4, target_modules=targets), uniforms(8, 12)
+    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=0.7), numbers, 0.7)
+    monkeypatch.setattr(dense, "half_linear", None)
+    disturb(policy.named_parameters().values())
+    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=0.7), numbers, 0.7)
+
+
+@pytest.mark.parametrize("odd", [0.1, 2.0**17, torch.nan])
+def test_a_weight_that_float16_would_change_is_not_halved(odd):
+    weight = torch.ones(512, 512)
+    weight[3, 4] = odd
+    assert matmul.half_linear(weight, None) is None
 
 
 def test_frequencies_match_the_model(tiny):

@@ -32,7 +32,8 @@ class Head:
         self._output_type, self._is_linear = once(
             "head", backbone.model, self._placement, self._examine
         )
-        self._is_matrix = fast and self._is_linear and type(self._layer) is nn.Linear
+        is_matrix = fast and self._is_linear and type(self._layer) is nn.Linear
+        self._matrix = Dense(self._layer) if is_matrix else None
 
     def logits(self, hidden_nH: Tensor) -> Tensor:
         with self._placement.autocast():
@@ -41,17 +42,17 @@ class Head:
 
     def fixed(self, rows: int) -> Project:
         """`logits` with the weights as they are now, for decoding `rows` rows."""
-        if not self._is_matrix:
+        if not self._matrix:
             return self.logits
         dtype = self._placement.dtype
-        project = Dense(self._layer).fixed(rows, dtype)
+        project = self._matrix.fixed(rows, dtype)
         return lambda hidden_nH: project(hidden_nH.to(dtype)).float()
 
     def held(self, weights: HeldWeights) -> Project:
         """`logits`, for a CUDA graph."""
-        if not self._is_matrix:
+        if not self._matrix:
             return self.logits
-        project = weights.hold(Dense(self._layer))
+        project = weights.hold(self._matrix)
         return lambda hidden_nH: project(hidden_nH).float()
 
     @torch.no_grad()
@@ -108,7 +109,7 @@ class Head:
 
     def _blocked(self, temperature: float) -> BlockedHead | None:
         suits = (
-            self._is_matrix
+            self._matrix
             and self._layer.bias is None
             and self._placement.device.type == "cpu"
             and self._placement.dtype == torch.float32

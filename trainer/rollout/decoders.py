@@ -67,7 +67,9 @@ class PackedDecoder:
         self, trunk: Trunk, placement: DevicePlacement, rows: int, max_tokens: int
     ) -> None:
         self._trunk = trunk
-        self._fixed = trunk.fixed(lambda layer: layer.fixed(rows, placement.dtype))
+        self._fixed = trunk.with_gates_joined.fixed(
+            lambda layer: layer.fixed(rows, placement.dtype)
+        )
         self._placement, self._max_tokens = placement, max_tokens
 
     def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:

@@ -1,13 +1,14 @@
 """The linear layers of a Hugging Face model, with their LoRA adapters, as plain functions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from trainer.models.packed.matmul import Project, fixed_linear, linear
+from trainer.models.packed.matmul import Project, fixed_linear, half_linear, linear
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class _Layer:
     @property
     def weight_OI(self) -> Tensor:
         return self._weight.t() if self._transposed else self._weight
+
+    @property
+    def learns(self) -> bool:
+        """Apart from its adapter."""
+        return any(one is not None and one.requires_grad for one in (self._weight, self.bias_O))
 
     def __call__(self, x_MI: Tensor) -> Tensor:
         y_MO = linear(x_MI, self.weight_OI, self.bias_O)
@@ -76,32 +82,57 @@ class Dense:
             return self._layers[0](x_MI)
         return torch.cat([layer(x_MI) for layer in self._layers], 1)
 
+    def beside(self, other: "Dense") -> "Dense":
+        both = Dense()
+        both._layers = self._layers + other._layers
+        return both
+
     def fixed(self, rows: int, dtype: torch.dtype) -> Project:
         """One product with the weights as they are now, for decoding `rows` rows."""
+        if dtype == torch.float32 and (frozen := self._frozen):
+            down_RI, up_OR = self._adapters(dtype)
+            if down_RI is None or up_OR is None:
+                return frozen
+            down_IR, up_RO = down_RI.t().contiguous(), up_OR.t().contiguous()
+            return lambda x_MI: frozen(x_MI).addmm_(x_MI.mm(down_IR), up_RO)
         joined = self.joined(dtype)
         if joined.down_RI is not None:
             return joined.project
         return fixed_linear(joined.weight_OI, joined.bias_O, rows)
 
     def joined(self, dtype: torch.dtype) -> _Joined:
-        def join(tensors: list[Tensor]) -> Tensor:
-            return (
-                torch.cat([t.to(dtype) for t in tensors]) if tensors[1:] else tensors[0].to(dtype)
-            )
-
         layers = self._layers
-        biases = [layer.bias_O for layer in layers if layer.bias_O is not None]
-        bias_O = join(biases) if biases else None
-        downs = [layer.adapter.down_RI for layer in layers if layer.adapter]
-        if dtype == torch.float32 or not downs:
-            return _Joined(join([layer.merged_OI() for layer in layers]), bias_O)
+        if dtype == torch.float32:
+            return _Joined(_join([one.merged_OI() for one in layers], dtype), self._bias(dtype))
         # Merging in half precision would round a small update away.
+        weight_OI = _join([one.weight_OI for one in layers], dtype)
+        return _Joined(weight_OI, self._bias(dtype), *self._adapters(dtype))
+
+    @cached_property
+    def _frozen(self) -> Project | None:
+        """The product without the adapters, laid out once, if nothing else here learns."""
+        if any(layer.learns for layer in self._layers):
+            return None
+        weight_OI = _join([layer.weight_OI for layer in self._layers], torch.float32)
+        return half_linear(weight_OI, self._bias(torch.float32))
+
+    def _bias(self, dtype: torch.dtype) -> Tensor | None:
+        biases = [layer.bias_O for layer in self._layers if layer.bias_O is not None]
+        return _join(biases, dtype) if biases else None
+
+    def _adapters(self, dtype: torch.dtype) -> tuple[Tensor, Tensor] | tuple[None, None]:
+        downs = [layer.adapter.down_RI for layer in self._layers if layer.adapter]
+        if not downs:
+            return None, None
         ups = [
             one.adapter.up_OR * one.adapter.scale if one.adapter else one.weight_OI[:, :0]
-            for one in layers
+            for one in self._layers
         ]
-        up_OR = torch.block_diag(*(up.to(dtype) for up in ups))
-        return _Joined(join([layer.weight_OI for layer in layers]), bias_O, join(downs), up_OR)
+        return _join(downs, dtype), torch.block_diag(*(up.to(dtype) for up in ups))
+
+
+def _join(tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
+    return torch.cat([one.to(dtype) for one in tensors]) if tensors[1:] else tensors[0].to(dtype)
 
 
 class HeldWeights:

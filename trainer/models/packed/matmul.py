@@ -18,6 +18,8 @@ Project = Callable[[Tensor], Tensor]
 # Over all calls with one shape. Fewer would not win back the millisecond that its code takes.
 _MIN_MULTIPLICATIONS = 1 << 29
 _MIN_PACKED_WEIGHTS = 1 << 18
+# What float16 rounds off the few bfloat16 weights that are too small for it.
+_HALF_ROUNDING = 2.0**-25
 
 
 def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None, calls: int = 8) -> Tensor:
@@ -41,6 +43,19 @@ def fixed_linear(weight_OI: Tensor, bias_O: Tensor | None, rows: int) -> Project
         return lambda x_MI: functional.linear(x_MI, weight_OI, bias_O)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight_OI.detach().contiguous(), rows)
     return lambda x_MI: _onednn(x_MI, packed, bias_O)
+
+
+def half_linear(weight_OI: Tensor, bias_O: Tensor | None) -> Project | None:
+    """As `fixed_linear`, reading half the bytes. None unless float16 holds these very weights.
+
+    It does for a model that was published in 16 bits. Inputs and sums stay float32. Laying the
+    weights out takes as long as some thirty products, so it is for those that never change.
+    """
+    if weight_OI.numel() < _MIN_PACKED_WEIGHTS or not _suits_onednn(weight_OI) or not _has_fbgemm():
+        return None
+    if not (weight_OI.half() - weight_OI).abs_().max() <= _HALF_ROUNDING:
+        return None
+    return _fbgemm(weight_OI, bias_O)
 
 
 class _Linear(torch.autograd.Function):
@@ -69,6 +84,12 @@ def _onednn(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
     return product_MO
 
 
+def _fbgemm(weight_OI: Tensor, bias_O: Tensor | None) -> Project:
+    packed = torch.ops.quantized.linear_prepack_fp16(weight_OI.contiguous(), bias_O)
+    product = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda x_MI: product(x_MI, packed)
+
+
 def _suits_onednn(weight: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
@@ -89,5 +110,15 @@ def _has_onednn() -> bool:
         layouts = weight, x.new_empty(3, 4).t().copy_(weight)
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
         return all(_onednn(x, w, None).equal(x @ weight.t()) for w in (*layouts, packed))
+    except (AttributeError, RuntimeError):
+        return False
+
+
+@cache
+def _has_fbgemm() -> bool:
+    """Tried as oneDNN is, with an input that float16 would round."""
+    x, weight = torch.arange(6.0).view(2, 3) + 2.0**-12, torch.arange(12.0).view(4, 3)
+    try:
+        return _fbgemm(weight, None)(x).equal(x @ weight.t())
     except (AttributeError, RuntimeError):
         return False

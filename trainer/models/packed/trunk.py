@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -104,6 +104,16 @@ class TransformerBlock:
             return self.down(self.activation(self.gate(x_MH)) * self.up(x_MH))
         return self.down(self.activation(self.up(x_MH)))
 
+    def with_gate_joined(self) -> "TransformerBlock":
+        if not (isinstance(self.gate, Dense) and isinstance(self.up, Dense)):
+            return self
+
+        def gated(both: Tensor) -> Tensor:
+            gate, up = both.chunk(2, 1)
+            return self.activation(gate) * up
+
+        return replace(self, gate=None, up=self.gate.beside(self.up), activation=gated)
+
     def fixed(self, fix: Callable[[Dense], Project]) -> "TransformerBlock":
         layers = {name: part for name, part in vars(self).items() if isinstance(part, Dense)}
         return replace(self, **{name: fix(part) for name, part in layers.items()})  # type: ignore[arg-type]
@@ -146,6 +156,11 @@ class Trunk:
             else:
                 x_MH = run(*inputs)
         return self.final_norm(x_MH)
+
+    @cached_property
+    def with_gates_joined(self) -> "Trunk":
+        """One product fewer in each layer, for a decoder that copies the weights anyway."""
+        return replace(self, blocks=tuple(block.with_gate_joined() for block in self.blocks))
 
     def fixed(self, fix: Callable[[Dense], Project]) -> "Trunk":
         """A copy for decoding, with each linear layer replaced by what `fix` makes of it."""
