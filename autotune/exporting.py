@@ -1,5 +1,6 @@
 """Exports a study's winner or a run: as a config, as another trainer's settings, or as weights."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_folder import StudyFolder, open_folder
 from trainer.errors import InputError
+from trainer.signals import Signals
 
 Target = Literal["autotune", "verl", "trl", "model"]
 _DOUBTFUL = ("no gain", "unclear", "unreliable")
@@ -58,7 +60,9 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     if target == "autotune":
         text = dump_config(config, out.parent if out else Path())
     else:
-        text, notes = _for_trainer(config, choice, target)
+        config, notes = _without_autopilot(config, choice, target)
+        text, said = _for_trainer(config, target)
+        notes += said
     if out is None:
         return text, [*choice.notes, *notes]
     _write(out, text)
@@ -91,15 +95,18 @@ def _run(run: RunFolder) -> _Choice:
     return _Choice(run, result.settled, False, notes)
 
 
-def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[str, list[str]]:
+def _without_autopilot(
+    config: RunConfig, choice: _Choice, target: Target
+) -> tuple[RunConfig, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
     notes, settled = [], choice.settled
+    metrics, incidents = choice.run.read_metrics(), choice.run.read_incidents()
     if config.actor.lr == "auto" and "actor.lr" not in settled:
-        settled = settled | found_schedule(choice.run.read_metrics(), choice.run.read_incidents())
+        settled = settled | found_schedule(metrics, incidents)
         if "actor.lr" not in settled:
             raise InputError(f"{target} needs a learning rate, and this run has not found one")
     if found_its_lr := "actor.lr_schedule" in settled:
-        fitted = len(tuned_rates(choice.run.read_metrics(), choice.run.read_incidents()))
+        fitted = len(tuned_rates(metrics, incidents))
         if not config.epochs and fitted < _ENOUGH_OF_A_RUN * config.steps:
             notes.append(
                 f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
@@ -118,7 +125,7 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
         )
         notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
         config = with_values(config, settled)
-    if config.kl.controller == "hold" and (held := _as_held(choice.run)):
+    if config.kl.controller == "hold" and (held := _as_held(metrics)):
         if found_its_lr:
             del held["actor.lr"]  # The schedule is already that of the rates which `hold` used.
         elif config.actor.lr_schedule != "constant":
@@ -129,6 +136,11 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
             f"Using the medians of what `hold` chose, untested: {values}."
         )
         config = with_values(config, held)
+    return config, notes
+
+
+def _for_trainer(config: RunConfig, target: Target) -> tuple[str, list[str]]:
+    notes = []
     exported = to_verl(config) if target == "verl" else to_trl(config)
     if config.command:
         exported = _as_commanded(config, exported, target)
@@ -140,9 +152,9 @@ def _for_trainer(config: RunConfig, choice: _Choice, target: Target) -> tuple[st
     return "".join(f"{override}\n" for override in overrides(exported.settings)), notes
 
 
-def _as_held(run: RunFolder) -> dict[str, Value]:
+def _as_held(metrics: Sequence[Signals]) -> dict[str, Value]:
     """From the run's second half, when KL has reached its target."""
-    steps = [(s.lr, s.kl_coef) for s in run.read_metrics() if s.lr and s.kl_coef is not None]
+    steps = [(s.lr, s.kl_coef) for s in metrics if s.lr and s.kl_coef is not None]
     if not (late := steps[len(steps) // 2 :]):
         return {}
     lr, coef = (float(f"{median(values):.3g}") for values in zip(*late, strict=True))

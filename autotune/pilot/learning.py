@@ -9,6 +9,7 @@ from autotune.config.run_config import RunConfig
 from autotune.pilot import drift, gate, rightness
 from autotune.pilot.scores import mean_gap
 from autotune.store.run_records import Incident, RunResult, WhyNotLearned
+from autotune.watchdog.config import pace_key
 from autotune.watchdog.noise import noise
 from trainer.interface import Evaluation
 from trainer.signals import Signals
@@ -134,8 +135,7 @@ def _cause(
 
 
 def _pace(config: RunConfig) -> str:
-    """The key that sets how large the run's steps are."""
-    return "watchdog.guard.target_kl" if config.actor.lr == "auto" else "actor.lr"
+    return pace_key(config.actor.lr == "auto")
 
 
 def _was_capped(config: RunConfig, metrics: Sequence[Signals]) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Literal
 
 from autotune.pilot.actions import Action, act, note
-from autotune.pilot.guard import StepSize
+from autotune.pilot.guard import StepGuard, StepSize
 from autotune.pilot.state import Stateful
 from trainer.knobs import Knobs
 from trainer.signals import Signals
@@ -63,23 +63,38 @@ class LearningRateTuner(Stateful):
         boldest = min(_BOLDEST if undo else _BOLDEST_FOR_GOOD, _HIGHEST_RATE / tried)
         scale = min(max(scale, 1 / _BOLDEST), boldest)
         if not 1 / _NEAR_ENOUGH < scale < _NEAR_ENOUGH and self.tries < _MOST_TRIES:
-            return [routine(size, "undo" if undo else "adjust", knobs, knobs.lr * scale)]
+            return [_routine(size, "undo" if undo else "adjust", knobs, knobs.lr * scale)]
         self.found = self.rate = tried
         seen = f"found a learning rate of {tried:.2g} in {self.tries} tries, at which a step moves "
         told = note(size.remark(RULE, f"{seen}the policy by {size.update_kl:.2g} nats a token"))
-        return [told] if tried == knobs.lr else [told, routine(size, "undo", knobs, tried)]
+        return [told] if tried == knobs.lr else [told, _routine(size, "undo", knobs, tried)]
 
-    def follow(self, size: StepSize, signals: Signals) -> None:
-        """Take in a step that stands."""
+    def keep(
+        self, guard: StepGuard, size: StepSize, signals: Signals, knobs: Knobs
+    ) -> list[Action]:
+        """After a step that stands. `rate` is the guard's ceiling, and the run moves with it."""
+        if not self.found:
+            return []
+        limit = guard.lr_ceiling or math.inf
+        before = self.rate = min(self.rate, limit)
+        self._follow(
+            size, replace(signals, agreement=None) if guard.retries else signals, self.found
+        )
+        actions = guard.keep(size, knobs, before)
+        lr = next((one.changes["lr"] for one in actions if one.changes), knobs.lr)
+        lr = min(lr, before) * min(self.rate, limit) / before
+        return [*actions, _routine(size, "adjust", knobs, lr)]
+
+    def _follow(self, size: StepSize, signals: Signals, found: float) -> None:
         if size.update_kl > 0:
             ratio = math.log(size.update_kl / size.target_kl)
             self.log_size += (1 - _MEMORY) * (min(ratio, 2.0) - self.log_size)
-        if not self.found or signals.agreement is None or not _has_signal(signals):
+        if signals.agreement is None or not _has_signal(signals):
             return
         self.steps += 1
         self.power += max(1 - _MEMORY, 1 / self.steps) * (signals.agreement**2 - self.power)
         agreed = signals.agreement / math.sqrt(self.power) if self.power else 0.0
-        pull = agreed - _WANTED - _PER_LOG_RATE * math.log(self.rate / self.found)
+        pull = agreed - _WANTED - _PER_LOG_RATE * math.log(self.rate / found)
         # A step that was held short agrees for that reason, and says nothing of a longer one.
         held_short = (signals.lr or 0) < self.rate / _NEAR_ENOUGH
         if held_short:
@@ -92,7 +107,7 @@ class LearningRateTuner(Stateful):
         self.rate *= _AFTER_UNDO
 
 
-def routine(size: StepSize, kind: Literal["undo", "adjust"], knobs: Knobs, lr: float) -> Action:
+def _routine(size: StepSize, kind: Literal["undo", "adjust"], knobs: Knobs, lr: float) -> Action:
     before = size.step - 1 if kind == "undo" else None
     action = act(size.remark(RULE, "tuning"), kind, "", knobs, {"lr": lr}, before)
     return replace(action, routine=True)

@@ -1,6 +1,5 @@
 """The pilot: signals in, actions out. Its driver performs them and records their incidents."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean, median_low
@@ -19,9 +18,10 @@ from autotune.pilot.actions import (
     note,
 )
 from autotune.pilot.adjustments import Adjuster
-from autotune.pilot.guard import StepGuard, StepSize
+from autotune.pilot.guard import StepGuard
+from autotune.pilot.issued import Issued
 from autotune.pilot.recovery import Recovery, from_cause, onset
-from autotune.pilot.state import Stateful, migrated
+from autotune.pilot.state import migrated
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules import rule_named
@@ -31,23 +31,9 @@ from trainer.interface import Notice
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 
-_NOTE_AGAIN_STEPS = 100
-"""A breach that lasts is noted again after this long, not at every check."""
 _NOTICE_AGAIN_STEPS = 10
 _PARTS = ("issued", "gate", "guard", "adjuster", "recovery", "brake", "tuner")
 _SIGNAL_STEPS, _LEAST_SIGNAL = 8, 0.02
-
-
-class Issued(Stateful):
-    """What the pilot has done so far."""
-
-    configured: Knobs | None = None
-    """The knobs without it."""
-    touched: list[str] = []
-    """Knobs that were changed on purpose, and so must survive a restore."""
-    interventions: int = 0
-    noted: dict[str, int] = {}
-    """The last step at which each rule left a note."""
 
 
 class Pilot:
@@ -168,7 +154,7 @@ class Pilot:
             )
             actions = [self._roll_back(alarm, now, guard.resized(size, knobs))]
         elif self.tunes_lr:
-            actions = self._keep_and_tune(size, signals, knobs)
+            actions = self._tuner.keep(guard, size, signals, knobs)
         else:
             ceiling = guard.lr_ceiling or configured.lr * config.max_lr_factor
             actions = guard.keep(size, knobs, ceiling)
@@ -202,7 +188,9 @@ class Pilot:
 
     def relay(self, notice: Notice, step: int) -> list[Action]:
         """Note what the trainer coped with. A reward that keeps failing is noted now and then."""
-        if notice.rule == gate.INVALID and not self._is_news("notice", step, _NOTICE_AGAIN_STEPS):
+        if notice.rule == gate.INVALID and not self._issued.is_news(
+            "notice", step, _NOTICE_AGAIN_STEPS
+        ):
             return []
         return [note(Verdict(notice.rule, step, "note", notice.message.rstrip(".")))]
 
@@ -253,19 +241,6 @@ class Pilot:
         for name in _PARTS:
             kind = type(getattr(self, f"_{name}"))
             setattr(self, f"_{name}", kind(**state.get(name, {}), config=self._config))
-
-    def _keep_and_tune(self, size: StepSize, signals: Signals, knobs: Knobs) -> list[Action]:
-        """The tuner's learning rate is the guard's ceiling, and the run's moves with it."""
-        tuner, guard = self._tuner, self._guard
-        if not tuner.found:
-            return []
-        limit = guard.lr_ceiling or math.inf
-        before = tuner.rate = min(tuner.rate, limit)
-        tuner.follow(size, replace(signals, agreement=None) if guard.retries else signals)
-        actions = guard.keep(size, knobs, before)
-        lr = next((one.changes["lr"] for one in actions if one.changes), knobs.lr)
-        lr = min(lr, before) * min(tuner.rate, limit) / before
-        return [*actions, lr_tuner.routine(size, "adjust", knobs, lr)]
 
     def _cap_lr(self, remedies: list[Action]) -> None:
         # A cut of the rate at which `auto` only begins its search is no limit on what it finds.
@@ -334,7 +309,7 @@ class Pilot:
             changes = {name: value for name, value in changes.items() if name != "lr"}
         if self._abilities.adjust and (changes := self._possible(changes, knobs)):
             return [act(verdict, "adjust", "", knobs, changes)]
-        if verdict.severity == "note" and not self._is_news(verdict.rule, verdict.step):
+        if verdict.severity == "note" and not self._issued.is_news(verdict.rule, verdict.step):
             return []
         if verdict.severity == "alarm":
             text = rule_named(verdict.rule).about_text
@@ -351,7 +326,7 @@ class Pilot:
     def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
         if self._config.mode == "observe":
             self._guard.retries = 0
-            return [noted for action in actions if (noted := self._only_noted(action))]
+            return [noted for action in actions if (noted := self._issued.only_noted(action))]
         issued, sent = self._issued, []
         for action in actions:
             issued.interventions += action.kind != "note" and not action.routine
@@ -366,29 +341,6 @@ class Pilot:
                 action = replace(action, changes={k: getattr(knobs, k) for k in issued.touched})
             sent.append(action)
         return sent
-
-    def _only_noted(self, action: Action) -> Action | None:
-        incident = action.incident
-        if action.kind == "note":
-            return action
-        # Nothing was cured, so the same action would be called for at every step.
-        if not self._is_news(f"{incident.rule} {action.kind}", incident.step):
-            return None
-        update = {
-            "action": "note",
-            "would": action.kind,
-            "message": f"Not done, since the watchdog only observes: {incident.message}",
-            "restored_to": None,
-            "knobs_after": incident.knobs_before,
-        }
-        return Action(incident.model_copy(update=update))
-
-    def _is_news(self, key: str, step: int, again: int = _NOTE_AGAIN_STEPS) -> bool:
-        last = self._issued.noted.get(key)
-        if last is not None and step - last < again:
-            return False
-        self._issued.noted[key] = step
-        return True
 
     def _possible(self, changes: Changes, knobs: Knobs) -> Changes:
         able = self._abilities.knobs

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
+from autotune.watchdog.config import pace_key
 
 YOURS = "yours"
 _EDGE = 0.05
@@ -102,8 +103,7 @@ def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
     if all(trial.state == "failed" for trial in ended):
         then = "start a new study" if any(t.steps for t in ended) else "run the sweep again"
         return f"Every trial failed. Fix the cause, and {then}. The first: {ended[0].reason}"
-    auto = any("actor.lr_schedule" in trial.settled for trial in ended)
-    pace = "watchdog.guard.target_kl" if auto else "actor.lr"
+    pace = pace_key(any("actor.lr_schedule" in trial.settled for trial in ended))
     if ranked(trials):
         return (
             "No candidate stayed healthy and within the KL budget on fresh seeds. "

@@ -122,3 +122,8 @@ class WatchdogConfig(Section):
     recovery: RecoveryConfig = RecoveryConfig()
     snapshots: SnapshotConfig = SnapshotConfig()
     health: HealthConfig = HealthConfig()
+
+
+def pace_key(auto_lr: bool) -> str:
+    """The key that sets how large a run's steps are, for advice to name."""
+    return "watchdog.guard.target_kl" if auto_lr else "actor.lr"

@@ -11,6 +11,7 @@ from autotune.report import text
 from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
+from autotune.watchdog.config import pace_key
 from autotune.watchdog.rules import RULES, title_of
 
 Tone = Literal["good", "caution", "bad", "neutral"]
@@ -162,7 +163,7 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
 
 
 def gentler(settings: Mapping[str, Value]) -> Fact:
-    size = "watchdog.guard.target_kl" if settings.get("actor.lr") == "auto" else "actor.lr"
+    size = pace_key(settings.get("actor.lr") == "auto")
     advice = f"Lower {size}, or raise kl.coef."
     if settings.get("watchdog.mode") in ("off", "observe"):
         advice += " With watchdog.mode=auto, harmful steps are undone as they happen."
