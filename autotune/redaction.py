@@ -32,16 +32,16 @@ _PLAIN = re.compile(
 )
 _VALUE = r"""(?P<secret>(?<=")[^"]+|(?<=')[^']+|[^\s"'`,;&)\]}\\]+)"""
 _NAMED = [
-    re.compile(rf"""(?<![\w-])(?P<name>[\w-]+)(?:=|\\?["']\s*:\s*)\\?["']?{_VALUE}"""),
+    re.compile(rf"""(?<![\w-])(?P<name>[\w-]++)(?:=|\\?["']\s*:\s*)\\?["']?{_VALUE}"""),
     re.compile(rf"""(?<![\w-])(?P<name>--[\w-]+) +(?!-)["']?{_VALUE}"""),
     # In a sentence, a word after a colon is seldom a secret unless it holds a digit.
-    re.compile(rf"""(?<![\w-])(?P<name>[\w-]+): *["']?(?=[^\s\d]{{0,99}}\d)(?=\S{{8}}){_VALUE}"""),
+    re.compile(rf"""(?<![\w-])(?P<name>[\w-]++): *["']?(?=[^\s\d]{{0,99}}\d)(?=\S{{8}}){_VALUE}"""),
 ]
 _SHAPED = [
     re.compile(pattern)
     for pattern in (
         r"""://(?P<secret>[^\s/"']+)@""",
-        r"""(?<=\S)[?&](?![\w-]*version=)[\w.-]+=(?P<secret>[^\s&#"'`]{6,})""",
+        r"""[?&](?<=\S.)(?![\w-]*version=)[\w.-]+=(?P<secret>[^\s&#"'`]{6,})""",
         r"""(?:://hooks\.[\w.-]+|/webhook\w*|api\.telegram\.org)/(?P<secret>[^\s"'`]+)""",
         r"\b(?:Bearer|Authorization: *(?:Basic|Token)) +(?P<secret>[\w.~+/=-]{8,})",
         r"\b(?P<secret>(?:sk-|xox[a-z]-)[\w-]{12,}|(?:hf|gh[a-z])_[A-Za-z0-9]{20,}|AKIA[A-Z0-9]{16})",
@@ -113,7 +113,8 @@ def _with_flags(items: list[Any] | tuple[Any, ...]) -> Iterator[tuple[str, Any]]
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     for pattern in _SHAPED:
         yield from (found.span("secret") for found in pattern.finditer(text))
-    for pattern in _NAMED:
+    # These try every word, which a report of much prose would feel.
+    for pattern in _NAMED if any(mark in text for mark in ("=", ":", "--")) else ():
         position = 0
         while found := pattern.search(text, position):
             position = found.start("secret")  # a harmless value may hold another pair

@@ -101,9 +101,7 @@ def read_lines(path: Path) -> Iterator[str]:
         data = path.read_bytes()
     except FileNotFoundError:
         return
-    for line in data.split(b"\n")[:-1]:
-        if line.strip():
-            yield line.decode(errors="replace")
+    yield from filter(str.strip, data.decode(errors="replace").split("\n")[:-1])
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -118,11 +118,12 @@ class RunFolder:
         rows = self._read(self.metrics_path, from_json)
         if named:
             names = [*names, *sorted(filter(is_named, set().union(*rows)))]
-        curves = {}
+        curves, every_step = {}, [row["step"] for row in rows]
         for name in names:
-            if having := [row for row in rows if name in row]:
-                values = [math.nan if row[name] is None else row[name] for row in having]
-                curves[name] = [row["step"] for row in having], values
+            if values := [row[name] for row in rows if name in row]:
+                always = len(values) == len(rows)
+                steps = every_step[:] if always else [row["step"] for row in rows if name in row]
+                curves[name] = steps, [math.nan if value is None else value for value in values]
         return curves
 
     def append_incident(self, incident: Incident) -> None:

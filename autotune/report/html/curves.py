@@ -78,7 +78,7 @@ def thin(values: NDArray[np.float64], most: int) -> NDArray[np.intp]:
         return np.arange(len(values))
     stretches = (most - 2) // 2
     width = -(-len(values) // stretches)
-    padded = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+    padded = np.append(values, [values[-1]] * (-len(values) % width)).reshape(-1, width)
     starts = np.arange(len(padded)) * width
     extremes = [starts + padded.argmin(axis=1), starts + padded.argmax(axis=1)]
     return np.unique(np.concatenate([[0, len(values) - 1], *extremes]))
@@ -123,12 +123,11 @@ def curves_of(series: Mapping[str, Series], points: int) -> dict[str, Curve]:
 
 def _curve(series: Series, most: int) -> Curve:
     most = min(max(most, _FEWEST_POINTS), _MOST_POINTS)
-    steps, values = np.array(series[0], dtype=np.int64), np.array(series[1], dtype=np.float64)
+    steps, values = series[0], np.fromiter(series[1], np.float64)
     finite = np.isfinite(values)
-    broken, steps, values = steps[~finite], steps[finite], values[finite]
-    kept = thin(values, most)
+    broken, kept = np.flatnonzero(~finite), np.flatnonzero(finite)[thin(values[finite], most)]
     return Curve(
-        steps[kept].tolist(),
+        [steps[at] for at in kept.tolist()],
         [float(f"{value:.6g}") for value in values[kept].tolist()],
-        broken[:: max(1, 4 * len(broken) // most)].tolist(),
+        [steps[at] for at in broken[:: max(1, 4 * len(broken) // most)]],
     )
