@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.report.html import write_report
+from autotune.report.html import reading, write_report
 from autotune.report.html.curves import curves_of, series_of, thin
 from autotune.report.html.short_config import short_config
 from autotune.report.html.trials import discarded
@@ -36,10 +36,24 @@ def test_thinning_keeps_the_ends_and_the_extremes(values, most):
 def test_spikes_and_non_finite_steps_survive_thinning():
     odd = {137: 5.0, 480: -3.0, 700: math.nan, 911: 4.0}
     metrics = [signals(n, 1000, **({"kl": odd[n]} if n in odd else {})) for n in range(1, 1001)]
-    curve = curves_of(series_of(metrics), points=600)["kl"]
+    curve = curves_of(series_of(metrics), points=600).by_signal["kl"]
     assert len(curve.steps) < 100
     assert {(137, 5.0), (480, -3.0), (911, 4.0)} <= set(zip(curve.steps, curve.values, strict=True))
     assert curve.broken == [700]
+
+
+@pytest.mark.parametrize("damage", ["", "{not json\n"])
+def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, damage):
+    study = make_study(tmp_path / "s", varied_trials(3))
+    with study.run(1).metrics_path.open("a") as metrics:
+        metrics.write(damage)
+    alone = write_report(study, tmp_path / "alone.html")
+    monkeypatch.setattr(reading, "_MUCH_BYTES", 0)
+    if not damage:
+        monkeypatch.setattr(reading, "curves_of", None)
+    helped = write_report(study, tmp_path / "helped.html")
+    assert page_data(helped) == page_data(alone)
+    assert ("trials/001/metrics.jsonl" in helped.read_text()) == bool(damage)
 
 
 def test_every_named_measure_has_a_curve(tmp_path):

@@ -26,7 +26,9 @@ def write_report(folder: Folder, out: Path) -> Path:
     overview = read_overview(folder)
     settings = _settings(overview)
     config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
-    views = _views(overview, settings, len(overview.trials))
+    finish_views = trials.start_views(overview, settings, len(overview.trials))
+    study = study_view(overview, overview.manifest) if overview.manifest else None
+    views = finish_views()
     leading = leading_trial(overview)
     tuned = chosen_values(overview.best) if overview.best else {}
     page = Page(
@@ -36,7 +38,7 @@ def write_report(folder: Folder, out: Path) -> Path:
         trials=views,
         panels=_panels([overview], views),
         opening=[str(leading.number)] if leading else [],
-        study=study_view(overview, overview.manifest) if overview.manifest else None,
+        study=study,
         config=short_config(config, tuned) if overview.best or not overview.manifest else None,
         provenance=provenance(overview, settings),
     )
@@ -50,7 +52,7 @@ def write_comparison(folders: Sequence[Folder], out: Path) -> Path:
     sides, total = side_by_side(overviews), sum(len(each.trials) for each in overviews)
     views, opening = [], []
     for at, (overview, name) in enumerate(zip(overviews, sides.names, strict=True)):
-        for view in _views(overview, settings[at], total):
+        for view in trials.start_views(overview, settings[at], total)():
             whole_name = f"{name}, {view.name}" if overview.manifest else name
             views.append(replace(view, key=f"{at + 1}.{view.key}", name=whole_name))
         if leading := leading_trial(overview):
@@ -89,12 +91,6 @@ def write_log_report(
     panels = log_panels(series, cited)
     view = trials.log_view(series, incidents, marks or {})
     return write_page(Page("Log", name, answer, [view], panels=panels, opening=[view.key]), out)
-
-
-def _views(
-    overview: Overview, settings: Mapping[int, Mapping[str, Value]], total: int
-) -> list[trials.TrialView]:
-    return [trials.trial_view(overview, t, settings[t.number], total) for t in overview.trials]
 
 
 def _panels(overviews: Sequence[Overview], views: Sequence[trials.TrialView]) -> list[Panel]:

@@ -3,12 +3,13 @@
 The page has a fixed allowance of points, incidents and text, which the trials share.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.report import text
 from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
-from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
+from autotune.report.html.curves import Curve, Curves, Series, curves_of
+from autotune.report.html.reading import start_reading
 from autotune.report.html.reasons import why
 from autotune.report.html.responses import Responses, clip, cut, responses_of
 from autotune.report.overview import Overview, outcome
@@ -43,12 +44,12 @@ class Moment:
 
 @dataclass(frozen=True)
 class TrialView:
-    curves: dict[str, Curve]
-    last_step: int
     events: list[Event]
     events_left_out: int
     discarded: list[tuple[int, int]]
     """Stretches of steps that an undo or a rollback took back."""
+    curves: dict[str, Curve] = field(default_factory=dict)
+    last_step: int = 0
     key: str = "0"
     """Stands for the trial in the page's address."""
     name: str = ""
@@ -65,10 +66,23 @@ class TrialView:
     """The steps of a log's `onset` and `checkpoint`."""
 
 
-def trial_view(
+def start_views(
+    overview: Overview, settings: Mapping[int, Mapping[str, Value]], trials: int
+) -> Callable[[], list[TrialView]]:
+    """Gives a function that finishes the trials' views. `trials` is how many share the page."""
+    runs = [overview.run(trial) for trial in overview.trials]
+    curves = start_reading(runs, _POINTS // max(trials, 1))
+
+    def finish() -> list[TrialView]:
+        views = [_trial_view(overview, t, settings[t.number], trials) for t in overview.trials]
+        return list(map(_with_curves, views, curves()))
+
+    return finish
+
+
+def _trial_view(
     overview: Overview, trial: TrialRecord, settings: Mapping[str, Value], trials: int
 ) -> TrialView:
-    """`trials` is how many share the page."""
     run = overview.run(trial)
     result, incidents = run.read_result(), run.read_incidents()
     troubles = {incident.step for incident in incidents if incident.severity != "note"}
@@ -77,7 +91,7 @@ def trial_view(
         room += _RESPONSE_BYTES // 2
     named = result.named if result else {}
     return replace(
-        _view(run.read_curves(SIGNALS, named=True), incidents, trials),
+        _view(incidents, trials),
         key=str(trial.number),
         name=overview.label(trial),
         why=why(overview, trial),
@@ -101,18 +115,17 @@ def log_view(
     incidents: Sequence[Incident],
     marks: Mapping[str, int],
 ) -> TrialView:
-    return replace(_view(series, incidents, 1), marks=dict(marks))
+    view = replace(_view(incidents, 1), marks=dict(marks))
+    return _with_curves(view, curves_of(series, _POINTS))
 
 
-def _view(
-    series: Mapping[str, Series],
-    incidents: Sequence[Incident],
-    trials: int,
-) -> TrialView:
+def _with_curves(view: TrialView, curves: Curves) -> TrialView:
+    return replace(view, curves=curves.by_signal, last_step=curves.last_step)
+
+
+def _view(incidents: Sequence[Incident], trials: int) -> TrialView:
     events = _events(incidents, trials)
     return TrialView(
-        curves=curves_of(series, _POINTS // trials),
-        last_step=max((max(steps) for steps, _ in series.values()), default=0),
         events=events,
         events_left_out=len(incidents) - len(events),
         discarded=discarded(incidents),
