@@ -25,8 +25,8 @@ PROCESS_BYTES = 2 * GB
 """What a process is taken to need before any model, with CUDA's libraries or another trainer."""
 _CPU_PROCESS_BYTES = 6 * GB // 10
 _FLOAT32 = 4
-# Logits, their log-softmax, and a gradient of each.
-_LOGIT_COPIES = 4
+# The logits' log-softmax, its gradient and theirs. An entropy bonus adds the probabilities and more.
+_LOGIT_COPIES, _ENTROPY_COPIES = 3, 2
 # A CPU samples in waves of this many micro-batches' tokens, whatever memory there is.
 CPU_WAVE_MICRO_BATCHES = 16
 _SLOT_POSITIONS_STEP = 256
@@ -76,7 +76,7 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
     elif rank and config.critic.path:  # Other adapters sit on the reference's own weights.
         frozen += width * sum(one.parameters for one in learning[1:])
     if _keeps_half_copy(config, policy, on_gpu):
-        frozen += _FLOAT32 // 2 * policy.parameters
+        frozen += _FLOAT32 // 2 * policy.multiplied_parameters
     trainable, frozen = _FLOAT32 * trained // shards, frozen // shards
     on_host = 0
     if config.parallel.offload and shards > 1:
@@ -127,12 +127,14 @@ def activation_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
         repeated = (together - prompts) * config.data.max_prompt_tokens
     layers = shape.layers * shape.layer_bytes(tokens, width, repeated)
     responses = tokens * config.rollout.max_response_tokens // row_tokens
-    logits = _LOGIT_COPIES * _FLOAT32 * min(CHUNK_LOGITS[device], responses * shape.vocabulary)
+    copies = _LOGIT_COPIES + _ENTROPY_COPIES * (config.actor.entropy_coef > 0)
+    logits = copies * _FLOAT32 * min(CHUNK_LOGITS[device], responses * shape.vocabulary)
     casts = head = 0
     if not config.model.lora_rank:
         # The output layer's gradient is summed over chunks before it joins the rest.
-        head = 2 * _FLOAT32 * shape.embedding_parameters
-        casts = width * shape.parameters if width < _FLOAT32 else 0
+        chunked = not on_gpu or responses * shape.vocabulary > CHUNK_LOGITS[device]
+        head = 2 * _FLOAT32 * shape.embedding_parameters * chunked
+        casts = width * shape.multiplied_parameters if width < _FLOAT32 else 0
     if config.model.gradient_checkpointing or sharded:
         casts //= shape.layers
     if config.model.gradient_checkpointing:
@@ -157,9 +159,12 @@ def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> t
         micro_batch = config.model.max_tokens or MICRO_BATCH_TOKENS["cpu"]
         tokens = min(tokens, CPU_WAVE_MICRO_BATCHES * micro_batch)
     sharded = config.strategy == "fsdp2" and config.workers > 1
-    shares_weights = config.model.lora_rank and on_gpu and not sharded
+    # A GPU samples from the weights themselves where they have the type of its products.
+    shares_weights = (config.model.lora_rank or width == _FLOAT32) and on_gpu and not sharded
     has_weights = shares_weights or _keeps_half_copy(config, shape, on_gpu)
-    copy = 0 if has_weights else width * shape.parameters
+    copy = (
+        0 if has_weights else width * (shape.parameters if sharded else shape.multiplied_parameters)
+    )
     return copy + shape.cache_bytes(row_tokens, width), copy + shape.cache_bytes(tokens, width)
 
 

@@ -33,6 +33,7 @@ RUNS = {
     "grpo, wide": (WIDE, 8, 8, 8, GRPO),
     "grpo, wide, lora": (WIDE, 8, 8, 8, GRPO | LORA),
     "grpo, wordy": (WORDY, 16, 8, 24, GRPO),
+    "grpo, wordy, entropy": (WORDY, 16, 8, 24, GRPO | {"actor.entropy_coef": 0.01}),
     "grpo, wordy, lora": (WORDY, 16, 8, 24, GRPO | LORA),
     "grpo, ungated, float32": (UNGATED, 16, 16, 16, GRPO | FLOAT32),
     "grpo, plain path": (PLAIN, 16, 40, 12, GRPO),
@@ -42,10 +43,6 @@ RUNS = {
     "ppo, wide, lora": (WIDE, 8, 24, 8, PPO | LORA),
     "ppo, shared critic": (UNGATED, 16, 16, 16, PPO | {"critic.shared": True}),
 }
-
-
-TOO_HIGH = {"grpo, checkpointed", "grpo, ungated, float32", "ppo, shared critic"}
-"""Known misses: the estimate is up to a third over."""
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -60,8 +57,6 @@ def test_the_estimate_is_within_a_fifth_of_the_peak(name, card, tmp_path, monkey
         train(learner, 2, measure_kl=True)
     ratio = estimate(config, True, card.capacity).peak_bytes / (card.peak - others)
     print(f"{name}: {ratio:.2f} of {(card.peak - others) / 1e6:.1f} MB")
-    if name in TOO_HIGH and 1.2 <= ratio < 1.4:
-        pytest.xfail("the estimate is over a fifth too high")
     assert 0.8 < ratio < 1.2
 
 

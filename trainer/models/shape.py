@@ -89,6 +89,11 @@ class ModelShape:
     def parameters(self) -> int:
         return self._body(self.all_mlp) + self.embedding_parameters * (1 if self.tied else 2)
 
+    @property
+    def multiplied_parameters(self) -> int:
+        """All but an embedding that is only looked up."""
+        return self._body(self.all_mlp) + self.embedding_parameters
+
     def adapter_parameters(self, rank: int) -> int:
         """With adapters on every linear layer, which is the most that they can be."""
         attention = 4 * self.hidden + 2 * self.queries + 2 * self.keys
