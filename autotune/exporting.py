@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -100,13 +101,14 @@ def _without_autopilot(
 ) -> tuple[RunConfig, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
     notes, settled = [], choice.settled
-    metrics, incidents = choice.run.read_metrics(), choice.run.read_incidents()
+    # Read only when needed: a damaged line must not stop the export of fixed values.
+    metrics, incidents = cache(choice.run.read_metrics), cache(choice.run.read_incidents)
     if config.actor.lr == "auto" and "actor.lr" not in settled:
-        settled = settled | found_schedule(metrics, incidents)
+        settled = settled | found_schedule(metrics(), incidents())
         if "actor.lr" not in settled:
             raise InputError(f"{target} needs a learning rate, and this run has not found one")
     if found_its_lr := "actor.lr_schedule" in settled:
-        fitted = len(tuned_rates(metrics, incidents))
+        fitted = len(tuned_rates(metrics(), incidents()))
         if not config.epochs and fitted < _ENOUGH_OF_A_RUN * config.steps:
             notes.append(
                 f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
@@ -125,7 +127,7 @@ def _without_autopilot(
         )
         notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
         config = with_values(config, settled)
-    if config.kl.controller == "hold" and (held := _as_held(metrics)):
+    if config.kl.controller == "hold" and (held := _as_held(metrics())):
         if found_its_lr:
             del held["actor.lr"]  # The schedule is already that of the rates which `hold` used.
         elif config.actor.lr_schedule != "constant":

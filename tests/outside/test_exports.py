@@ -105,6 +105,12 @@ def test_another_trainer_gets_the_settled_values_and_we_repeat_the_sampled_ones(
     assert load_run_config(tmp_path / "best.yaml") == config_of(**{"actor.lr": 1e-2})
 
 
+def test_a_damaged_log_does_not_stop_the_export_of_fixed_values(study):
+    whole = export(study.path, "verl", None)
+    study.run(1).metrics_path.write_text("{not json\n{}\n")
+    assert export(study.path, "verl", None) == whole
+
+
 @pytest.mark.parametrize(("settled", "untested"), [(True, False), (False, True)])
 def test_only_a_rerun_of_the_settled_values_tests_them(study, settled, untested):
     measured = {"seeds": [1], "test_scores": [1], "mean": 1, "interval": None, "failure_rate": 0}
