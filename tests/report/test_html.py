@@ -43,7 +43,7 @@ def test_spikes_and_non_finite_steps_survive_thinning():
 
 
 @pytest.mark.parametrize("damage", ["", "{not json\n"])
-def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, damage):
+def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, capfd, damage):
     study = make_study(tmp_path / "s", varied_trials(3))
     with study.run(1).metrics_path.open("a") as metrics:
         metrics.write(damage)
@@ -54,6 +54,7 @@ def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, damage):
     helped = write_report(study, tmp_path / "helped.html")
     assert page_data(helped) == page_data(alone)
     assert ("trials/001/metrics.jsonl" in helped.read_text()) == bool(damage)
+    assert capfd.readouterr().err == ""
 
 
 def test_every_named_measure_has_a_curve(tmp_path):

@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from autotune.report.html.curves import SIGNALS, Curves, curves_of
-from autotune.store.files import Damaged
 from autotune.store.run_folder import RunFolder
-from trainer.child import GONE, Child, connect
+from trainer.child import GONE, Child
 
 # Less is read in the time that a process takes to start.
 _MUCH_BYTES = 100_000_000
@@ -15,12 +14,13 @@ _MUCH_BYTES = 100_000_000
 
 def start_reading(runs: Sequence[RunFolder], points: int) -> Callable[[], list[Curves]]:
     """Gives a function that waits for each run's curves, thinned to about `points` points."""
-    here = partial(_read, runs, points)
+    here = partial(read_all, runs, points)
     paths = (run.metrics_path for run in runs)
     if len(runs) < 2 or sum(p.stat().st_size for p in paths if p.exists()) < _MUCH_BYTES:
         return here
-    child = Child(__name__)
-    child.connection.send(([run.path for run in runs], points))
+    child = Child(f"{__name__}_process")
+    with suppress(*GONE):
+        child.connection.send(([run.path for run in runs], points))
 
     def wait() -> list[Curves]:
         try:
@@ -34,17 +34,5 @@ def start_reading(runs: Sequence[RunFolder], points: int) -> Callable[[], list[C
     return wait
 
 
-def _read(runs: Sequence[RunFolder], points: int) -> list[Curves]:
+def read_all(runs: Sequence[RunFolder], points: int) -> list[Curves]:
     return [curves_of(run.read_curves(SIGNALS, named=True), points) for run in runs]
-
-
-def main() -> None:
-    """At a damaged file it only ends, so that the page's own process meets and names that file."""
-    connection = connect()
-    paths, points = connection.recv()
-    with suppress(Damaged):
-        connection.send(_read([RunFolder(path) for path in paths], points))
-
-
-if __name__ == "__main__":
-    main()
