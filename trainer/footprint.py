@@ -5,6 +5,7 @@ allowed, and leave out what CUDA itself and the allocator's gaps take.
 """
 
 import math
+import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
@@ -25,7 +26,7 @@ PROCESS_BYTES = 2 * GB
 """What a process is taken to need before any model, with CUDA's libraries or another trainer."""
 _CPU_PROCESS_BYTES = 6 * GB // 10
 _FLOAT32 = 4
-# The logits' log-softmax, its gradient and theirs. An entropy bonus adds the probabilities and more.
+# The logits' log-softmax, its gradient and theirs. An entropy bonus adds two more.
 _LOGIT_COPIES, _ENTROPY_COPIES = 3, 2
 # A CPU samples in waves of this many micro-batches' tokens, whatever memory there is.
 CPU_WAVE_MICRO_BATCHES = 16
@@ -169,11 +170,11 @@ def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> t
 
 
 def _keeps_half_copy(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> bool:
-    """A CPU decodes frozen weights from one, if they were published in 16 bits, as most are."""
+    """An x86 CPU decodes frozen weights from one, if they were published in 16 bits."""
     fast = shape.packed and config.model.fast_path and config.strategy != "fsdp2"
-    return bool(
-        config.model.lora_rank and fast and _width(config, shape, on_gpu) == _FLOAT32 and not on_gpu
-    )
+    on_x86 = not on_gpu and platform.machine() == "x86_64"
+    widened = shape.published_in_16_bits and _width(config, shape, on_gpu) == _FLOAT32
+    return bool(config.model.lora_rank and fast and on_x86 and widened)
 
 
 def _batch(config: TrainerConfig) -> tuple[int, int]:

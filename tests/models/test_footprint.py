@@ -1,6 +1,7 @@
 """Sizes from config.json, and the snapshots that fit beside them."""
 
 import json
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from autotune.config.search_space import load_search_space
 from autotune.drivers.snapshot_budget import budget_snapshots
 from autotune.watchdog.config import WatchdogConfig
 from benchmarks.speed.random_model import QWEN_SHAPE
+from trainer.config import TrainerConfig
 from trainer.footprint import estimate
 from trainer.models.shape import ModelShape
 
@@ -40,6 +42,21 @@ def test_the_shipped_gpu_spaces_fit_their_card_and_have_undo(space, copied, tmp_
     assert footprint.least_bytes < footprint.peak_bytes <= 80 * GB
     assert budget_snapshots(footprint.state_bytes, config.watchdog).undo == copied
     assert config.rollout.engine == "auto"
+
+
+@pytest.mark.parametrize(
+    ("stored", "machine", "width"),
+    [("bfloat16", "x86_64", 6), ("float32", "x86_64", 4), ("bfloat16", "aarch64", 4)],
+)
+def test_a_half_size_copy_is_counted_only_where_one_is_made(
+    stored, machine, width, tmp_path, monkeypatch
+):
+    published = {**QWEN_SHAPE, "model_type": "qwen2", "dtype": stored}
+    (tmp_path / "config.json").write_text(json.dumps(published))
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    config = TrainerConfig(model={"path": str(tmp_path), "lora_rank": 1})
+    footprint = estimate(config, False)
+    assert footprint.weights / footprint.parameters == pytest.approx(width, rel=0.01)
 
 
 def test_the_estimate_needs_no_torch():

@@ -94,8 +94,8 @@ def test_frozen_16_bit_weights_are_laid_out_once_and_adapters_followed(
 
 @pytest.mark.parametrize("odd", [0.1, 2.0**17, torch.nan])
 def test_a_weight_that_float16_would_change_is_not_halved(odd):
-    weight = torch.ones(512, 512)
-    weight[3, 4] = odd
+    weight = torch.ones(2048, 512)
+    weight[-3, 4] = odd
     assert matmul.half_linear(weight, None) is None
 
 

@@ -45,6 +45,7 @@ class ModelShape:
     all_mlp: int
     mlp_matrices: int
     suits_bfloat16: bool
+    published_in_16_bits: bool
     packed: bool
 
     @classmethod
@@ -78,6 +79,7 @@ class ModelShape:
             all_mlp=all_mlp,
             mlp_matrices=2 if text.get("model_type") in _UNGATED else 3,
             suits_bfloat16=suits_bfloat16(config),
+            published_in_16_bits=_stored_type(config) in ("float16", "bfloat16"),
             packed=config.get("model_type") in PACKED,
         )
 
@@ -122,6 +124,10 @@ class ModelShape:
 def suits_bfloat16(config: Mapping[str, Any]) -> bool:
     """Small models that were trained in more precision, such as Pythia, can have logits so large
     that bfloat16 moves their log-probabilities by more than a whole run's KL."""
-    stored = config.get("dtype") or config.get("torch_dtype")
+    stored = _stored_type(config)
     hidden = (config.get("text_config") or config).get("hidden_size") or 0
     return bool(config.get(SUITS_BFLOAT16) or stored == "bfloat16" or hidden >= _LARGE_HIDDEN_SIZE)
+
+
+def _stored_type(config: Mapping[str, Any]) -> object:
+    return config.get("dtype") or config.get("torch_dtype")

@@ -20,6 +20,8 @@ _MIN_MULTIPLICATIONS = 1 << 29
 _MIN_PACKED_WEIGHTS = 1 << 18
 # What float16 rounds off the few bfloat16 weights that are too small for it.
 _HALF_ROUNDING = 2.0**-25
+# Checking a whole output layer at once would take more than twice its memory.
+_CHECKED_ROWS = 1024
 
 
 def linear(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None, calls: int = 8) -> Tensor:
@@ -53,7 +55,8 @@ def half_linear(weight_OI: Tensor, bias_O: Tensor | None) -> Project | None:
     """
     if weight_OI.numel() < _MIN_PACKED_WEIGHTS or not _suits_onednn(weight_OI) or not _has_fbgemm():
         return None
-    if not (weight_OI.half() - weight_OI).abs_().max() <= _HALF_ROUNDING:
+    blocks = weight_OI.split(_CHECKED_ROWS)
+    if not all((block.half() - block).abs_().max() <= _HALF_ROUNDING for block in blocks):
         return None
     return _fbgemm(weight_OI, bias_O)
 
