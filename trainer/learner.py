@@ -8,6 +8,7 @@ from pathlib import Path
 from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
+from trainer.crowding import CrowdingWatch
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
 from trainer.interface import Evaluation, Notice, Split
@@ -30,6 +31,8 @@ class LocalLearner(TrainingStep):
         self, config: TrainerConfig, setup: Setup, layout: WeightLayout | None = None
     ) -> None:
         super().__init__(config, setup, layout or WeightLayout(Group()))
+        on_cpu = self.models.policy.device.type == "cpu"
+        self._crowding = CrowdingWatch() if on_cpu else None
         self._evaluator = Evaluator(config, setup, self.models, self._scoring)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
@@ -149,4 +152,6 @@ class LocalLearner(TrainingStep):
         self.restore(replace(live, tensors=saved, progress=progress))
 
     def close(self) -> None:
+        if self._crowding:
+            self._crowding.stop()
         self.models.engine.close()

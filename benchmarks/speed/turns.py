@@ -35,8 +35,6 @@ def take_turns(
 def _running(job: Job) -> Iterator[Callable[[], Step]]:
     python, module = (sys.executable, "ours") if job.trainer == "ours" else (PEERS_PYTHON, "peer")
     environment = os.environ | {"OMP_NUM_THREADS": str(job.threads)}
-    # Importing our trainer has set this here. Each process is to have its own default.
-    environment.pop("GOMP_SPINCOUNT", None)
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
