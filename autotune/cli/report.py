@@ -1,5 +1,6 @@
 """`autotune report`: one HTML file for a study or a run, or for several side by side."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,8 @@ def command(
     from autotune.report.html import write_comparison, write_report
     from autotune.store.study_folder import open_folder
 
+    # Optuna's importances would take two seconds to import this, for a method that we do not use.
+    sys.modules.setdefault("sklearn.ensemble", None)  # type: ignore[arg-type]
     distinct = {path.resolve(): path for path in folder}
     opened = [open_folder(path) for path in distinct.values()]
     out = out or Path("reports", "-vs-".join(path.name for path in list(distinct)[:3]) + ".html")

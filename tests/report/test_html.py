@@ -2,6 +2,8 @@ import json
 import math
 import re
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -55,6 +57,15 @@ def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, capfd, dama
     assert page_data(helped) == page_data(alone)
     assert ("trials/001/metrics.jsonl" in helped.read_text()) == bool(damage)
     assert capfd.readouterr().err == ""
+
+
+def test_the_command_ranks_parameters_without_importing_scikit_learn(tmp_path):
+    study = make_study(tmp_path / "s", varied_trials(12))
+    code = "from autotune.cli.main import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", code, "report", study.path, "-o", "r.html"]
+    imported = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr
+    assert b"optuna.importance" in imported and b"sklearn.base" not in imported
+    assert page_data(tmp_path / "r.html") == page_data(write_report(study, tmp_path / "in.html"))
 
 
 def test_every_named_measure_has_a_curve(tmp_path):
