@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -51,12 +52,13 @@ def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, capfd, dama
         metrics.write(damage)
     alone = write_report(study, tmp_path / "alone.html")
     monkeypatch.setattr(reading, "_MUCH_BYTES", 0)
-    if not damage:
-        monkeypatch.setattr(reading, "curves_of", None)
+    here = Mock(wraps=curves_of)
+    monkeypatch.setattr(reading, "curves_of", here)
     helped = write_report(study, tmp_path / "helped.html")
     assert page_data(helped) == page_data(alone)
     assert ("trials/001/metrics.jsonl" in helped.read_text()) == bool(damage)
     assert capfd.readouterr().err == ""
+    assert damage or here.call_count == 1
 
 
 def test_the_command_ranks_parameters_without_importing_scikit_learn(tmp_path):

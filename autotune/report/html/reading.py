@@ -1,4 +1,4 @@
-"""Reads the curves of a page's runs. If they are long, a second process does so meanwhile."""
+"""Reads the curves of a page's runs. If they are long, a second process helps."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +10,8 @@ from trainer.child import GONE, Child
 
 # Less is read in the time that a process takes to start.
 _MUCH_BYTES = 100_000_000
+# The page's own process has everything else to read as well.
+_CHILDS_SHARE = 0.7
 
 
 def start_reading(runs: Sequence[RunFolder], points: int) -> Callable[[], list[Curves]]:
@@ -18,18 +20,20 @@ def start_reading(runs: Sequence[RunFolder], points: int) -> Callable[[], list[C
     paths = (run.metrics_path for run in runs)
     if len(runs) < 2 or sum(p.stat().st_size for p in paths if p.exists()) < _MUCH_BYTES:
         return here
-    child = Child(f"{__name__}_process")
+    child, split = Child(f"{__name__}_process"), int(_CHILDS_SHARE * len(runs))
+    theirs, ours = runs[:split], runs[split:]
     with suppress(*GONE):
-        child.connection.send(([run.path for run in runs], points))
+        child.connection.send(([run.path for run in theirs], points))
 
     def wait() -> list[Curves]:
         try:
-            curves: list[Curves] = child.connection.recv()
+            last = read_all(ours, points)
+            first: list[Curves] = child.connection.recv()
         except GONE:
-            return here()
+            first = read_all(theirs, points)
         finally:
             child.stop()
-        return curves
+        return first + last
 
     return wait
 
