@@ -1,7 +1,7 @@
 """Run every kind with and without the watchdog, and write reports/kinds.json.
 
-It resumes; delete benchmarks/.work/kinds/outcomes to start again. `--kinds` reports only those
-kinds; the other options write no report.
+It resumes; delete benchmarks/.work/kinds/outcomes to start again. `--kinds` keeps the other kinds'
+results; the other options write no report.
 """
 
 import argparse
@@ -43,6 +43,7 @@ def main() -> None:
         if "off" in runs:
             figures[kind.name] = _figures(kind, runs)
     if given.arms == list(ARMS) and not (given.seeds or given.set or given.keep):
+        figures = (json.loads(REPORT.read_text()) if REPORT.exists() else {}) | figures
         REPORT.write_text(json.dumps(figures, indent=1) + "\n")
         _print_table(figures)
 

@@ -66,6 +66,6 @@ _GCD = partial(_instruction, "gcd", max_value=40)
 
 KINDS = (
     Kind("common_label", common_label, lr=1e-3),
-    Kind("instruction_chain_sum", _CHAIN_SUM, lr=3e-4, seeds=1),
-    Kind("instruction_gcd", _GCD, lr=3e-4, seeds=1),
+    Kind("instruction_chain_sum", _CHAIN_SUM, lr=3e-4, seeds=3),
+    Kind("instruction_gcd", _GCD, lr=3e-4, seeds=3),
 )
