@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,9 +43,18 @@ def thin(steps: Iterable[int], keep: int) -> list[int]:
 class Snapshots:
     """Snapshots by the step after which they were taken, in host memory or, if large, on disk."""
 
-    def __init__(self, trainer: Copyable, store: Checkpoints, config: WatchdogConfig) -> None:
+    def __init__(
+        self,
+        trainer: Copyable,
+        store: Checkpoints,
+        config: WatchdogConfig,
+        agreed: Callable[[Any], Any] = lambda measured: measured,
+    ) -> None:
+        """Where several processes run this together, `agreed` gives all of them one's measure of
+        room and time, since they must keep the same snapshots."""
         self._trainer, self._store, self._config = trainer, store, config.snapshots
-        room = psutil.virtual_memory().available, disk_room(store.path)
+        self._agreed = agreed
+        room = agreed((psutil.virtual_memory().available, disk_room(store.path)))
         self._budget = budget_snapshots(trainer.snapshot_bytes, config, *room)
         self.can_undo = self._budget.undo is not None
         self.shortage = self._budget.shortage(config, *room)
@@ -73,7 +82,7 @@ class Snapshots:
         self.add(step, self._before_update if light == self._budget.weights_only else None)
         config = self._config
         if step_seconds and self._trainer.snapshot_bytes > config.timed_above_gb * GB:
-            share = (time.perf_counter() - began) / step_seconds
+            share = self._agreed((time.perf_counter() - began) / step_seconds)
             self.every_steps = max(config.every_steps, math.ceil(share / config.max_time_share))
 
     def add(self, step: int, copy: object | None = None) -> None:

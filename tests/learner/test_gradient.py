@@ -151,3 +151,26 @@ def test_bfloat16_products_keep_the_gradient_close():
     exact.update(rollouts)
     assert half.update(rollouts, measure_kl=True).update_kl > 0
     assert relative_gap(gradient(half), gradient(exact)) < 0.2
+
+
+GSPO_IN_BFLOAT16 = {"algorithm": "grpo", "model.dtype": "bfloat16", "actor.loss": "gspo"}
+GSPO_IN_BFLOAT16 |= {"actor.clip_low": 3e-4, "actor.clip_high": 4e-4}
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_the_samplers_rounding_clips_no_response_of_a_policy_that_has_not_moved(epochs):
+    learner = make_learner(GSPO_IN_BFLOAT16 | {"actor.epochs": epochs, "actor.lr": 1e-30})
+    sample = learner.models.sample
+
+    def rounded(*request):
+        sampled = sample(*request)
+        return replace(sampled, logprobs_BT=sampled.logprobs_BT + 0.04)
+
+    learner.models.sample = rounded
+    signals = learner.update(learner.collect())
+    assert signals.grad_norm > 0 and signals.clip_fraction == 0
+
+
+def test_in_bfloat16_a_policy_that_has_moved_is_still_clipped():
+    learner = make_learner(GSPO_IN_BFLOAT16 | {"actor.epochs": 2})
+    assert learner.update(learner.collect()).clip_fraction > 0

@@ -144,18 +144,18 @@ def test_adapters_and_reused_rollouts_are_guarded_too(tmp_path):
     assert result.healthy and result.score > result.initial_score / 2
 
 
-def test_two_processes_take_the_same_decisions(tmp_path):
-    """If one undid a step that the other kept, their next collective would hang."""
+@pytest.mark.parametrize("cramped", [0, 1])
+def test_two_processes_stay_alike_though_one_is_short_of_disk(tmp_path, cramped):
     port = Filler(RunConfig()).text("{port}")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", trl_grpo.__file__]
-    arguments = [f"--output_dir={tmp_path}", f"--learning_rate={TOO_HIGH}", "--max_steps=6"]
-    subprocess.run(
-        [*launcher, *arguments, "--ddp_backend=gloo", "--autopilot"], check=True, timeout=600
-    )
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "tests.peers.replica"]
+    subprocess.run([*launcher, tmp_path, str(cramped)], check=True, timeout=600)
     folder = RunFolder(tmp_path / "autotune")
-    assert "undo" in actions(folder)
-    assert folder.read_result().healthy
+    assert {"undo", "rollback"} <= set(actions(folder)) and folder.read_result().healthy
+    assert ("snapshots" in [one.rule for one in folder.read_incidents()]) == (cramped == 0)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert first["state"].equal(second["state"])
+    assert first["every_steps"] == second["every_steps"] > 2
 
 
 def autotune(*arguments):

@@ -20,12 +20,17 @@ class DevicePlacement:
     dtype: torch.dtype
 
     @property
+    def exact(self) -> bool:
+        """Otherwise two ways to compute a log-probability differ by as much as a step moves it."""
+        tf32 = self.device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32
+        return self.dtype == torch.float32 and not tf32
+
+    @property
     def tolerance(self) -> float:
         """Loose enough for rounding that differs through many layers, and for no more."""
         if self.dtype != torch.float32:
             return 5e-2
-        tf32 = self.device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32
-        return 1e-2 if tf32 else 1e-3
+        return 1e-3 if self.exact else 1e-2
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:

@@ -28,6 +28,8 @@ class _Inputs(NamedTuple):
     """How many identical responses this one stands for. `weight` counts them already."""
     weight: Tensor
     importance: Tensor
+    unmoved: Tensor
+    """1 where the policy is still the old one, so that its ratio is 1 whatever the rounding."""
     old_logprobs: Tensor
     reference_logprobs: Tensor
     advantages: Tensor
@@ -66,7 +68,7 @@ class Gradients:
         self._checkpointing = config.model.gradient_checkpointing
         self._offloading = False
 
-    def mini_batch(self, batch: Batch, targets: Targets, rows: list[int]) -> MiniBatch:
+    def mini_batch(self, batch: Batch, targets: Targets, rows: list[int], first: bool) -> MiniBatch:
         part = batch.select(rows)
         mask_BT = part.sequences.mask_BT
         limit = self._config.rollout.max_response_tokens
@@ -83,6 +85,7 @@ class Gradients:
             mask_BT * copies_B[:, None].float(),
             weights_BT * copies_B[:, None],
             part.importance_BT,
+            mask_BT * float(first and not self._policy.backbone.placement.exact),
             part.old_logprobs_BT,
             part.reference_logprobs_BT,
             *(target_BT[rows] for target_BT in targets),
@@ -172,7 +175,8 @@ class Gradients:
         )
 
     def _token_losses(self, logprobs: Tensor, inputs: _Inputs, mask: Tensor) -> TokenLosses:
-        known = inputs.old_logprobs, inputs.reference_logprobs, inputs.advantages
+        old = torch.where(inputs.unmoved > 0, logprobs.detach(), inputs.old_logprobs)
+        known = old, inputs.reference_logprobs, inputs.advantages
         return self._loss(LossInputs(logprobs, *known, mask, self._config.actor))
 
     def _by_response(self, part: Sequences, hidden_NH: Tensor, inputs_KN: Tensor) -> Tensor:

@@ -133,6 +133,9 @@ class TrainingStep:
             behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
             old_BT = self.models.logprobs(sequences)
             importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
+        elif not self.models.policy.backbone.placement.exact and self._updates_again(scored):
+            # The sampler rounds in favour of the tokens that it drew, by more than GSPO's range.
+            old_BT = self.models.logprobs(sequences)
         batch = Batch(
             sequences,
             scored.groups_B,
@@ -146,6 +149,11 @@ class TrainingStep:
             scored.texts,
         )
         return replace(batch, signals=policy_signals(batch, sampled, self.models.engine.name))
+
+    def _updates_again(self, scored: Scored) -> bool:
+        """The first update has no need of old log-probabilities: its own pass gives them."""
+        groups = len(scored.groups_B.unique())
+        return self.knobs.epochs > 1 or groups > (self._config.actor.mini_batch_size or groups)
 
     def _estimate_advantages(self, batch: Batch, settings: StepSettings) -> Targets:
         config, algorithm, sequences = self._config, settings.algorithm, batch.sequences

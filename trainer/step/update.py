@@ -52,7 +52,7 @@ class Updater:
         policy_norms: list[float] = []
         critic_norms: list[float] = []
         for rows in self._mini_batches(batch, settings.knobs.epochs):
-            mini = self._gradients.mini_batch(batch, targets, rows)
+            mini = self._gradients.mini_batch(batch, targets, rows, first=not done)
             totals = self._gradient(mini, settings)
             # This pass saw, for free, how far the earlier mini-batches have moved the policy.
             if done and stop_kl is not None and totals.update_kl > stop_kl * mini.importance:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast, broadcast_object_list
 from torch import Tensor
 
 from trainer.algorithms.agreement import agreement, agreement_sums
@@ -79,17 +79,23 @@ class TrlControls:
         return trained + sum(weight.nbytes for weight in self._moving_reference())
 
     def snapshot(self, *, weights_only: bool = False) -> TrlSnapshot:
+        """Replicas are alike, so the first process keeps the values, and the others the shapes."""
         state, weights = self._optimizer.state, list(self._weights())
+        place = "cpu" if self._trainer.is_world_process_zero() else "meta"
+
+        def copy(value: object) -> object:
+            return value.detach().to(place, copy=True) if isinstance(value, Tensor) else value
+
         moments = [
-            None if weights_only else {k: _to_host(v) for k, v in state.get(weight, {}).items()}
+            None if weights_only else {k: copy(v) for k, v in state.get(weight, {}).items()}
             for weight in weights
         ]
         return {
             "policy_step": self.policy_step,
-            "weights": [_to_host(weight) for weight in weights],
+            "weights": [copy(weight) for weight in weights],
             "moments": moments,
             # It follows the policy only between steps, so an undo has no need of it.
-            "reference": [] if weights_only else list(map(_to_host, self._moving_reference())),
+            "reference": [] if weights_only else list(map(copy, self._moving_reference())),
         }
 
     @torch.no_grad()
@@ -97,22 +103,22 @@ class TrlControls:
         """The schedule moves on, like the data: TRL's own step count cannot go back."""
         self.policy_step = snapshot["policy_step"]
         for weight, value in zip(self._moving_reference(), snapshot["reference"], strict=False):
-            weight.copy_(value)
+            weight.copy_(self._received(value))
         saved = zip(self._weights(), snapshot["weights"], snapshot["moments"], strict=True)
         for weight, value, moments in saved:
-            weight.copy_(value)
+            weight.copy_(self._received(value))
             if moments is None:  # They were not copied, and keep the gradients that they have seen.
                 continue
             state = self._optimizer.state[weight]
             if not moments:
                 state.clear()
             for name, moment in moments.items():
-                if isinstance(state.get(name), Tensor):
-                    state[name].copy_(moment)
+                if not isinstance(moment, Tensor):
+                    state[name] = moment
+                elif name in state:
+                    state[name].copy_(self._received(moment))
                 else:
-                    state[name] = (
-                        moment.to(weight.device, copy=True) if torch.is_tensor(moment) else moment
-                    )
+                    state[name] = self._received(moment).to(weight.device)
 
     def save(self, folder: Path, snapshot: TrlSnapshot | None = None) -> None:
         torch.save(snapshot, folder / "snapshot.pt")
@@ -233,6 +239,11 @@ class TrlControls:
         logprobs_BT: Tensor = found[0].float()
         return logprobs_BT
 
+    def _received(self, kept: Tensor) -> Tensor:
+        """A copy of the first process's tensor, on this one's device."""
+        value = torch.empty(kept.shape, dtype=kept.dtype, device=self._trainer.accelerator.device)
+        return broadcast(value if kept.is_meta else value.copy_(kept))  # type: ignore[no-any-return]
+
     def _weights(self) -> Iterator[Tensor]:
         for group in self._optimizer.param_groups:
             yield from group["params"]
@@ -247,7 +258,3 @@ def _text(logged: Any) -> str:
     if isinstance(logged, str):
         return logged
     return "\n".join(f"{message['role']}: {message.get('content')}" for message in logged)
-
-
-def _to_host(value: object) -> object:
-    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value

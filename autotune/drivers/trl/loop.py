@@ -33,11 +33,15 @@ class TrlLoop:
                 "`actor.lr: auto` needs torch's Adam or AdamW with one of transformers' schedules, "
                 "and neither FSDP nor DeepSpeed; otherwise set the trainer's `learning_rate`"
             )
-        snapshots = self._snapshots = Snapshots(controls, folder.checkpoints, config.watchdog)
+        snapshots = self._snapshots = Snapshots(
+            controls, folder.checkpoints, config.watchdog, controls.of_first_process
+        )
         whole = not controls.sharded
         abilities = Abilities(controls.adjustable, whole, undo=whole and snapshots.can_undo)
         self.log = LoggedRun(config, folder, abilities, controls, snapshots, saved, config.steps)
         self.supervisor, self._state = self.log.supervisor, self.log.supervisor.state
+        if whole and snapshots.shortage:
+            self.supervisor.note("snapshots", snapshots.shortage)
         records = self.log.curve.records
         controls.policy_step = (records and records[-1].policy_step) or trainer.state.global_step
         self._keys = KeyMap()
@@ -56,9 +60,8 @@ class TrlLoop:
         guards = supervisor.pilot.guards and "lr" in controls.adjustable
         self._probe = controls.probe() if guards else None
         if supervisor.acts:
-            # The clock differs between processes, and they must all keep the same snapshots.
-            seconds = self._step_seconds if self._trainer.accelerator.num_processes == 1 else 0
-            self._snapshots.before_update(self._state.step, seconds, guarded=bool(self._probe))
+            guarded = bool(self._probe)
+            self._snapshots.before_update(self._state.step, self._step_seconds, guarded=guarded)
             if controls.drop_broken_gradients():
                 seen = "the gradient was not finite, so the update was skipped"
                 supervisor.note("non_finite", seen)
@@ -91,7 +94,8 @@ class TrlLoop:
         validates = any(key.startswith("eval_") for key in logs)
         if not validates:
             now = time.perf_counter()
-            self._step_seconds, self._began = now - self._began, now
+            self._step_seconds = self._controls.of_first_process(now - self._began)
+            self._began = now
             signals = replace(signals, step_seconds=self._step_seconds, update_kl=attempt.update_kl)
             signals = replace(signals, lr=attempt.lr, kl_coef=attempt.kl_coef)
             signals = replace(signals, agreement=attempt.agreement)
