@@ -85,7 +85,7 @@ _Representer.add_representer(list, lambda r, items: r.represent_sequence(_TAG + 
 
 
 def read_limited(path: Path) -> str:
-    with open_text(path, errors="replace") as stream:
+    with open_text(path) as stream:
         text = stream.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config")

@@ -11,9 +11,9 @@ from transformers import AutoModelForSequenceClassification
 from benchmarks.speed.jobs import Job
 from benchmarks.speed.random_model import save_random_model
 from trainer.data.config import DataConfig
-from trainer.data.encoding import apply_template
 from trainer.data.hub import locate_model
 from trainer.data.sources import read_sources
+from trainer.data.template import ChatTemplate
 from trainer.models.loading import load_tokenizer, quiet
 
 _SUBJECTS = "film", "plot", "acting", "second half", "ending", "score", "script", "whole cast"
@@ -63,7 +63,7 @@ class Workloads:
         )
         chosen = questions[len(questions) // 4], questions[3 * len(questions) // 4]
         tokenizer = load_tokenizer(model)
-        prompts = tuple(apply_template(tokenizer, one.messages, open_turn=True) for one in chosen)
+        prompts = tuple(ChatTemplate(tokenizer).prompt(one.messages) for one in chosen)
         return Job(model, prompts, 4, 64, self.threads, self.device, lora_rank=16)
 
     def qwen_shape(self) -> Job:

@@ -1,3 +1,5 @@
+import json
+
 import pandas
 import pytest
 from hypothesis import given
@@ -5,7 +7,10 @@ from hypothesis import strategies as st
 
 from autotune.cli.data import command as prepare_command
 from tests.data.support import read, write_jsonl
+from trainer.data.columns import to_example
+from trainer.data.config import DataConfig
 from trainer.data.examples import Message
+from trainer.data.rows import DataRow
 from trainer.data.sources import group_responses
 from trainer.errors import InputError
 from trainer.rewards.graders import Grader
@@ -105,12 +110,48 @@ def test_single_responses_to_one_prompt_form_a_group(tmp_path):
     assert list(map(texts, grouped)) == [[("x", 1), ("z", 0)], [("y", 0)]]
 
 
-def test_raw_gsm8k_becomes_what_verl_makes_of_it(shared):
-    raw, verl = (read(shared / "gsm8k" / name).train for name in ("test.jsonl", "test.parquet"))
+def test_the_hubs_gsm8k_becomes_what_verl_makes_of_it(shared):
+    rows = map(json.loads, (shared / "gsm8k" / "test.jsonl").read_text().splitlines())
+    raw = [to_example(DataRow("openai/gsm8k:main@test, row 1", row), DataConfig()) for row in rows]
     assert len(raw) == 1319
     assert [(e.messages, e.ground_truth, e.data_source) for e in raw] == [
-        (e.messages, e.ground_truth, e.data_source) for e in verl
+        (e.messages, e.ground_truth, e.data_source)
+        for e in read(shared / "gsm8k" / "test.parquet").train
     ]
+
+
+def test_a_question_in_gsm8ks_style_gains_no_words_and_needs_no_marker(tmp_path):
+    found = one(tmp_path, {"question": "Wie viele Äpfel?", "answer": "Also 72.\n#### 72"})
+    assert (found.plain, found.ground_truth) == ("Wie viele Äpfel?", "72")
+    assert [one.score for one in Grader("auto")([found] * 2, ["Es sind 72.", "Nur 7."])] == [1, 0]
+    assert one(tmp_path, {"question": "?", "answer": "Also\n#### 3,5"}).ground_truth == "3,5"
+
+
+@pytest.mark.parametrize("blank", [None, "", " ", float("nan")])
+def test_a_blank_column_hides_no_filled_one(tmp_path, blank):
+    filled = {"question": "q", "Solution": "4", "output": "[4]", "system_prompt": "s", "reward": 2}
+    names = "prompt answer solution responses response chosen rejected system score reward_model"
+    found = one(tmp_path, filled | dict.fromkeys(names.split(), blank))
+    assert found.messages == (Message("system", "s"), Message("user", "q"))
+    assert (found.ground_truth, texts(found)) == ("4", [("[4]", 2)])
+
+
+@pytest.mark.parametrize(
+    ("column", "more", "prefilled", "stored"),
+    [
+        ("prompt", {}, True, []),
+        ("prompt", {"response": " 4", "score": 1}, True, [(" 4", 1)]),
+        ("prompt", {"score": 1}, False, [("It is", 1)]),
+        ("messages", {}, False, [("It is", None)]),
+    ],
+)
+def test_the_assistants_last_message_is_a_prefill_or_a_response(
+    tmp_path, column, more, prefilled, stored
+):
+    turns = [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "It is"}]
+    found = one(tmp_path, {column: turns, **more})
+    assert found.plain == ("User: 2+2?\n\nAssistant: It is" if prefilled else "2+2?")
+    assert texts(found) == stored
 
 
 PREPARED = {

@@ -80,6 +80,16 @@ def test_an_encoding_that_is_not_utf8_is_named(tmp_path, prompt, encoding, named
     assert [f" as {named}." in notice for notice in found.notices] == [True] * bool(named)
 
 
+@given(st.text("aé€Ж二😀", min_size=1), st.integers(0, 29), st.integers(0x80, 0xFF), st.booleans())
+def test_one_damaged_byte_is_named_by_its_line(tmp_path_factory, text, row, byte, marked):
+    lines = [f"Où est {text} {n}?\n".encode() for n in range(30)]
+    lines[row] = b"caf" + bytes([byte]) + b"?\n"
+    path = tmp_path_factory.mktemp("damaged") / "rows.txt"
+    path.write_bytes(b"\xef\xbb\xbf" * marked + b"".join(lines))
+    with pytest.raises(InputError, match=rf"rows.txt:{row + 1}: not utf-8"):
+        read(path)
+
+
 BROKEN = {
     "comma.csv": (b"prompt,answer\na,1\nb, c,2\n", r"comma.csv:3: 3 cells.*put quotes"),
     "short.csv": (b"prompt,answer\na,1\nb\n", r"short.csv:3: 1 cells"),

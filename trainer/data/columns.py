@@ -9,6 +9,7 @@ from trainer.data.cells import unpacked
 from trainer.data.config import DataConfig
 from trainer.data.dialogues import (
     BadRow,
+    as_json,
     checked_text,
     from_transcript,
     is_transcript,
@@ -28,6 +29,8 @@ ANSWER = (
     *("ground_truth", "answer", "final_answer", "answers", "target", "expected"),
     *("expected_answer", "reference", "solution", "label"),
 )
+_PREFILLED = ("prompt", "prompts")
+"""As in TRL, these may end in the start of a response. Others hold whole conversations."""
 RESPONSE = ("response", "completion", "output", "generation")
 _MEDIA = ("images", "image", "videos", "video", "audios", "audio")
 _RESPONSE_LISTS = ("responses", "completions")
@@ -39,7 +42,7 @@ _KNOWN = frozenset(
 
 GSM8K = "openai/gsm8k"
 _GSM8K_ANSWER = re.compile(r"\S\s*\n?#### (-?[\d.,]+)\s*$")
-# The words that verl's GSM8K files add, so that raw and prepared data give the same prompts.
+# The words that verl's GSM8K files add, so that the hub's set gives the same prompts.
 _GSM8K_INSTRUCTION = ' Let\'s think step by step and output the final answer after "####".'
 _MESSAGES = re.compile(
     r"""\[\s*\{\s*["'](role|content|from|(name|value)["'].*?["'](role|from))["']""",
@@ -66,20 +69,22 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
     if row.problem:
         raise BadRow(row.problem)
     _refuse_unsupported(row)
-    columns = _Columns(row.fields)
+    columns = _Columns(row.fields, row.padded)
     messages, stored = _dialogue(columns, config)
     truth = _ground_truth(columns, config)
     source = str(columns.take(("data_source",)) or "")
     if isinstance(truth, str) and len(messages) == 1 and (raw := _GSM8K_ANSWER.search(truth)):
         question = messages[0].content
-        if "####" not in question:
-            messages = (Message("user", question + _GSM8K_INSTRUCTION),)
-        truth, source = raw.group(1).replace(",", ""), source or GSM8K
+        if row.origin.startswith((f"{GSM8K}:", f"{GSM8K}@")):
+            messages = (Message("user", question := question + _GSM8K_INSTRUCTION),)
+        truth = re.sub(r",(?=\d{3})", "", raw[1])
+        source = source or (GSM8K if "####" in question else "gsm8k_flexible")
     system = columns.take(("system", "system_prompt"))
     if isinstance(system, str) and messages[0].role != "system":
         messages = (Message("system", system), *messages)
     given = unpacked(columns.take(("extra_info",)))
     extra = {**columns.left(), **given} if isinstance(given, dict) else columns.left()
+    written = columns.transcript
     return Example(
         messages=messages,
         origin=row.origin,
@@ -89,7 +94,15 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
         stored=stored,
         columns=row.as_written or row.fields,
         chat=columns.chat or len(messages) > 1,
+        tools=_tools(row),
+        transcript=written if written and from_transcript(written) == messages else "",
     )
+
+
+def _tools(row: DataRow) -> str:
+    """A column `tools` that holds anything but schemas is only the reward's business."""
+    tools = unpacked(row.fields.get("tools"))
+    return as_json(tools, row.padded) if isinstance(tools, list) and _is_messages(tools) else ""
 
 
 def _refuse_unsupported(row: DataRow) -> None:
@@ -113,26 +126,29 @@ def _refuse_unsupported(row: DataRow) -> None:
 class _Columns:
     """A row's cells, each handed out once."""
 
-    def __init__(self, fields: Mapping[str, object]) -> None:
-        self._fields = fields
+    def __init__(self, fields: Mapping[str, object], padded: bool = False) -> None:
+        self._fields, self.padded = fields, padded
         self._written = {_name(name): name for name in fields}
+        self._filled = {_name(name): name for name, value in fields.items() if not _is_blank(value)}
         self.chat = False
         """Whether the prompt turned out to be a list of messages."""
+        self.transcript = ""
 
     def has(self, name: str) -> bool:
         return name in self._written
 
-    def take(self, names: Sequence[str], by_hand: str | None = None) -> object:
-        """The first of `names` that the row has, or `None` if that is blank."""
+    def first(self, names: Sequence[str], by_hand: str | None = None) -> str | None:
+        """The first of `names` that is filled in. A table joined from several has many blanks."""
         if by_hand and not self.has(_name(by_hand)):
             raise BadRow(f"no column `{by_hand}`; {self.describe()}")
-        for name in [_name(by_hand)] if by_hand else names:
-            if self.has(name):
-                value = self._fields[self._written.pop(name)]
-                if isinstance(value, str):
-                    return checked_text(value) if value.strip() else None
-                return None if isinstance(value, float) and math.isnan(value) else value
-        return None
+        return next(filter(self._filled.get, [_name(by_hand)] if by_hand else names), None)
+
+    def take(self, names: Sequence[str], by_hand: str | None = None) -> object:
+        if (name := self.first(names, by_hand)) is None:
+            return None
+        del self._written[name]
+        value = self._fields[self._filled.pop(name)]
+        return checked_text(value) if isinstance(value, str) else value
 
     def left(self) -> dict[str, object]:
         return {name: self._fields[name] for name in self._written.values()}
@@ -141,47 +157,54 @@ class _Columns:
         return "the columns are " + (", ".join(f"`{name[:40]}`" for name in self._fields) or "none")
 
 
+def _is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _dialogue(
     columns: _Columns, config: DataConfig
 ) -> tuple[tuple[Message, ...], tuple[StoredResponse, ...]]:
     named = config.prompt_column is not None or any(map(columns.has, PROMPT))
-    messages = _prompt(columns, config) if named else ()
-    if columns.has("chosen") or columns.has("rejected"):
+    column = columns.first(PROMPT, config.prompt_column)
+    alpaca = column == "instruction" and config.prompt_column is None
+    messages = _prompt(columns, column, alpaca) if column else ()
+    if columns.first(("chosen", "rejected")):
         return _pair(columns, messages)
-    if not named:
+    if not (named or columns.has("chosen")):
         raise BadRow(
             f"no prompt: {columns.describe()}; name one `prompt`, or set data.prompt_column"
         )
-    several = any(map(columns.has, _RESPONSE_LISTS)) and config.response_column is None
+    several = columns.first(_RESPONSE_LISTS) and config.response_column is None
     response = columns.take((*_RESPONSE_LISTS, *RESPONSE), config.response_column)
     response = unpacked(response) if several else _unpacked_messages(response)
-    if len(messages) > 1 and messages[-1].role == "assistant":
+    prefilled = column in _PREFILLED and not (response is None and columns.first(SCORE + LOGPROBS))
+    if len(messages) > 1 and messages[-1].role == "assistant" and not prefilled:
         messages, response = messages[:-1], response or messages[-1].content
     if not any(message.content.strip() for message in messages):
         raise BadRow("the prompt is empty")
     return messages, _graded(columns) if response is None else _responses(columns, response)
 
 
-def _prompt(columns: _Columns, config: DataConfig) -> tuple[Message, ...]:
-    alpaca = columns.has("instruction") and config.prompt_column is None
-    value = _unpacked_messages(columns.take(PROMPT, config.prompt_column))
+def _prompt(columns: _Columns, column: str, alpaca: bool) -> tuple[Message, ...]:
+    value = _unpacked_messages(columns.take((column,)))
     if isinstance(value, list):
         columns.chat = True
-        return to_messages(value)
-    if value is None:
-        return ()
+        return to_messages(value, columns.padded)
     if not isinstance(value, str | int | float):
         raise BadRow("the prompt must be text, or a list of messages")
     text = str(value)
-    if alpaca and not columns.has("instruction") and (more := columns.take(("input",))):
+    if alpaca and (more := columns.take(("input",))):
         text = f"{text}\n\n{more}"
-    return from_transcript(text) if is_transcript(text) else (Message("user", text),)
+    columns.transcript = text if is_transcript(text) else ""
+    return from_transcript(text) if columns.transcript else (Message("user", text),)
 
 
 def _ground_truth(columns: _Columns, config: DataConfig) -> object:
     if config.answer_column is None and columns.has("reward_model"):
         rule = unpacked(columns.take(("reward_model",)))
-        if isinstance(rule, dict) and rule.get("ground_truth") is not None:
+        if isinstance(rule, dict) and not _is_blank(rule.get("ground_truth")):
             return rule["ground_truth"]
     return columns.take(("reward_model.ground_truth", *ANSWER), config.answer_column)
 

@@ -63,16 +63,18 @@ def _packed(example: Example) -> bytes:
     # is both a message and a column is written once.
     return pickle.dumps(
         (
-            [(message.role, message.content) for message in example.messages],
+            [(message.role, message.content, message.fields) for message in example.messages],
             [(r.text, r.score, r.logprobs, r.tokens, r.ended) for r in example.stored],
             (example.origin, example.ground_truth, example.data_source, example.extra_info),
             (example.columns, example.chat, example.held_out_set),
+            (example.tools, example.transcript),
         )
     )
 
 
 def _unpacked(row: bytes) -> Example:
-    messages, stored, (origin, truth, source, extra), (columns, chat, name) = pickle.loads(row)
+    messages, stored, (origin, truth, source, extra), *rest = pickle.loads(row)
+    (columns, chat, name), (tools, transcript) = rest
     return Example(
         messages=tuple([Message(*message) for message in messages]),
         stored=tuple([StoredResponse(*response) for response in stored]),
@@ -83,4 +85,6 @@ def _unpacked(row: bytes) -> Example:
         columns=columns,
         chat=chat,
         held_out_set=name,
+        tools=tools,
+        transcript=transcript,
     )

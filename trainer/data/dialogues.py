@@ -1,5 +1,6 @@
 """Conversations in the forms that data sets use: message lists, and HH-RLHF's transcripts."""
 
+import json
 import os
 import re
 import unicodedata
@@ -8,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from trainer.data.examples import Message
 
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
+_OWN_FIELDS = ("role", "from", "content", "value")
 _TURN = re.compile(r"\n\n(Human|Assistant):")
 _ASSISTANT = "\n\nAssistant:"
 
@@ -25,18 +27,31 @@ def checked_text(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def to_messages(turns: Sequence[object]) -> tuple[Message, ...]:
+def as_json(value: object, padded: bool) -> str:
+    """Without the nulls of a `padded` row, which a chat template would print."""
+    text = json.dumps(value, default=str)
+    if padded:
+        filled = json.loads(text, object_pairs_hook=lambda p: {k: v for k, v in p if v is not None})
+        return json.dumps(filled)
+    return text
+
+
+def to_messages(turns: Sequence[object], padded: bool = False) -> tuple[Message, ...]:
     """Read `role` and `content`, or ShareGPT's `from` and `value`."""
     messages = []
     for turn in turns:
         fields = {str(k).lower(): v for k, v in turn.items()} if isinstance(turn, Mapping) else {}
         role = fields.get("role", fields.get("from"))
         content = fields.get("content", fields.get("value"))
-        if not isinstance(role, str) or content is None:
-            raise BadRow("each message needs a `role` and a `content`")
-        messages.append(
-            Message(_ROLES.get(role.lower(), role.lower()), checked_text(_text_of(content)))
-        )
+        more = {k: v for k, v in fields.items() if k not in _OWN_FIELDS and v not in (None, "", [])}
+        if not isinstance(role, str) or (content is None and "tool_calls" not in more):
+            raise BadRow("each message needs a `role`, and a `content` or `tool_calls`")
+        more = json.loads(as_json(more, padded)) if more else more
+        if content is None and "content" in fields:
+            more["content"] = None  # To a template, that is not the same as empty text.
+        text = "" if content is None else checked_text(_text_of(content))
+        role = _ROLES.get(role.lower(), role.lower())
+        messages.append(Message(role, text, json.dumps(more) if more else ""))
     return tuple(messages)
 
 
@@ -51,7 +66,9 @@ def from_transcript(text: str) -> tuple[Message, ...]:
         Message("user" if speaker == "Human" else "assistant", content.strip())
         for speaker, content in zip(pieces[1::2], pieces[2::2], strict=True)
     ]
-    return tuple(messages if messages[-1].content else messages[:-1])
+    # After another turn of the assistant's it stays, or that one would be taken for a prefill.
+    opens = not messages[-1].content and messages[-2].role == "user"
+    return tuple(messages[:-1] if opens else messages)
 
 
 def split_pair(chosen: object, rejected: object) -> tuple[tuple[Message, ...], str, str]:

@@ -1,15 +1,17 @@
 """Turns examples into one model's prompts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
 from trainer.data.examples import Example, Message, Prompt, StoredResponse
 from trainer.data.hub import first_line
+from trainer.data.template import ChatTemplate
 from trainer.errors import InputError
 from trainer.progress import tracked
 
@@ -28,22 +30,6 @@ _KEPT_PROMPTS = 8192
 _FIELDS = tuple(field.name for field in fields(Example))
 
 
-def apply_template(
-    tokenizer: "PreTrainedTokenizerBase",
-    messages: Sequence[Message],
-    *,
-    open_turn: bool,
-    arguments: Mapping[str, Any] | None = None,
-) -> str:
-    """`open_turn` ends the text where the assistant is to begin."""
-    turns = [{"role": message.role, "content": message.content} for message in messages]
-    return str(
-        tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=open_turn, **(arguments or {})
-        )
-    )
-
-
 @dataclass(frozen=True)
 class Encoder:
     tokenizer: "PreTrainedTokenizerBase"
@@ -51,6 +37,19 @@ class Encoder:
     context: int | None = None
     """The tokens that the model can read, prompt and response together."""
     response_tokens: int = 0
+    model_stops: tuple[int, ...] = ()
+    """The end-of-text tokens of the model's generation config."""
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self.tokenizer, self.config.chat_template_kwargs)
+
+    @cached_property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """Every token that ends a response. The first is the one that a response should end in."""
+        ends = [self.tokenizer.eos_token_id, *self.model_stops]
+        ends.insert(0 if self._templated else len(ends), self._template.turn_end)
+        return tuple(dict.fromkeys(token for token in ends if token is not None))
 
     @property
     def _limit(self) -> int:
@@ -59,7 +58,7 @@ class Encoder:
 
     @property
     def _templated(self) -> bool:
-        return self.config.chat_template and bool(self.tokenizer.chat_template)
+        return self.config.chat_template and bool(self._template.source)
 
     def fitting(self, examples: Sequence[Example], label: str) -> tuple[Examples, list[str]]:
         """The examples to go on with, and notices of those that are too long. Keeps no tokens."""
@@ -87,6 +86,8 @@ class Encoder:
                 f"{self.response_tokens} of the model's context of {self.context} tokens. "
                 "The model was not made to write past that."
             )
+        if not self._reads("tools") and any(one.tools for one in rows[:_PIECE]):
+            notices.append(f"The model does not see the {label} `tools`: no template reads them.")
         if long and not truncating:
             rows = rows.select(place for place in range(len(rows)) if place not in long)
         return rows, notices
@@ -96,7 +97,7 @@ class Encoder:
         for start in range(0, len(examples), _PIECE):
             piece = list(examples[start : start + _PIECE])
             texts = list(map(self._render, piece))
-            for example, text, tokens in zip(piece, texts, self._tokens(texts), strict=True):
+            for example, (text, _), tokens in zip(piece, texts, self._tokens(texts), strict=True):
                 if not tokens:
                     cause = "the tokenizer finds no tokens in the prompt"
                     raise InputError(f"{example.origin}: {cause}")
@@ -108,13 +109,13 @@ class Encoder:
 
     def _lengths_past(self, most: int, rows: Examples, label: str) -> Iterator[tuple[int, int]]:
         """The place and length of each prompt with over `most` tokens."""
-        doubtful: dict[int, str] = {}
+        doubtful: dict[int, tuple[str, bool]] = {}
         doing = f"Measuring the {label} prompts"
         for place, example in enumerate(tracked(rows, doing, "prompts", len(rows))):
-            text = self._render(example)
+            text, bare = self._render(example)
             # A token is at least a byte, so a short text is sure to fit.
             if len(text.encode()) + _ADDED_TOKENS > most:
-                doubtful[place] = text
+                doubtful[place] = text, bare
             if len(doubtful) == _PIECE or (doubtful and place == len(rows) - 1):
                 lengths = map(len, self._tokens(list(doubtful.values())))
                 yield from (one for one in zip(doubtful, lengths, strict=True) if one[1] > most)
@@ -122,23 +123,25 @@ class Encoder:
 
     def unused_arguments(self) -> list[str]:
         """A template ignores what it does not know, so a misspelt argument would go unnoticed."""
-        template = str(self.tokenizer.chat_template) if self._templated else ""
+        cause = "the chat template never reads it" if self._templated else "no template is in use"
         return [
-            f"data.chat_template_kwargs.{name} has no effect: "
-            + ("the chat template never reads it." if template else "no chat template is in use.")
+            f"data.chat_template_kwargs.{name} has no effect: {cause}."
             for name in self.config.chat_template_kwargs
-            if name not in template and not (template and name == "chat_template")
+            if not self._reads(name)
         ]
 
-    def _tokens(self, texts: list[str]) -> list[list[int]]:
-        # A template writes its own start token; adding another would double it.
-        encoded = self.tokenizer(
-            texts,
-            add_special_tokens=not self._templated,
-            return_attention_mask=False,
-            verbose=False,
-        )
-        return list(encoded.input_ids)
+    def _reads(self, name: str) -> bool:
+        return self._templated and (name in self._template.source or name == "chat_template")
+
+    def _tokens(self, texts: list[tuple[str, bool]]) -> list[list[int]]:
+        rows = {}
+        for add in {bare for _, bare in texts}:
+            alike = [text for text, bare in texts if bare == add]
+            encoded = self.tokenizer(
+                alike, add_special_tokens=add, return_attention_mask=False, verbose=False
+            )
+            rows[add] = iter(encoded.input_ids)
+        return [next(rows[bare]) for _, bare in texts]
 
     def for_replay(self, examples: Sequence[Example]) -> tuple[list[Prompt], list[str]]:
         """The prompts that have stored responses, with those tokenized."""
@@ -171,8 +174,8 @@ class Encoder:
         if not texts:
             return list(prompts)
         encoded = self.tokenizer(texts, add_special_tokens=False, verbose=False).input_ids
-        tokens, end = dict(zip(texts, encoded, strict=True)), self.tokenizer.eos_token_id
-        if end is None:
+        tokens = dict(zip(texts, encoded, strict=True))
+        if not self.stop_tokens:
             raise InputError(
                 "the model's tokenizer has no end-of-text token to close responses with"
             )
@@ -180,24 +183,32 @@ class Encoder:
             replace(
                 prompt,
                 stored=tuple(
-                    _closed(r, tokens[r.text], end, max_tokens, prompt.origin)
+                    _closed(r, tokens[r.text], self.stop_tokens, max_tokens, prompt.origin)
                     for r in prompt.stored
                 ),
             )
             for prompt in prompts
         ]
 
-    def _render(self, example: Example) -> str:
-        system = self.config.system_prompt
+    def _render(self, example: Example) -> tuple[str, bool]:
+        """The text, and whether it is bare: a template writes its own start token."""
+        system, last = self.config.system_prompt, example.messages[-1]
         if system and all(message.role != "system" for message in example.messages):
-            example = replace(example, messages=(Message("system", system), *example.messages))
-        if not self._templated:
-            return example.plain
-        try:
-            arguments = self.config.chat_template_kwargs
-            return apply_template(
-                self.tokenizer, example.messages, open_turn=True, arguments=arguments
+            messages = (Message("system", system), *example.messages)
+            example = replace(example, messages=messages, transcript="")
+        alone = all(message.role == "system" for message in example.messages[:-1])
+        applied = self._templated and alone and self._template.is_applied(last.content)
+        if applied and len(example.messages) > 1:
+            raise InputError(
+                f"{example.origin}: the prompt already has its chat template, so a system message "
+                "cannot be added; put that in the prompt, or give the prompt without the template"
             )
+        if applied or not self._templated:
+            text, start = example.transcript or example.plain, self.tokenizer.bos_token
+            return text, not (start and text.startswith(str(start)))
+        try:
+            tools = {"tools": json.loads(example.tools)} if example.tools else {}
+            return self._template.prompt(example.messages, **tools), False
         except Exception as error:  # A template is the model's own code, and raises what it likes.
             cause = f"the model's chat template refuses this prompt: {first_line(error)}"
             raise InputError(f"{example.origin}: {cause}") from None
@@ -227,12 +238,12 @@ class Prompts(Sequence[Prompt]):
 
 
 def _closed(
-    response: StoredResponse, tokens: list[int], end: int, max_tokens: int, origin: str
+    response: StoredResponse, tokens: list[int], ends: Sequence[int], max_tokens: int, origin: str
 ) -> StoredResponse:
     logprobs = response.logprobs
     # Log-probabilities that stop short of end-of-text say that it was never sampled.
-    if tokens[-1:] != [end] and not (logprobs and len(logprobs) == len(tokens)):
-        tokens = [*tokens, end]
+    if not (tokens and tokens[-1] in ends) and not (logprobs and len(logprobs) == len(tokens)):
+        tokens = [*tokens, ends[0]]
     if logprobs and len(logprobs) != len(tokens):
         raise InputError(
             f"{origin}: {len(logprobs)} log-probabilities for a response of {len(tokens)} tokens, "
@@ -240,5 +251,5 @@ def _closed(
         )
     kept = tuple(tokens[:max_tokens])
     return StoredResponse(
-        response.text, response.score, logprobs and logprobs[:max_tokens], kept, kept[-1] == end
+        response.text, response.score, logprobs and logprobs[:max_tokens], kept, kept[-1] in ends
     )

@@ -1,13 +1,29 @@
 """What a data set holds, before and after a tokenizer has seen it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
     role: str
     content: str
+    fields: str = ""
+    """Whatever else a chat template may read, such as `tool_calls`, as JSON."""
+
+    @property
+    def turn(self) -> dict[str, Any]:
+        """As transformers and TRL take it."""
+        turn = {"role": self.role, "content": self.content}
+        return turn | json.loads(self.fields) if self.fields else turn
+
+    @property
+    def plain(self) -> str:
+        calls = self.turn.get("tool_calls")
+        said = self.content + (json.dumps(calls, ensure_ascii=False) if calls else "")
+        return f"{self.role.capitalize()}: {said}".removesuffix("" if said else " ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +35,7 @@ class StoredResponse:
     logprobs: tuple[float, ...] | None = None
     """Under the policy that wrote it: one for each of `tokens`, once those are filled in."""
     tokens: tuple[int, ...] = ()
-    """Filled in for replay. Never empty then, and the last is end-of-text if `ended`."""
+    """Filled in for replay. Never empty then, and the last is a stop token if `ended`."""
     ended: bool = True
 
 
@@ -28,7 +44,8 @@ class Example:
     """One prompt as the user wrote it, with what a reward needs to know about it."""
 
     messages: tuple[Message, ...]
-    """A prompt given as plain text is one message from the user."""
+    """A prompt given as plain text is one message from the user. A last message from the
+    assistant is the start of the response, which the model goes on from."""
     origin: str
     """Where it came from, such as `train.csv:12`."""
     ground_truth: object = None
@@ -41,14 +58,18 @@ class Example:
     """Whether the data gave the prompt as messages, and not as text."""
     held_out_set: str = ""
     """The name of its validation or test set, where there are several."""
+    tools: str = ""
+    """The schemas of the tools that the prompt offers, as JSON."""
+    transcript: str = ""
+    """The prompt as it was written, if `messages` were parsed out of text."""
 
     @property
     def plain(self) -> str:
         """The prompt for a model without a chat template."""
         if len(self.messages) == 1:
             return self.messages[0].content
-        turns = [f"{message.role.capitalize()}: {message.content}" for message in self.messages]
-        return "\n\n".join([*turns, "Assistant:"])
+        opening = [] if self.messages[-1].role == "assistant" else ["Assistant:"]
+        return "\n\n".join([*(message.plain for message in self.messages), *opening])
 
     @property
     def key(self) -> str:

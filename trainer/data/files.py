@@ -67,7 +67,7 @@ def _parquet_rows(path: Path) -> Iterator[DataRow]:
             table = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
             batches = table.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False)
             for number, record in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
-                yield DataRow(f"{path}, row {number}", record)
+                yield DataRow(f"{path}, row {number}", record, padded=True)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
 

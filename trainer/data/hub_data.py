@@ -49,7 +49,7 @@ def read_dataset(
 
 def _rows(tables: Iterable[Any], label: str) -> Iterator[DataRow]:
     records = (record for table in tables for record in table.to_pylist())
-    return (DataRow(f"{label}, row {number}", one) for number, one in enumerate(records, 1))
+    return (DataRow(f"{label}, row {n}", one, padded=True) for n, one in enumerate(records, 1))
 
 
 def _is_cached(name: str) -> bool:

@@ -39,9 +39,12 @@ def _verl_columns(
     extra.setdefault("index", [index for _, index in places])
     extra = {name: _of_one_type(values, name, notices) for name, values in extra.items()}
     truths = _truths([example.ground_truth for example in examples])
+    prompts: list[object] = [[message.turn for message in one.messages] for one in examples]
+    tools: list[object] = [example.tools or None for example in examples]
     return {
         "data_source": [example.data_source or "custom" for example in examples],
-        "prompt": [[{"role": m.role, "content": m.content} for m in e.messages] for e in examples],
+        "prompt": _of_one_type(prompts, "prompt", notices),
+        **({"tools": tools} if any(tools) else {}),
         "ability": extra.pop("ability", [""] * len(examples)),
         "reward_model": [
             {"style": "model" if truth is None else "rule", "ground_truth": truth}

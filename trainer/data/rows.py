@@ -12,6 +12,8 @@ class DataRow:
     """Why the row could not be parsed. The caller decides whether that stops the reading."""
     as_written: Mapping[str, object] | None = None
     """The same under a table's own headings, where `fields` spells them another way."""
+    padded: bool = False
+    """Arrow gives each object the keys of all others in its column, with nulls for values."""
 
 
 @dataclass(frozen=True, slots=True)

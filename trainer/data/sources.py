@@ -104,9 +104,8 @@ def group_responses(examples: Iterable[Example]) -> list[Example]:
     """Join rows that each hold one response to the same prompt. Pairs stay as they were judged."""
     groups: dict[object, list[Example]] = {}
     for number, example in enumerate(examples):
-        groups.setdefault(example.messages if len(example.stored) == 1 else number, []).append(
-            example
-        )
+        key = (example.messages, example.tools) if len(example.stored) == 1 else number
+        groups.setdefault(key, []).append(example)
     return [
         replace(group[0], stored=tuple(response for one in group for response in one.stored))
         for group in groups.values()

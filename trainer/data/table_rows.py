@@ -85,8 +85,10 @@ def _rows(table: Table, place: str, headings: Headings, notify: Notify) -> Itera
     }
     # Other lists stay text in `extra_info`, where reward functions expect to parse them.
     answers = {index for index in lists if headings.is_answer(names[index])}
+    # A prompt keeps its line ends: one that has its chat template often closes with one.
+    spaces = {index: " \t\xa0" for index, name in enumerate(names) if headings.is_prompt(name)}
     for line, cells in _without_total(chain(head, table.rows), place, notify):
-        texts = [cell.strip() for cell in cells]
+        texts = [cell.strip(spaces.get(index)) for index, cell in enumerate(cells)]
         row = DataRow(f"{place}{line}", _named(names, texts, answers))
         if lists or tuple(names) != table.header:
             row = replace(row, as_written=_named(table.header, texts, lists))

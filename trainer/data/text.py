@@ -15,11 +15,9 @@ from trainer.errors import InputError
 Notify = Callable[[str], object]
 _log = logging.getLogger(__name__)
 _HEAD_BYTES = 65536
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Offered every code page, chardet takes Windows-1252 with a few `€` or `°` for Russian or Thai.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"),
-)
+_CODE_PAGES = ("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949")
 _DOCUMENTS = (
     "application/pdf",
     "application/zip",
@@ -46,12 +44,14 @@ def open_text(
 ) -> Iterator[io.TextIOWrapper]:
     """Stream `path` with `\\n` line ends. `notify` is told of an encoding that is not UTF-8."""
     with open_bytes(path) as binary:
-        # A console's colour codes would make plain ASCII pass for a code page.
-        head = binary.peek().replace(b"\x1b", b" ")
-        found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)
+        head = binary.peek()
+        offered = _UNICODE if _is_mostly_utf8(head) else _UNICODE + _CODE_PAGES
+        found = chardet.detect(
+            head, include_encodings=offered, no_match_encoding="utf-8", compat_names=False
+        )
         if (found["mime_type"] or "").startswith(_DOCUMENTS):
             raise InputError(f"{path}: this is not text, but {found['mime_type']}")
-        encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
+        encoding = found["encoding"] or "utf-8"
         if not encoding.startswith("utf-8"):
             name = encoding.upper().replace("CP125", "Windows-125")
             notify(f"Read {path} as {name}. If its text looks wrong, save it as UTF-8.")
@@ -61,6 +61,12 @@ def open_text(
             with open_text(path, errors="replace", notify=len) as stream:
                 line = next((n for n, text in enumerate(stream, 1) if "\ufffd" in text), 1)
             raise InputError(f"{path}:{line}: not {encoding} text; save it as UTF-8") from None
+
+
+def _is_mostly_utf8(head: bytes) -> bool:
+    """Any bytes are valid in a code page, so chardet would take damaged UTF-8 for one."""
+    text = head.decode(errors="replace")
+    return 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 class _NamesDamage(io.RawIOBase):

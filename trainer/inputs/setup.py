@@ -2,9 +2,10 @@
 
 import gc
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import torch
@@ -56,22 +57,21 @@ class Setup:
     """A line for everything that was left out of the data or cut, with its count."""
     digest: str = ""
     """Equal wherever the prompts and the tokenizer are."""
-
-    @property
-    def stop_tokens(self) -> tuple[int, ...]:
-        end = self.tokenizer.eos_token_id
-        return () if end is None else (end,)
+    stop_tokens: tuple[int, ...] = ()
 
     def decode(self, responses: Sequence[Sequence[int]]) -> list[str]:
-        rows = [list(response) for response in responses]
+        """All that the model wrote, special tokens such as `</think>` too, but for its ending."""
+        rows = [list(row[:-1] if row and row[-1] in self._endings else row) for row in responses]
         # transformers' own `batch_decode` is a loop in Python, and a tenth of a small model's step.
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):
-            return list(backend.decode_batch(rows, skip_special_tokens=True))
-        if not rows:
-            return []
-        return self.tokenizer.batch_decode(
-            rows, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
+            return list(backend.decode_batch(rows, skip_special_tokens=False))
+        return [str(self.tokenizer.decode(row, clean_up_tokenization_spaces=False)) for row in rows]
+
+    @cached_property
+    def _endings(self) -> set[int]:
+        """A stop token that is ordinary text, such as a full stop, is a part of the response."""
+        marks = {*self.tokenizer.get_added_vocab().values(), *self.tokenizer.all_special_ids}
+        return marks & {*self.stop_tokens}
 
 
 def prepare(config: TrainerConfig) -> Setup:
@@ -86,12 +86,13 @@ def prepare(config: TrainerConfig) -> Setup:
         stamp([path, *data_files(config.data)]),
     )
     wanted = reward_config(config)
+    tokenize = _ResponseTokens(str(path), limit, setup.stop_tokens[:1])
     reward, monitor = _rewards(
         wanted.model_dump_json(exclude=_LEARNING_ONLY),
         ModelConfig(
             **config.model.model_dump(include={"device", "dtype", "max_tokens", "fast_path"})
         ),
-        _ResponseTokens(str(path), limit) if wanted.function or wanted.monitor else None,
+        tokenize if wanted.function or wanted.monitor else None,
         _reward_stamp(wanted),
     )
     notices = (*setup.notices, *adapter_notices(config.model, path))
@@ -131,7 +132,7 @@ def _without_rewards(
     data, tokenizer = DataConfig.model_validate_json(settings), load_tokenizer(str(model))
     given = read_examples(TrainerConfig(task=task, data=data))
     context = context_tokens(load_config(str(model)), tokenizer)
-    encoder = Encoder(tokenizer, data, context, max_response_tokens)
+    encoder = Encoder(tokenizer, data, context, max_response_tokens, _model_stops(model))
     rows, long_train = encoder.fitting(given.train, "training")
     val_rows, long_val = encoder.fitting(given.val, "validation")
     test_rows, long_test = encoder.fitting(given.test, "test")
@@ -158,7 +159,15 @@ def _without_rewards(
         monitor=None,
         notices=(*splits.notices, *dropped),
         digest=digest.hexdigest(),
+        stop_tokens=encoder.stop_tokens,
     )
+
+
+def _model_stops(model: Path) -> tuple[int, ...]:
+    file = model / "generation_config.json"
+    settings = json.loads(file.read_bytes()) if file.exists() else {}
+    ends = settings.get("eos_token_id", getattr(load_config(str(model)), "eos_token_id", None))
+    return (ends,) if isinstance(ends, int) else tuple(ends or ())
 
 
 @dataclass(frozen=True)
@@ -167,12 +176,12 @@ class _ResponseTokens:
 
     model: str
     limit: int
+    end: tuple[int, ...]
 
     def __call__(self, responses: Sequence[str]) -> list[list[int]]:
         tokenizer = load_tokenizer(self.model)
         rows = tokenizer(list(responses), add_special_tokens=False, verbose=False).input_ids
-        end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
-        return [[*row, *end][: self.limit] for row in rows]
+        return [[*row, *self.end][: self.limit] for row in rows]
 
 
 @lru_cache(maxsize=2)

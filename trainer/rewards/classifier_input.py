@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
-from trainer.data.encoding import apply_template
 from trainer.data.examples import Example, Message
+from trainer.data.template import ChatTemplate
 from trainer.sequences import Tokens
 
 _DEFAULT_MAX_TOKENS = 4096
@@ -17,10 +18,17 @@ class ClassifierInput:
     tokenizer: PreTrainedTokenizerBase
     max_tokens: int
 
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self.tokenizer)
+
     def text(self, prompt: Example, response: str) -> str:
-        if self.tokenizer.chat_template:
-            turns = (*prompt.messages, Message("assistant", response))
-            return apply_template(self.tokenizer, turns, open_turn=False)
+        turns, template = list(prompt.messages), self._template
+        if len(turns) == 1 and template.is_applied(prompt.plain):
+            return prompt.plain + response + template.closing
+        if template.source:
+            begun = turns.pop().content if turns[-1].role == "assistant" else ""
+            return template.render([*turns, Message("assistant", begun + response)])
         glued = response[:1].isalnum() and not prompt.plain[-1:].isspace()
         return prompt.plain + " " * glued + response
 

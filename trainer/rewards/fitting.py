@@ -84,7 +84,7 @@ def _load(settings: FitSettings) -> tuple[Any, ClassifierInput]:
     path = locate_model(settings.model, "--model")
     try:
         with quiet():
-            tokenizer = AutoTokenizer.from_pretrained(path)
+            tokenizer = AutoTokenizer.from_pretrained(path, mistral_format=False)
             loaded: Any = AutoModelForSequenceClassification.from_pretrained(
                 path,
                 num_labels=1,

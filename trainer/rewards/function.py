@@ -142,7 +142,7 @@ class FunctionScorer:
         if self.signature.batched:
             arguments = self._trl_arguments(prompts, responses)
         else:
-            extra = {"prompt": first.plain, **first.extra_info}
+            extra = {**first.extra_info, "prompt": first.extra_info.get("prompt") or first.plain}
             values = (first.data_source, responses[0], first.ground_truth, extra)
             arguments = dict(zip(VERL_ARGUMENTS, values, strict=True))
         return FunctionCall(arguments | self._kwargs, len(responses), first.origin)
@@ -163,9 +163,7 @@ class FunctionScorer:
         if not any(prompt.chat for prompt in prompts):
             return arguments | {"prompts": [one.plain for one in prompts], "completions": responses}
         return arguments | {
-            "prompts": [
-                [{"role": m.role, "content": m.content} for m in one.messages] for one in prompts
-            ],
+            "prompts": [[message.turn for message in one.messages] for one in prompts],
             "completions": [[{"role": "assistant", "content": text}] for text in responses],
         }
 

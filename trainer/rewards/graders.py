@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from typing import cast
 
 from trainer.data.examples import Example, answer_text
 from trainer.rewards import verl_math
@@ -104,8 +105,8 @@ def grader_for(data_source: str) -> GraderName | None:
     if data_source.startswith("aime"):
         return "dapo"
     name = data_source.casefold().rpartition("/")[2]
-    if name == "gsm8k":
-        return "gsm8k"
+    if name in ("gsm8k", "gsm8k_flexible"):
+        return cast(GraderName, name)
     maths = name.startswith(("math", "aime", "hendrycks_math"))
     return _VERL_SOURCES.get(data_source, "math" if maths else None)
 
