@@ -1,0 +1,1 @@
+"""Compares models on held-out prompts, and says which are healthy and what they learned."""
