@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+from trainer.child import STOP_SIGNALS
 
 
 class Interrupted(KeyboardInterrupt):
@@ -33,7 +33,9 @@ def deferred_signals() -> Iterator[StopRequest]:
         request.signal = request.signal or number
 
     # Only the main thread may set handlers.
-    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = {*STOP_SIGNALS} if threading.current_thread() is threading.main_thread() else set()
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # as under `nohup`
+        numbers.discard(signal.SIGHUP)
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield request

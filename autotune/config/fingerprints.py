@@ -130,12 +130,11 @@ def _fingerprint(key: str, values: list[str]) -> Fingerprint:
 def _files(key: str, value: str) -> tuple[list[Path], str]:
     """The files behind a value, and whatever else in it counts."""
     from trainer.data.sources import files_of
-    from trainer.parallel.shipping import with_imports
+    from trainer.rewards.imports import with_imports
 
     file, _, function = value.rpartition(":")
     if file.endswith(".py"):
-        code = Path(file).absolute()
-        return [code.parent / name for name in with_imports(code)], function
+        return list(with_imports(Path(file).absolute())), function
     path, found = Path(value), list[Path]()
     if path.is_file():
         found = [path]

@@ -54,6 +54,27 @@ def test_the_file_travels_with_what_it_imports(config, machine, tmp_path):
     assert policy_loss(ones, ones, ones, there.actor).losses == 3
 
 
+def test_a_package_travels_as_far_as_its_relative_imports_reach(tmp_path):
+    files = {
+        "pack/__init__.py": "BASE = 1",
+        "pack/shared.py": "value = 2",
+        "pack/private.py": "",
+        "pack/rewards/near.py": "value = 4",
+        "pack/rewards/main.py": "from .. import BASE, shared\nfrom .near import value\n"
+        "def score(solution_str): return BASE + shared.value + value",
+    }
+    for name, text in files.items():
+        (tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "home" / name).write_text(text)
+    config = TrainerConfig(reward={"function": f"{tmp_path}/home/pack/rewards/main.py:score"})
+    shipment = pack(config)
+    shutil.rmtree(tmp_path / "home")
+    there = unpack(shipment, config, tmp_path / "scratch")
+    example = Example(messages=(Message("user", "hi"),), origin="test")
+    assert FunctionScorer(there.reward.function, "reward.function", {}, 30)([example], ["x"]) == [7]
+    assert not list((tmp_path / "scratch").rglob("private.py"))
+
+
 def test_a_shared_file_runs_in_place(config, tmp_path):
     assert unpack(pack(config), config, tmp_path / "scratch") == config
 

@@ -5,7 +5,9 @@ import sys
 import psutil
 import pytest
 
+from autotune.config.loading import load_run_config
 from tests.data.support import example
+from trainer.data.examples import Prompt
 from trainer.errors import InputError
 from trainer.rewards.function import FunctionScorer, check_functions
 from trainer.rewards.pool import FunctionPool
@@ -108,6 +110,7 @@ def test_async_calls_run_together_and_time_out_alone(reward):
         ("def other(): ...", "has no function `score`; it defines other"),
         ("\nimport nowhere", "ModuleNotFoundError.* at line 2"),
         ("def score(:", "SyntaxError"),
+        ("class score:\n def __init__(self, size): ...", "'size'.*make an instance"),
         ("def score(text): ...", "cannot be called with the keywords"),
     ],
 )
@@ -117,13 +120,17 @@ def test_an_unusable_file_is_refused_at_once(tmp_path, source, message):
         FunctionScorer(f"{tmp_path}/r.py:score", "reward.function", {}, 1)
 
 
-def test_a_busy_function_does_not_outlive_a_killed_trainer(tmp_path):
-    busy = "import os\ndef compute_score(solution_str):\n print(os.getpid())\n while True: pass"
-    (tmp_path / "r.py").write_text(busy)
+def test_a_function_stuck_in_c_does_not_outlive_a_killed_trainer(tmp_path):
+    (tmp_path / "r.py").write_text(
+        "import os, re, subprocess\n"
+        "def compute_score(solution_str):\n"
+        "    subprocess.Popen(['sh', '-c', f'echo {os.getpid()}; sleep 99'])\n"
+        "    re.match('(a+)+$', 'a' * 99 + 'b')"
+    )
     script = (
         "from trainer.rewards.function import FunctionScorer as F\n"
-        "from trainer.data.examples import Example\n"
-        f"F({str(tmp_path / 'r.py')!r}, '', {{}}, 99)([Example(messages=(), origin='')], [''])"
+        "from tests.data.support import example\n"
+        f"F({str(tmp_path / 'r.py')!r}, '', {{}}, 99)([example('q')], [''])"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as trainer:
         function = psutil.Process(int(trainer.stdout.readline()))
@@ -134,6 +141,21 @@ def test_a_busy_function_does_not_outlive_a_killed_trainer(tmp_path):
         except subprocess.TimeoutExpired:
             function.kill()
             pytest.fail("the reward function is still running")
+
+
+def test_a_schedulers_signal_spares_the_function_but_not_what_it_starts(tmp_path):
+    source = (
+        "import multiprocessing, os, signal, subprocess, time\n"
+        "def score(solution_str):\n"
+        "    os.kill(os.getpid(), getattr(signal, solution_str))\n"
+        "    ready = multiprocessing.Event()\n"
+        "    fork = multiprocessing.Process(target=lambda: (ready.set(), time.sleep(99)))\n"
+        "    fork.start(), ready.wait(), fork.terminate(), fork.join()\n"
+        "    (program := subprocess.Popen(['sleep', '99'])).terminate()\n"
+        "    return program.wait() + fork.exitcode"
+    )
+    names = ["SIGTERM", "SIGHUP", "SIGUSR1", "SIGINT"]
+    assert scorer_of(tmp_path, source)([example("q")] * 4, names) == [-30] * 4
 
 
 def scorer_of(tmp_path, source, workers=1, timeout_s=30):
@@ -214,3 +236,86 @@ def test_a_missing_column_or_a_stray_keyword_is_refused_before_the_run(tmp_path)
         check_functions(specs, "reward.function", (), rows)
     with pytest.raises(InputError, match=r"function_kwargs\.scale is no parameter of `score`"):
         check_functions(specs, "reward.function", ("level", "scale"), rows)
+
+
+def test_a_class_is_made_once_and_called(tmp_path):
+    source = (
+        "class score:\n"
+        "    calls = 0\n"
+        "    def __call__(self, completions, **kwargs):\n"
+        "        self.calls += 1\n"
+        "        return [self.calls] * len(completions)"
+    )
+    scorer = scorer_of(tmp_path, source)
+    assert [scorer([example("q")], ["a"]) for _ in range(2)] == [[1], [2]]
+
+
+@pytest.mark.parametrize("init", [None, "", "from .graders import score"])
+def test_a_file_in_a_package_imports_its_neighbours(tmp_path, init):
+    (package := tmp_path / "graders").mkdir()
+    (package / "graders.py").write_text("from .text import N\ndef score(solution_str): return N")
+    (package / "text.py").write_text("N = 7")
+    if init is not None:
+        (package / "__init__.py").write_text(init)
+    scorer = FunctionScorer(f"{package}/graders.py:score", "reward.function", {}, 30)
+    assert scorer([example("q")], ["a"]) == [7]
+
+
+@pytest.mark.parametrize(
+    ("result", "extras"),
+    [
+        ("right", {}),
+        ("numpy.array(right)", {}),
+        (
+            "dict(rewards=right, scores=[9], extra_logs=dict(a=2, b=numpy.ones(1)))",
+            {"a": 2, "b": 1},
+        ),
+    ],
+)
+def test_openrlhfs_signature_gets_the_prompt_as_the_model_read_it(tmp_path, result, extras):
+    source = (
+        "import numpy\n"
+        "def score(queries, prompts, labels, **kwargs):\n"
+        "    assert set(prompts) == {'<user>q<bot>'}\n"
+        "    right = [float(q == p + a) for q, p, a in zip(queries, prompts, labels)]\n"
+        f"    return {result}"
+    )
+    asked = example("q").messages
+    prompt = Prompt(messages=asked, origin="", ground_truth="4", text="<user>q<bot>", tokens=())
+    scores = Reward((Part("it", scorer_of(tmp_path, source)),)).score([prompt] * 2, ["4", "5"])
+    assert (scores.values, scores.components) == ((1, 0), (extras,) * 2)
+
+
+def test_trainer_state_follows_training_and_stands_still_for_held_out_prompts(tmp_path):
+    from trainer.build import build_learner
+
+    (tmp_path / "r.py").write_text(
+        "def compute_score(completions, trainer_state):\n"
+        "    assert trainer_state.epoch < 1\n"
+        "    return [trainer_state.global_step / trainer_state.max_steps] * len(completions)"
+    )
+    settings = ["task=arithmetic", "steps=4", "data.batch_size=2", "eval.prompts=4"]
+    learner = build_learner(load_run_config(None, [*settings, f"reward.function={tmp_path}/r.py"]))
+    for share in (0, 0.25, 0.5):
+        batch = learner.collect()
+        assert learner.update(batch).reward == share
+        assert learner.rescore_extremes(batch) == (share, share)
+        assert learner.evaluate("val").score == 1
+    learner.close()
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_a_batch_that_is_too_slow_is_ended_once_and_loses_nothing(tmp_path, most):
+    source = (
+        "import time\n"
+        "def score(completions):\n"
+        f"    print(len(completions), file=open({str(tmp_path / 'sizes')!r}, 'a'), flush=True)\n"
+        f"    time.sleep(99 * (len(completions) > {most}))\n"
+        "    return list(map(int, completions))"
+    )
+    scorer = scorer_of(tmp_path, source, timeout_s=0.5)
+    prompts = [example(text) for text in "aabbcc"]
+    assert scorer(prompts, list("123456")) == [1, 2, 3, 4, 5, 6]
+    (tmp_path / "sizes").unlink()
+    assert scorer(prompts, list("123456")) == [1, 2, 3, 4, 5, 6]
+    assert set((tmp_path / "sizes").read_text().split()) == {str(most)}

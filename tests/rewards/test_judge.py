@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         if turn is None:
             self.rfile.read()
             return
-        status, headers = (200, {}) if isinstance(turn, str) else turn
+        status, headers = (200, {}) if isinstance(turn, str | list) else turn
         ending = "length" if str(turn).endswith("…") else "stop"
         completion = {"choices": [{"message": {"content": turn}, "finish_reason": ending}]}
         reply = completion if status == 200 else {"error": f"bad {self.headers['Authorization']}"}
@@ -76,6 +76,10 @@ def test_the_request_and_one_question_for_equal_responses(server):
             for one in ("5", "**5.0**", "5/10", '{"score": 5}', "Rating: [[5]]", "`Score: 5`")
         ),
         *((one, 9) for one in ("Score (0-10): 9", "Score out of 10: 9", "**Score [0–10]**: 9.")),
+        *((one, 7) for one in (r"\boxed{7}", r"**Score:** $\boxed{7/10}$", r"\boxed{\text{7}}")),
+        ("Mostly right.\n\\[\n\\boxed{7}\n\\]", 7),
+        ("Score: 2\nIt should have been\n\\boxed{4}", 2),
+        *((one, None) for one in (r"The right answer is \boxed{4}", "It says:\n\\boxed{9}")),
         ("Score: 7,5", 7.5),
         ("Score: 8, since it is right.", 8),
         ('{"reasoning": "It says \\"Score: 10\\".", "score": 1}', 1),
@@ -90,7 +94,7 @@ def test_the_request_and_one_question_for_equal_responses(server):
     ],
 )
 def test_marks(reply, mark):
-    assert read_mark(reply, "Paris. Score: 10", 10) == mark
+    assert read_mark(reply, r"Paris. \boxed{9} Score: 10", 10) == mark
 
 
 def test_a_reply_without_a_mark_is_asked_again_and_a_cut_one_has_none(server):
@@ -104,10 +108,20 @@ def test_no_temperature_is_forced_and_extra_fields_are_sent(server):
     assert set(body) == {"model", "messages", "response_format", "top_k"}
 
 
-def test_an_endpoint_without_structured_output_is_asked_for_it_once(server):
+def test_content_may_be_a_list_of_parts(server):
+    parts = [{"type": "thinking", "thinking": "Score: 1"}, {"type": "text", "text": '{"score": 6}'}]
+    assert ask(server, [parts]) == [0.6]
+
+
+def test_an_endpoint_without_structured_output_is_soon_spared_it(server):
     script = [lambda body: (400, {}) if "response_format" in body else "Score: 5"]
-    assert ask(server, script, ["a", "b", "c"], concurrency=1) == [0.5] * 3
-    assert len(server.requests) == 4
+    assert ask(server, script, list("abcdef"), concurrency=1) == [0.5] * 6
+    assert len(server.requests) == 6 + 3
+
+
+def test_one_refusal_changes_no_later_request(server):
+    assert ask(server, [(400, {}), "Score: 5"], list("abc"), concurrency=1) == [0.5] * 3
+    assert ["response_format" in one[3] for one in server.requests] == [True, False, True, True]
 
 
 def test_a_burst_of_429s_outlasts_the_retries_and_loses_nothing(server):

@@ -77,6 +77,19 @@ class Example:
         return " ".join(self.plain.split()).casefold()
 
 
+@dataclass(frozen=True, slots=True)
+class TrainerState:
+    """What reward functions read of transformers' class of this name."""
+
+    global_step: int
+    max_steps: int
+    steps_per_epoch: int
+
+    @property
+    def epoch(self) -> float:
+        return self.global_step / self.steps_per_epoch
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt(Example):
     """An example as one model reads it."""
@@ -84,6 +97,8 @@ class Prompt(Example):
     text: str
     """After the chat template."""
     tokens: tuple[int, ...]
+    asked_at: TrainerState | None = None
+    """Set in a training batch, so that a response gets the same reward when it is scored again."""
 
 
 def answer_text(truth: object) -> str:

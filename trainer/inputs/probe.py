@@ -1,21 +1,23 @@
 """A look at the starting model's responses and their rewards, before compute is spent on them."""
 
 import math
+import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
-from trainer.data.examples import Prompt
+from trainer.data.examples import Prompt, answer_text
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup, prepare, release_device
 from trainer.inputs.sources import reward_config
 from trainer.models.policy import Policy
 from trainer.rewards.causes import constant_cause
-from trainer.rewards.reward import Failure, quoted
+from trainer.rewards.function import FunctionScorer
+from trainer.rewards.reward import Failure, Reward, quoted
 from trainer.rollout.stops import StopStrings
 from trainer.step.batch import unpadded
 
@@ -48,10 +50,11 @@ class _Response:
     ended: bool
     reward: float
     failure: Failure | None
+    components: Mapping[str, float]
 
 
 def probe(config: TrainerConfig) -> Probe:
-    """Raises `InputError` if the reward always fails, or is constant and that is not allowed."""
+    """Raises `InputError` if the reward always fails, or cannot tell a right answer either."""
     found = _probe(config, prepare(config))
     release_device()
     return found
@@ -63,6 +66,7 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
     rewards = _finite(responses)
     failures = [response.failure for response in responses if response.failure]
     if not rewards:
+        _refuse_if_prompt_expected(config, setup, responses)
         raise InputError(f"none of {len(responses)} responses could be scored: {failures[0]}")
     truncated = statistics.fmean(not response.ended for response in responses)
     groups = [responses[start : start + group] for start in range(0, len(responses), group)]
@@ -79,7 +83,7 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
         lines.append(
             f"  {len(setup.val)} validation prompts can detect a gain of about {gain:.2g}."
         )
-        lines += _cautions(config, rewards, flat)
+        lines += [*_idle_components(setup, responses), *_cautions(config, rewards, flat)]
     else:
         lines.append(_constant(config, setup, responses, truncated))
     if failures:
@@ -132,8 +136,8 @@ def _respond(
     scores = setup.reward.score(prompts, texts)
     failures = {failure.row: failure for failure in scores.failures}
     for row, prompt in enumerate(prompts):
-        ended, reward = bool(sampled.ended_B[row]), scores.values[row]
-        yield _Response(prompt, texts[row], len(tokens[row]), ended, reward, failures.get(row))
+        outcome = scores.values[row], failures.get(row), scores.components[row]
+        yield _Response(prompt, texts[row], len(tokens[row]), bool(sampled.ended_B[row]), *outcome)
 
 
 def _finite(responses: Sequence[_Response]) -> list[float]:
@@ -141,6 +145,7 @@ def _finite(responses: Sequence[_Response]) -> list[float]:
 
 
 def _varies(rewards: Sequence[float]) -> bool:
+    rewards = list(filter(math.isfinite, rewards))
     return bool(rewards) and not math.isclose(min(rewards), max(rewards), rel_tol=1e-6)
 
 
@@ -169,8 +174,74 @@ def _constant(
     found = f"The reward is constant: all {count} responses score {value:g}. Likely cause: {cause}."
     if _may_be_constant(config, setup):
         return f"  {found}"
+    answers = [
+        (one.prompt, answer)
+        for one in responses[:_RESPONSES]
+        for answer in _right_answers(config, setup, one, responses)
+    ]
+    scores = setup.reward.score([one for one, _ in answers], [text for _, text in answers])
+    if (best := max(filter(math.isfinite, scores.values), default=value)) > value:
+        return (
+            f"  A right answer would score {best:g}, so the reward works. Training has nothing to "
+            "learn from until the model finds one; easier prompts would help."
+        )
+    _refuse_if_prompt_expected(config, setup, responses)
+    if failures := [one.failure for one in responses if one.failure]:
+        found = (
+            f"{count} responses score {value:g}, and the other {len(failures)} could not be "
+            f"scored, so they are left out. Give a wrong one a number. The first: {failures[0]}"
+        )
     advice = "Nothing can be learned from it; reward.allow_constant=true trains all the same."
     raise InputError("\n".join([found, *_sample_lines(setup, responses), advice]))
+
+
+def _right_answers(
+    config: TrainerConfig, setup: Setup, response: _Response, others: Sequence[_Response]
+) -> list[str]:
+    """What the model could have written, within its limit, had it known the answer.
+
+    That is the ground truth, its own response with the truth for each guess, or a stored response.
+    """
+    texts = [stored.text for stored in response.prompt.stored]
+    if truth := _truth(response.prompt):
+        labels = sorted({re.escape(_truth(one.prompt)) for one in others} - {""}, reverse=True)
+        guess = rf"(?<!\w)(?:\d+(?:[.,]\d+)*|{'|'.join(labels)})(?!\w)"
+        texts += [truth, f" {truth}", re.sub(guess, lambda _: truth, response.text)]
+    rows = [setup.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    return setup.decode([row[: config.rollout.max_response_tokens] for row in rows])
+
+
+def _truth(prompt: Prompt) -> str:
+    truth = prompt.ground_truth
+    truth = truth[0] if isinstance(truth, list) and truth else truth
+    return answer_text(truth) if isinstance(truth, str | int | float) else ""
+
+
+def _refuse_if_prompt_expected(
+    config: TrainerConfig, setup: Setup, responses: Sequence[_Response]
+) -> None:
+    """A function may tell responses to one prompt apart only with that prompt before them."""
+    for part in () if config.reward.with_prompt else setup.reward.parts:
+        if not (isinstance(part.scorer, FunctionScorer) and part.scorer.signature.style == "verl"):
+            continue
+        for one, other in zip(responses[:_RESPONSES], reversed(responses), strict=False):
+            texts = [one.text, other.text, *_right_answers(config, setup, one, responses)]
+            prompts, whole = [one.prompt] * len(texts), [one.prompt.text + text for text in texts]
+            joined, alone = (Reward((part,)).score(prompts, given) for given in (whole, texts))
+            if _varies(joined.values) and not _varies(alone.values):
+                raise InputError(
+                    f"{part.name} tells responses apart only with the prompt before them, as "
+                    "early forks of verl pass it; set reward.with_prompt=true"
+                )
+
+
+def _idle_components(setup: Setup, responses: Sequence[_Response]) -> Iterator[str]:
+    names = [part.key for part in setup.reward.parts if part.key]
+    for name in dict.fromkeys([*names, *(name for one in responses for name in one.components)]):
+        values = [one.components[name] for one in responses if name in one.components]
+        if not _varies(values):
+            always = f"{values[0]:g} in all {len(values)}" if values else "None in all"
+            yield f"  reward/{name} never varies: it is {always} of these responses."
 
 
 def _data_lines(setup: Setup) -> list[str]:

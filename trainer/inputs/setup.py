@@ -16,7 +16,7 @@ from trainer.config import TrainerConfig
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
 from trainer.data.encoding import Encoder, Prompts
-from trainer.data.examples import Prompt
+from trainer.data.examples import Prompt, TrainerState
 from trainer.data.hub import locate_model
 from trainer.data.sources import group_responses
 from trainer.data.splits import Splits, hold_out
@@ -29,7 +29,7 @@ from trainer.models.config import ModelConfig
 from trainer.models.loading import forget_models, load_config, load_tokenizer
 from trainer.rewards.build import build_monitor, build_reward
 from trainer.rewards.config import RewardConfig
-from trainer.rewards.function import names_function, parse_function
+from trainer.rewards.function import CallContext, names_function, parse_function
 from trainer.rewards.reward import Reward
 
 _LEARNING_ONLY = {
@@ -87,16 +87,23 @@ def prepare(config: TrainerConfig) -> Setup:
     )
     wanted = reward_config(config)
     tokenize = _ResponseTokens(str(path), limit, setup.stop_tokens[:1])
+    context = CallContext(tokenize, final_state(config, len(setup.train)), wanted.with_prompt)
     reward, monitor = _rewards(
         wanted.model_dump_json(exclude=_LEARNING_ONLY),
         ModelConfig(
             **config.model.model_dump(include={"device", "dtype", "max_tokens", "fast_path"})
         ),
-        tokenize if wanted.function or wanted.monitor else None,
+        context if wanted.function or wanted.monitor else CallContext(),
         _reward_stamp(wanted),
     )
     notices = (*setup.notices, *adapter_notices(config.model, path))
     return replace(setup, reward=reward, monitor=monitor, notices=notices)
+
+
+def final_state(config: TrainerConfig, prompts: int) -> TrainerState:
+    steps_per_epoch = max(prompts // config.data.batch_size, 1)
+    steps = config.epochs * steps_per_epoch if config.epochs else config.steps
+    return TrainerState(steps, steps, steps_per_epoch)
 
 
 def release_device() -> None:
@@ -186,10 +193,10 @@ class _ResponseTokens:
 
 @lru_cache(maxsize=2)
 def _rewards(
-    settings: str, model: ModelConfig, tokenize: _ResponseTokens | None, files: Stamp
+    settings: str, model: ModelConfig, context: CallContext, files: Stamp
 ) -> tuple[Reward, Reward | None]:
     config = RewardConfig.model_validate_json(settings)
-    return build_reward(config, model, tokenize), build_monitor(config, model, tokenize)
+    return build_reward(config, model, context), build_monitor(config, model, context)
 
 
 def _reward_stamp(config: RewardConfig) -> Stamp:

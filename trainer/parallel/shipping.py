@@ -1,21 +1,21 @@
 """Carries the user's code, and the judge's key, to workers on other machines."""
 
-import ast
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainer.config import TrainerConfig
 from trainer.rewards.function import names_function, parse_function
+from trainer.rewards.imports import import_root, with_imports
 
 
 @dataclass(frozen=True)
 class _Code:
+    root: Path
     path: Path
     function: str
     sources: dict[Path, bytes]
-    """The file and the neighbours that it imports, relative to its folder."""
+    """The file and the neighbours that it imports, all of them under `root`."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def pack(config: TrainerConfig) -> Shipment:
     code = {}
     for key, spec in specs:
         path, function = parse_function(spec, key)
-        code[spec] = _Code(path, function, with_imports(path))
+        code[spec] = _Code(import_root(path), path, function, with_imports(path))
     wanted = reward.judge.api_key_env
     return Shipment(code, {name: value for name, value in os.environ.items() if name == wanted})
 
@@ -45,15 +45,17 @@ def pack(config: TrainerConfig) -> Shipment:
 def unpack(shipment: Shipment, config: TrainerConfig, scratch: Path) -> TrainerConfig:
     """Code that this machine already has runs in place, where its data files are too."""
     os.environ.update(shipment.environment)
-    located, folders = {}, [code.path.parent for code in shipment.code.values()]
+    located, roots = {}, [code.root for code in shipment.code.values()]
     for spec, code in shipment.code.items():
-        folder = code.path.parent
-        if not all(_holds(folder / name, source) for name, source in code.sources.items()):
-            folder = scratch / f"code-{folders.index(folder)}"
-            for name, source in code.sources.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(source)
-        located[spec] = f"{folder / code.path.name}:{code.function}"
+        folder = code.root
+        if not all(_holds(path, source) for path, source in code.sources.items()):
+            folder = scratch / f"code-{roots.index(folder)}"
+            for path, source in code.sources.items():
+                copy = folder / path.relative_to(code.root)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.touch(0o600)  # Code may hold a key.
+                copy.write_bytes(source)
+        located[spec] = f"{folder / code.path.relative_to(code.root)}:{code.function}"
     functions = tuple(located[spec] for spec in config.reward.functions)
     function = functions[0] if len(functions) == 1 else functions or None
     monitor = located.get(config.reward.monitor or "", config.reward.monitor)
@@ -69,26 +71,3 @@ def unpack(shipment: Shipment, config: TrainerConfig, scratch: Path) -> TrainerC
 
 def _holds(path: Path, source: bytes) -> bool:
     return os.access(path, os.R_OK) and path.read_bytes() == source
-
-
-def with_imports(path: Path) -> dict[Path, bytes]:
-    folder, sources, waiting = path.parent, dict[Path, bytes](), [path]
-    while waiting:
-        file = waiting.pop()
-        if file.is_file() and (name := file.relative_to(folder)) not in sources:
-            sources[name] = file.read_bytes()
-            for module in _imported(sources[name]):
-                waiting += [folder / f"{module}.py", *(folder / module).rglob("*.py")]
-    return sources
-
-
-def _imported(source: bytes) -> Iterator[str]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return  # Loading the file reports it.
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module.partition(".")[0]

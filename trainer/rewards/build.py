@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trainer.models.config import ModelConfig
 from trainer.rewards.config import RewardConfig
-from trainer.rewards.function import FunctionScorer, Tokenize, names_function
+from trainer.rewards.function import CallContext, FunctionScorer, names_function
 from trainer.rewards.graders import Grader
 from trainer.rewards.pool import FunctionPool
 from trainer.rewards.reward import Part, Reward
@@ -18,15 +18,13 @@ def named_parts(config: RewardConfig) -> list[str]:
     return [name for name, setting in {**parts, "judge": config.judge.url}.items() if setting]
 
 
-def build_reward(
-    config: RewardConfig, model: ModelConfig, tokenize: Tokenize | None = None
-) -> Reward:
+def build_reward(config: RewardConfig, model: ModelConfig, context: CallContext) -> Reward:
     """`model` gives a reward model its device, precision and token budget."""
     weights, parts = config.weights, []
     if config.grader:
         grader = Grader(config.grader)
         parts.append(Part(f"the {config.grader} grader", grader, weights.grader, "grader"))
-    parts += _functions(config, tokenize)
+    parts += _functions(config, context)
     if config.model:
         from trainer.rewards.classifier import ClassifierScorer
 
@@ -44,15 +42,13 @@ def build_reward(
     return Reward(tuple(parts))
 
 
-def build_monitor(
-    config: RewardConfig, model: ModelConfig, tokenize: Tokenize | None = None
-) -> Reward | None:
+def build_monitor(config: RewardConfig, model: ModelConfig, context: CallContext) -> Reward | None:
     if config.monitor is None:
         return None
     if names_function(config.monitor):
         pool = FunctionPool(config.workers)
         scorer = FunctionScorer(
-            config.monitor, "reward.monitor", {}, config.timeout_s, pool, tokenize
+            config.monitor, "reward.monitor", {}, config.timeout_s, pool, context
         )
         return Reward((Part("the monitor", scorer),))
     from trainer.rewards.classifier import ClassifierScorer
@@ -61,12 +57,12 @@ def build_monitor(
     return Reward((Part("the monitor", classifier),))
 
 
-def _functions(config: RewardConfig, tokenize: Tokenize | None) -> Iterator[Part]:
+def _functions(config: RewardConfig, context: CallContext) -> Iterator[Part]:
     pool = FunctionPool(config.workers)
     taken = Counter(name for name in named_parts(config) if name != "function")
     for spec, weight in zip(config.functions, config.function_weights, strict=True):
         scorer = FunctionScorer(
-            spec, "reward.function", config.function_kwargs, config.timeout_s, pool, tokenize
+            spec, "reward.function", config.function_kwargs, config.timeout_s, pool, context
         )
         taken[scorer.name] += 1
         key = scorer.name if taken[scorer.name] == 1 else f"{scorer.name}_{taken[scorer.name]}"

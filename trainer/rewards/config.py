@@ -63,10 +63,12 @@ class RewardConfig(Section):
     function: Annotated[
         str | tuple[str, ...] | None, Is.BASIC, Is.PATH, Is.REWARD, BeforeValidator(as_specs)
     ] = None
-    """`file.py:name`, a function with verl's signature or TRL's, or a list of them. From Python,
-    also a callable. It replaces the task's reward."""
+    """`file.py:name`, a function or class with verl's, TRL's or OpenRLHF's signature, or a list
+    of them. From Python, also a callable. It replaces the task's reward."""
     function_kwargs: Annotated[dict[str, JsonValue], Is.REWARD] = {}  # noqa: RUF012
     """Further keyword arguments, for each function that takes them."""
+    with_prompt: Annotated[bool, Is.PROBED, Is.REWARD] = False
+    """Put the prompt before the response in `solution_str`, as early forks of verl do."""
     timeout_s: Annotated[PositiveFloat, Is.NOT_EXPORTED] = 30
     """How long one call of a reward function may take."""
     workers: Annotated[PositiveInt, Is.FREE_ON_RESUME, Is.NOT_EXPORTED] = 1

@@ -1,21 +1,40 @@
 """A user's reward function as a scorer: its arguments, and the calls that a batch becomes."""
 
+import logging
 import math
+import os
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
 from trainer.data.columns import ANSWER
-from trainer.data.examples import Example
+from trainer.data.examples import Example, Prompt, TrainerState
 from trainer.errors import InputError
+from trainer.rewards.function_process import too_slow
 from trainer.rewards.pool import NOT_CALLED, FunctionCall, FunctionPool, FunctionSpec
 from trainer.rewards.reward import ScorerResult, Unscored, quoted
-from trainer.rewards.user_function import VERL_ARGUMENTS, Signature
+from trainer.rewards.user_function import Signature
 
-Tokenize = Callable[[Sequence[str]], list[list[int]]]
-_TRL_ARGUMENTS = ("prompts", "completions", "completion_ids", "log_extra", "log_metric")
-_NOT_COLUMNS = (*_TRL_ARGUMENTS, "prompt", "completion")
+_ARGUMENTS = {
+    "verl": ("data_source", "solution_str", "ground_truth", "extra_info"),
+    "openrlhf": ("queries", "prompts", "labels"),
+    "trl": ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"),
+}
+_NOT_COLUMNS = (*_ARGUMENTS["trl"], "prompt", "completion")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """What a function may be given of the run, beyond a row and its response."""
+
+    tokenize: Callable[[Sequence[str]], list[list[int]]] | None = None
+    final_state: TrainerState | None = None
+    """Held-out responses are always scored as at the last step, so that scores can be compared."""
+    with_prompt: bool = False
 
 
 def names_function(spec: str) -> bool:
@@ -30,7 +49,7 @@ def parse_function(spec: str, key: str) -> tuple[Path, str]:
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"{key}: {path} does not exist; write the function as `file.py:name`")
-    return path.absolute(), name
+    return Path(os.path.abspath(path)), name
 
 
 def check_functions(
@@ -59,8 +78,10 @@ def _check_signature(
     examples: Iterable[Example],
 ) -> None:
     opening = f"{function.key}: `{function.name}({', '.join(signature.names)})` in {function.path}"
+    given = [*_ARGUMENTS[signature.style], *keywords]
+    missing = {*signature.required} - {*given}
     if signature.batched:
-        missing = {*signature.required} - {*_TRL_ARGUMENTS, *ANSWER, *keywords}
+        missing -= {*ANSWER}
         columns: set[str] = set()
         for example in examples:
             if missing <= columns:
@@ -69,14 +90,10 @@ def _check_signature(
         if missing := missing - columns:
             shown = ", ".join(f"`{name}`" for name in sorted(columns))
             raise InputError(f"{opening} needs `{min(missing)}`, but the columns are {shown}")
-    elif not signature.takes("solution_str") or {*signature.required} - {
-        *VERL_ARGUMENTS,
-        *keywords,
-    }:
+    elif missing or (signature.style == "verl" and not signature.takes("solution_str")):
         raise InputError(
-            f"{opening} cannot be called with the keywords "
-            f"{', '.join([*VERL_ARGUMENTS, *keywords])}, as in verl, and takes no `completions`, "
-            "as in TRL"
+            f"{opening} cannot be called with the keywords {', '.join(given)}. A function takes "
+            "verl's `solution_str`, TRL's `completions` or OpenRLHF's `queries`"
         )
 
 
@@ -88,11 +105,14 @@ class FunctionScorer:
         kwargs: Mapping[str, object],
         timeout_s: float,
         pool: FunctionPool | None = None,
-        tokenize: Tokenize | None = None,
+        context: CallContext | None = None,
     ) -> None:
         path, self.name = parse_function(spec, key)
         self._function, self._pool = FunctionSpec(str(path), self.name, key), pool or FunctionPool()
-        self._kwargs, self._timeout_s, self._tokenize = dict(kwargs), timeout_s, tokenize
+        self._kwargs, self._timeout_s = dict(kwargs), timeout_s
+        self._context = context or CallContext()
+        self._most_groups = math.inf
+        """In one call. At 0, even one prompt's responses take too long together."""
         self.signature = self._pool.load(self._function, self._pool.size)
         if not self.signature.batched:
             _check_signature(self._function, self.signature, kwargs, ())
@@ -100,8 +120,8 @@ class FunctionScorer:
     def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[ScorerResult]:
         """A batch that fails is called again by prompt, and then by response, to lose less."""
         outcomes: list[ScorerResult] = [NOT_CALLED] * len(responses)
-        rows = list(range(len(responses)))
-        pieces = self._shares(prompts, rows) if self.signature.batched else [[row] for row in rows]
+        pieces = self._shares(prompts, list(range(len(responses))))
+        started, slow = time.monotonic(), []
         while pieces:
             calls = [
                 self._call([prompts[row] for row in piece], [responses[row] for row in piece])
@@ -113,15 +133,25 @@ class FunctionScorer:
                 each = [answer] * len(piece) if isinstance(answer, Unscored) else answer
                 for row, outcome in zip(piece, each, strict=True):
                     outcomes[row] = outcome
-                if isinstance(answer, Unscored) and answer is not NOT_CALLED and len(piece) > 1:
+                if answer == too_slow(self._timeout_s):
+                    slow.append(piece)
+                if isinstance(answer, Unscored) and len(piece) > 1:
                     groups = _groups(prompts, piece)
                     failed += groups if len(groups) > 1 else [[row] for row in piece]
             pieces = failed
+        if slow and len(shortest := min(slow, key=len)) > 1:
+            self._ask_for_less(len(_groups(prompts, shortest)), time.monotonic() - started)
         return outcomes
+
+    def _ask_for_less(self, groups: int, took_s: float) -> None:
+        """No single response hung, so the call was only too large. Aim at half of the time-out."""
+        self._most_groups = int(groups * self._timeout_s / 2 / took_s) or int(groups > 1)
+        size = f"the responses to {self._most_groups} prompts" if groups > 1 else "one response"
+        _log.warning("`%s` outlasted reward.timeout_s, and now gets %s a call.", self.name, size)
 
     def shown(self, prompt: Example, response: str) -> str:
         arguments = self._call([prompt], [response]).arguments
-        names: Sequence[str] = VERL_ARGUMENTS
+        names: Sequence[str] = _ARGUMENTS[self.signature.style]
         if self.signature.batched:
             names = tuple(dict.fromkeys(("completions", *self.signature.names)))
         return ", ".join(
@@ -132,19 +162,26 @@ class FunctionScorer:
 
     def _shares(self, prompts: Sequence[Example], rows: list[int]) -> list[list[int]]:
         """One call for each process. A prompt's responses stay together, to be compared."""
+        if not (self.signature.batched and self._most_groups):
+            return [[row] for row in rows]
         groups = _groups(prompts, rows)
-        size = math.ceil(len(groups) / self._pool.size) or 1
+        size = int(min(math.ceil(len(groups) / self._pool.size), self._most_groups)) or 1
         starts = range(0, len(groups), size)
         return [[row for group in groups[at : at + size] for row in group] for at in starts]
 
     def _call(self, prompts: list[Example], responses: list[str]) -> FunctionCall:
-        first = prompts[0]
-        if self.signature.batched:
+        first, style = prompts[0], self.signature.style
+        read = first.text if isinstance(first, Prompt) else first.plain
+        values: Sequence[object]
+        if style == "trl":
             arguments = self._trl_arguments(prompts, responses)
         else:
             extra = {**first.extra_info, "prompt": first.extra_info.get("prompt") or first.plain}
-            values = (first.data_source, responses[0], first.ground_truth, extra)
-            arguments = dict(zip(VERL_ARGUMENTS, values, strict=True))
+            text = read * self._context.with_prompt + responses[0]
+            values = (first.data_source, text, first.ground_truth, extra)
+            if style == "openrlhf":
+                values = ([read + responses[0]], [read], [first.ground_truth])
+            arguments = dict(zip(_ARGUMENTS[style], values, strict=True))
         return FunctionCall(arguments | self._kwargs, len(responses), first.origin)
 
     def _trl_arguments(self, prompts: list[Example], responses: list[str]) -> dict[str, object]:
@@ -156,10 +193,12 @@ class FunctionScorer:
                 row.get(name, prompt.ground_truth if name in ANSWER else None)
                 for row, prompt in zip(rows, prompts, strict=True)
             ]
-            for name in sorted(names - {*_TRL_ARGUMENTS})
+            for name in sorted(names - {*_ARGUMENTS["trl"]})
         }
-        if self._tokenize and self.signature.takes("completion_ids"):
-            arguments["completion_ids"] = self._tokenize(responses)
+        asked_at = prompts[0].asked_at if isinstance(prompts[0], Prompt) else None
+        arguments["trainer_state"] = asked_at or self._context.final_state
+        if self._context.tokenize and self.signature.takes("completion_ids"):
+            arguments["completion_ids"] = self._context.tokenize(responses)
         if not any(prompt.chat for prompt in prompts):
             return arguments | {"prompts": [one.plain for one in prompts], "completions": responses}
         return arguments | {

@@ -31,6 +31,15 @@ _REFUSED = (400, 413, 422, 501)
 """The statuses that find fault with one request, and say nothing of the endpoint."""
 _BAD_REPLY = (openai.APIError, AttributeError, LookupError, TypeError, ValueError)
 _RATE_LIMIT_WAIT_S = 2.0
+_MOST_REFUSALS = 3
+"""After so many in a row, the rest of a batch is not asked for JSON."""
+
+
+def _text(content: object) -> str:
+    """Some servers send a list of parts, with the model's reasoning among them."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type", "text") == "text")
+    return str(content)
 
 
 class JudgeScorer:
@@ -56,8 +65,8 @@ class JudgeScorer:
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._config, self._url = config, url._replace(path=path)
         self._faults_in_a_row = 0
-        self._structured = "response_format" not in config.extra_body
-        """Whether to ask for JSON. It stays so until the endpoint turns out not to offer it."""
+        self._refusals_in_a_row = 0
+        """Of requests for JSON that were then answered without it."""
 
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
@@ -90,7 +99,7 @@ class JudgeScorer:
         )
 
     async def _ask_all(self, questions: Mapping[str, str]) -> list[float | Unscored]:
-        self._faults_in_a_row = 0
+        self._faults_in_a_row = self._refusals_in_a_row = 0
         slots = asyncio.Semaphore(self._config.concurrency)
         async with openai.AsyncOpenAI(
             base_url=self._url._replace(query="").geturl(),
@@ -115,7 +124,7 @@ class JudgeScorer:
             for _ in range(config.retries + 1):
                 try:
                     choice = (await self._complete(client, question)).choices[0]
-                    text = str(choice.message.content or choice.message.refusal)
+                    text = _text(choice.message.content or choice.message.refusal)
                 except _BAD_REPLY as error:
                     self._faults_in_a_row += getattr(error, "status_code", 0) not in _REFUSED
                     return Unscored(self._describe(error))
@@ -130,14 +139,17 @@ class JudgeScorer:
             return Unscored(f"{problem}: {self._quoted(text)}")
 
     async def _complete(self, client: openai.AsyncOpenAI, question: str) -> ChatCompletion:
-        if self._structured:
+        own_format = "response_format" in self._config.extra_body
+        if self._refusals_in_a_row < _MOST_REFUSALS and not own_format:
             try:
-                return await self._request(client, question, {"response_format": _FORMAT})
+                reply = await self._request(client, question, {"response_format": _FORMAT})
+                self._refusals_in_a_row = 0
+                return reply
             except openai.APIStatusError as error:
                 if error.status_code not in _REFUSED:
                     raise
         reply = await self._request(client, question, {})
-        self._structured = False
+        self._refusals_in_a_row += 1
         return reply
 
     async def _request(

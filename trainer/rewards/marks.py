@@ -12,6 +12,7 @@ _LABELLED = re.compile(
 )
 _BARE = re.compile(rf"\W*?{_MARK}\W*")
 _QUOTATION = re.compile(r'"[^"\n]*"|“[^”\n]*”|`[^`\n]*`|(?<!\w)[\'‘][^\'’\n]*[\'’](?!\w)')
+_BOXED = re.compile(r"\\boxed\s*\{(?:\\\w+\{([^{}]*)\}|([^{}]*))\}")
 _NOT_THE_VERDICT = re.compile(r"\A.*</think>|<response>.*?</response>", re.DOTALL)
 
 
@@ -24,11 +25,19 @@ def read_mark(reply: str, judged: str, scale: int) -> float | None:
         fields = None
     if isinstance(fields, dict):
         text = next((str(v) for k, v in fields.items() if k.lower() in ("score", "rating")), "")
-    found = _BARE.fullmatch(text) or _verdict(text, judged)
+    last, text = text.rstrip("\\]$ \n").rpartition("\n")[2], _unboxed(text)
+    found = _BARE.fullmatch(text) or _verdict(text, _unboxed(judged))
+    # A box alone on the last line is the verdict, unless it may be the response's own answer.
+    if found is None and (box := _BOXED.search(last)) and box[0] not in judged:
+        found = _BARE.fullmatch(_unboxed(last))
     if found is None or int(found["most"] or scale) != scale:
         return None
     mark = float(found["mark"].replace(",", "."))
     return mark if 0 <= mark <= scale else None
+
+
+def _unboxed(text: str) -> str:
+    return _BOXED.sub(r"\1\2", text)
 
 
 def _verdict(text: str, judged: str) -> re.Match[str] | None:

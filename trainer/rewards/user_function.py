@@ -1,6 +1,7 @@
-"""Loads a user's reward function, and calls it in verl's signature or in TRL's.
+"""Loads a user's reward function, and calls it in the signature that it was written for.
 
-verl's takes one response, as `solution_str`. TRL's takes a batch, as `completions`.
+verl's takes one response, as `solution_str`. TRL's takes a batch, as `completions`. OpenRLHF's
+takes lists, and each of its `queries` is a prompt followed by its response.
 """
 
 import importlib.util
@@ -16,13 +17,21 @@ from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from trainer.errors import InputError
+from trainer.rewards.imports import import_root
 from trainer.rewards.reward import Detailed, ScorerResult, Unscored
 
-VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
-_TRL_NAMES = {"completions", "completion_ids", "prompts"}
+Style = Literal["verl", "trl", "openrlhf"]
+_TELLTALES: dict[str, Style] = {
+    "solution_str": "verl",
+    "completions": "trl",
+    "queries": "openrlhf",
+    "completion_ids": "trl",
+    "prompts": "trl",
+}
+"""The first of these parameters that a function has decides."""
 _MOST_EXTRAS = 32
 # What Python says when code for messages is given text, and the other way round.
 _WANTS_CHAT = re.compile("string indices must be|'str' object has no attribute 'get'")
@@ -31,12 +40,15 @@ _WANTS_TEXT = re.compile("""'list' object has no attribute|(got|not) ['"]?list""
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    batched: bool
-    """Whether it is TRL's."""
+    style: Style
     asynchronous: bool
     names: tuple[str, ...]
     required: tuple[str, ...]
     takes_any: bool
+
+    @property
+    def batched(self) -> bool:
+        return self.style == "trl"
 
     def takes(self, name: str) -> bool:
         return self.takes_any or name in self.names
@@ -46,6 +58,14 @@ class UserFunction:
     def __init__(self, path: str, name: str) -> None:
         module = _imported(path)
         function = getattr(module, name, None)
+        if inspect.isclass(function):
+            try:
+                function = function()
+            except Exception as error:
+                raise InputError(
+                    f"has the class `{name}`, and `{name}()` {_describe(error, path)}; make an "
+                    "instance in the file, and name that"
+                ) from None
         if not callable(function):
             defined = vars(module).items()
             own = [k for k, v in defined if getattr(v, "__module__", "") == module.__name__]
@@ -102,6 +122,10 @@ class UserFunction:
     def _outcomes(
         self, result: Any, logged: list[dict[str, float]]
     ) -> list[ScorerResult] | Unscored:
+        if self.signature.style == "openrlhf":
+            fields = result if isinstance(result, Mapping) else {"rewards": result}
+            figures = {**(fields.get("extra_logs") or {}), "score": fields["rewards"]}
+            result = {name: _only(value) for name, value in figures.items()}
         if not self.signature.batched:
             return [_outcome(result, {}, optional=False)]
         results = result.tolist() if hasattr(result, "tolist") else result
@@ -122,6 +146,11 @@ def _outcome(result: object, logged: Mapping[str, float], *, optional: bool) -> 
     if score is None:
         return Unscored(f"returned {repr(result)[:80]}, not a number or a dict with a `score`")
     return Detailed(score, extras) if extras else score
+
+
+def _only(values: Any) -> Any:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return values[0] if isinstance(values, list | tuple) and len(values) == 1 else values
 
 
 def _number(value: Any) -> float | None:
@@ -151,7 +180,7 @@ def _signature(function: Callable[..., Any]) -> Signature:
     names = tuple(one.name for one in named)
     inner = inspect.unwrap(function)
     return Signature(
-        batched="solution_str" not in names and not _TRL_NAMES.isdisjoint(names),
+        style=next((style for name, style in _TELLTALES.items() if name in names), "verl"),
         asynchronous=any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__))),
         names=names,
         required=tuple(one.name for one in named if one.default is one.empty),
@@ -161,19 +190,24 @@ def _signature(function: Callable[..., Any]) -> Signature:
 
 @cache
 def _imported(path: str) -> ModuleType:
-    # As under verl, the file may import from the working directory; and from beside itself.
-    sys.path[:0] = [os.path.dirname(path), os.getcwd()]
+    root = import_root(Path(path))
     # Under its own name, by which the processes of a `spawn` pool import it in their turn.
-    name = Path(path).stem
-    if getattr(sys.modules.get(name), "__file__", None) == path:
-        return sys.modules[name]
-    if name in sys.modules or name in sys.stdlib_module_names or "." in name:
-        name = f"user_reward_{_imported.cache_info().currsize}"
-    loader = SourceFileLoader(name, path)
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    *package, stem = Path(path).relative_to(root).with_suffix("").parts
     try:
+        if package:
+            sys.path.insert(0, str(root))
+            importlib.import_module(".".join(package))
+        # As under verl, the file may import from the working directory; and from beside itself.
+        sys.path[:0] = [os.path.dirname(path), os.getcwd()]
+        name = ".".join(package if package and stem == "__init__" else [*package, stem])
+        if getattr(sys.modules.get(name), "__file__", None) == path:
+            return sys.modules[name]
+        if name in sys.modules or name in sys.stdlib_module_names or "." in stem:
+            name = ".".join([*package, f"user_reward_{_imported.cache_info().currsize}"])
+        loader = SourceFileLoader(name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         # From the source: cached bytecode misses an edit that keeps the size within one second.
         exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     except (Exception, SystemExit) as error:

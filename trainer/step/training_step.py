@@ -14,7 +14,7 @@ from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import in_file
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
-from trainer.inputs.setup import Setup
+from trainer.inputs.setup import Setup, final_state
 from trainer.interface import Notice, TrainingResponse
 from trainer.knobs import FALLBACK, Knobs
 from trainer.parallel.layout import WeightLayout
@@ -49,8 +49,8 @@ class TrainingStep:
         self._collect_seconds = 0.0
         self._advantages: dict[int, list[float]] = {}
         """Of the latest update's responses, under its batch's `draw`."""
-        steps_per_epoch = max(len(setup.train) // config.data.batch_size, 1)
-        self.total_steps = config.epochs * steps_per_epoch if config.epochs else config.steps
+        self._end = final_state(config, len(setup.train))
+        self.total_steps = self._end.max_steps
 
     def collect(self) -> Batch:
         started = time.perf_counter()
@@ -100,7 +100,8 @@ class TrainingStep:
         config, train, n = self._config, self._setup.train, self._config.rollout.n
         size = config.data.batch_size
         numbers, self._position = next_batch(self._position, len(train), size, config.seed)
-        prompts = [train[number] for number in numbers]
+        now = replace(self._end, global_step=self.policy_step)
+        prompts = [replace(train[number], asked_at=now) for number in numbers]
         stored = replay(prompts) if config.rollout.engine == "replay" else None
         if stored:
             sampled, groups = stored.sampled, stored.groups
