@@ -49,6 +49,8 @@ _SHAPED = [
 ]
 
 _remembered: set[str] = set()
+_settings: set[str] = set()
+"""A pattern for each secret setting as a file would hold it, however short or plain its value."""
 _Data = TypeVar("_Data")
 
 
@@ -82,11 +84,21 @@ def remember(data: object, name: str = "", *, wholly: bool = False) -> None:
         # An environment also holds paths and plain words, which an error should still show.
         if named or (wholly and re.fullmatch(r"(?![/~.])(?=.*\d|.{16})\S+", text)):
             found += [text, re.sub(r"^\w+://[^/]*/?", "", text)]
+        if wholly or found:
+            _settings.add(rf"{re.escape(name.rpartition('.')[2])}\W+{re.escape(text)}")
         if name.endswith("_env"):
             found.append(os.environ.get(text, "").strip())
         for secret in found:
             forms = (secret, quote(secret, safe=""), unquote(secret), json.dumps(secret)[1:-1])
             _remembered.update(form for form in forms if len(form) >= _SHORTEST)
+
+
+def file_mode(text: str | None = None) -> int:
+    """For a new file, before the umask. Without `text`, it may come to hold any secret setting."""
+    if text is None:
+        return 0o600 if _settings else 0o666
+    known = any(secret in text for secret in _remembered.copy())
+    return 0o600 if known or any(re.search(one, text) for one in _settings.copy()) else 0o666
 
 
 def is_secret_name(name: str) -> bool:

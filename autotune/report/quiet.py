@@ -9,7 +9,7 @@ from typing import TextIO
 
 from rich.console import Console
 
-from autotune.redaction import hide
+from autotune.redaction import file_mode, hide
 from autotune.report.text import printable
 
 _BAR_SWITCHES = ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS")
@@ -46,6 +46,7 @@ def log_to(path: Path) -> Iterator[None]:
     The file descriptors are switched, because Ray and torch also print from C++.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(file_mode())
     with ExitStack() as stack:
         stack.enter_context(_without_progress_bars())
         if not _consoles:

@@ -16,6 +16,7 @@ from optuna.trial import TrialState
 
 from autotune.config.parameters import Choices, Parameter
 from autotune.config.search_space import SearchSpace
+from autotune.redaction import file_mode
 from autotune.search import axes
 from autotune.search.surrogate import constraints
 from autotune.store import files
@@ -67,7 +68,8 @@ class Journal:
 
     def _catch_up(self, trials: Sequence[TrialRecord]) -> None:
         path = self._folder.journal_path
-        if path.exists() and not path.read_bytes().endswith(b"\n"):
+        path.touch(file_mode())
+        if path.read_bytes()[-1:] not in b"\n":
             files.write_lines(path, list(files.read_lines(path)))
         self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
         pareto = self._space.settings.pareto

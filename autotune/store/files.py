@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from autotune.redaction import file_mode
 from autotune.store.run_records import FORMAT, Record
 from trainer.errors import InputError
 
@@ -44,16 +45,16 @@ class Damaged(InputError):
 
 def write_atomic(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    handle = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file_mode(text))
     try:
         with os.fdopen(handle, "w", encoding="utf-8") as file:
-            os.fchmod(handle, 0o644)
             file.write(text)
             file.flush()
             os.fsync(handle)
-        os.replace(name, path)
+        partial.replace(path)
     finally:
-        Path(name).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

@@ -1,14 +1,18 @@
 import json
 import os
+import pty
+import select
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import autotune
+from autotune.interrupts import deferred_signals
 from tests.compat.surface import cli
 
 AUTOTUNE = str(Path(sys.executable).with_name("autotune"))
@@ -95,3 +99,34 @@ def test_a_terminated_run_resumes_after_a_move_and_its_config_repeats_it(tmp_pat
     assert rewards(tmp_path / "c") == rewards(moved)
     assert repeated.test_score == json.loads((moved / "result.json").read_text())["test_score"]
     assert repeated.test_score > repeated.initial_test_score + 0.3
+
+
+def test_a_closed_terminal_and_a_signal_to_every_process_still_let_the_run_save(tmp_path):
+    (tmp_path / "r.py").write_text(
+        "def compute_score(solution_str, ground_truth): return solution_str == ground_truth"
+    )
+    ours, theirs = pty.openpty()
+    command = [AUTOTUNE, *RUN, "steps=999", "eval.prompts=16", "reward.function=r.py", "--out", "a"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(command, cwd=tmp_path, **streams) as process:
+        metrics = tmp_path / "a" / "metrics.jsonl"
+        while process.poll() is None and not (metrics.exists() and metrics.stat().st_size > 2000):
+            if select.select([ours], [], [], 0.005)[0]:
+                os.read(ours, 65536)
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.close(ours), os.close(theirs)
+        for one in (*children, process):
+            one.send_signal(signal.SIGHUP)
+    steps = list(map(json.loads, metrics.read_text().splitlines()))
+    saved = json.loads((tmp_path / "a" / "checkpoint" / "state.json").read_text())
+    assert saved["step"] == steps[-1]["step"] < 999
+    assert not any(step.get("invalid_rewards") for step in steps)
+    assert not any(one.is_running() for one in children)
+
+
+def test_under_nohup_a_hangup_stops_nothing():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with deferred_signals() as stop:
+        signal.raise_signal(signal.SIGHUP)
+    signal.signal(signal.SIGHUP, before)
+    assert stop.signal is None

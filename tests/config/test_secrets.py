@@ -48,6 +48,10 @@ def planted(tag):
     }
 
 
+def mode(path):
+    return os.stat(path).st_mode & 0o777
+
+
 def leaks(*paths):
     files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
     assert all(path.exists() for path in paths)
@@ -148,7 +152,7 @@ def test_a_run_shows_and_sends_no_secret_and_still_gets_them(tmp_path):
         program = [sys.executable, "-c", "from autotune.cli.main import main; main()"]
         environment = os.environ | {"MY_JUDGE": "plantdRk"}
         done = subprocess.run(
-            program + line.split(), cwd=tmp_path, env=environment, capture_output=True
+            program + line.split(), cwd=tmp_path, env=environment, capture_output=True, umask=0o002
         )
         assert MARK not in done.stdout + done.stderr
         return done
@@ -166,3 +170,25 @@ def test_a_run_shows_and_sends_no_secret_and_still_gets_them(tmp_path):
     kept = load_run_config(tmp_path / "run/config.yaml")
     assert kept.reward.function_kwargs == config["reward"]["function_kwargs"]
     assert list(kept.command) == config["command"]
+    assert {mode(file) for file in leaks(tmp_path / "run")} == {0o600}
+    assert {mode(tmp_path / name) for name in ("report.html", "run/result.json")} == {0o664}
+
+
+@pytest.mark.parametrize(
+    ("setting", "umask", "expected"),
+    [
+        ("seed=1", 0o002, 0o664),
+        ("seed=1", 0o027, 0o640),
+        ("reward.function_kwargs.password=abc", 0o002, 0o600),
+        ("outside.env.TEAM=blue", 0o002, 0o600),
+    ],
+)
+def test_a_config_follows_the_umask_unless_it_holds_a_secret(tmp_path, setting, umask, expected):
+    script = (
+        "import pathlib; from autotune.config.loading import dump_config, load_run_config\n"
+        "from autotune.store.files import write_atomic\n"
+        f"config = load_run_config(None, ['task=arithmetic', {setting!r}])\n"
+        "write_atomic(pathlib.Path('config.yaml'), dump_config(config, pathlib.Path()))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, umask=umask, check=True)
+    assert mode(tmp_path / "config.yaml") == expected

@@ -259,6 +259,7 @@ def test_the_run_itself_never_imports_a_tracker(tmp_path):
 
 def test_wandb_offline_follows_a_trial_and_sends_it_once(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_TAGS", "mine,ours")
     for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     from autotune.report.mirrors.to_wandb import WandbMirror
@@ -274,6 +275,8 @@ def test_wandb_offline_follows_a_trial_and_sends_it_once(tmp_path, monkeypatch):
     records = wandb_records(sent)
     run = next(record.run for record in records if record.HasField("run"))
     assert (run.display_name, run.run_group) == ("trial-000", "study")
+    *kept, _outcome = [record.run for record in records if record.HasField("run")][-1].tags
+    assert kept == ["mine", "ours"]
     assert "actor.lr" in {item.key for item in run.config.update}
     rows = [record.history for record in records if record.HasField("history")]
     logged = [

@@ -10,6 +10,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from autotune.redaction import file_mode
+
 _REAPER = Path(__file__).with_name("reaper.py")
 _CHUNK_BYTES = 1 << 16
 _POLL_S = 0.05
@@ -34,6 +36,7 @@ class TrainerProcess:
         self._grace_s = grace_s
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._heard = time.monotonic()
+        log.touch(file_mode())
         with log.open("wb") as output:
             self._reaper = subprocess.Popen(
                 [sys.executable, "-P", str(_REAPER), str(grace_s), *arguments],

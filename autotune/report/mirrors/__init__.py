@@ -7,18 +7,18 @@ happens to it, such as a tracker that hangs, the run goes on and the folder stay
 import importlib.util
 import os
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from autotune.redaction import file_mode
 from autotune.report.overview import Folder
 from autotune.report.quiet import say
 from autotune.store.ownership import claim
+from trainer.child import Child
 
-FINISH = b"finish\n"
 _FINISH_S = 300
 _FINISH_REMOTE_S = 60
 _INTERRUPTED_S = 2
@@ -78,42 +78,25 @@ def _patience_s(tracking: Sequence[str]) -> float:
     return _FINISH_REMOTE_S if chosen_tracking_uri() or "wandb" in tracking else _FINISH_S
 
 
-def _start(folder: Folder, tracking: Sequence[str]) -> subprocess.Popen[bytes]:
+def _start(folder: Folder, tracking: Sequence[str]) -> Child:
     folder.path.mkdir(parents=True, exist_ok=True)
-    kind = type(folder).__name__
+    log_path(folder).touch(file_mode())
     with log_path(folder).open("ab") as log:
-        return subprocess.Popen(
-            # -P, so that a file in the user's folder cannot stand in for a module.
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                f"{__name__}.worker",
-                kind,
-                folder.path.absolute(),
-                *tracking,
-            ],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            # Ctrl-C is for the run, which then tells the mirror.
-            process_group=0,
-        )
+        child = Child(f"{__name__}.worker", log=log)
+    child.connection.send((type(folder)(folder.path.absolute()), list(tracking)))
+    return child
 
 
-def _finish(process: subprocess.Popen[bytes], patience_s: float) -> bool:
-    assert process.stdin is not None
+def _finish(child: Child, patience_s: float) -> bool:
     try:
         with suppress(OSError):
-            os.write(process.stdin.fileno(), FINISH)
+            child.connection.send("finish")
         if patience_s > _SILENT_S:
             with suppress(subprocess.TimeoutExpired):
-                return process.wait(_SILENT_S) == 0
+                return child.process.wait(_SILENT_S) == 0
             say("Waiting for the tracker to catch up. Ctrl-C here loses nothing.")
-        return process.wait(patience_s) == 0
+        return child.process.wait(patience_s) == 0
     except subprocess.TimeoutExpired:
         return False
     finally:
-        process.kill()
-        process.wait()
-        process.stdin.close()
+        child.stop()

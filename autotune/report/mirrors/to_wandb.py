@@ -57,7 +57,7 @@ class WandbMirror:
 
     def _close(self, number: int, tag: str) -> None:
         run = self._open.pop(number).run
-        run.tags = (tag,)
+        run.tags = (*(run.tags or ()), tag)
         run.finish(exit_code=int(tag == "failed"))
 
 

@@ -2,18 +2,16 @@
 
 import os
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Protocol
 
-from autotune.report.mirrors import FINISH, sole_writer
+from autotune.report.mirrors import sole_writer
 from autotune.report.overview import Folder, Overview, read_overview
-from autotune.store.run_folder import RunFolder
-from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
+from trainer.child import connect
 
 _POLL_S = 5
 _CPU_SHARE = 0.02
@@ -35,12 +33,12 @@ def _open(name: str, folder: Folder) -> Mirror:
     return MlflowMirror(folder)
 
 
-def follow(folder: Folder, tracking: Sequence[str], finish: threading.Event) -> bool:
+def follow(folder: Folder, tracking: Sequence[str], finish: Connection) -> bool:
     """Mirror the folder until told to finish. Returns whether every tracker ended level."""
     mirrors: dict[str, Mirror] = {}
     pause_s = 0.5
     while True:
-        last = finish.wait(pause_s)
+        last = finish.poll(pause_s)
         opened, started = bool(mirrors), time.process_time()
         level = [_sync(folder, name, mirrors, last) for name in tracking]
         if last:
@@ -64,22 +62,12 @@ def _sync(folder: Folder, name: str, mirrors: dict[str, Mirror], last: bool) -> 
     return True
 
 
-def _listen(finish: threading.Event) -> None:
-    if os.read(0, len(FINISH)) == FINISH:
-        finish.set()
-        os.read(0, 1)
-    # The pipe has closed, so the run is gone. Stop at once: it may be starting again.
-    os._exit(1)
-
-
 def main() -> None:
-    kind, path, *tracking = sys.argv[1:]
-    folder = (StudyFolder if kind == StudyFolder.__name__ else RunFolder)(Path(path))
+    connection = connect()
+    folder, tracking = connection.recv()
     switch_off_telemetry()
-    finish = threading.Event()
-    threading.Thread(target=_listen, args=(finish,), daemon=True).start()
     with sole_writer(folder):
-        level = follow(folder, tracking, finish)
+        level = follow(folder, tracking, connection)
     sys.stdout.flush()
     # The run is waiting, and unloading MLflow takes about a second.
     os._exit(0 if level else 1)
