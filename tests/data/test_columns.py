@@ -118,6 +118,7 @@ def test_the_hubs_gsm8k_becomes_what_verl_makes_of_it(shared):
         (e.messages, e.ground_truth, e.data_source)
         for e in read(shared / "gsm8k" / "test.parquet").train
     ]
+    assert [e.key for e in raw] == [e.key for e in read(shared / "gsm8k" / "test.jsonl").train]
 
 
 def test_a_question_in_gsm8ks_style_gains_no_words_and_needs_no_marker(tmp_path):
@@ -151,7 +152,7 @@ def test_the_assistants_last_message_is_a_prefill_or_a_response(
     turns = [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "It is"}]
     found = one(tmp_path, {column: turns, **more})
     assert found.plain == ("User: 2+2?\n\nAssistant: It is" if prefilled else "2+2?")
-    assert texts(found) == stored
+    assert (texts(found), found.key) == (stored, "2+2?")
 
 
 PREPARED = {

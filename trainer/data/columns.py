@@ -16,7 +16,14 @@ from trainer.data.dialogues import (
     split_pair,
     to_messages,
 )
-from trainer.data.examples import Example, Message, StoredResponse
+from trainer.data.examples import (
+    GSM8K,
+    GSM8K_INSTRUCTION,
+    RAW_GSM8K,
+    Example,
+    Message,
+    StoredResponse,
+)
 from trainer.data.rows import DataRow, Headings
 from trainer.data.tables import column_name, parse_number
 from trainer.errors import InputError
@@ -40,10 +47,7 @@ _KNOWN = frozenset(
     (*PROMPT, *ANSWER, *RESPONSE, *_RESPONSE_LISTS, *SCORE, "chosen", "rejected", "data_source")
 )
 
-GSM8K = "openai/gsm8k"
 _GSM8K_ANSWER = re.compile(r"\S\s*\n?#### (-?[\d.,]+)\s*$")
-# The words that verl's GSM8K files add, so that the hub's set gives the same prompts.
-_GSM8K_INSTRUCTION = ' Let\'s think step by step and output the final answer after "####".'
 _MESSAGES = re.compile(
     r"""\[\s*\{\s*["'](role|content|from|(name|value)["'].*?["'](role|from))["']""",
     re.IGNORECASE | re.DOTALL,
@@ -76,9 +80,9 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
     if isinstance(truth, str) and len(messages) == 1 and (raw := _GSM8K_ANSWER.search(truth)):
         question = messages[0].content
         if row.origin.startswith((f"{GSM8K}:", f"{GSM8K}@")):
-            messages = (Message("user", question := question + _GSM8K_INSTRUCTION),)
+            messages = (Message("user", question := question + GSM8K_INSTRUCTION),)
         truth = re.sub(r",(?=\d{3})", "", raw[1])
-        source = source or (GSM8K if "####" in question else "gsm8k_flexible")
+        source = source or (GSM8K if "####" in question else RAW_GSM8K)
     system = columns.take(("system", "system_prompt"))
     if isinstance(system, str) and messages[0].role != "system":
         messages = (Message("system", system), *messages)

@@ -2,8 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+GSM8K, RAW_GSM8K = "openai/gsm8k", "gsm8k_flexible"
+"""The `data_source` of rows in GSM8K's form, whose prompts do and do not ask for `####`."""
+GSM8K_INSTRUCTION = ' Let\'s think step by step and output the final answer after "####".'
+"""The words that verl's GSM8K files add."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +78,14 @@ class Example:
 
     @property
     def key(self) -> str:
-        """Equal for prompts that differ only in spacing or letter case."""
-        return " ".join(self.plain.split()).casefold()
+        """Equal for prompts that ask the same: spacing, letter case and a prefill do not count."""
+        asked, last = self, self.messages[-1]
+        if last.role == "assistant" and len(self.messages) > 1:
+            asked = replace(self, messages=self.messages[:-1])
+        elif self.data_source == RAW_GSM8K:  # One question, whether its file is raw or verl's.
+            last = Message(last.role, last.content + GSM8K_INSTRUCTION)
+            asked = replace(self, messages=(*self.messages[:-1], last))
+        return " ".join(asked.plain.split()).casefold()
 
 
 @dataclass(frozen=True, slots=True)
