@@ -18,7 +18,9 @@ class Examples(Sequence[Example]):
         """Of each example's `key`: equal for equal prompts, and in an order that looks random."""
         for example in examples:
             self._rows.append(_packed(example))
-            self.hashes.append(prompt_hash(example))
+            self.hashes.append(text_hash(example.key))
+        self.readings = self.hashes[:]
+        """Of the text that the model reads, once an `Encoder` has worked that out."""
 
     @staticmethod
     def of(*parts: Sequence[Example]) -> "Examples":
@@ -28,6 +30,7 @@ class Examples(Sequence[Example]):
             packed = part if isinstance(part, Examples) else Examples(part)
             whole._rows += packed._rows
             whole.hashes += packed.hashes
+            whole.readings += packed.readings
         return whole
 
     def select(self, places: Iterable[int]) -> "Examples":
@@ -35,6 +38,7 @@ class Examples(Sequence[Example]):
         for place in places:
             chosen._rows.append(self._rows[place])
             chosen.hashes.append(self.hashes[place])
+            chosen.readings.append(self.readings[place])
         return chosen
 
     def __len__(self) -> int:
@@ -53,9 +57,10 @@ class Examples(Sequence[Example]):
         return _unpacked(self._rows[place])
 
 
-def prompt_hash(example: Example) -> int:
-    digest = hashlib.blake2b(example.key.encode(errors="replace"), digest_size=8).digest()
-    return int.from_bytes(digest)
+def text_hash(text: str) -> int:
+    """Equal for texts that differ only in spacing or letter case."""
+    plain = " ".join(text.split()).casefold().encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(plain, digest_size=8).digest())
 
 
 def _packed(example: Example) -> bytes:

@@ -18,6 +18,9 @@ class DataConfig(Section):
     `{name: source}`, each get a score of their own."""
     test: Annotated[Sources | None, Is.PATH, Is.PROMPTS, Is.NOT_EXPORTED] = None
     """Test prompts; held out from `train` if unset."""
+    history: Annotated[str | None, Is.PATH, Is.FREE_ON_RESUME] = None
+    """The run that an exported `model.path` or `model.adapter` came from. What it trained on is not
+    held out here, and what it held out is not trained on. `--from` sets it."""
     batch_size: Annotated[PositiveInt, Is.BASIC] = 32
     """Prompts in one step."""
     max_prompt_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROMPTS] = 512

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, overload
 
-from trainer.data.compact import Examples
+from trainer.data.compact import Examples, text_hash
 from trainer.data.config import DataConfig
 from trainer.data.examples import Example, Message, Prompt, StoredResponse
 from trainer.data.hub import first_line
@@ -88,7 +88,10 @@ class Encoder:
             )
         if not self._reads("tools") and any(one.tools for one in rows[:_PIECE]):
             notices.append(f"The model does not see the {label} `tools`: no template reads them.")
-        if long and not truncating:
+        if truncating:
+            for place, prompt in zip(long, self.prompts(rows.select(long)), strict=True):
+                rows.readings[place] = text_hash(prompt.text)
+        elif long:
             rows = rows.select(place for place in range(len(rows)) if place not in long)
         return rows, notices
 
@@ -108,11 +111,13 @@ class Encoder:
                 yield Prompt(**values, text=text, tokens=tuple(tokens))
 
     def _lengths_past(self, most: int, rows: Examples, label: str) -> Iterator[tuple[int, int]]:
-        """The place and length of each prompt with over `most` tokens."""
+        """The place and length of each prompt with over `most` tokens. Sets `rows.readings`."""
+        start = str(self.tokenizer.bos_token or "")
         doubtful: dict[int, tuple[str, bool]] = {}
         doing = f"Measuring the {label} prompts"
         for place, example in enumerate(tracked(rows, doing, "prompts", len(rows))):
             text, bare = self._render(example)
+            rows.readings[place] = text_hash(text.removeprefix(start))
             # A token is at least a byte, so a short text is sure to fit.
             if len(text.encode()) + _ADDED_TOKENS > most:
                 doubtful[place] = text, bare
