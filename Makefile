@@ -6,7 +6,7 @@ GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 .PHONY: demo test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
-	test-cuda-sim test-gpu .venv .venv-peers bench-speed bench-kinds bench-quickstart
+	test-cuda-sim test-gpu test-families .venv .venv-peers bench-speed bench-kinds bench-quickstart
 
 demo: .venv
 	$(BIN)/autotune sweep search_spaces/quickstart.yaml
@@ -35,6 +35,16 @@ test-newest-trl: .venv
 	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-trl/bin/python $(SITE))/ours.pth"
 	.venv-trl/bin/pip install -q --upgrade trl
 	.venv-trl/bin/python -m pytest -q tests/peers/test_trl.py tests/drivers -k trl $(ARGS)
+
+# As above, once with the oldest transformers and peft that pyproject.toml allows, and once with today's.
+test-families: test-families-lowest test-families-highest
+test-families-lowest: VERSIONS = $(shell sed -nE 's/^  "(transformers|peft)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+test-families-highest: VERSIONS = $(shell sed -nE 's/^  ("(transformers|peft)>=.*"),/\1/p' pyproject.toml)
+test-families-%: .venv
+	$(PYTHON) -m venv .venv-$*
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-$*/bin/python $(SITE))/ours.pth"
+	.venv-$*/bin/pip install -q --upgrade $(VERSIONS)
+	EVERY_FAMILY=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-$*/bin/python -m pytest -q tests/models/test_export.py $(ARGS)
 
 test-cuda-sim: .venv
 	$(BIN)/pytest -q -p tests.cuda_sim.plugin tests/cuda_sim/test_*.py tests/gpu/test_*.py \

@@ -1,48 +1,72 @@
-"""Turns a run's saved model into folders that load anywhere."""
+"""Turns a run's saved model into folders that load anywhere, and checks them."""
 
 import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from trainer.data.folders import new_folder
 from trainer.data.hub import hub_origin
-from trainer.errors import InputError
+from trainer.models.evidence import Evidence
+from trainer.models.loading import load_tokenizer, read_model, save_model
+from trainer.models.lora import load_adapter, merged
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _HIDDEN = shutil.ignore_patterns(".*")
 
 
-def export_model(model_folder: Path, base: Path, out: Path) -> list[Path]:
+def export_model(model_folder: Path, base: Path | None, out: Path) -> list[Path]:
     """Write the whole model to `out`; with LoRA, merged, and the adapter to `out/adapter`.
 
-    `base` is the model that the run started from. Returns the folders written.
+    `base` is the model that the run started from, which only an adapter needs. Returns the folders
+    written.
     """
-    is_adapter = (model_folder / _ADAPTER_CONFIG).is_file()
-    if not is_adapter and not (model_folder / "config.json").is_file():
-        raise InputError(f"{model_folder} holds no saved model")
     with new_folder(out) as folder:
-        if not is_adapter:
+        if not (model_folder / _ADAPTER_CONFIG).is_file():
+            load_checked(model_folder, base)
             shutil.copytree(model_folder, folder, ignore=_HIDDEN, dirs_exist_ok=True)
             return [out]
-        _merge(model_folder, base, folder)
+        assert base is not None
+        _merge(model_folder, base, folder).check(read_model(str(folder), "causal"), "The merge")
         shutil.copytree(model_folder, folder / "adapter", ignore=_HIDDEN)
         _name_base(folder / "adapter" / _ADAPTER_CONFIG, base)
     return [out, out / "adapter"]
 
 
-def _merge(adapter: Path, base: Path, out: Path) -> None:
-    import torch
-    from peft import PeftModel
-    from transformers import AutoModelForCausalLM
+def load_checked(folder: Path, base: Path | None) -> Any:
+    """A saved model as its user would load it, unless that is not the model that was trained."""
+    evidence = Evidence.read(folder)
+    if (folder / _ADAPTER_CONFIG).is_file():
+        model = read_model(str(base), "causal")
+        if evidence:
+            evidence.check_base(model)
+        model = load_adapter(model, str(folder))
+    else:
+        model = read_model(str(folder), "causal")
+    if evidence:
+        evidence.check(model, folder)
+    return model
 
-    from trainer.models.loading import load_tokenizer, quiet
 
-    with quiet():
-        # In half precision, rounding would swallow much of a small update.
-        model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
-        PeftModel.from_pretrained(model, adapter).merge_and_unload().save_pretrained(out)
+def check_base(folder: Path, base: Path) -> bool:
+    """Refuse another starting model than that of a checkpoint or model. False if it cannot say."""
+    if evidence := Evidence.read(folder):
+        evidence.check_base(read_model(str(base), "causal", torch.bfloat16))
+    return evidence is not None
+
+
+def _merge(adapter: Path, base: Path, out: Path) -> Evidence:
+    """In float32, since rounding would swallow much of a small update."""
+    model = load_checked(adapter, base)
+    unmerged, model = Evidence.of(model, 0), merged(model)
+    save_model(model, out)
     load_tokenizer(str(base)).save_pretrained(out)
+    for stops in adapter.glob("generation_config.json"):
+        shutil.copy(stops, out)
+    return unmerged
 
 
 def _name_base(config_path: Path, base: Path) -> None:

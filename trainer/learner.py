@@ -13,10 +13,12 @@ from trainer.errors import InputError
 from trainer.inputs.setup import Setup
 from trainer.interface import Evaluation, Notice, Split
 from trainer.knobs import FALLBACK, Knobs
+from trainer.models.evidence import Evidence
 from trainer.parallel.group import Group, rows_of
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
+from trainer.state.position import drawn
 from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
 from trainer.step.batch import Batch
 from trainer.step.evaluate import Evaluator, forget_starts
@@ -103,6 +105,9 @@ class LocalLearner(TrainingStep):
     def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:
         state, position = snapshot or self._live(), self._position
         write_checkpoint(folder, state, position, self._layout.group)
+        if self._layout.group.rank == 0 and snapshot is None:
+            Evidence(self.models.policy.base_checksum).write(folder)
+            self._write_history(folder)
 
     def load(self, folder: Path) -> None:
         state, position = read_checkpoint(folder, self._shapes(), self._layout.group)
@@ -141,6 +146,13 @@ class LocalLearner(TrainingStep):
         if first:
             policy.save(folder, state or None)
             self._setup.tokenizer.save_pretrained(folder)
+            self._write_history(folder)
+
+    def _write_history(self, folder: Path) -> None:
+        setup, seen = self._setup, self._setup.train_marks
+        if self._config.rollout.engine != "replay":  # which draws groups of rows
+            seen = seen[drawn(self._position, len(setup.train), self._config.seed)]
+        setup.history.adding(trained=seen).write(folder)
 
     def load_model(self, folder: Path, policy_step: int = 0) -> None:
         group, live = self._layout.group, self._live()

@@ -1,9 +1,17 @@
 """Tiny random models of each architecture, and the plainest way to compute with them."""
 
+from copy import deepcopy
+
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSequenceClassification,
+)
 
 from trainer.sequences import Sequences
+from trainer.tasks.arithmetic_model import _tokenizer
 
 VOCABULARY = 600
 EOS = 7
@@ -64,6 +72,39 @@ NEWER = {
     "phi3": ("phi3", _NEWER),
     "olmo2": ("olmo2", _NEWER),
 }
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.0, 2, 4, 8]}
+_HYBRID = {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+OTHERS = {
+    "phi3-longrope": (
+        "phi3",
+        {**_NEWER, "rope_parameters": _LONGROPE, "original_max_position_embeddings": 12},
+    ),
+    "mixtral": ("mixtral", {**_NEWER, "num_local_experts": 4}),
+    "qwen2-moe": ("qwen2_moe", {**_NEWER, **_EXPERTS, "shared_expert_intermediate_size": 16}),
+    "qwen3.5-text": ("qwen3_5_text", _NEWER | _HYBRID),
+    "falcon": ("falcon", {}),
+    "bloom": ("bloom", {}),
+}
+_VIT = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+_VIT |= {"num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+_QWEN_VIT = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+_QWEN_VIT |= {"out_hidden_size": 32, "num_position_embeddings": 4, "patch_size": 4}
+_MROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+MULTIMODAL = {
+    "gemma3-vision": ("gemma3", {**_NEWER, "head_dim": 8, "sliding_window": 4}),
+    "mistral3": ("mistral3", {**_NEWER, "model_type": "mistral", "sliding_window": None}),
+    "qwen3-vl": ("qwen3_vl", {**_NEWER, "head_dim": 8, "rope_parameters": _MROPE}),
+    "qwen3.5": ("qwen3_5", _NEWER | _HYBRID),
+    "qwen3.5-moe": ("qwen3_5_moe", _NEWER | _HYBRID | _EXPERTS),
+}
 RECURRENT = {"rwkv": ("rwkv", {}), "mamba": ("mamba", {})}
 ENCODERS = {
     "distilbert": ("distilbert", {"hidden_dim": 48, "pad_token_id": 0}),
@@ -73,9 +114,14 @@ ENCODERS = {
 
 def save_model(folder, name, *, classifier=False, **settings):
     """Every weight is random, so that a forgotten bias or norm shows."""
-    model_type, own = (FAST | PLAIN | NEWER | RECURRENT | ENCODERS)[name]
-    config = AutoConfig.for_model(model_type, **(_SIZES | own | settings))
+    model_type, own = (FAST | PLAIN | NEWER | OTHERS | MULTIMODAL | RECURRENT | ENCODERS)[name]
+    sizes = deepcopy(_SIZES | own | settings)
     loader = AutoModelForSequenceClassification if classifier else AutoModelForCausalLM
+    if name in MULTIMODAL:
+        vision = _QWEN_VIT if model_type.startswith("qwen") else _VIT
+        sizes = {"text_config": sizes, "vision_config": dict(vision)}
+        loader = AutoModelForImageTextToText
+    config = AutoConfig.for_model(model_type, **sizes)
     torch.manual_seed(0)
     model = loader.from_config(config)
     with torch.no_grad():
@@ -83,6 +129,13 @@ def save_model(folder, name, *, classifier=False, **settings):
             weight.add_(0.15 * torch.randn_like(weight))
     model.save_pretrained(folder)
     return str(folder)
+
+
+def base_at(folder, name, **settings):
+    """With a tokenizer, so that a whole run can start from it."""
+    tokenizer = _tokenizer()
+    tokenizer.save_pretrained(save_model(folder, name, vocab_size=len(tokenizer), **settings))
+    return folder
 
 
 def disturb(weights):

@@ -4,10 +4,11 @@ import gc
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
 
@@ -17,6 +18,7 @@ from trainer.data.compact import Examples
 from trainer.data.config import DataConfig
 from trainer.data.encoding import Encoder, Prompts
 from trainer.data.examples import Prompt, TrainerState
+from trainer.data.history import History, marks
 from trainer.data.hub import locate_model
 from trainer.data.sources import group_responses
 from trainer.data.splits import Splits, hold_out
@@ -24,7 +26,7 @@ from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
 from trainer.inputs.context import context_tokens
 from trainer.inputs.sources import cache_key, data_files, read_examples, reward_config
-from trainer.models.adapter import adapter_notices
+from trainer.models.adapter import adapter_notices, with_adapter
 from trainer.models.config import ModelConfig
 from trainer.models.loading import forget_models, load_config, load_tokenizer
 from trainer.rewards.build import build_monitor, build_reward
@@ -58,6 +60,10 @@ class Setup:
     digest: str = ""
     """Equal wherever the prompts and the tokenizer are."""
     stop_tokens: tuple[int, ...] = ()
+    history: History = field(default_factory=History)
+    """The model's before this run, with this run's held-out prompts."""
+    train_marks: np.ndarray = field(default_factory=lambda: marks(Examples()))
+    """What a `History` would hold of each training row."""
 
     def decode(self, responses: Sequence[Sequence[int]]) -> list[str]:
         """All that the model wrote, special tokens such as `</think>` too, but for its ending."""
@@ -76,6 +82,10 @@ class Setup:
 
 def prepare(config: TrainerConfig) -> Setup:
     path, limit = model_folder(config), config.rollout.max_response_tokens
+    named = config.data.history, with_adapter(config.model).adapter
+    earlier = path, *(Path(folder) for folder in named if folder)
+    if config.data.history and not History.files(Path(config.data.history)):
+        raise InputError(f"data.history: {config.data.history} has no record of a run's prompts")
     setup = _without_rewards(
         config.task,
         cache_key(config.data),
@@ -83,7 +93,8 @@ def prepare(config: TrainerConfig) -> Setup:
         config.rollout.engine == "replay",
         limit,
         path,
-        stamp([path, *data_files(config.data)]),
+        earlier,
+        stamp([path, *data_files(config.data), *History.files(*earlier)]),
     )
     wanted = reward_config(config)
     tokenize = _ResponseTokens(str(path), limit, setup.stop_tokens[:1])
@@ -134,6 +145,7 @@ def _without_rewards(
     replay: bool,
     max_response_tokens: int,
     model: Path,
+    earlier: tuple[Path, ...],
     files: Stamp,
 ) -> Setup:
     data, tokenizer = DataConfig.model_validate_json(settings), load_tokenizer(str(model))
@@ -145,7 +157,7 @@ def _without_rewards(
     test_rows, long_test = encoder.fitting(given.test, "test")
     notices = (*given.notices, *encoder.unused_arguments(), *long_train, *long_val, *long_test)
     splits = hold_out(
-        Splits(rows, val_rows, test_rows, notices),
+        Splits(rows, val_rows, test_rows, notices, History.read(*earlier)),
         held_out,
         each_val_set=isinstance(data.val, dict),
     )
@@ -167,6 +179,8 @@ def _without_rewards(
         notices=(*splits.notices, *dropped),
         digest=digest.hexdigest(),
         stop_tokens=encoder.stop_tokens,
+        history=splits.history,
+        train_marks=marks(Examples.of(splits.train)),
     )
 
 

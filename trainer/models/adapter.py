@@ -17,7 +17,6 @@ _NOT_PLAIN = (
     "modules_to_save",
     "lora_bias",
     "trainable_token_indices",
-    "target_parameters",
     "layer_replication",
     "alora_invocation_tokens",
 )
@@ -36,7 +35,8 @@ def with_adapter(config: ModelConfig) -> ModelConfig:
         "lora_alpha": stored["lora_alpha"],
     }
     for key, value in own.items():
-        if getattr(config, key) and getattr(config, key) != value:
+        # peft doubles the rank of experts' joined matrices, so `r` is the rank that was asked for.
+        if getattr(config, key) not in (None, 0, value, stored.get(key, stored["r"])):
             raise InputError(
                 f"model.{key} is {getattr(config, key):g}, but model.adapter has {value:g}, and "
                 f"keeps it: unset model.{key}"

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
+from trainer.models.longrope import by_own_length
 from trainer.models.packed.agreement import agrees, once, probe_tokens, trusted
 from trainer.models.packed.families import describe
 from trainer.models.packed.packing import pack_responses
@@ -40,6 +41,10 @@ class Backbone(nn.Module):
             raise InputError(f"{model.name_or_path} ({model.config.model_type}) is {flaw}.")
         # A frozen model may be shared with others, and neither setting would help it.
         if any(weight.requires_grad for weight in model.parameters()):
+            for name, module in model.named_modules():
+                if name.endswith(".experts") and placement.dtype != torch.float32:
+                    module.register_forward_pre_hook(_round_experts)
+                    module.register_forward_hook(_unround_experts, always_call=True)
             if config.gradient_checkpointing:
                 self.enable_gradient_checkpointing()
             if config.compile:
@@ -70,14 +75,23 @@ class Backbone(nn.Module):
         self, tokens_BL: Tensor, mask_BL: Tensor, cache: object = None, *, use_cache: bool = False
     ) -> tuple[Tensor, object]:
         """`mask_BL` also covers what `cache` holds. Gives hidden states and the grown cache."""
+        positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)
+        run = partial(self._run_decoder, use_cache=use_cache)
+        rope = getattr(self.model.config.get_text_config(), "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            run = partial(by_own_length, run, rope["original_max_position_embeddings"])
+        return run(tokens_BL, mask_BL, positions_BL, cache)
+
+    def _run_decoder(
+        self, tokens_BL: Tensor, mask_BL: Tensor, positions_BL: Tensor, cache: Any, use_cache: bool
+    ) -> tuple[Tensor, Any]:
         decoder = self.decoder
-        positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)[:, -tokens_BL.shape[1] :]
         cache_name = _cache_name(type(decoder).forward)
         with self.placement.autocast():
             output = decoder(
                 input_ids=tokens_BL,
                 attention_mask=mask_BL.long(),
-                position_ids=positions_BL,
+                position_ids=positions_BL[:, -tokens_BL.shape[1] :],
                 use_cache=use_cache,
                 **{cache_name: cache},
             )
@@ -149,6 +163,17 @@ def _cache_name(forward: Callable[..., Any]) -> str:
     return next(
         (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
     )
+
+
+def _round_experts(experts: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """Autocast does not cover their grouped product, whose fast kernel takes only bfloat16."""
+    if torch.is_autocast_enabled(inputs[0].device.type):
+        vars(experts).update({n: w.bfloat16() for n, w in experts.named_parameters(recurse=False)})
+
+
+def _unround_experts(experts: nn.Module, *_: object) -> None:
+    for name, _weight in experts.named_parameters(recurse=False):
+        vars(experts).pop(name, None)
 
 
 def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """Loading tokenizers and models, and keeping them for the next trial in this process."""
 
 import copy
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,12 +13,15 @@ from safetensors import SafetensorError
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     AutoTokenizer,
+    GenerationConfig,
     PretrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.utils import logging as hf_logging
 
 from trainer.cache import Stamp, stamp
@@ -72,9 +76,39 @@ def _load_for_adapters(path: str, kind: Kind, placement: DevicePlacement) -> Pre
 def load_to_train(
     path: str, kind: Kind, placement: DevicePlacement, *, adapters: bool, sharded: bool
 ) -> PreTrainedModel:
-    if sharded:
-        return read_model(path, kind)
-    return (_load_for_adapters if adapters else load_trainable)(path, kind, placement)
+    load = _load_for_adapters if adapters else load_trainable
+    model = read_model(path, kind) if sharded else load(path, kind, placement)
+    for tower in towers(model).values():
+        tower.requires_grad_(False)
+    return model
+
+
+def towers(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
+    """The parts of a multimodal model that text never passes through, by name."""
+    if model.config.get_text_config() is model.config:
+        return {}
+    text = {model.get_decoder(), model.get_output_embeddings()}
+    parts = model.base_model.named_children()
+    return {name: part for name, part in parts if text.isdisjoint(part.modules())}
+
+
+def text_name(name: str) -> str:
+    """A weight's name, alike in a multimodal model and in the class that holds only its text."""
+    return name.replace("language_model.", "")
+
+
+def save_model(model: PreTrainedModel, folder: Path, **options: Any) -> None:
+    """transformers loads generation settings that it refuses to save, so they are written apart."""
+    generation, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        with quiet():
+            model.save_pretrained(folder, **options)
+    finally:
+        model.generation_config = generation
+    generation.to_json_file(folder / "generation_config.json")
+    # A multimodal model cannot be served without these.
+    for file in Path(str(model.name_or_path)).glob("*processor_config.json"):
+        shutil.copyfile(file, folder / file.name)
 
 
 def forget_models() -> None:
@@ -100,7 +134,10 @@ def quiet() -> Iterator[None]:
 @lru_cache(maxsize=2 * _KEPT_MODELS)
 def _load_tokenizer(path: str, files: Stamp) -> PreTrainedTokenizerBase:
     with _loading("tokenizer", path):
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(path)
+        # Beside vLLM, transformers would pick Mistral's own tokenizer, which has no chat template.
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            path, mistral_format=False
+        )
     return tokenizer
 
 
@@ -114,7 +151,16 @@ def _load_model(path: str, files: Stamp, kind: Kind, placement: DevicePlacement)
 def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
     """On the host and not kept, so that nothing whole is left once it has been sharded."""
     tune_process()
-    loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
+    config = load_config(path)
+    loader: Any = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
+    # As its published class, so that what is saved fits wherever the original does.
+    multimodal = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type)
+    if (
+        multimodal in (config.architectures or ())
+        and kind == "causal"
+        and not config.is_encoder_decoder
+    ):
+        loader = AutoModelForImageTextToText
     with _loading("model", path):
         loaded: Any = loader.from_pretrained(
             path, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
@@ -127,7 +173,7 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
         raise InputError(
             f"In {path}, `{misfits[0][0]}` is not of the shape that config.json gives."
         )
-    if suits_bfloat16(load_config(path).to_dict()):
+    if suits_bfloat16(config.to_dict()):
         setattr(model.config, SUITS_BFLOAT16, True)
     # They may still be mapped from the file, and would change with it, or vanish.
     for weight in model.parameters():

@@ -2,21 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from trainer.errors import InputError
 from trainer.models.adapter import with_adapter
 from trainer.models.backbone import Backbone
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
+from trainer.models.evidence import Evidence, checksum
 from trainer.models.head import Head, LossFn
-from trainer.models.loading import load_config, load_frozen, load_to_train, quiet, read_model
-from trainer.models.lora import add_adapters, load_adapter, saved_name
+from trainer.models.loading import (
+    load_config,
+    load_frozen,
+    load_to_train,
+    read_model,
+    save_model,
+    text_name,
+)
+from trainer.models.lora import add_adapters, load_adapter, save_adapter, saved_name
+from trainer.models.packed.agreement import once
 from trainer.models.placement import CPU, DevicePlacement, place
 from trainer.rollout.draw import Drawing
 from trainer.rollout.request import Request
@@ -49,6 +59,8 @@ class Policy:
         frozen = _reference(config, path, placement, sharded)
         self.reference = Backbone(frozen, config, placement, sharded)
         """With LoRA it shares the policy's base weights."""
+        base = (weight for name, weight in frozen.named_parameters() if ".lora_" not in name)
+        self.base_checksum = checksum(base)
         fast = config.fast_path and not sharded
         self._head = Head(self.backbone, fast)
         self._reference_head = Head(self.reference, fast)
@@ -122,23 +134,43 @@ class Policy:
                 for name, weight in model.named_parameters(prefix="model"):
                     if weight.requires_grad:
                         weight.copy_(state[name])
-        # Left to itself, peft asks the model hub whether the vocabulary has been resized.
-        options = {"save_embedding_layers": False} if self._config.lora_rank else {}
-        with quiet():
-            saved.save_pretrained(folder, **options)
+        self._write(saved, folder)
+        Evidence.of(saved, self.base_checksum).write(folder)
+
+    def rehearse_saving(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        """All of a save but the bulk of the weights, so that no run trains only to fail at that."""
+
+        def rehearse() -> None:
+            with TemporaryDirectory() as folder:
+                self._write(self._saved, Path(folder), state_dict={})
+                tokenizer.save_pretrained(folder)
+
+        try:
+            once(f"save {self._config.lora_rank}", self.backbone.model, CPU, rehearse)
+        except Exception as error:
+            raise InputError(f"{self._path} could be trained, but not saved: {error}") from error
+
+    def _write(self, saved: Any, folder: Path, **options: Any) -> None:
+        saved.generation_config.eos_token_id = list(self.stop_tokens) or None
+        if self._config.lora_rank:
+            save_adapter(saved, folder)
+        else:
+            save_model(saved, folder, **options)
 
     def read(self, folder: Path) -> dict[str, Tensor]:
         """What `save` wrote, on the host, under the names of `named_parameters`."""
         wanted = self.named_parameters()
         if not self._config.lora_rank:
-            saved: dict[str, Any] = dict(
-                read_model(str(folder), "causal").named_parameters("model")
-            )
+            model = read_model(str(folder), "causal")
+            found: dict[str, Tensor] = {
+                saved_name(name): weight for name, weight in model.named_parameters("model")
+            }
         elif (file := folder / "adapter_model.safetensors").is_file():
-            adapter = load_file(file)
-            saved = {name: adapter.get(saved_name(name)) for name in wanted}
+            found = load_file(file)
         else:
             raise InputError(f"{folder} holds no LoRA adapter, but model.lora_rank is set.")
+        found = {text_name(name): weight for name, weight in found.items()}
+        saved: dict[str, Any] = {name: found.get(text_name(saved_name(name))) for name in wanted}
         for name, weight in wanted.items():
             if saved.get(name) is None or saved[name].shape != weight.shape:
                 raise InputError(

@@ -13,6 +13,7 @@ from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
 from trainer.errors import InputError, WorkerLost
 from trainer.footprint import GB
+from trainer.models.lora import adapts_tied_weight
 from trainer.models.packed.agreement import probe_tokens
 from trainer.models.placement import gpu_share
 from trainer.models.policy import Policy
@@ -33,12 +34,16 @@ _FIXED = {
 _DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 # In nats a token. Half precision gives a few hundredths.
 _MAX_GAP = 0.3
+# Of what the engine's weights leave of its share. The rest is for its activations and graphs.
+_CACHE_SHARE = 0.75
 
 
 class VllmEngine:
     def __init__(
         self, config: TrainerConfig, model_path: str, policy: Policy, layout: WeightLayout
     ) -> None:
+        if adapts_tied_weight(policy.backbone.model):
+            raise InputError("vLLM cannot serve LoRA on an output layer or embedding that is tied")
         self._policy, self._layout = policy, layout
         self._timeout_s, self._adapter_rank = config.parallel.timeout_s, adapter_rank(policy)
         rollout, text = config.rollout, policy.backbone.model.config.get_text_config()
@@ -46,13 +51,15 @@ class VllmEngine:
         cuts = rollout.top_p < 1 or rollout.top_k > 0
         self.reports_logprobs = not cuts or rollout.temperature == 1
         wanted = config.data.max_prompt_tokens + rollout.max_response_tokens
+        share = _share_of_card(rollout.gpu_memory_utilization, policy.device)
         settings = EngineSettings(
             model_path,
             on_gpu=policy.device.type == "cuda",
             dtype=str(policy.backbone.placement.dtype).removeprefix("torch."),
             max_tokens=min(wanted, getattr(text, "max_position_embeddings", wanted)),
             lora_rank=self._adapter_rank,
-            gpu_memory_utilization=_share_of_card(rollout.gpu_memory_utilization, policy.device),
+            gpu_memory_utilization=share,
+            cache_bytes=_cache_on_shared_card(share, policy),
             logprobs_mode="raw_logprobs" if cuts else "processed_logprobs",
             stop_tokens=policy.stop_tokens,
         )
@@ -183,6 +190,16 @@ def _share_of_card(utilization: float, device: torch.device) -> float:
                 f"{room / GB:.1f} GB. Lower it to under {room / total / gpu_share():.2f}"
             )
     return share
+
+
+def _cache_on_shared_card(share: float, policy: Policy) -> int | None:
+    if policy.device.type != "cuda" or gpu_share() == 1:
+        return None
+    backbone, total = policy.backbone, torch.cuda.mem_get_info(policy.device)[1]
+    weights = backbone.placement.dtype.itemsize * sum(w.numel() for w in backbone.parameters())
+    if weights >= share * total:
+        raise InputError("rollout.gpu_memory_utilization leaves vLLM no room beside its weights")
+    return int(_CACHE_SHARE * (share * total - weights))
 
 
 def _environment(device: torch.device) -> dict[str, str]:

@@ -27,6 +27,9 @@ class EngineSettings:
     max_tokens: int
     lora_rank: int
     gpu_memory_utilization: float
+    cache_bytes: int | None
+    """Set where trials share the card. vLLM sizes its cache, and checks its sleep, by the whole
+    card's free memory, and fails if a neighbour moves that meanwhile. It then does neither."""
     logprobs_mode: str
     stop_tokens: tuple[int, ...]
 
@@ -66,7 +69,8 @@ class Server:
             dtype=settings.dtype,
             max_model_len=settings.max_tokens,
             gpu_memory_utilization=settings.gpu_memory_utilization,
-            enable_sleep_mode=settings.on_gpu,
+            kv_cache_memory_bytes=settings.cache_bytes,
+            enable_sleep_mode=settings.on_gpu and not settings.cache_bytes,
             enforce_eager=not settings.on_gpu,
             logprobs_mode=settings.logprobs_mode,
             # The model's own would bring its top-k and its temperature.
@@ -75,11 +79,13 @@ class Server:
         )
 
     def wake(self, part: str) -> None:
-        self._llm.wake_up(tags=[part])
+        if not self._settings.cache_bytes:
+            self._llm.wake_up(tags=[part])
 
     def sleep(self) -> None:
         """The weights go to the host. The cache is dropped."""
-        self._llm.sleep(level=1)
+        if not self._settings.cache_bytes:
+            self._llm.sleep(level=1)
 
     def load_adapter(self, folder: str) -> None:
         from vllm.lora.request import LoRARequest

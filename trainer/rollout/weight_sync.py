@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 
+from trainer.models.loading import towers
 from trainer.models.lora import saved_name
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
@@ -70,10 +71,10 @@ def _adapted_weight(adapter: Any) -> Any:
     return adapter.get_param() if hasattr(adapter, "get_param") else adapter.get_base_layer().weight
 
 
-def _saved_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def _saved_tensors(model: Any) -> Iterator[tuple[str, Tensor]]:
     """What `state_dict` holds, which would shard a whole model again. Tied weights come once."""
     seen = set()
-    for prefix, module in model.named_modules():
+    for prefix, module in model.named_modules(memo=set(towers(model).values())):
         own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
         for name, tensor in own:
             path = f"{prefix}.{name}".lstrip(".").replace(".base_layer", "")

@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from trainer.errors import InputError
+from trainer.models.loading import text_name
 from trainer.parallel.group import Group, rows_of
 from trainer.state.position import Position
 from trainer.state.snapshots import ScalarState, Snapshot, is_weight
@@ -61,8 +62,10 @@ def read_checkpoint(
             shards = [stack.enter_context(safe_open(path, "pt")) for path in paths]
             if all(map(is_weight, shards[0].keys())):
                 shapes = {name: shape for name, shape in shapes.items() if is_weight(name)}
-            _check_fit(folder, shards, shapes)
-            tensors = {name: _read(shards, name, shape, group) for name, shape in shapes.items()}
+            saved = {text_name(name): name for name in list(shards[0].keys())}
+            names = {name: saved.get(text_name(name), name) for name in shapes}
+            _check_fit(folder, shards, {names[name]: shapes[name] for name in shapes})
+            tensors = {name: _read(shards, names[name], shapes[name], group) for name in shapes}
     except (OSError, ValidationError, SafetensorError) as error:
         raise InputError(f"The checkpoint in {folder} is incomplete or damaged: {error}") from error
     return Snapshot(tensors, manifest.optimizer_steps, manifest.progress), manifest.position

@@ -54,6 +54,11 @@ def next_batch(position: Position, count: int, size: int, seed: int) -> tuple[li
     return batch, Position(epoch, offset, position.draws + 1)
 
 
+def drawn(position: Position, count: int, seed: int) -> list[int] | slice:
+    """The prompts of all the batches before `position`."""
+    return slice(None) if position.epoch else _epoch_order(count, seed, 0)[: position.offset]
+
+
 @lru_cache(maxsize=1)
 def _epoch_order(count: int, seed: int, epoch: int) -> list[int]:
     return permutation(count, Stream.PROMPTS, seed, epoch)

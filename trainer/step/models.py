@@ -40,6 +40,7 @@ class Models:
             stop_tokens=setup.stop_tokens,
             sharded=layout.sharded,
         )
+        self.policy.rehearse_saving(setup.tokenizer)
         for module in (self.policy.backbone, self.policy.reference):
             layout.place(module, module.layers, module.placement.dtype)
         self.critic: Critic | None = None
