@@ -13,6 +13,7 @@ from autotune.config.loading import dump_config, flatten, load_run_config, with_
 from autotune.config.run_config import RunConfig
 from autotune.config.yaml_files import dump_yaml
 from autotune.drivers.command import reaches
+from autotune.drivers.steering import Requests, in_force, with_changes
 from autotune.integrations.export import Export
 from autotune.integrations.trl.export import ARGUMENTS, to_trl
 from autotune.integrations.verl.export import overrides, to_verl
@@ -25,8 +26,9 @@ from autotune.report.text import setting
 from autotune.store import ownership, ranking
 from autotune.store.outputs import write_output
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Value
+from autotune.store.run_records import RunResult, Value
 from autotune.store.study_folder import StudyFolder, open_folder
+from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -38,7 +40,7 @@ _ENOUGH_OF_A_RUN = 0.6
 @dataclass(frozen=True)
 class _Choice:
     run: RunFolder
-    settled: dict[str, Value]
+    ended: RunResult | TrialRecord | None
     settled_tested: bool
     notes: list[str]
 
@@ -59,7 +61,8 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
         return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
     notes: list[str] = []
     if target == "autotune":
-        text = dump_config(config, out.parent if out else Path())
+        made = Requests(RunFolder(choice.run.path, damaged=[])).changes(config)
+        text = dump_config(with_changes(config, made), out.parent if out else Path())
     else:
         config, notes = _without_autopilot(config, choice, target)
         text, said = _for_trainer(config, target)
@@ -84,23 +87,24 @@ def _winner(study: StudyFolder) -> _Choice:
     if confirmation and confirmation.tied_with:
         standing = f"in a tie on fresh seeds with {', '.join(map(str, confirmation.tied_with))}"
     note = f"Trial {best.number} is the winner, {standing}."
-    return _Choice(study.run(best.number), best.settled, tested, [note])
+    return _Choice(study.run(best.number), best, tested, [note])
 
 
 def _run(run: RunFolder) -> _Choice:
     result = run.read_result()
     if result is None:
-        return _Choice(run, {}, False, ["warning: this run has not finished."])
+        return _Choice(run, None, False, ["warning: this run has not finished."])
     cause = "; ".join(result.problems) or result.reason or result.status
     notes = [] if result.healthy else [f"warning: this run did not end healthy: {cause}"]
-    return _Choice(run, result.settled, False, notes)
+    return _Choice(run, None if result.status == "failed" else result, False, notes)
 
 
 def _without_autopilot(
     config: RunConfig, choice: _Choice, target: Target
 ) -> tuple[RunConfig, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
-    notes, settled = [], choice.settled
+    notes, settled = [], in_force(config, choice.run, choice.ended)
+    config = with_values(config, {"changes": []})
     # Read only when needed: a damaged line must not stop the export of fixed values.
     metrics, incidents = cache(choice.run.read_metrics), cache(choice.run.read_incidents)
     if config.actor.lr == "auto" and "actor.lr" not in settled:
@@ -125,7 +129,7 @@ def _without_autopilot(
             else "They are untested: no healthy run from step 0 has confirmed them "
             "(`autotune sweep --confirm` does)."
         )
-        notes.append(f"Using the values that the watchdog settled on: {moved}. {standing}")
+        notes.append(f"Using the values that were last in force: {moved}. {standing}")
         config = with_values(config, settled)
     if config.kl.controller == "hold" and (held := _as_held(metrics())):
         if found_its_lr:
@@ -192,13 +196,15 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> tuple[list[Path], li
             f"{run.path} holds no model: it has not saved yet, or `checkpoint.save_model` is off"
         )
     ownership.verified(run.model_path)
-    from trainer.export import export_model
+    from trainer.export import check_base, export_model
     from trainer.inputs.setup import model_folder
 
     if checkpoint is None:
-        return export_model(run.model_path, model_folder(config), out), []
+        has_adapter = config.model.lora_rank or config.model.adapter
+        return export_model(run.model_path, model_folder(config) if has_adapter else None, out), []
     from trainer.build import build_learner
 
+    check_base(run.checkpoints.trainer_path(checkpoint), model_folder(config))
     alone = with_values(config, {"workers": 1, "rollout.engine": "native"})
     with closing(build_learner(alone)) as learner, TemporaryDirectory() as saved:
         learner.load(run.checkpoints.trainer_path(checkpoint))

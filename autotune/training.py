@@ -17,7 +17,7 @@ from autotune.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
-from autotune.store.ownership import owned, refuse_taken
+from autotune.store.ownership import owned, refuse_taken, remove_folder
 from autotune.store.run_folder import OUTSIDE_TRAINER, RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
@@ -41,10 +41,11 @@ def train(
 ) -> RunResult:
     """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
     switch_off_telemetry()
-    resolved, origin = load(config or None, overrides, preset, start_from)
+    out = Path(out) if out else None
+    resolved, origin = load(config or None, overrides, preset, start_from, out)
     check(resolved)
     check_workers(resolved, address)
-    folder = run_folder(resolved, Path(out) if out else None, origin)
+    folder = run_folder(resolved, out, origin)
     return run_to_end(resolved, folder, address, origin=origin)
 
 
@@ -53,13 +54,14 @@ def load(
     overrides: Overrides,
     preset: str | None,
     start_from: str | Path | None,
+    out: Path | None,
 ) -> "tuple[RunConfig, Origin | None]":
+    """There is an origin only as long as the run in `out` has yet to take over from it."""
     if start_from is None:
         return load_run_config(source, overrides, preset), None
-    from autotune.continuing import Origin
+    from autotune.continuing import Wishes, going_on
 
-    origin = Origin.at(Path(start_from))
-    return origin.config(source, overrides, preset), origin
+    return going_on(Path(start_from), Wishes(source, overrides, preset), out)
 
 
 def check(config: RunConfig) -> None:
@@ -92,7 +94,7 @@ def check_workers(config: RunConfig, address: str | None) -> None:
 def run_folder(config: RunConfig, out: Path | None, origin: "Origin | None" = None) -> RunFolder:
     """`out`, or a folder named after the config, so that the same command finds it again."""
     if origin:
-        origin.check_target(out)
+        origin.check(config, out)
     out = out or _default_folder(without_acceptance(config))
     if StudyFolder(out).exists():
         raise InputError(f"{out} holds a sweep; give the run a folder of its own")
@@ -115,6 +117,9 @@ def run_to_end(
     with owned(folder, *[OUTSIDE_TRAINER] * bool(config.command)), ExitStack() as stack:
         begun = bool(folder.read_metrics())
         resumption, config = Resumption.checked(config, folder), without_acceptance(config)
+        if not begun:
+            remove_folder(folder.history_path)
+        config = resumption.with_history(config, origin.history(config) if origin else None)
         if show_progress:
             stack.enter_context(quiet.log_to(folder.log_path))
         if not begun and not config.command:
@@ -130,10 +135,7 @@ def run_to_end(
         if address:
             nodes.check_shared(folder.path, [config])
         resumption.record(config)
-        if origin and folder.checkpoints.read() is None:
-            (quiet.say if show_progress else logger.info)(
-                f"The run {origin.start(config, folder)}."
-            )
+        _take_over(origin, config, folder, show_progress)
         try:
             return _drive(config, folder)
         except InputError:
@@ -143,6 +145,13 @@ def run_to_end(
                 raise
             logger.exception("The run failed")
             return result
+
+
+def _take_over(origin: "Origin | None", config: RunConfig, folder: RunFolder, show: bool) -> None:
+    if origin:
+        (quiet.say if show else logger.info)(f"The run {origin.start(config, folder)}.")
+    elif folder.origin_path.exists() and folder.checkpoints.read() is None:
+        raise InputError(f"{folder.path} has no checkpoint; start it again with its --from")
 
 
 def _default_folder(config: RunConfig) -> Path:

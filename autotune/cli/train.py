@@ -44,7 +44,7 @@ def command(
     overrides = list(arguments or ())
     is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
     path = Path(overrides.pop(0)) if is_file else None
-    config, origin = training.load(path, overrides, preset, start_from)
+    config, origin = training.load(path, overrides, preset, start_from, out)
     training.check(config)
     warnings = preflight_run(config) + ([] if address else shortage_here([config]))
     try:

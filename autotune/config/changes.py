@@ -1,6 +1,6 @@
 """Settings that change part of the way through a run, written as `STEP:KEY=VALUE`.
 
-Population training finds such a schedule, and this is how a config repeats it.
+Population training and `autotune set` make such a schedule, and this is how a config repeats it.
 """
 
 import json
@@ -8,7 +8,11 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from pydantic import TypeAdapter
+
+from autotune.config.yaml_files import parse_yaml
 from autotune.store.run_records import Value
 from trainer.knobs import Knobs
 
@@ -20,7 +24,12 @@ KNOBS = {
     "kl.coef": "kl_coef",
     "kl.target": "kl_target",
 }
-"""The keys that can change, with their names in `Knobs`."""
+"""The numbers that can change, with their names in `Knobs`."""
+CHANGEABLE = KNOBS | {
+    "kl.controller": "kl_controller",
+    "kl.estimator": "kl_estimator",
+    "reward.clip": "reward_clip",
+}
 
 _MAY_BE_ZERO = ("actor.entropy_coef", "kl.coef")
 
@@ -30,21 +39,21 @@ class Change:
     step: int
     """The new value holds from the step after this one."""
     key: str
-    value: float
+    value: Any
 
     def __str__(self) -> str:
         return f"{self.step}:{self.key}={json.dumps(self.value)}"
 
 
 def parse_changes(texts: Sequence[str]) -> list[Change]:
-    """Raises `ValueError`, for pydantic to report."""
-    return [_parse(text) for text in texts]
+    """In the order of their steps. Raises `ValueError`, for pydantic to report."""
+    return sorted(map(_parse, texts), key=lambda change: change.step)
 
 
 def changed_knobs(texts: Sequence[str], step: int, knobs: Knobs) -> Knobs:
     """The knobs for the attempt that follows `step`."""
-    due = {KNOBS[c.key]: c.value for c in parse_changes(texts) if c.step == step}
-    return replace(knobs, **due) if due else knobs  # type: ignore[arg-type]
+    due = {CHANGEABLE[c.key]: c.value for c in parse_changes(texts) if c.step == step}
+    return replace(knobs, **due) if due else knobs
 
 
 def final_values(params: dict[str, Value], texts: Sequence[str]) -> dict[str, Value]:
@@ -52,12 +61,15 @@ def final_values(params: dict[str, Value], texts: Sequence[str]) -> dict[str, Va
 
 
 def _parse(text: str) -> Change:
-    match = re.fullmatch(r"(\d+):([\w.]+)=([-+.\deE]+)", text.replace(" ", ""))
+    match = re.fullmatch(r"(\d+):([\w.]+)=(.+)", text.replace(" ", ""))
     if not match:
         raise ValueError(f"write {text!r} as STEP:KEY=VALUE, such as 20:actor.lr=3e-4")
     key = match[2]
+    if key not in CHANGEABLE:
+        raise ValueError(f"{key} cannot change during a run; these can: {', '.join(CHANGEABLE)}")
     if key not in KNOBS:
-        raise ValueError(f"{key} cannot change during a run; these can: {', '.join(KNOBS)}")
+        kind = TypeAdapter(Knobs.__annotations__[CHANGEABLE[key]])
+        return Change(int(match[1]), key, kind.validate_python(parse_yaml(match[3], key)))
     value = int(match[3]) if key == "actor.epochs" else float(match[3])
     if not math.isfinite(value) or value < 0 or (value == 0 and key not in _MAY_BE_ZERO):
         raise ValueError(f"{key} cannot become {match[3]}")

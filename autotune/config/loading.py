@@ -62,7 +62,8 @@ def load_run_config(
 
 
 def with_values(config: RunConfig, values: Mapping[str, object]) -> RunConfig:
-    layer = overridden(_own_layer(flatten(config)), values, None)
+    own = _own_layer(flatten(config))
+    layer = stack(own, mapping_layer(values, below=own))
     refuse_problems(layer)
     return _validate(layer)
 
@@ -99,6 +100,12 @@ def overridden(layer: Layer, overrides: Overrides, preset: str | None) -> Layer:
     values = dict(overrides) if isinstance(overrides, Mapping) else parse_overrides(overrides)
     if preset:
         values["preset"] = preset
+    new, old = (
+        PRESETS.get(str(name), {}) for name in (values.get("preset"), _text(layer, "preset"))
+    )
+    # A saved config spells out every key, and another preset beneath it would change nothing.
+    if new and new is not old and new.keys() <= layer.keys():
+        layer = {key: setting for key, setting in layer.items() if key not in new | old}
     return stack(layer, mapping_layer(values, below=layer))
 
 

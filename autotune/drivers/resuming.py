@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config.fingerprints import InputChanges
-from autotune.config.loading import flatten, load_run_config
+from autotune.config.loading import flatten, load_run_config, with_values
 from autotune.config.run_config import RunConfig
 from autotune.pilot.actions import plain_note
 from autotune.store.input_records import read_inputs
+from autotune.store.ownership import write_folder
 from autotune.store.run_folder import RunFolder
+from trainer.data.history import History
 from trainer.errors import InputError
 
 
@@ -50,6 +52,17 @@ class Resumption:
                 f"folder, with --from {folder.path} to go on from its model"
             )
         return cls(folder, inputs, accept)
+
+    def with_history(self, config: RunConfig, history: History | None) -> RunConfig:
+        """Other data divides in another way, so it is told what the model has seen so far."""
+        folder = self.folder
+        if self.accept and (saved := folder.checkpoints.read()):
+            history = History.read(folder.checkpoints.trainer_path(saved))
+        if history:
+            write_folder(folder.history_path, history.write)
+        if not folder.history_path.exists():
+            return config
+        return with_values(config, {"data.history": str(folder.history_path.absolute())})
 
     def record(self, config: RunConfig) -> None:
         """Call it once the run's workers can start."""

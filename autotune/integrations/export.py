@@ -82,8 +82,6 @@ def shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
         yield f"{trainer} is not given the stop strings, so its responses run on past them."
     if config.model.adapter and config.model.reference != "base" and trainer == "verl":
         yield "verl measures KL against the base model, and here it was against the adapter."
-    if config.changes:
-        yield f"{trainer} cannot follow `changes`: the starting values hold for the whole run."
     reward = config.reward
     if reward.clip or reward.normalize or reward.missing_eos_penalty:
         yield (

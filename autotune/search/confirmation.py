@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.config.loading import with_values
+from autotune.drivers.steering import in_force
 from autotune.search.jobs import Job
 from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.study import Study
@@ -149,7 +150,8 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
     name = f"{trial.number:03d}"
     if settled:
         # As a trainer without the autopilot would run them.
-        values |= {**trial.settled, "watchdog.mode": "observe", "changes": []}
+        moved = in_force(config, study.folder.run(trial.number), trial)
+        values |= {**moved, "watchdog.mode": "observe", "changes": []}
         name += "-settled"
     if settings.confirmation.steps:
         values["steps"] = settings.confirmation.steps

@@ -11,6 +11,7 @@ from autotune.config.parameters import Choices, Parameter
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.config.search_space import SearchSpace
+from autotune.drivers.steering import with_changes
 from autotune.search import axes
 from autotune.search.jobs import step_at
 from autotune.search.objective import Objective
@@ -83,14 +84,13 @@ class Plan:
         rates = [key for key in _RATES if trial.baseline and trial.params.get(key) is not None]
         values: dict[str, object] = {key: trial.params[key] for key in rates}
         values |= {key: value for key, value in trial.params.items() if key not in swept}
-        if trial.changes:
-            values["changes"] = [*config.changes, *trial.changes]
         if config.eval.every_steps is None and config.epochs is None and not config.command:
             # Trials are compared at validations, so there must be one at each comparison.
             share = self._first_comparison()
             if share != 1 / _DEFAULT_VALIDATIONS:
                 values["eval.every_steps"] = step_at(share, config.steps)
-        return without_acceptance(with_values(config, values) if values else config)
+        config = with_values(config, values) if values else config
+        return without_acceptance(with_changes(config, trial.changes))
 
     def describe(self, where: str) -> list[str]:
         settings = self.settings

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from autotune.config.changes import KNOBS, Change, final_values
 from autotune.config.parameters import Parameter
+from autotune.drivers.steering import Requests
 from autotune.search import axes, pb2
 from autotune.search.pruning import Validation
 from autotune.search.study import Study
@@ -76,7 +77,9 @@ def hand_over(study: Study) -> None:
 
     for handover in generations.pending:
         if handover.donor is not None:
-            fork_run(study.folder.run(handover.donor), study.folder.run(handover.trial.number))
+            heir = study.folder.run(handover.trial.number)
+            fork_run(study.folder.run(handover.donor), heir)
+            heir.write_steering(Requests(heir).pending())  # The rest went with its old weights.
         study.update(handover.trial)
     study.folder.write_generations(Generations(stretches=generations.stretches))
 
@@ -87,7 +90,7 @@ def _member(study: Study, trial: TrialRecord, history: list[Stretch]) -> _Member
     checks = [c for signals in metrics if (c := Validation.of(run, signals, study.plan.settings))]
     carried = [stretch.carried for stretch in history if stretch.number == trial.number]
     start = carried[-1] if carried else _number(checks[0].score)
-    return _Member(trial, metrics[-1].step, checks[-1], start)
+    return _Member(study.steered(trial), metrics[-1].step, checks[-1], start)
 
 
 def _donors(members: list[_Member], share: float, draw: random.Random) -> dict[int, _Member]:

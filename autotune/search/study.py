@@ -8,6 +8,7 @@ from pathlib import Path
 from autotune.config.fingerprints import InputChanges, fingerprints
 from autotune.config.loading import dump_config, flatten, load_run_config
 from autotune.drivers.command import discard_checkpoints
+from autotune.drivers.steering import Requests
 from autotune.search import axes
 from autotune.search.journal import Journal
 from autotune.search.noise import Contender, Estimate, compare_all
@@ -89,7 +90,7 @@ class Study:
         """Turn the result that a trial's run has written into its final record."""
         run = self.folder.run(number)
         result = run.read_result() or RunResult(status="failed", reason="it left no result")
-        trial = self.trials[number].ended(result, self.plan.settings.kl_budget)
+        trial = self.steered(self.trials[number]).ended(result, self.plan.settings.kl_budget)
         trial = self._with_objective(trial, result)
         run.checkpoints.remove()
         self.update(trial)
@@ -98,6 +99,12 @@ class Study:
         self.write_best()
         self._drop_models()
         return self.trials[number]
+
+    def steered(self, trial: TrialRecord) -> TrialRecord:
+        """With what `autotune set` has changed, so that its config repeats that too."""
+        requests = Requests(self.folder.forgiving().run(trial.number))
+        made = requests.changes(self.plan.config_of(trial))
+        return trial.model_copy(update={"changes": [*trial.changes, *made]})
 
     def write_best(self) -> None:
         best = best_trial(self.trials, self.folder.read_confirmation())
@@ -120,7 +127,7 @@ class Study:
     def _copy_earlier(self, trial: TrialRecord) -> str | None:
         """Take over the run of the `start_from` study that had this very config and inputs."""
         twin = next((t for t in ranked(self.plan.earlier) if t.params == trial.params), None)
-        if twin is None or self.plan.has_population:
+        if twin is None or twin.changes or self.plan.has_population:
             return None
         earlier = StudyFolder(Path(self.plan.settings.start_from or "")).forgiving()
         source, target = earlier.run(twin.number), self.folder.run(trial.number)

@@ -45,6 +45,9 @@ class RunFolder:
     """The returned model, or its LoRA adapter."""
     log_path = Entry("run.log")
     """What libraries print, kept off the terminal."""
+    origin_path = Entry("origin.json")
+    history_path = Entry(".earlier-prompts")
+    """What its model was trained on and held out from, before its present data."""
     _incidents_path = Entry("incidents.jsonl")
     _samples_path = Entry("samples.jsonl")
     _rollouts_path = Entry("rollouts.jsonl")

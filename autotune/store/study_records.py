@@ -132,7 +132,7 @@ class TrialRecord(Record):
     generation: int = 0
     """In population training, the comparisons that it has been through."""
     changes: list[str] = []
-    """In population training, how `params` changed on the way, as the config's `changes`."""
+    """How population training and `set` changed `params` on the way, as the config's `changes`."""
 
     @property
     def merit(self) -> float | None:

@@ -11,6 +11,7 @@ from autotune import steer
 from autotune.interrupts import Interrupted
 from autotune.store.lock import locked
 from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Steering
 from autotune.store.study_folder import StudyFolder
 from tests.compat.surface import cli
 from tests.search.processes import assert_whole
@@ -57,6 +58,28 @@ def test_a_stopped_sweep_is_resumed_where_it_was(tmp_path, monkeypatch):
     folder.ask_to_stop()  # As if a sweep had been killed before it could obey.
     autotune.sweep(space, study="study")
     assert [trial.steps for trial in assert_whole(folder.path, 2)] == [4, 4]
+
+
+@pytest.mark.parametrize("scheduler", ["none", "pbt"])
+def test_best_yaml_repeats_a_winner_that_set_has_changed(tmp_path, monkeypatch, scheduler):
+    folder, append = StudyFolder(tmp_path / "study"), RunFolder.append_metrics
+
+    def set_after_a_step(run, signals):
+        append(run, signals)
+        if signals.step == 1:
+            rate = 1e-4 * (1 + int(run.path.name))
+            run.append_steering(Steering(at=1.0, knobs={"lr": rate}))
+
+    space = {"base": SMALL, "parameters": {"kl.coef": {"low": 1e-3, "high": 1e-2}}, "baselines": []}
+    space |= {"trials": 2, "scheduler": scheduler, "population": {"generations": 2}}
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "append_metrics", set_after_a_step)
+        study = autotune.sweep(space, study="study")
+    rates = [[one for one in trial.changes if "actor.lr" in one] for trial in study.trials]
+    assert [len(own) for own in rates] == [1, 1] and (rates[0] == rates[1]) == (scheduler == "pbt")
+    autotune.train(folder.best_path, out=tmp_path / "again")
+    won, again = folder.run(study.best.number), RunFolder(tmp_path / "again")
+    assert again.read_metrics()[-1].kl == won.read_metrics()[-1].kl
 
 
 def test_a_grid_is_narrowed_and_widened_without_losing_a_trial(tmp_path):
