@@ -16,6 +16,7 @@ import xxhash
 from autotune.store import files, input_records
 from autotune.store.lock import locked
 from autotune.store.run_records import Record
+from trainer.data.folders import follow_umask
 from trainer.errors import InputError
 
 LIST = ".autotune"
@@ -126,6 +127,7 @@ def write_folder(path: Path, write: Writer) -> None:
     draft.mkdir(parents=True)
     try:
         write(draft)
+        follow_umask(draft)
         written = [file for file in draft.rglob("*") if file.is_file()]
         for file in written:
             files.sync(file)

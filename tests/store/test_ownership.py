@@ -1,17 +1,22 @@
 """Nothing of the user's is replaced or deleted, and damage to what is ours is noticed."""
 
 import json
+import os
 import random
 from pathlib import Path
 
+import numpy
 import pytest
+from safetensors.numpy import save_file
 
 import autotune
+from autotune.store.ownership import write_folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from tests.compat.surface import cli
 from tests.search.support import write_space
 from tests.store.support import SMALL, stop_at
+from trainer.data.folders import new_folder
 from trainer.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -138,3 +143,15 @@ def test_a_damaged_record_is_named_and_the_rest_is_shown_and_mended(tmp_path, ca
         assert f"{name} is damaged" in caplog.text
     mended = autotune.sweep(space, study="study").trials
     assert [(t.params, t.score) for t in mended] == [(t.params, t.score) for t in before]
+
+
+def test_saved_and_exported_weights_follow_the_umask(request):
+    def save(folder):
+        save_file({"weight": numpy.ones(1)}, folder / "model.safetensors")
+
+    before = os.umask(0o027)
+    request.addfinalizer(lambda: os.umask(before))
+    write_folder(Path("saved"), save)
+    with new_folder(Path("exported")) as folder:
+        save(folder)
+    assert [file.stat().st_mode & 0o777 for file in Path().glob("*/*.safetensors")] == [0o640] * 2

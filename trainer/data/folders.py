@@ -9,6 +9,12 @@ from pathlib import Path
 from trainer.errors import InputError
 
 
+def follow_umask(folder: Path) -> None:
+    """safetensors makes each file private. A new folder's mode shows what the umask allows."""
+    for file in folder.rglob("*.safetensors"):
+        file.chmod(folder.stat().st_mode & 0o666)
+
+
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
     """Yields a folder to fill, whose content moves to `out` if the block ends well."""
@@ -24,6 +30,7 @@ def new_folder(out: Path) -> Iterator[Path]:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     try:
         yield partial
+        follow_umask(partial)
         if target.exists():  # It may be someone's working directory, so it is filled, not replaced.
             for entry in partial.iterdir():
                 shutil.move(entry, target)
