@@ -54,6 +54,10 @@ class Signals:
     """Mean length of a response."""
     truncated: float | None = None
     """Share of responses cut off at the length limit."""
+    turns: float | None = None
+    """Mean number of turns in an episode, where another trainer logs it."""
+    tool_calls: float | None = None
+    """Mean number of tool calls in an episode, likewise."""
     repetition: float | None = None
     """Share of a response that repeats its own earlier text, from 0 to 1."""
     diversity: float | None = None

@@ -1,25 +1,26 @@
 """How a run stands at the end of its log, from the troubles that have not passed."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.doctor.diagnosis import Health
-from autotune.watchdog.history import KEPT, History
-from autotune.watchdog.noise import mean, noise, sampling_error
+from autotune.watchdog.change import Change, lasting_change
+from autotune.watchdog.history import KEPT, History, Track
+from autotune.watchdog.noise import mean, noise
 from autotune.watchdog.rules import RULES
-from autotune.watchdog.rules.collapse import stake
-from autotune.watchdog.rules.validation_sets import LEAST_SHARE, set_changes
+from autotune.watchdog.rules.collapse import share_of
+from autotune.watchdog.rules.validation import SET_SHARE, validation_sets, value_error
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 
 FEW_RECORDS = 8
 
-_RUINED_SHARE = 0.7
-"""A validation score that has lost this much is a collapse, whatever the training reward does."""
-_SLIPPED_SHARE = 0.1
+_RUINED, _WORSE, _SLIPPED = 0.55, 0.2, 0.1
+"""The shares of a score whose loss by the end is a collapse, a degraded run and a warning."""
+_ONE_LOOK = 0.8
+"""The end of a log is tested once, and not at every step, so this share of the sigmas will do."""
 
 
 class Trend(NamedTuple):
@@ -31,28 +32,29 @@ class Trend(NamedTuple):
 
 def assess(run: RunView, raised: Mapping[str, Verdict]) -> tuple[Health, Verdict | None]:
     """The verdict and the trouble behind it. `raised` holds each trouble as it was first told."""
-    standing = {rule: raised.get(rule, verdict) for rule, verdict in run.standing.items()}
-    alarms = [standing[rule] for rule, now in run.standing.items() if now.severity == "alarm"]
-    fall = standing.get("reward_falling")
+    standing, history = run.standing, run.history
+    alarms = [v for v in standing.values() if v.severity == "alarm" and v.rule != "collapse"]
     if skipped := _updates_are_skipped(run):
         alarms = [alarm for alarm in alarms if alarm.rule != "non_finite"]
-    if ruin := [alarm for alarm in alarms if RULES[alarm.rule].ruins]:
+    fall, lost = _reward_fall(run)
+    ruin = [alarm for alarm in alarms if RULES[alarm.rule].ruins]
+    if ruin := ruin + [fall] * (lost >= _RUINED and fall.rule == "collapse") if fall else ruin:
         return "collapsed", min(ruin, key=lambda alarm: alarm.onset_step or 0)
     if alarms:
-        lost = max(run.standing[alarm.rule].evidence.get("share", 0) for alarm in alarms)
-        if lost >= _RUINED_SHARE:
-            return "collapsed", alarms[0]
+        wiped = run.changes.get("score_falling") or run.changes.get("score_falling once")
         # Reward is measured at every step, so it dates the trouble better than validation.
-        return "degraded", _under_way(run, fall) or alarms[0]
-    stall, from_start = standing.get("stalled"), _short_stall(run.history)
-    if stall and from_start:
-        stall = replace(stall, onset_step=from_start.onset_step)
-    if stall := skipped or stall or from_start:
+        return "collapsed" if _lost(
+            history["score"], wiped
+        ) >= _RUINED else "degraded", fall or alarms[0]
+    stall, from_start = standing.get("stalled"), _short_stall(history)
+    if stall := skipped or from_start or stall:
         return "stalled", stall
-    if fall := _under_way(run, fall):
-        return "degraded", fall
     broken = raised.get("non_finite")
-    return ("degraded", broken) if broken and broken.severity == "alarm" else ("healthy", None)
+    if trouble := fall or (broken if broken and broken.severity == "alarm" else None):
+        return "degraded", trouble
+    habit = next((v for v in standing.values() if RULES[v.rule].behaviour), None)
+    worse = {"validation_falling"} & standing.keys() or _validation_slips(run)
+    return ("degraded", habit) if habit and worse else ("healthy", None)
 
 
 def trend(values: list[float]) -> Trend:
@@ -69,40 +71,51 @@ def trend(values: list[float]) -> Trend:
 
 def slips(run: RunView) -> list[Verdict]:
     """What ends clearly below its best. No rule says so, as it would too often along the way."""
-    history, standing, step = run.history, run.standing.keys(), run.history.latest.step
-    found = []
-    if standing.isdisjoint(("reward_falling", "collapse")) and (fall := _reward_slip(history)):
-        seen = f"reward slipped from {fall.start:.3g} to {fall.end:.3g}"
-        found.append(Verdict("reward_falling", step, "warning", seen))
-    if standing.isdisjoint(("score_falling", "validation_falling")):
-        for change in set_changes(history):
-            if change.sigmas > (2 if change.twice else 3.5) and change.share >= LEAST_SHARE:
-                numbers = f"{change.now:.3g}, from {change.best:.3g}"
-                seen = f"validation ended low: {change.name} at {numbers}"
-                found.append(Verdict("score_falling", step, "warning", seen))
-        # Scores that swing widely pass for noise, even where every recent one is below the start.
-        scores = history["score"].values
-        if len(scores) > 3 and not found and _below_start(scores):
-            seen = f"validation ended at {scores[-1]:.3g}, below its start of {scores[0]:.3g}"
-            found.append(Verdict("score_falling", step, "warning", seen))
+    slip = _at_end(run, run.history["reward"], _SLIPPED, fewest=FEW_RECORDS)
+    found = _validation_slips(run)
+    if slip and run.standing.keys().isdisjoint(("reward_falling", "collapse")):
+        seen = slip.words("reward").replace(" fell ", " slipped ")
+        found.insert(0, Verdict("reward_falling", run.history.latest.step, "warning", seen))
     return found[:3]
 
 
-def _below_start(scores: list[float]) -> bool:
-    least = LEAST_SHARE * stake(scores[0], scores[0], noise(scores), scores)
-    return scores[0] - max(scores[-3:]) > max(least, 2 * sampling_error(scores, scores[0]))
+def _validation_slips(run: RunView) -> list[Verdict]:
+    if not run.standing.keys().isdisjoint(("score_falling", "validation_falling")):
+        return []
+    return [
+        Verdict(
+            "score_falling", track.steps[-1], "warning", f"validation ended low: {low.words(name)}"
+        )
+        for name, track in validation_sets(run.history).items()
+        if (low := _at_end(run, track, SET_SHARE, fewest=1, error=value_error(track)))
+    ]
 
 
-def _reward_slip(history: History) -> Trend | None:
-    values = history["reward"].values
-    if len(values) < FEW_RECORDS:
-        return None
-    size, spread = max(4, len(values) // 5), noise(values[-128:])
-    best = max(mean(values[at : at + size]) for at in range(0, len(values) - size, size // 4))
-    end = mean(values[-size:])
-    sigmas = (end - best) / (spread * math.sqrt(2 / size)) if spread else 0.0
-    deep = best - end >= _SLIPPED_SHARE * stake(best, values[0], spread, values)
-    return Trend(best, end, sigmas) if deep and sigmas < -3.3 else None
+def _at_end(run: RunView, track: Track, share: float, **how: float) -> Change | None:
+    sigmas = _ONE_LOOK * run.config.detectors.sigmas
+    return lasting_change(track, share_of(track, share), sigmas, **how)  # type: ignore[arg-type]
+
+
+def _reward_fall(run: RunView) -> tuple[Verdict | None, float]:
+    """The fall that holds at the end, and the share that it cost. A fresh dip is none."""
+    track, told = run.history["reward"], run.standing.get("collapse")
+    fall = _at_end(run, track, _WORSE, fewest=2 if told else FEW_RECORDS)
+    kept = run.changes.get("collapse" if told else "reward_falling")
+    if kept and (told or len(track.between(kept.onset)) >= FEW_RECORDS):
+        # The level that a long run has left may be gone from its history.
+        fall = max(fall or kept, kept, key=lambda change: _lost(track, change))
+    if fall is None or _lost(track, fall) < _WORSE:
+        return None, 0
+    told = told or run.standing.get("reward_falling")
+    told = told or Verdict("reward_falling", track.steps[-1], "warning", "")
+    seen = f"{fall.words('reward')}, starting at step {fall.onset}"
+    evidence = {"before": fall.before, "after": fall.after}
+    return replace(told, seen=seen, onset_step=fall.onset, evidence=evidence), _lost(track, fall)
+
+
+def _lost(track: Track, fall: Change | None) -> float:
+    stake = share_of(track, 1)(fall.before, fall.noise / 2) if fall else 0
+    return (fall.before - fall.after) / stake if fall and stake > 0 else 0
 
 
 def _updates_are_skipped(run: RunView) -> Verdict | None:
@@ -129,20 +142,3 @@ def _short_stall(history: History) -> Verdict | None:
         return None
     evidence = {"reward": rewards.values[-1]}
     return Verdict("stalled", rewards.steps[-1], "warning", seen, evidence, rewards.steps[0])
-
-
-def _under_way(run: RunView, fall: Verdict | None) -> Verdict | None:
-    """A dip in the last few records is not yet a worse model, nor is one that is passing."""
-    if fall is None:
-        return None
-    track = run.history["reward"]
-    since = len(track) - bisect_left(track.steps, fall.onset_step or fall.step)
-    tail = max(5, min(len(track) // 10, 30))
-    if since >= FEW_RECORDS and mean(track.last(since // 2)) <= mean(track.last(since)):
-        tail = min(tail, since // 2)
-    now = mean(track.last(tail))
-    least = run.config.detectors.falling_share * fall.evidence["stake"]
-    if since < tail or fall.evidence["before"] - now < least:
-        return None
-    seen = f"reward fell from {fall.evidence['before']:.3g} to {now:.3g}"
-    return replace(fall, seen=f"{seen}, starting at step {fall.onset_step}")

@@ -5,7 +5,7 @@ import re
 from autotune.doctor.diagnosis import Diagnosis, OnsetContext
 from autotune.watchdog.rules import rule_named
 from autotune.watchdog.rules.base import Cause, Cure
-from autotune.watchdog.rules.drift import NEGATIVE_KL
+from autotune.watchdog.rules.signs import NEGATIVE_KL
 from autotune.watchdog.verdict import Verdict
 
 _CRASHES = {
@@ -80,7 +80,7 @@ def _explain(finding: Verdict, diagnosis: Diagnosis) -> Cause:
         text = "The decline is too gradual, too noisy or too new to show one"
         return Cause(text, check="Compare the last checkpoint with an earlier one before using it.")
     signs = _signs(context)
-    if finding.evidence.get("from_start") and (finding.onset_step or 0) <= _FIRST_STEPS:
+    if finding.rule == "collapse" and finding.onset_step <= _FIRST_STEPS:
         own = _why_it_broke_at_once(not signs.keys().isdisjoint(("far", "steep", "noisy")))
     cause = own or _why_it_fell(set(signs), context)
     numbers = "; ".join(words for _, words in signs.values())

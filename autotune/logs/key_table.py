@@ -26,6 +26,8 @@ _COMMON = {
     "response_tokens": """response_length response_tokens completion_tokens | gen_length
         generation_length output_length gen_tokens length""",
     "truncated": "truncated truncated_rate truncated_ratio truncation_rate truncation_ratio",
+    "turns": "turns num_turns",
+    "tool_calls": "tool_calls tool_call_counts num_tool_calls",
     "repetition": "repetition",
     "diversity": "diversity",
     "policy_loss": "policy_loss pg_loss actor_loss loss total_loss grpo_loss ppo_loss",

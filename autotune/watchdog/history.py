@@ -1,16 +1,17 @@
 """What rules read: each signal's past, in bounded memory."""
 
 import math
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
 from itertools import compress
 from operator import attrgetter, is_not
 from typing import Any
 
-from autotune.watchdog.peaks import Peaks
 from trainer.signals import MEASURES, Signals
 
 KEPT = 256
-"""A track holds at least this many of its newest values in full, and older ones ever sparser."""
+"""A track holds at least this many of its newest values in full, and a sample of the older."""
+_FIRST = 16
 
 _ABSENT = (None,) * len(MEASURES)
 _measures = attrgetter(*MEASURES)
@@ -21,9 +22,8 @@ class Track:
 
     __slots__ = ("steps", "values")
 
-    def __init__(self) -> None:
-        self.steps: list[int] = []
-        self.values: list[float] = []
+    def __init__(self, steps: Iterable[int] = (), values: Iterable[float] = ()) -> None:
+        self.steps, self.values = list(steps), list(values)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -42,12 +42,20 @@ class Track:
         end = len(self.values) - skip
         return sum(self.values[end - n : end]) / n if end >= n else None
 
+    def between(self, first: float, last: float = math.inf) -> list[float]:
+        """The values from step `first` to step `last`."""
+        return self.values[bisect_left(self.steps, first) : bisect_right(self.steps, last)]
+
     def append(self, step: int, value: float) -> None:
         self.steps.append(step)
         self.values.append(value)
         if len(self.values) > 2 * KEPT:
             # The first few stay, since they say where the run started.
-            del self.steps[17:KEPT:2], self.values[17:KEPT:2]
+            first, last = self.steps[_FIRST], self.steps[KEPT]
+            marks = range(first, last, 1 + 2 * (last - first) // KEPT)
+            kept = sorted({bisect_left(self.steps, mark, _FIRST, KEPT - 1) for mark in marks})
+            self.steps[_FIRST:KEPT] = [self.steps[at] for at in kept]
+            self.values[_FIRST:KEPT] = [self.values[at] for at in kept]
 
     def rewind(self, step: int) -> None:
         while self.steps and self.steps[-1] > step:
@@ -65,8 +73,6 @@ class History:
         """Records since the start or the last rollback."""
         self.not_finite: dict[str, list[int]] = {}
         """For each signal whose newest value is not finite: since which step, and how many."""
-        self.peaks = Peaks()
-        """The best levels that the reward has held."""
         self.sets: dict[str, Track] = {}
         """The score on each validation set, by the set's name."""
         self._tracks = {name: Track() for name in MEASURES}
@@ -96,13 +102,11 @@ class History:
     def rewind(self, step: int) -> None:
         self.since_rewind = 0
         self.not_finite.clear()
-        self.peaks.rewind(step)
         for track in (*self._tracks.values(), *self.sets.values()):
             track.rewind(step)
 
     def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
         """Put past rewards on a changed reward's scale; or forget them, if that is not known."""
-        self.peaks = Peaks()
         for name in ("reward", "score", "score_error", "reward_variance"):
             track = self._tracks[name]
             if rescaled and name in ("reward", "score"):
@@ -114,7 +118,6 @@ class History:
         return {
             "since_rewind": self.since_rewind,
             "not_finite": {name: streak[:] for name, streak in self.not_finite.items()},
-            "peaks": self.peaks.state_dict(),
             "sets": {name: [t.steps[:], t.values[:]] for name, t in self.sets.items()},
             "tracks": {name: [t.steps[:], t.values[:]] for name, t in self._tracks.items() if t},
         }
@@ -122,9 +125,5 @@ class History:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.since_rewind = state["since_rewind"]
         self.not_finite = {name: streak[:] for name, streak in state["not_finite"].items()}
-        self.peaks.load_state_dict(state["peaks"])
-        self.sets = {name: Track() for name in state.get("sets", ())}
-        for name, track in self.sets.items():
-            track.steps, track.values = map(list, state["sets"][name])
-        for name, track in self._tracks.items():
-            track.steps, track.values = map(list, state["tracks"].get(name, ((), ())))
+        self.sets = {name: Track(*saved) for name, saved in state.get("sets", {}).items()}
+        self._tracks = {name: Track(*state["tracks"].get(name, ())) for name in MEASURES}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
 
 _MEDIAN_BEND = 0.6745 * math.sqrt(6)
 """The median size of the second difference of noise whose spread is 1."""
@@ -22,26 +21,21 @@ def median(values: Sequence[float]) -> float:
     return quantile(values, 0.5)
 
 
-def noise(values: Sequence[float]) -> float:
+def noise(values: Sequence[float], apart: int = 1) -> float:
     """The standard deviation of one value, from successive differences, which a trend hardly moves.
 
     It is widened where there are few values, as Student's t widens an interval.
     """
-    gaps = len(values) - 1
+    gaps = len(values) - apart
     if gaps < 1:
         return math.inf
-    return math.dist(values[1:], values[:-1]) / math.sqrt(2 * gaps) * (1 + 1.5 / gaps)
+    return math.dist(values[apart:], values[:-apart]) / math.sqrt(2 * gaps) * (1 + 1.5 / gaps)
 
 
 def bend_noise(values: Sequence[float]) -> float:
     """The same from the median bend, of which one sharp fall makes only two; 0 without a bend."""
     bends = [abs(a - 2 * b + c) for a, b, c in zip(values, values[1:], values[2:], strict=False)]
     return median(bends) / _MEDIAN_BEND if bends else 0.0
-
-
-def wobble(values: list[float]) -> float:
-    """The noise in a short series."""
-    return min(bend_noise(values), noise(values)) if len(values) >= 6 else 0.0
 
 
 def sampling_error(scores: Sequence[float], level: float) -> float:
@@ -57,18 +51,3 @@ def sampling_error(scores: Sequence[float], level: float) -> float:
         if all(abs(score - round(score * size) / size) <= slack for score in scores):
             return math.sqrt(level * (1 - level) / size)
     return 0.0
-
-
-def turning_point(values: Sequence[float], earliest: int = 1) -> int:
-    """Where a level series begins to move: the least-squares start of a step or of a ramp."""
-    count, centre = len(values), mean(values)
-    sums = list(accumulate(value - centre for value in reversed(values)))
-    ramp_sums = list(accumulate(sums))
-    best, best_length = -1.0, 1
-    for length in range(1, count - max(earliest, 1) + 1):
-        total = length * (length + 1) / 2
-        spreads = (length - length**2 / count, total * (2 * length + 1) / 3 - total**2 / count)
-        for moment, spread in zip((sums[length - 1], ramp_sums[length - 1]), spreads, strict=True):
-            if (explained := abs(moment) / math.sqrt(spread)) > best:
-                best, best_length = explained, length
-    return count - best_length

@@ -1,13 +1,11 @@
 """What a rule is given, and the ways in which it answers."""
 
-import math
-from bisect import bisect_right
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from autotune.watchdog.change import FEW, LEFT, RECENT, Change, Need, lasting_change, still
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.history import History
-from autotune.watchdog.noise import mean, noise
+from autotune.watchdog.history import History, Track
 from autotune.watchdog.verdict import Severity, Verdict
 
 PAST_CHECKS = 16
@@ -19,26 +17,32 @@ class RunView(NamedTuple):
     config: WatchdogConfig
     standing: Mapping[str, Verdict]
     """The troubles that have been seen and have not passed."""
-    omens: frozenset[str]
-    """The rules that foretell a collapse."""
+    changes: dict[str, Change]
+    """The lasting changes that have been found and have not passed."""
+
+    def change(
+        self, key: str, track: Track, need: Need, ease: float = 1, **how: Any
+    ) -> Change | None:
+        """A change is remembered under `key`, since the level that it left fades from history."""
+        old, sigmas = self.changes.pop(key, None), ease * self.config.detectors.sigmas
+        if old and len(track) < RECENT and len(track.between(0, old.until)) < FEW:
+            old, sigmas = None, sigmas * LEFT  # A few first values may be luck: prove it again.
+        found = old and still(track, old, sigmas, how.get("fewest", 2))
+        if found := found or lasting_change(track, need, sigmas, **how):
+            self.changes[key] = found
+        return found
 
     def verdict(
         self, rule: str, severity: Severity, seen: str, onset: int | None, /, **evidence: float
     ) -> Verdict:
-        """A trouble that goes on keeps the onset that it was first given."""
-        if rule in self.standing:
-            onset = self.standing[rule].onset_step
+        """A trouble that goes on keeps the step and the onset that it was first given."""
+        if (old := self.standing.get(rule)) and old.severity == severity:
+            return Verdict(rule, old.step, severity, seen, evidence, old.onset_step)
         return Verdict(rule, self.history.latest.step, severity, seen, evidence, onset)
 
-    def reward_rose(self, since: int) -> bool:
-        """Whether the newest rewards are clearly above those that came up to step `since`."""
-        track = self.history["reward"]
-        end = max(2, bisect_right(track.steps, since))
-        before, after = track.values[max(0, end - 16) : end], track.values[end:][-8:]
-        if len(before) < 2 or not after:
-            return False
-        error = noise(before + track.values[end:]) * math.sqrt(1 / len(before) + 1 / len(after))
-        return mean(after) - mean(before) > error
+    def changed(self, rule: str, severity: Severity, what: str, change: Change) -> Verdict:
+        evidence = {"before": change.before, "after": change.after}
+        return self.verdict(rule, severity, change.words(what), change.onset, **evidence)
 
     def breach(
         self, rule: str, seen: str, onset: int | None = None, /, **evidence: float

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Any
 
+from autotune.watchdog.change import FEW, RECENT, Change
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.history import History
 from autotune.watchdog.rules import RULES
@@ -13,9 +14,8 @@ from autotune.watchdog.view import RunView
 from trainer.signals import Signals
 
 _LIVE_RULES = tuple(rule for rule in RULES.values() if not rule.logs_only)
-_QUIET_RECORDS = 30
-"""A warning that passes and comes back within this many records is the same trouble."""
-_STRIDE_RECORDS, _LONGEST_STRIDE, _LOW_RECORDS = 512, 16, 48
+_STRIDE_RECORDS, _LONGEST_STRIDE = 256, 64
+"""For speed, a long run is looked at one record less often for each so many, up to a limit."""
 
 
 class Watchdog:
@@ -35,8 +35,7 @@ class Watchdog:
     ) -> None:
         self.history = History()
         self.standing: dict[str, Verdict] = {}
-        omens = frozenset(rule.name for rule in rules if rule.foretells_collapse)
-        self.view = RunView(self.history, config, self.standing, omens)
+        self.view = RunView(self.history, config, self.standing, {})
         self._rows = {rule.row: None for rule in rules if rule.row and table}
         self._detectors: dict[Check, list[str]] = {}
         for rule in rules:
@@ -59,17 +58,20 @@ class Watchdog:
         """Forget the records after `step`, whose state a rollback has just restored."""
         self.history.rewind(step)
         self.standing.clear()
+        self.view.changes.clear()
         self._last_seen = {}
 
     def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
         """Take in a change of the reward itself. A trouble that is real will be seen again."""
         self.history.restate_rewards(rescaled)
         self.standing.clear()
+        self.view.changes.clear()
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "history": self.history.state_dict(),
             "standing": {name: asdict(verdict) for name, verdict in self.standing.items()},
+            "changes": {key: list(change) for key, change in self.view.changes.items()},
             "last_seen": dict(self._last_seen),
         }
 
@@ -81,6 +83,8 @@ class Watchdog:
         self.standing.clear()
         for names in self._detectors.values():
             self.standing.update({name: Verdict(**saved[name]) for name in names if name in saved})
+        self.view.changes.clear()
+        self.view.changes.update({key: Change(*c) for key, c in state.get("changes", {}).items()})
         self._last_seen = dict(state["last_seen"])
 
     def _due(self, signals: Signals) -> bool:
@@ -89,16 +93,13 @@ class Watchdog:
         if count % min(1 + count // _STRIDE_RECORDS, _LONGEST_STRIDE) == 0:
             return True
         rewards = self.history["reward"].values
-        if rewards and rewards[-1] < min(rewards[-_LOW_RECORDS:-1], default=0):
+        if rewards and max(rewards[-2:]) < min(rewards[-RECENT:-FEW], default=0):
             return True
         rare = signals.score is not None or signals.monitor_score is not None
         return rare or bool(self.history.not_finite)
 
     def _detect(self, measured: set[str]) -> list[Verdict]:
         history, standing, news = self.history, self.standing, []
-        rewards = history["reward"]
-        if rewards and rewards.steps[-1] == history.latest.step:
-            history.peaks.update(history.latest.step, rewards.values)
         for check, names in self._detectors.items():
             if measured.isdisjoint(check.needs):
                 continue
@@ -118,5 +119,6 @@ class Watchdog:
             return True
         if old is not None and old.rule == verdict.rule:
             return False
+        # A warning that passes and soon comes back is the same trouble.
         last = self._last_seen.get(verdict.rule)
-        return last is None or self.history.since_rewind - last > _QUIET_RECORDS
+        return last is None or self.history.since_rewind - last > RECENT

@@ -70,18 +70,32 @@ CASES = [
         {"entropy": ramp(1, 0.05, 40), "reward": RISING},
     ),
     (
-        "entropy_falling",
+        "length_falling",
         "warning",
         31,
-        {"entropy": shift(4, 0.0), "reward": shift(0.5, 0.9)},
-        {"entropy": shift(4, 1), "reward": shift(0.5, 0.9)},
+        {"response_tokens": shift(320, 20), "reward": shift(0.3, 0.9)},
+        {"response_tokens": shift(320, 80), "reward": shift(0.3, 0.9)},
+    ),
+    (
+        "turns_falling",
+        "warning",
+        31,
+        {"turns": shift(8, 2), "reward": shift(0.5, 0.56)},
+        {"turns": shift(8, 2), "reward": shift(0.5, 0.9)},
+    ),
+    (
+        "tool_calls_falling",
+        "warning",
+        31,
+        {"tool_calls": shift(3, 0), "reward": FLAT},
+        {"tool_calls": shift(3, 2), "reward": FLAT},
     ),
     (
         "length_rising",
         "warning",
         31,
-        {"response_tokens": shift(200, 500), "reward": FLAT},
-        {"response_tokens": shift(200, 500), "reward": shift(0.5, 0.8)},
+        {"response_tokens": shift(200, 700), "reward": FLAT},
+        {"response_tokens": shift(200, 700), "reward": shift(0.5, 0.8)},
     ),
     (
         "length_rising",
@@ -158,7 +172,7 @@ CASES = [
         "non_finite",
         "alarm",
         2,
-        {"grad_norm": [1] + [math.inf] * 5},
+        {"grad_norm": [1] + [math.inf] * 6},
         {"grad_norm": [1, NAN, NAN, 1, NAN, 1]},
     ),
     ("stalled", "warning", 1, {"reward": [0.0] * 20}, {"reward": [0.0] * 12 + ramp(0, 0.4, 20)}),
@@ -205,6 +219,31 @@ def test_a_few_zeros_are_everyday_with_one_prompt_a_step():
     rewards = [float(rng.random() < 0.85) for _ in range(400)]
     assert watch(reward=rewards + [0.0] * 3)[1] == []
     assert "collapse" in watch(reward=rewards + [0.0] * 8)[0].standing
+
+
+@pytest.mark.parametrize("responses", [4, 8, 32, 128])
+@pytest.mark.parametrize("at", [0, 1, 5, 30])
+@pytest.mark.parametrize("failure", [0, -1])
+def test_one_success_followed_by_none_is_no_fall(responses, at, failure):
+    rewards = [failure + (step == at) / responses for step in range(300)]
+    assert {verdict.rule for verdict in watch(reward=rewards)[1]} <= {"stalled"}
+
+
+def test_a_brief_peak_is_no_level_and_a_held_one_is():
+    def standing(held):
+        rewards = level(0.45, 80 - held, 0.1) + level(0.7, held, 0.1) + level(0.5, 120, 0.05)
+        return watch(reward=rewards)[0].standing.keys()
+
+    assert (standing(5), standing(60)) == (set(), {"reward_falling"})
+
+
+def test_a_change_of_behaviour_stands_for_as_long_as_it_lasts_and_an_early_sign_lapses():
+    def moved(before, after):
+        return level(before, 100, before / 20) + level(after, 3000, after / 20)
+
+    watchdog, verdicts = watch(response_tokens=moved(320, 60), grad_norm=moved(1, 30))
+    assert sorted(verdict.rule for verdict in verdicts) == ["gradient_explosion", "length_falling"]
+    assert watchdog.standing.keys() == {"length_falling"}
 
 
 def test_a_burst_of_outliers_sets_no_level_to_fall_from():

@@ -3,31 +3,26 @@
 from autotune.watchdog.rules import (
     collapse,
     critic,
-    drift,
     failures,
     kl,
-    ranges,
     reward,
-    setup_faults,
+    signs,
     text,
     validation,
-    validation_sets,
 )
 from autotune.watchdog.rules.base import Rule
 
 # A detector sees the verdicts of those above it, and of two rows the graver comes first.
 _IN_ORDER = (
     failures.NON_FINITE,
-    *ranges.EARLY_SIGNS,
+    *signs.SIGNS,
     text.DEGENERATE_TEXT,
     kl.CRITICAL,
     *collapse.FALLS,
     failures.STALLED,
     reward.VARIANCE,
     *validation.SETBACKS,
-    validation_sets.SET_FALLING,
-    *drift.DRIFTS,
-    *setup_faults.SETUP_FAULTS,
+    failures.NOT_A_NUMBER,
     critic.DIVERGED,
     *kl.BANDS,
     text.ENTROPY_LOW,

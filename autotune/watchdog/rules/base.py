@@ -63,8 +63,8 @@ class Rule:
     """Whether it reads validation, which sees a step's own weights, and not those before it."""
     drift: bool = False
     """Whether the reward itself leads the policy astray, so that only a shorter leash helps."""
-    foretells_collapse: bool = False
-    """While it stands, a fall in reward has a cause, and needs less proof."""
+    behaviour: bool = False
+    """Whether it is a change in what the policy does, which explains a falling validation."""
     ruins: bool = False
     """Whether its alarm means that the run has collapsed."""
     logs_only: bool = False

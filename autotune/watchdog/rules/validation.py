@@ -1,56 +1,85 @@
 """Held-out scores that fall. They are measured seldom, so a few values must do."""
 
-import math
-from bisect import bisect_right
-from typing import NamedTuple
+from bisect import bisect_left
 
-from autotune.watchdog.history import Track
-from autotune.watchdog.noise import median, sampling_error, wobble
+from autotune.watchdog.change import FEW, RECENT, Change, lasting_change
+from autotune.watchdog.history import History, Track
+from autotune.watchdog.noise import bend_noise, mean, noise, sampling_error
 from autotune.watchdog.rules.base import Cause, Check, Rule
-from autotune.watchdog.rules.collapse import stake
+from autotune.watchdog.rules.collapse import MATERIAL, gained, share_of
 from autotune.watchdog.rules.text import FAULTS, is_degenerate
-from autotune.watchdog.verdict import Severity, Verdict
+from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 
-
-class Decline(NamedTuple):
-    best: float
-    now: float
-    share: float
-    """Of what there was to lose."""
-    last_good_step: int
+SET_SHARE = 0.15
+"""The share of one validation set's score that is worth a word. It is measured more exactly than
+a training reward, and is what the run is for."""
+_UNKNOWN_ERROR = 0.05
+"""The standard error of a score, as a share of it, while nothing shows it."""
 
 
 def score_falling(run: RunView) -> Verdict | None:
-    errors = run.history["score_error"].last(8)
-    decline = _decline(run, "score_falling", run.history["score"], max(errors, default=None))
-    if decline is None:
-        return None
-    # Without a standard error, only a deep fall is taken for damage.
-    sure = errors or decline.share >= run.config.detectors.collapse_share
-    severity: Severity = "alarm" if sure else "warning"
-    seen = f"validation score fell from {decline.best:.3g} to {decline.now:.3g}"
-    evidence = {"before": decline.best, "after": decline.now, "share": decline.share}
-    return run.verdict("score_falling", severity, seen, decline.last_good_step + 1, **evidence)
+    history = run.history
+    fall = _fall(run, "score_falling", history["score"], MATERIAL, history["score_error"].last(1))
+    return fall and run.changed("score_falling", "alarm", "validation score", fall)
 
 
 def reward_hacking(run: RunView) -> Verdict | None:
-    decline = _decline(run, "reward_hacking", run.history["monitor_score"], None)
-    if decline is None:
+    history = run.history
+    fall = _fall(run, "reward_hacking", history["monitor_score"], MATERIAL, [])
+    paid = fall and (gained(history["reward"], fall) or gained(history["score"], fall))
+    if not (fall and (paid or "reward_hacking" in run.standing)):
         return None
-    since, scores = decline.last_good_step, run.history["score"]
-    then = bisect_right(scores.steps, since) - 1
-    errors = run.history["score_error"].last(1) or [0.0]
-    scored_higher = then >= 0 and scores.values[-1] > scores.values[then] + errors[0]
-    if not (scored_higher or run.reward_rose(since) or "reward_hacking" in run.standing):
+    what = "the reward rose while the independent score"
+    return run.changed("reward_hacking", "alarm", what, fall)
+
+
+def set_falling(run: RunView) -> Verdict | None:
+    """An alarm if most sets fell, and a warning if one fell while the others held."""
+    sets = validation_sets(run.history)
+    if len(sets) == 1 and (run.history["score_error"] or "score_falling" in run.standing):
         return None
-    seen = (
-        f"the reward rose while the independent score fell from {decline.best:.3g} to "
-        f"{decline.now:.3g}"
-    )
+    falls = {name: _fall(run, f"score/{name}", sets[name], SET_SHARE, []) for name in sets}
+    if not any(falls.values()):
+        return None
+    # Once one set has clearly fallen, less proof shows that another agrees.
+    for name, track in sets.items():
+        need, sigmas = share_of(track, SET_SHARE), run.config.detectors.sigmas / 2
+        falls[name] = falls[name] or lasting_change(
+            track, need, sigmas, fewest=1, error=value_error(track)
+        )
+    fallen = {name: fall for name, fall in falls.items() if fall}
+    first = min(fallen.values(), key=lambda fall: fall.onset)
     return run.verdict(
-        "reward_hacking", "alarm", seen, since + 1, before=decline.best, after=decline.now
+        "validation_falling",
+        "alarm" if 2 * len(fallen) > len(sets) else "warning",
+        "validation fell: " + ", and ".join(f"{name} {fall.span}" for name, fall in fallen.items()),
+        first.onset,
+        before=first.before,
+        after=first.after,
     )
+
+
+def validation_sets(history: History) -> dict[str, Track]:
+    return history.sets or {"the score": history["score"]}
+
+
+def value_error(track: Track) -> float:
+    """The standard error of one score: by the size of its set, and by how the scores scatter."""
+    values = track.last(RECENT) or [0]
+    scatter = min(bend_noise(values), noise(values)) if len(values) >= FEW else 0
+    error = max(scatter, sampling_error(values, mean(values)))
+    return error or _UNKNOWN_ERROR * max(map(abs, values))
+
+
+def _fall(run: RunView, key: str, track: Track, share: float, errors: list[float]) -> Change | None:
+    """One low score is enough if its standard error is stated, or if it has lost twice as much."""
+    error = errors[0] if errors and errors[0] else value_error(track)
+    fall = run.change(key, track, share_of(track, share), fewest=1 if errors else 2, error=error)
+    deep = share_of(track, 2 * MATERIAL)
+    fall = fall or run.change(f"{key} once", track, deep, fewest=1, error=error)
+    # The harm was done at some time after the last sound validation.
+    return fall and fall._replace(onset=track.steps[bisect_left(track.steps, fall.onset) - 1] + 1)
 
 
 def rewarded_degeneration(run: RunView) -> Verdict | None:
@@ -74,33 +103,6 @@ def perplexity(run: RunView) -> Verdict | None:
     return run.breach("perplexity", seen, track.steps[-2] + 1, start=track.first, perplexity=now)
 
 
-def _decline(run: RunView, rule: str, track: Track, error: float | None) -> Decline | None:
-    values, config = track.last(64), run.config.detectors
-    if len(values) < 2 or values[-1] >= max(values):
-        return None
-    steps, top = track.steps[-len(values) :], values.index(max(values))
-    best, now = values[top], values[-1]
-    if error is None:
-        # One high value among several may be luck.
-        best = max(median(values[max(0, top - 1) : top + 2]), values[0] if top == 0 else -math.inf)
-        error = wobble(values)
-        # 3 right answers of 30 falling to 1 is luck.
-        peak = values[top]
-        if peak - now < 3 * math.sqrt(2) * sampling_error(values, (peak + now) / 2):
-            return None
-    at_stake = stake(best, track.first, error, values[: top + 1])
-    if at_stake <= 0:
-        return None
-    need = config.falling_share * at_stake * (0.7 if rule in run.standing else 1)
-    need = max(need, config.sigmas * error)
-    twice = len(values) - top > 2 and best - max(values[-2:]) > need
-    once = best - now > need * (1 if run.history["score_error"] and rule != "reward_hacking" else 2)
-    if not (once or twice):
-        return None
-    good = max(i for i, value in enumerate(values) if best - value <= need / 3)
-    return Decline(values[top], now, (best - now) / at_stake, steps[good])
-
-
 SETBACKS = (
     Rule("score_falling", Check(score_falling, ("score",)), after_update=True),
     Rule(
@@ -117,5 +119,6 @@ SETBACKS = (
         after_update=True,
         drift=True,
     ),
+    Rule("validation_falling", Check(set_falling, ("score",)), after_update=True, logs_only=True),
     Rule("perplexity", row=Check(perplexity, ("perplexity",)), rolls_back=True, after_update=True),
 )
