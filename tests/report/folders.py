@@ -2,11 +2,12 @@
 
 import math
 import random
+from statistics import fmean
 
 import yaml
 
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, Rollout, RunResult, SampleSet
+from autotune.store.run_records import HeldOut, Incident, Rollout, RunResult, SampleSet
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, Range, Rerun, TrialRecord
 from trainer.interface import Sample
@@ -54,14 +55,18 @@ def write_run(
     ended=True,
     rollback=False,
     said="a fine film",
+    lr=3e-5,
+    kl_coef=0.02,
     **result,
 ):
     rng = random.Random(steps)
-    config = {"steps": steps, "seed": 3, "actor": {"lr": 3e-5}, **(config or {})}
+    config = {"steps": steps, "seed": 3, "actor": {"lr": lr}, **(config or {})}
     run.write_config(yaml.safe_dump(config))
+    cut = float(f"{lr / 3:.6g}")
     run.append_metrics(Signals(step=0, score=START))
     for step in range(1, steps + 1):
-        run.append_metrics(signals(step, steps, score, rng))
+        rate = cut if rollback and step > steps // 2 else lr
+        run.append_metrics(signals(step, steps, score, rng, lr=rate, kl_coef=kl_coef))
     moments = {"start": 0}
     if rollback:
         moments["before_rollback"] = steps // 2
@@ -73,11 +78,11 @@ def write_run(
                 severity="alarm",
                 message=f"Reward fell from 0.61 to 0.08; rolled back ({said}).",
                 restored_to=steps // 4,
-                knobs_before={"lr": 3e-5},
-                knobs_after={"lr": 1e-5},
+                knobs_before={"lr": lr},
+                knobs_after={"lr": cut},
             )
         )
-        result = {"interventions": 1, "settled": {"actor.lr": 1e-5}, **result}
+        result = {"interventions": 1, "settled": {"actor.lr": cut}, **result}
     for moment, step in (moments | ({"end": steps} if ended else {})).items():
         sample = Sample(f"The movie was {said}", f"{said} ({moment})", score)
         run.append_samples(SampleSet(step=step, moment=moment, samples=[sample]))
@@ -97,7 +102,21 @@ def write_run(
             "versions": {"torch": "2.13.0"},
         }
         run.write_result(RunResult(**figures | result))
+        add_test(run, (figures | result)["test_score"])
     return run
+
+
+def add_test(run, score, prompts=64):
+    """Prompts differ far more than runs do, so only pairing them shows a small gap."""
+    if score is None:
+        return
+    hard, luck = random.Random(0), random.Random(score)
+    spread = [hard.gauss(0, 0.3) + luck.gauss(0, 0.05) for _ in range(prompts)]
+    by_prompt = {"score": [score + one - fmean(spread) for one in spread]}
+    run.path.mkdir(parents=True, exist_ok=True)
+    run.append_held_out(
+        HeldOut(step=0, moment="test", figures={"score": score}, by_prompt=by_prompt)
+    )
 
 
 def add_rollouts(run, steps=12, said="a fine film"):
@@ -138,6 +157,8 @@ def make_study(path, trials, *, name="study", asked=None, **manifest):
 def add_trial(study, number, *, state="complete", baseline=None, params=None, within=True, **run):
     if state == "failed":
         run = {"steps": 1, "status": "failed", "healthy": False, "reason": "out of memory", **run}
+    params = PARAMS | (params or {})
+    run = {"lr": params["actor.lr"], "kl_coef": params["kl.coef"], **run}
     result = write_run(study.run(number), ended=state != "running", **run).read_result()
     figures = {}
     if result:
@@ -148,7 +169,6 @@ def add_trial(study, number, *, state="complete", baseline=None, params=None, wi
         figures |= result.model_dump(include={"learned", "why_not_learned", "forgetting"})
         figures["test_score"] = result.test_score if state == "complete" else None
         figures["feasible"] = result.healthy and within
-    params = PARAMS | (params or {})
     study.write_trial(
         TrialRecord(number=number, state=state, baseline=baseline, params=params, **figures)
     )
@@ -166,6 +186,9 @@ def confirm(study, means, winner, tied_with=()):
         )
         for number, mean in means.items()
     ]
+    for rerun in reruns:
+        for seed, score in zip(rerun.seeds, rerun.test_scores, strict=True):
+            add_test(study.rerun(f"{rerun.number:03d}-seed{seed}"), score)
     study.write_confirmation(
         Confirmation(reruns=reruns, winner=winner, tied_with=list(tied_with), steps=12)
     )

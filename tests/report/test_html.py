@@ -4,7 +4,6 @@ import re
 import shlex
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.report.html import reading, write_report
+from autotune.report.html import write_report
 from autotune.report.html.curves import curves_of, series_of, thin
 from autotune.report.html.short_config import short_config
 from autotune.report.html.trials import discarded
 from autotune.store.run_records import Incident
 from autotune.store.study_records import Comparison, Range
-from tests.report.folders import add_rollouts, make_run, make_study, signals, varied_trials
+from tests.report.folders import add_rollouts, confirm, make_run, make_study, signals, varied_trials
 from trainer.errors import InputError
 
 
@@ -39,26 +38,19 @@ def test_thinning_keeps_the_ends_and_the_extremes(values, most):
 def test_spikes_and_non_finite_steps_survive_thinning():
     odd = {137: 5.0, 480: -3.0, 700: math.nan, 911: 4.0}
     metrics = [signals(n, 1000, **({"kl": odd[n]} if n in odd else {})) for n in range(1, 1001)]
-    curve = curves_of(series_of(metrics), points=600).by_signal["kl"]
+    curve = curves_of(series_of(metrics), points=600)["kl"]
     assert len(curve.steps) < 100
     assert {(137, 5.0), (480, -3.0), (911, 4.0)} <= set(zip(curve.steps, curve.values, strict=True))
     assert curve.broken == [700]
 
 
-@pytest.mark.parametrize("damage", ["", "{not json\n"])
-def test_a_second_process_reads_the_same_page(tmp_path, monkeypatch, capfd, damage):
+def test_a_damaged_curve_is_named_and_the_rest_is_shown(tmp_path):
     study = make_study(tmp_path / "s", varied_trials(3))
     with study.run(1).metrics_path.open("a") as metrics:
-        metrics.write(damage)
-    alone = write_report(study, tmp_path / "alone.html")
-    monkeypatch.setattr(reading, "_MUCH_BYTES", 0)
-    here = Mock(wraps=curves_of)
-    monkeypatch.setattr(reading, "curves_of", here)
-    helped = write_report(study, tmp_path / "helped.html")
-    assert page_data(helped) == page_data(alone)
-    assert ("trials/001/metrics.jsonl" in helped.read_text()) == bool(damage)
-    assert capfd.readouterr().err == ""
-    assert damage or here.call_count == 1
+        metrics.write("{not json\n")
+    page = write_report(study, tmp_path / "r.html")
+    assert "trials/001/metrics.jsonl" in page.read_text()
+    assert [trial["last_step"] for trial in page_data(page)["trials"]] == [12] * 3
 
 
 def test_the_command_ranks_parameters_without_importing_scikit_learn(tmp_path):
@@ -100,17 +92,16 @@ def test_axes_place_every_kind_of_range():
 def test_the_report_finds_the_parameter_that_matters(tmp_path):
     study = make_study(tmp_path / "s", varied_trials(30, steps=4))
     view = page_data(write_report(study, tmp_path / "r.html"))["study"]
-    assert view["importance"][0][0] == "actor.lr"
-    assert re.search(r"actor.lr at \S+e-4 or more, (\d+) of \1 did", view["stability"]["finding"])
-    assert "chance" not in view["stability"]["finding"]
+    assert next(iter(view["importance"])) == "actor.lr"
+    assert re.search(r"actor.lr at 1.8e-4 to 0.001, (\d+) of \1 did", view["stability"]["finding"])
 
 
 def test_a_pattern_among_few_trials_is_not_oversold(tmp_path):
     trials = [{"params": {"actor.lr": n * 1e-5}, "rollback": n > 3} for n in range(1, 6)]
     page = write_report(make_study(tmp_path / "s", trials), tmp_path / "r.html")
     assert page_data(page)["study"]["stability"]["finding"] == (
-        "2 of 5 trials showed instability. With actor.lr at 4e-5 or more, 2 of 2 did; "
-        "below that, 0 of 3. With so few trials, that may be chance."
+        "2 of 5 trials showed instability. With actor.lr at 3.2e-5 to 1.8e-4, 2 of 2 did. "
+        "That stands out most, and among few trials may be chance."
     )
 
 
@@ -135,7 +126,7 @@ def test_long_text_and_many_incidents_are_cut_but_the_rollback_stays(tmp_path):
         run.append_incident(Incident(step=1, rule="kl_low", action="note", message="low"))
     [trial] = page_data(write_report(run, tmp_path / "r.html"))["trials"]
     assert (trial["events"][-1]["kind"], trial["events_left_out"]) == ("rollback", 201)
-    response = trial["moments"][0]["samples"][0][1]
+    response = trial["moments"]["at the start"][0]["response"]
     assert len(response) < 5000
     assert response.endswith("end (start)")
 
@@ -176,9 +167,80 @@ def test_each_trial_says_why_it_was_pruned_lost_or_won(tmp_path):
         trial["why"] for trial in page_data(write_report(study, tmp_path / "r.html"))["trials"]
     )
     assert re.match(r"Won: .*0.780.*within noise.*KL is 0.190.*cannot win: .*1 unhealthy", won)
-    assert re.match(r"Lost: .*KL is 0.200, and trial 0's 0.190", lost)
+    assert re.match(r"Lost to trial 0: .*KL is 0.200, and trial 0's 0.190", lost)
     assert re.match(r"Pruned at step 6: .*0.400, against trial 1's 0.600.*beyond noise", pruned)
+    assert pruned.endswith("The best is trial 0.")
     assert barred == "It cannot win, whatever its score: its text is repetitive."
+
+
+def test_a_loser_is_set_against_the_winner_and_not_the_top_scorer(tmp_path):
+    scores = [0.78, 0.8, 0.79, 0.5]
+    study = make_study(tmp_path / "s", [{"score": score} for score in scores])
+    trials = study.read_trials()
+    for trial, rival in zip(trials, [trials[1], trials[2], trials[1], trials[1]], strict=True):
+        seen = Comparison(
+            rival=rival.number,
+            score=trial.score,
+            rival_score=rival.score,
+            kl=trial.kl,
+            rival_kl=rival.kl,
+            error=0.03,
+            paired=True,
+            decided_by="drift" if trial.score > 0.5 else "score",
+        )
+        study.write_trial(trial.model_copy(update={"comparison": seen}))
+    _, *losers = page_data(write_report(study, tmp_path / "r.html"))["trials"]
+    for loser, score in zip(losers, scores[1:], strict=True):
+        start = f"Lost to trial 0: its validation score was {score:.3f}, against trial 0's 0.780."
+        assert loser["why"].startswith(start)
+        assert set(re.findall(r"trial (\d)", loser["why"])) == {"0"}
+    assert losers[0]["why"].endswith("Its KL is 0.200, and trial 0's 0.190.")
+    assert "beyond noise" in losers[2]["why"]
+    confirm(study, {0: 0.7, 1: 0.8}, winner=1)
+    first, _, third, _ = page_data(write_report(study, tmp_path / "r.html"))["trials"]
+    assert first["why"].startswith("Lost to trial 1: on fresh seeds, its mean test score was 0.700")
+    assert third["why"].endswith("against trial 1's 0.800. It was not rerun on fresh seeds.")
+
+
+def run_at(path, rates, incident=None, **result):
+    run = make_run(path, steps=0, lr=3.4e-5, **result)
+    for step, rate in enumerate(rates, start=1):
+        run.append_metrics(signals(step, len(rates), lr=rate))
+    if incident:
+        before, after = incident
+        said = f"Update KL was 0.2; lowered the learning rate from {before:.3g} to {after:.3g}."
+        knobs = {"knobs_before": {"lr": before}, "knobs_after": {"lr": after}}
+        run.append_incident(Incident(step=2, rule="r", action="adjust", message=said, **knobs))
+    return page_data(write_report(run, path / "r.html"))["trials"][0]
+
+
+@pytest.mark.parametrize(
+    ("rates", "settled", "shown"),
+    [
+        ([3.4e-5] * 3, None, None),
+        ([3.4e-5, 1.4e-6, 3.4e-5], None, ["3.4e-5", "in force 1.4e-6 to 3.4e-5"]),
+        ([1e-6] * 3, None, ["3.4e-5", "in force 1e-6"]),
+        ([3.4e-5, 1e-5], 1e-5, ["3.4e-5", "settled at 1e-5", "in force 1e-5 to 3.4e-5"]),
+        # A release stored the ceiling as settled, which no step was taken at.
+        ([1.5e-5, 6e-6], 1.6e-5, ["3.4e-5", "in force 6e-6 to 1.5e-5"]),
+    ],
+)
+def test_a_rate_that_moved_is_never_shown_as_untouched(tmp_path, rates, settled, shown):
+    trial = run_at(tmp_path, rates, settled={"actor.lr": settled} if settled else {})
+    assert trial["settings"].get("actor.lr") == shown
+
+
+@pytest.mark.parametrize(
+    ("rates", "ending"),
+    [
+        ([3.4e-5, 3.4e-5, 1.6e-5], "the learning rate from 3.4e-05 to 1.6e-05."),
+        ([1e-5, 1.5e-5, 6e-6], "the learning rate's setting (in force: 1.5e-5, then 6e-6)."),
+        ([1e-5, 1.5e-5], "the learning rate's setting (in force: 1.5e-5)."),
+    ],
+)
+def test_an_incident_quotes_the_rates_of_the_chart(tmp_path, rates, ending):
+    [event] = run_at(tmp_path, rates, incident=(3.4e-5, 1.6e-5))["events"]
+    assert event["message"] == f"Update KL was 0.2; lowered {ending}"
 
 
 def test_a_torn_last_line_is_read_past(tmp_path):

@@ -8,13 +8,15 @@ from autotune.report import text
 from autotune.report.answer import answer_for
 from autotune.report.answer.sentences import Answer, Command, Fact, chosen_values
 from autotune.report.configs import read_settings
-from autotune.report.html import trials
-from autotune.report.html.comparison import leading_trial, side_by_side
-from autotune.report.html.curves import Panel, log_panels, panels_of, series_of
+from autotune.report.html.comparison import side_by_side
+from autotune.report.html.curves import log_panels, series_of
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.short_config import short_config
+from autotune.report.html.sides import sides_of
+from autotune.report.html.standings import standings
 from autotune.report.html.study import study_view
+from autotune.report.html.trials import curves_view, trial_view
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, Value
@@ -26,19 +28,15 @@ def write_report(folder: Folder, out: Path) -> Path:
     overview = read_overview(folder)
     settings = _settings(overview)
     config = folder.config_path if isinstance(folder, RunFolder) else folder.best_path
-    finish_views = trials.start_views(overview, settings, len(overview.trials))
-    study = study_view(overview, overview.manifest) if overview.manifest else None
-    views = finish_views()
-    leading = leading_trial(overview)
+    views = [trial_view(overview, t, settings[t.number], len(settings)) for t in overview.trials]
     tuned = chosen_values(overview.best) if overview.best else {}
     page = Page(
         kind="Study" if overview.manifest else "Run",
         name=overview.name,
         answer=answer_for(overview, shared=True),
         trials=views,
-        panels=_panels([overview], views),
-        opening=[str(leading.number)] if leading else [],
-        study=study,
+        opening=[str(t.number) for t in sorted(overview.trials, key=overview.rank)[:1]],
+        study=study_view(overview, overview.manifest) if overview.manifest else None,
         config=short_config(config, tuned) if overview.best or not overview.manifest else None,
         provenance=provenance(overview, settings),
     )
@@ -48,17 +46,20 @@ def write_report(folder: Folder, out: Path) -> Path:
 def write_comparison(folders: Sequence[Folder], out: Path) -> Path:
     """Write one report of several studies or runs, side by side."""
     overviews = [read_overview(folder) for folder in folders]
-    settings = [_settings(overview) for overview in overviews]
-    sides, total = side_by_side(overviews), sum(len(each.trials) for each in overviews)
+    sides, total = sides_of(overviews), sum(len(each.trials) for each in overviews)
     views, opening = [], []
-    for at, (overview, name) in enumerate(zip(overviews, sides.names, strict=True)):
-        for view in trials.start_views(overview, settings[at], total)():
-            whole_name = f"{name}, {view.name}" if overview.manifest else name
-            views.append(replace(view, key=f"{at + 1}.{view.key}", name=whole_name))
-        if leading := leading_trial(overview):
-            opening.append(f"{at + 1}.{leading.number}")
-    page = Page("Comparison", text.listed(sides.names), sides.answer, views, sides=sides)
-    return write_page(replace(page, panels=_panels(overviews, views), opening=opening), out)
+    for at, side in enumerate(sides, start=1):
+        settings = _settings(side.overview)
+        for trial in side.overview.trials:
+            view = trial_view(side.overview, trial, settings[trial.number], total)
+            name = f"{side.name}, {view.name}" if side.overview.manifest else side.name
+            views.append(replace(view, key=f"{at}.{view.key}", name=name, best=False, why=""))
+            opening += [views[-1].key] if trial == side.trial else []
+    cards = {side.name: answer_for(side.overview, shared=True) for side in sides}
+    name, tables = text.listed(list(cards)), side_by_side(sides)
+    return write_page(
+        Page("Comparison", name, standings(sides), views, opening, cards, tables), out
+    )
 
 
 def write_log_report(
@@ -88,18 +89,9 @@ def write_log_report(
         commands=[Command(*command) for command in commands],
     )
     series = series_of(signals)
-    panels = log_panels(series, cited)
-    view = trials.log_view(series, incidents, marks or {})
-    return write_page(Page("Log", name, answer, [view], panels=panels, opening=[view.key]), out)
-
-
-def _panels(overviews: Sequence[Overview], views: Sequence[trials.TrialView]) -> list[Panel]:
-    panels = panels_of(name for view in views for name in view.curves)
-    results = (each.run(trial).read_result() for each in overviews for trial in each.trials)
-    # Another trainer's score may be its training reward, which only its result tells.
-    if all(result and result.validated for result in results):
-        return panels
-    return [replace(panel, title="Score") if panel.signal == "score" else panel for panel in panels]
+    view = curves_view(series, incidents, marks or {})
+    page = Page("Log", name, answer, [view], [view.key], panels=log_panels(series, cited))
+    return write_page(page, out)
 
 
 def _settings(overview: Overview) -> dict[int, dict[str, Value]]:

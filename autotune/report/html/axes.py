@@ -24,8 +24,10 @@ class Axis(Range):
             (self.place(value) or 0.0, text.one_line(text.setting(value), 24)) for value in values
         ]
 
-    def beyond(self, value: Value) -> float | None:
-        """The place, just past an end, of a number that lies outside the range."""
+    def shown_at(self, value: Value) -> float | None:
+        """A number that lies outside the range is placed just past its end."""
+        if (place := self.place(value)) is not None:
+            return place
         ends = self.choices or [self.low, self.high]
         numbers = list(filter(is_number, ends))
         if not is_number(value) or len(numbers) < len(ends):

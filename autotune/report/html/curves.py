@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,7 @@ class Panel:
 
 PANELS = (
     Panel("reward", "Training reward", main=True),
-    Panel("score", "Validation score", main=True),
+    Panel("score", "Score", main=True),
     Panel("kl", "Reference KL", band=(0.02, 0.08), main=True),
     Panel("entropy", "Entropy", main=True),
     Panel("lr", "Learning rate", log=True, main=True),
@@ -73,11 +72,6 @@ class Curve:
     """Steps at which the value was not finite."""
 
 
-class Curves(NamedTuple):
-    by_signal: dict[str, Curve]
-    last_step: int
-
-
 def thin(values: NDArray[np.float64], most: int) -> NDArray[np.intp]:
     """Indices of at most `most` points: both ends, and each stretch's lowest and highest."""
     if len(values) <= most:
@@ -119,15 +113,12 @@ def log_panels(signals: Collection[str], cited: Sequence[str]) -> list[Panel]:
     return sorted(panels, key=lambda p: cited.index(p.signal) if p.signal in cited else len(cited))
 
 
-def curves_of(series: Mapping[str, Series], points: int) -> Curves:
+def curves_of(series: Mapping[str, Series], points: int) -> dict[str, Curve]:
     """Thin a trial's series, to about `points` points among them all."""
     panels = panels_of(series)
     weights = {p.signal: _WEIGHT_OF_MAIN if p.main else 1 for p in panels if p.signal in series}
     share = points // max(sum(weights.values()), 1)
-    return Curves(
-        {name: _curve(series[name], share * weight) for name, weight in weights.items()},
-        max((max(steps) for steps, _ in series.values()), default=0),
-    )
+    return {name: _curve(series[name], share * weight) for name, weight in weights.items()}
 
 
 def _curve(series: Series, most: int) -> Curve:

@@ -10,9 +10,6 @@ from autotune.report.answer.study import sweep_arguments
 from autotune.report.overview import Overview
 from autotune.store.run_records import Value
 
-_DESCRIBED = {"task": "Task", "model.path": "Model", "algorithm": "Algorithm"}
-_MOST_SEEDS = 12
-
 
 @dataclass(frozen=True)
 class Provenance:
@@ -28,26 +25,19 @@ def provenance(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) 
     arguments = ["train", f"{path}/config.yaml", "--out", again]
     if manifest:
         arguments = sweep_arguments(manifest, again) if manifest.command else []
-    facts = [Fact(label, _values(settings, key)) for key, label in _DESCRIBED.items()]
-    facts += [Fact("Seeds", _seeds(overview, settings)), Fact("Versions", _versions(overview))]
+    facts = [Fact("Seeds", _seeds(overview, settings)), Fact("Versions", _versions(overview))]
     line = command("", *arguments).line if arguments else None
     return Provenance(line, [fact for fact in facts if fact.text])
 
 
-def _values(settings: Mapping[int, Mapping[str, Value]], key: str) -> str:
-    values = [text.setting(each[key]) for each in settings.values() if each.get(key) is not None]
-    return _few(list(dict.fromkeys(values)))
-
-
-def _few(values: list[str]) -> str:
-    return ", ".join(values[:_MOST_SEEDS] + ["…"] * (len(values) > _MOST_SEEDS))
-
-
 def _seeds(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) -> str:
     reruns = overview.confirmation.reruns if overview.confirmation else []
-    fresh = _few([str(seed) for seed in sorted({s for rerun in reruns for s in rerun.seeds})])
-    seeds = {"training": _values(settings, "seed"), "confirmation": fresh}
-    return "; ".join(f"{use}: {values}" for use, values in seeds.items() if values)
+    seeds = {
+        "training": {str(each["seed"]) for each in settings.values() if "seed" in each},
+        "confirmation": {str(seed) for rerun in reruns for seed in rerun.seeds},
+    }
+    said = (f"{use}: {text.listed(sorted(each))}" for use, each in seeds.items() if each)
+    return "; ".join(map(text.one_line, said))
 
 
 def _versions(overview: Overview) -> str:

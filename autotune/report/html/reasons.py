@@ -4,74 +4,66 @@ from collections import Counter
 
 from autotune.report import text
 from autotune.report.overview import Overview, outcome
-from autotune.store.study_records import Comparison, TrialRecord
+from autotune.store.study_records import Rerun, TrialRecord
 
 
 def why(overview: Overview, trial: TrialRecord) -> str:
     if overview.manifest is None or trial.state == "running":
         return ""
-    objective = overview.manifest.objective
+    objective, best = overview.manifest.objective, overview.best
     measure = "validation score" if objective == "score" else objective
     reason = text.sentence(trial.reason or "no reason was recorded")
     if trial.superseded:
         return "Not ranked: it was scored before a change of data, model or code."
     if trial.state == "pruned" and (seen := trial.comparison) and seen.step is not None:
-        return f"Pruned at step {seen.step}: {_compared(seen, measure)}"
+        leader = f" The best is trial {best.number}." if best else ""
+        return f"Pruned at step {seen.step}: {_compared(trial, trial, measure)}{leader}"
     if trial.state != "complete":
         return f"{trial.state.capitalize()} after {text.count(trial.steps, 'step')}: {reason}"
     if not trial.feasible:
         return f"It cannot win, whatever its score: {reason}"
-    won = trial == overview.best
-    said = [_on_fresh_seeds(overview, trial, measure) or _ranked(overview, trial, measure)]
-    said = [f"{'Won' if won else 'Lost'}: {said[0]}"]
-    if won and (barred := _barred_above(overview, trial)):
-        said.append(f"Some trials scored higher but cannot win: {barred}.")
-    return " ".join(said + [f"It stopped early: {reason}"] * bool(trial.reason))
-
-
-def _compared(seen: Comparison, measure: str) -> str:
-    scores = (
-        f"its {measure} was {text.figure(seen.score)}, "
-        f"against trial {seen.rival}'s {text.figure(seen.rival_score)}."
-    )
-    error = f"a standard error of {text.figure(seen.error)}{', by prompt' * seen.paired}"
-    if seen.decided_by == "score":
-        return f"{scores} The gap is beyond noise ({error})."
-    if seen.decided_by == "learned":
-        return f"{scores} That is within noise ({error}), but only the higher one learned anything."
-    return (
-        f"{scores} That is within noise ({error}), and among such trials the least drift wins. "
-        f"Its KL is {text.figure(seen.kl)}, and trial {seen.rival}'s {text.figure(seen.rival_kl)}."
-    )
+    verdict = "Won" if trial == best else f"Lost to trial {best.number}" if best else "Lost"
+    said = f"{verdict}{'' if overview.finished else ' so far'}: {_ranked(overview, trial, measure)}"
+    if trial == best and (barred := _barred_above(overview, trial)):
+        said += f" Some trials scored higher but cannot win: {barred}."
+    return said + f" It stopped early: {reason}" * bool(trial.reason)
 
 
 def _ranked(overview: Overview, trial: TrialRecord, measure: str) -> str:
-    best, seen = overview.best, trial.comparison
-    if seen and seen.tied and best and best.number not in (trial.number, seen.rival):
-        return f"{_compared(seen, measure)} The winner's is {text.figure(best.kl)}."
-    if seen:
-        return _compared(seen, measure)
-    own = f"its {measure} was {text.figure(trial.merit)}"
-    if trial == best:
-        return f"{own}, and no trial that can win scored higher."
-    return f"{own}, against trial {best.number}'s {text.figure(best.merit)}." if best else f"{own}."
-
-
-def _on_fresh_seeds(overview: Overview, trial: TrialRecord, measure: str) -> str | None:
     """Where a confirmation reran the trial, that decided."""
-    reruns = overview.confirmation.reruns if overview.confirmation else []
-    fresh = {rerun.number: rerun for rerun in reruns if not rerun.settled}
+    best, confirmation = overview.best or trial, overview.confirmation
+    fresh = {r.number: r for r in confirmation.reruns if not r.settled} if confirmation else {}
     if (own := fresh.get(trial.number)) is None:
-        return None
-    if own.comparison:
-        return f"on fresh seeds, {_compared(own.comparison, measure)}"
-    failed = f"{own.failure_rate:.0%} of its {text.count(len(own.seeds), 'fresh seed')} failed"
+        if fresh:
+            trial = trial.model_copy(update={"comparison": None})
+        return _compared(trial, best, measure) + " It was not rerun on fresh seeds." * bool(fresh)
     if own.failure_rate > min(rerun.failure_rate for rerun in fresh.values()) or not overview.best:
+        failed = f"{own.failure_rate:.0%} of its {text.count(len(own.seeds), 'fresh seed')} failed"
         return f"{failed}, and the most reliable candidates come first."
-    return (
-        f"the reruns decided, by reliability and then by {measure}: {failed}, "
-        f"and its mean test score on them was {text.figure(own.mean)}."
-    )
+    if own.score is None:  # The first release chose by the test score.
+        return f"on fresh seeds, its mean test score was {text.figure(own.mean)}."
+    return f"on fresh seeds, {_compared(own, fresh[best.number], measure)}"
+
+
+def _compared(own: TrialRecord | Rerun, best: TrialRecord | Rerun, measure: str) -> str:
+    """A loser is set against the winner, though its record compares it with the top scorer."""
+    score, theirs = (one.score if isinstance(one, Rerun) else one.merit for one in (own, best))
+    seen, rival, kl, their_kl = own.comparison, best.number, own.kl, best.kl
+    if seen and own.number == best.number:
+        score, rival, theirs = seen.score, seen.rival, seen.rival_score
+        kl, their_kl = seen.kl, seen.rival_kl
+    against = f", against trial {rival}'s {text.figure(theirs)}" * (rival != own.number)
+    said = f"its {measure} was {text.figure(score)}{against}."
+    if seen is None:
+        return said
+    said += " The gap" if rival == seen.rival else " Its gap to the highest other score"
+    noise = f"noise (a standard error of {text.figure(seen.error)}{', by prompt' * seen.paired})"
+    if seen.decided_by == "score":
+        return f"{said} is beyond {noise}."
+    if seen.decided_by == "learned":
+        return f"{said} is within {noise}, but only the higher one learned anything."
+    drift = f"Its KL is {text.figure(kl)}, and trial {rival}'s {text.figure(their_kl)}."
+    return f"{said} is within {noise}, and among such trials the least drift wins. {drift}"
 
 
 def _barred_above(overview: Overview, best: TrialRecord) -> str:

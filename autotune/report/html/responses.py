@@ -19,14 +19,14 @@ class Responses:
 
 
 def responses_of(rollouts: Sequence[Rollout], troubles: Collection[int], room: int) -> Responses:
-    """Whole steps, in about `room` bytes: the ends, some of `troubles`, then ever more between."""
+    """Whole steps, in about `room` bytes: the ends, the `troubles`, then ever more between."""
     by_step: dict[int, list[Rollout]] = {}
     for rollout in rollouts:
         by_step.setdefault(rollout.step, []).append(rollout)
     steps = sorted(by_step)
     # The more often 2 divides a place, the sooner it comes, so any first few are evenly spread.
     spread = [steps[at] for at in sorted(range(1, len(steps)), key=lambda at: -(at & -at))]
-    troubled = [step for step in spread if step in troubles][:8]
+    troubled = [step for step in spread if step in troubles]
     longest = min(max(room // max(2 * len(rollouts), 1), _SHORTEST_TEXT), _LONGEST_TEXT)
     shown: list[Rollout] = []
     for step in dict.fromkeys([*steps[-1:], *steps[:1], *troubled, *spread]):

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-from autotune.report import text
 from autotune.report.html.axes import Axis
 from autotune.report.html.importance import importance
 from autotune.report.html.stability import Stability, stability
 from autotune.report.overview import Overview
 from autotune.store.ranking import pareto_front
 from autotune.store.study_records import Manifest, Rerun
-
-_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -19,14 +16,12 @@ class AxisView:
     ticks: list[tuple[float, str]]
     places: list[float | None]
     """One for each trial, from 0 to 1."""
-    note: str
-    """Names the trials whose values are outside the range."""
 
 
 @dataclass(frozen=True)
 class StudyView:
     axes: list[AxisView]
-    importance: list[tuple[str, float]]
+    importance: dict[str, float]
     stability: Stability
     front: list[int]
     kl_budget: float | None
@@ -40,7 +35,7 @@ def study_view(overview: Overview, manifest: Manifest) -> StudyView:
     axes = [Axis(key=key, **dict(searched)) for key, searched in manifest.parameters.items()]
     return StudyView(
         axes=[_axis_view(axis, overview) for axis in axes],
-        importance=list(importance(axes, overview.trials).items()),
+        importance=importance(axes, overview.trials),
         stability=stability(overview, axes),
         front=[trial.number for trial in pareto_front(overview.trials)],
         kl_budget=manifest.kl_budget,
@@ -51,17 +46,7 @@ def study_view(overview: Overview, manifest: Manifest) -> StudyView:
 
 
 def _axis_view(axis: Axis, overview: Overview) -> AxisView:
-    places, outside = {}, []
-    for trial in sorted(overview.trials, key=overview.rank):
-        if axis.key not in trial.params:
-            continue
-        value = trial.params[axis.key]
-        places[trial.number] = axis.place(value)
-        if places[trial.number] is None:
-            places[trial.number] = axis.beyond(value)
-            drawn = "not drawn" if places[trial.number] is None else "drawn at the edge"
-            outside.append(f"{overview.label(trial)} at {text.setting(value)}, {drawn}")
-    if more := outside[_MOST_NAMED:]:
-        outside[_MOST_NAMED:] = [f"{len(more)} more"]
-    note = f"Outside the range: {'; '.join(outside)}." if outside else ""
-    return AxisView(axis.key, axis.ticks(), [places.get(t.number) for t in overview.trials], note)
+    places = [
+        axis.shown_at(t.params[axis.key]) if axis.key in t.params else None for t in overview.trials
+    ]
+    return AxisView(axis.key, axis.ticks(), places)

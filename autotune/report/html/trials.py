@@ -3,19 +3,19 @@
 The page has a fixed allowance of points, incidents and text, which the trials share.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.report import text
-from autotune.report.answer.sentences import ROUTINE_RULES, SettingRow, settings_table
-from autotune.report.html.curves import Curve, Curves, Series, curves_of
-from autotune.report.html.reading import start_reading
+from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
+from autotune.report.html.in_force import message_in_force, settings_in_force
 from autotune.report.html.reasons import why
 from autotune.report.html.responses import Responses, clip, cut, responses_of
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
 from autotune.watchdog.rules import title_of
+from trainer.interface import Sample
 
 _POINTS = 380_000
 _INCIDENTS, _FEWEST_INCIDENTS, _MOST_INCIDENTS = 5000, 10, 500
@@ -36,99 +36,79 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Moment:
-    title: str
-    samples: list[tuple[str, str, str]]
-    """Prompt, response and reward."""
-
-
-@dataclass(frozen=True)
 class TrialView:
     events: list[Event]
     events_left_out: int
     discarded: list[tuple[int, int]]
     """Stretches of steps that an undo or a rollback took back."""
-    curves: dict[str, Curve] = field(default_factory=dict)
-    last_step: int = 0
+    curves: dict[str, Curve]
+    last_step: int
+    marks: Mapping[str, int]
+    """The step that a run `returned`, or those of a log's `onset` and `checkpoint`."""
     key: str = "0"
     """Stands for the trial in the page's address."""
     name: str = ""
     why: str = ""
-    components: dict[str, float] = field(default_factory=dict)
+    components: list[str] = field(default_factory=list)
+    figures: str = ""
     responses: Responses | None = None
     record: TrialRecord | None = None
     outcome: str = ""
     best: bool = False
-    settings: list[SettingRow] = field(default_factory=list)
-    moments: list[Moment] = field(default_factory=list)
-    returned_step: int | None = None
-    marks: dict[str, int] = field(default_factory=dict)
-    """The steps of a log's `onset` and `checkpoint`."""
+    settings: dict[str, list[str]] = field(default_factory=dict)
+    moments: dict[str, list[Sample]] = field(default_factory=dict)
 
 
-def start_views(
-    overview: Overview, settings: Mapping[int, Mapping[str, Value]], trials: int
-) -> Callable[[], list[TrialView]]:
-    """Gives a function that finishes the trials' views. `trials` is how many share the page."""
-    runs = [overview.run(trial) for trial in overview.trials]
-    curves = start_reading(runs, _POINTS // max(trials, 1))
-
-    def finish() -> list[TrialView]:
-        views = [_trial_view(overview, t, settings[t.number], trials) for t in overview.trials]
-        return list(map(_with_curves, views, curves()))
-
-    return finish
-
-
-def _trial_view(
+def trial_view(
     overview: Overview, trial: TrialRecord, settings: Mapping[str, Value], trials: int
 ) -> TrialView:
-    run = overview.run(trial)
+    """`trials` is how many share the page."""
+    run, best = overview.run(trial), bool(overview.manifest) and trial == overview.best
     result, incidents = run.read_result(), run.read_incidents()
-    troubles = {incident.step for incident in incidents if incident.severity != "note"}
-    room = _RESPONSE_BYTES // trials
-    if trial == overview.best and overview.manifest:
-        room += _RESPONSE_BYTES // 2
-    named = result.named if result else {}
+    returned = result.returned_step if result and trial.state == "complete" else None
+    marks = {} if returned is None else {"returned": returned}
+    view = curves_view(run.read_curves(SIGNALS, named=True), incidents, marks, trials)
+    troubles = {event.step for event in view.events if event.kind != "note"}
+    room = _RESPONSE_BYTES // trials + best * _RESPONSE_BYTES // 2
+    components = [
+        f"{name.removeprefix('val_reward/')} {text.figure(value)}"
+        for name, value in (result.named if result else {}).items()
+        if name.startswith("val_reward/")
+    ]
+    figures = {"objective": trial.objective, "score": trial.score, "KL": trial.kl}
+    said = [f"{name} {text.figure(value)}" for name, value in figures.items() if value is not None]
     return replace(
-        _view(incidents, trials),
+        view,
         key=str(trial.number),
         name=overview.label(trial),
-        why=why(overview, trial),
-        components={
-            name.split("/", 1)[1]: value
-            for name, value in named.items()
-            if name.startswith("val_reward/")
-        },
+        why=" · ".join(filter(None, [why(overview, trial), *trial.changes])),
+        components=components,
+        figures=", ".join(said + components),
         responses=responses_of(run.read_rollouts(), troubles, room),
         record=trial,
         outcome=outcome(trial),
-        best=trial == overview.best,
-        settings=settings_table(trial, settings),
+        best=best,
+        settings=settings_in_force(trial, settings, view.curves),
         moments=_moments(run.read_samples(), trials),
-        returned_step=result.returned_step if result else None,
     )
 
 
-def log_view(
+def curves_view(
     series: Mapping[str, Series],
     incidents: Sequence[Incident],
     marks: Mapping[str, int],
+    trials: int = 1,
 ) -> TrialView:
-    view = replace(_view(incidents, 1), marks=dict(marks))
-    return _with_curves(view, curves_of(series, _POINTS))
-
-
-def _with_curves(view: TrialView, curves: Curves) -> TrialView:
-    return replace(view, curves=curves.by_signal, last_step=curves.last_step)
-
-
-def _view(incidents: Sequence[Incident], trials: int) -> TrialView:
-    events = _events(incidents, trials)
+    """As much as another trainer's log tells too."""
+    rates = dict(zip(*series.get("lr", ()), strict=True))
+    events = _events(incidents, rates, trials)
     return TrialView(
         events=events,
         events_left_out=len(incidents) - len(events),
         discarded=discarded(incidents),
+        curves=curves_of(series, _POINTS // trials),
+        last_step=max((max(steps) for steps, _ in series.values()), default=0),
+        marks=marks,
     )
 
 
@@ -151,47 +131,30 @@ def _kind(incident: Incident) -> str:
     return incident.severity if incident.action == "note" else incident.action
 
 
-def _weight(incident: Incident) -> tuple[bool, int]:
-    return incident.rule in ROUTINE_RULES, _WEIGHT[_kind(incident)]
-
-
-def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
+def _events(incidents: Sequence[Incident], rates: Mapping[int, float], trials: int) -> list[Event]:
     most = min(max(_INCIDENTS // trials, _FEWEST_INCIDENTS), _MOST_INCIDENTS)
-    gravest = sorted(range(len(incidents)), key=lambda index: _weight(incidents[index]))
+    gravest = sorted(range(len(incidents)), key=lambda index: _WEIGHT[_kind(incidents[index])])
     kept = sorted(gravest[:most], key=lambda index: (incidents[index].step, index))
+    room = 80_000 // trials + 100
     return [
-        Event(i.step, title_of(i.rule), _kind(i), cut(i.message, 80_000 // trials + 100), i.would)
+        Event(i.step, title_of(i.rule), _kind(i), cut(message_in_force(i, rates), room), i.would)
         for i in (incidents[index] for index in kept)
     ]
 
 
-def _moments(sets: list[SampleSet], trials: int) -> list[Moment]:
-    rollbacks = [each for each in sets if each.moment == "before_rollback"]
-    shown = [
-        *[each for each in sets if each.moment == "start"][:1],
-        *rollbacks[:1],
-        *rollbacks[1:][-1:],
-        *[each for each in sets if each.moment == "end"][-1:],
-    ]
+def _moments(sets: list[SampleSet], trials: int) -> dict[str, list[Sample]]:
+    """The start, the first and the last rollback, and the end."""
+    titles = {"start": "at the start", "end": "at the end"}
+    by_title = {titles.get(s.moment, f"before the rollback at step {s.step}"): s for s in sets}
+    for title in [title for title in by_title if title not in titles.values()][1:-1]:
+        del by_title[title]
     each_has = 6 if trials <= 50 else 3
-    room = _SAMPLE_BYTES // max(trials * len(shown) * each_has * 2, 1)
-    room = min(max(room, _SHORTEST_TEXT), _LONGEST_TEXT)
-    titles = {
-        "start": "At the start",
-        "before_rollback": "Before the rollback",
-        "end": "At the end",
+    # The same for every trial, so that a prompt that they share is cut alike.
+    room = min(max(_SAMPLE_BYTES // (trials * each_has * 6), _SHORTEST_TEXT), _LONGEST_TEXT)
+    return {
+        title: [
+            Sample(clip(one.prompt, room), clip(one.response, room), one.reward)
+            for one in each.samples[:each_has]
+        ]
+        for title, each in by_title.items()
     }
-    return [
-        Moment(
-            titles[each.moment] + (f" at step {each.step}" if each in rollbacks else ""),
-            [
-                (
-                    clip(sample.prompt, room),
-                    clip(sample.response, room),
-                    text.figure(sample.reward and round(sample.reward, 3)),
-                )
-                for sample in each.samples[:each_has]
-            ],
-        )
-        for each in shown
-    ]

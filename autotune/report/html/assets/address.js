@@ -1,55 +1,49 @@
-// The address holds the section and the chosen trials: #trial?trials=3,5.
+// The address holds the section, the chosen trials and a step: #responses?trials=3,5&step=6.
 
-data.trials.forEach((trial, index) => Object.assign(trial, { index }));
-const byKey = new Map(data.trials.map((trial) => [trial.key, trial]));
+const byKey = new Map(data.trials.map((trial, index) => [trial.key, Object.assign(trial, { index })]));
 const keysOf = (trials) => trials.map((trial) => trial.key).join(",");
-let chosen = [];
-let followed = null;
+const linkTo = (section, trials, step = "") => `#${section}?trials=${keysOf(trials)}${step === "" ? "" : `&step=${step}`}`;
+const shown = { section: "", trials: [], step: "" };
 
-function addressed() {
-  const [section, query] = location.hash.slice(1).split("?");
-  const named = new Set((new URLSearchParams(query).get("trials") ?? "").split(","));
-  const keys = [...named].filter((key) => byKey.has(key));
-  return { section, trials: (keys.length ? keys : data.opening).map((key) => byKey.get(key)) };
+function go(link, scroll = true) {
+  if (link !== location.hash) history.pushState(null, "", new URL(link, location.href));
+  follow(scroll);
 }
 
-// With no section given, the page stays where it is.
-function go(trials, section) {
-  if (!trials.length) return showChosen();
-  location.hash = `${section ?? (addressed().section || "trial")}?trials=${keysOf([...new Set(trials)])}`;
-  follow(Boolean(section));
-}
+const without = (trial) => shown.trials.filter((other) => other !== trial);
+
+// Changes what is shown, and stays in place.
+const choose = (trials, step = shown.step) => go(linkTo(shown.section || "trial", trials.length ? trials : shown.trials, step), false);
 
 function follow(scroll) {
-  followed = location.hash;
-  const { section, trials } = addressed();
-  if (keysOf(trials) !== keysOf(chosen)) {
-    chosen = trials;
-    showChosen();
+  history.replaceState("visited", "");
+  const [section, rest] = location.hash.slice(1).split("?");
+  const query = new URLSearchParams(rest);
+  const named = [...new Set(query.get("trials")?.split(",").filter(Boolean))];
+  const [known, missing] = [true, false].map((exists) => named.filter((key) => byKey.has(key) === exists));
+  const trials = (known.length ? known : data.opening).map((key) => byKey.get(key));
+  const before = { ...shown };
+  Object.assign(shown, { section, trials, step: query.get("step") ?? "" });
+  byId("missing").textContent = missing.length ? `This report has no trial ${missing.join(" or ")}.` : "";
+  for (const link of document.querySelectorAll("nav a")) link.setAttribute("href", linkTo(link.hash.slice(1).split("?")[0], trials, shown.step));
+  for (const row of byId("trials")?.tBodies[0].rows ?? []) {
+    row.querySelector("input").checked = trials.includes(byKey.get(row.dataset.key));
+    row.ariaCurrent = row.dataset.key === trials[0].key ? "true" : null;
   }
+  if (keysOf(trials) !== keysOf(before.trials)) showTrials(trials);
+  if (byId("responses") && (trials[0] !== before.trials[0] || shown.step !== before.step)) showResponses(scroll);
   const target = scroll && section && byId(section);
   if (!target) return;
-  target.querySelector(".fold")?.setAttribute("open", "");
   target.tabIndex = -1;
   target.focus({ preventScroll: true });
   target.scrollIntoView();
 }
 
-function showChosen(whole = false) {
-  if (!chosen.length) return;
-  if (byId("picker")) {
-    byId("picker").value = chosen[0].key;
-    byId("overlay").value = "";
-    for (const link of document.querySelectorAll("nav a")) link.setAttribute("href", `${link.hash.split("?")[0]}?trials=${keysOf(chosen)}`);
-  }
-  for (const row of byId("trials")?.tBodies[0].rows ?? []) {
-    row.querySelector("input").checked = chosen.includes(byKey.get(row.dataset.key));
-    row.ariaCurrent = row.dataset.key === chosen[0].key ? "true" : null;
-  }
-  showTrials(chosen, whole);
-  if (byId("responses")) showResponses(chosen[0]);
-}
-
-addEventListener("hashchange", () => location.hash !== followed && follow(true));
-// A link to the address that is already there changes nothing, but should still lead to its place.
-addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && follow(true));
+// On the way back, the browser itself returns to where one was.
+addEventListener("popstate", () => follow(!history.state));
+addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.hash);
+});

@@ -10,7 +10,7 @@ const EVENT_KINDS = {
   adjust: { colour: "soft", symbol: "diamond", glyph: "◆" },
   alarm: { colour: "bad", symbol: "circle", glyph: "●" },
   warning: { colour: "caution", symbol: "circle", glyph: "●" },
-  note: { colour: "faint", symbol: "circle-open", glyph: "○" },
+  note: { colour: "faint", glyph: "○" },
 };
 
 function element(tag, className, ...children) {
@@ -59,20 +59,13 @@ function axis(title, extra = {}) {
 function scaleFor(values) {
   const [low, high] = [Math.min(...values), Math.max(...values)];
   if (!(low > 0 && high / low > 20)) return { type: "linear" };
-  const decades = Math.log10(high / low);
-  const tickvals = [];
-  const stride = Math.ceil(decades / 5);
-  for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high) + 1; power += stride) {
-    tickvals.push(10 ** power, ...(decades < 3 ? [3 * 10 ** power] : []));
-  }
-  const label = (value) => (value < 0.001 || value > 9999 ? value.toExponential(0) : short(value));
-  return { type: "log", tickvals, ticktext: tickvals.map(label) };
+  return { type: "log", tickformat: low < 0.001 ? "~e" : "~g", dtick: high / low < 300 ? "D2" : Math.ceil(Math.log10(high / low) / 5) };
 }
 
-const HOVER = { hoverinfo: "text" };
 const touch = matchMedia("(pointer: coarse)").matches;
 
-function draw(node, traces, layout, clicked = (index) => go([data.trials[index]], "trial")) {
+// A point leads to the address in its `customdata`.
+function draw(node, traces, layout) {
   const base = {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
@@ -85,7 +78,7 @@ function draw(node, traces, layout, clicked = (index) => go([data.trials[index]]
     dragmode: touch ? false : "zoom",
   };
   Plotly.newPlot(node, traces, { ...base, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
-  node.on("plotly_click", ({ points: [{ customdata }] }) => Number.isInteger(customdata) && clicked(customdata));
+  node.on("plotly_click", ({ points: [{ customdata }] }) => customdata && go(customdata));
 }
 
 function chartCard(parent, title, aside = "") {
@@ -104,9 +97,8 @@ function legend(node, entries) {
   node.replaceChildren(...entries.map(([label, kind]) => element("li", "", tinted("i", kind.colour, kind.glyph), label)));
 }
 
-function eventKinds(events) {
-  return Object.entries(EVENT_KINDS).filter(([kind]) => events.some((event) => event.kind === kind));
-}
+const isMarked = (event) => event.kind !== "note";
+const eventKinds = (events) => Object.entries(EVENT_KINDS).filter(([kind]) => events.some((event) => event.kind === kind));
 
 function eventMarkers(events, position, size = 9) {
   return {
@@ -114,14 +106,15 @@ function eventMarkers(events, position, size = 9) {
     mode: "markers",
     cliponaxis: false,
     marker: {
-      size: events.map((event) => (["note", "adjust"].includes(event.kind) ? size * 0.65 : size)),
+      size: events.map((event) => (event.kind === "adjust" ? size * 0.65 : size)),
       symbol: events.map((event) => EVENT_KINDS[event.kind].symbol),
       color: events.map((event) => colour(EVENT_KINDS[event.kind].colour)),
       opacity: 1,
-      line: { width: events.map((event) => (event.kind === "note" ? 1 : 0)) },
+      line: { width: 0 },
     },
     hovertext: events.map((event) => `<b>step ${event.step}: ${literal(event.title)}, ${event.kind}</b><br>${wrapped(event.message)}`),
-    ...HOVER,
+    hoverinfo: "text",
+    customdata: events.map((event) => event.link),
     ...position,
   };
 }

@@ -5,8 +5,8 @@ function sortBy(heading) {
   for (const other of heading.parentElement.cells) other.ariaSort = null;
   heading.ariaSort = descending ? "descending" : "ascending";
   const keyOf = (row) => {
-    const { dataset, textContent } = row.cells[heading.cellIndex];
-    return "sort" in dataset ? parseFloat(dataset.sort) : textContent;
+    const said = row.cells[heading.cellIndex].textContent.trim();
+    return /^[-–]?(\d|$)/.test(said) ? parseFloat(said) : said;
   };
   // Numbers, then words, then blanks, whichever way the column runs.
   const group = (key) => (typeof key === "string" ? 1 : Number.isNaN(key) ? 2 : 0);
@@ -21,67 +21,60 @@ function wireTable(table) {
   for (const heading of table.tHead.rows[0].cells) heading.onclick = () => sortBy(heading);
   for (const row of table.tBodies[0].rows) {
     const trial = byKey.get(row.dataset.key);
-    row.addEventListener("click", ({ target }) => target.closest("a, input") || go([trial], "trial"));
-    row.querySelector("input").onchange = ({ target }) => go(target.checked ? [...chosen, trial] : chosen.filter((other) => other !== trial));
+    // A drag that selects a value ends in a click too.
+    row.onclick = ({ target }) => target.closest("a, input") || String(getSelection()) || go(linkTo("trial", [trial]));
+    row.querySelector("input").onchange = ({ target }) => choose(target.checked ? [...shown.trials, trial] : without(trial));
   }
 }
 
 async function copy(button) {
   const code = button.closest(".copyable").querySelector("code");
-  button.dataset.label ??= button.textContent;
   try {
     await navigator.clipboard.writeText(code.textContent);
     button.textContent = "Copied";
   } catch {
     // A sandboxed frame, such as MLflow's, has no clipboard.
-    code.hidden = false;
     getSelection().selectAllChildren(code);
     button.textContent = "Selected";
   }
-  setTimeout(() => (button.textContent = button.dataset.label), 1500);
+  setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-function drawAll(whole = false) {
+function drawAll() {
   palette.clear();
-  if (data.study && data.trials.length) drawStudy();
-  showChosen(whole);
+  if (byId("trials")) drawStudy();
+  if (shown.trials.length) showCurves(shown.trials);
 }
 
 // Charts have a fixed size and fixed colours, so they are drawn again for the paper.
-let unfolded = [];
-addEventListener("beforeprint", () => {
-  unfolded = [...document.querySelectorAll("details:not([open], .whole)")];
-  for (const details of unfolded) details.open = true;
-  document.documentElement.classList.add("printing");
-  drawAll(true);
-});
-addEventListener("afterprint", () => {
-  for (const details of unfolded) details.open = false;
-  document.documentElement.classList.remove("printing");
+onbeforeprint = onafterprint = ({ type }) => {
+  document.documentElement.classList.toggle("printing", type === "beforeprint");
   drawAll();
-});
+};
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = () => drawAll();
+const { style } = document.documentElement;
+// A sandboxed frame, such as MLflow's, has no storage.
+const storage = (() => { try { return localStorage; } catch { return {}; } })();
+style.colorScheme = storage.autotuneTheme ?? "";
+prefersDark.onchange = drawAll;
 byId("theme").onclick = () => {
-  const { style } = document.documentElement;
   const dark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
-  style.colorScheme = dark ? "light" : "dark";
+  storage.autotuneTheme = style.colorScheme = dark ? "light" : "dark";
   drawAll();
 };
 for (const button of document.querySelectorAll(".copyable button")) button.onclick = () => copy(button);
 if (byId("trials")) wireTable(byId("trials"));
 if (byId("picker")) {
-  byId("picker").onchange = ({ target }) => go([byKey.get(target.value), ...chosen.slice(1)]);
-  byId("overlay").onchange = ({ target }) => {
-    if (target.value) go([...chosen, byKey.get(target.value)]);
-    target.value = "";
+  byId("picker").onchange = ({ target }) => {
+    const [picked, [first, ...others]] = [byKey.get(target.value), shown.trials];
+    choose([picked, ...others.map((other) => (other === picked ? first : other))]);
   };
+  byId("add").onclick = () => byId("overlay").value && choose([...new Set([...shown.trials, byKey.get(byId("overlay").value)])]);
 }
-for (const fold of document.querySelectorAll(".fold")) {
-  fold.open = innerWidth > 660;
-  fold.ontoggle = () => fold.open && fold.querySelector(".chart:empty") && drawStudy();
+if (byId("responses")) {
+  byId("responses-part").oninput = ({ target }) => (target.id === "response-step" ? choose(shown.trials, target.value) : listResponses());
 }
 drawAll();
-follow(true);
+follow(!history.state);
 document.body.dataset.drawn = "true";

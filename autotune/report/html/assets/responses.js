@@ -1,6 +1,7 @@
 // Browsing a trial's training responses by step and reward.
 
 const RESPONSES_A_PAGE = 8;
+const rewardText = (reward) => (reward === null ? "unscored" : `reward ${short(reward)}`);
 
 function responseRow(one) {
   const figures = [
@@ -9,16 +10,17 @@ function responseRow(one) {
     one.advantage === null ? "" : `advantage ${short(one.advantage)}`,
     one.truncated ? "cut off" : "",
   ];
-  const head = element("b", "", `step ${one.step}, ${one.reward === null ? "unscored" : `reward ${short(one.reward)}`}`);
-  const said = [element("p", "soft", one.prompt), element("p", "", ...withVisibleBreaks(one.response))];
+  const head = element("b", "", `step ${one.step}, ${rewardText(one.reward)}`);
+  const said = [element("p", "soft", one.prompt), responseText(one.response)];
   return element("li", "card", element("p", "note", head, ["", ...figures.filter(Boolean)].join(" · ")), ...said);
 }
 
-function listResponses(responses, from = 0) {
+function listResponses(from = 0) {
   const step = byId("response-step").value;
   const [low, high] = ["reward-from", "reward-to"].map((id) => byId(id).valueAsNumber);
-  const within = ({ reward }) => (reward === null ? Number.isNaN(low) && Number.isNaN(high) : !(reward < low || reward > high));
-  const found = responses.filter((one) => (step === "" || one.step === Number(step)) && within(one));
+  // By the reward as it is shown, which is what people type.
+  const within = ({ reward }) => (reward === null ? isNaN(low) && isNaN(high) : !(short(reward) < low || short(reward) > high));
+  const found = shown.trials[0].responses.shown.filter((one) => (step === "" || one.step === Number(step)) && within(one));
   const sign = { step: 0, high: -1, low: 1 }[byId("response-order").value];
   const worth = (one) => one.reward ?? -Number.MAX_VALUE;
   if (sign) found.sort((one, other) => sign * (worth(one) - worth(other)));
@@ -29,27 +31,20 @@ function listResponses(responses, from = 0) {
     const possible = start >= 0 && start < found.length;
     // A button that is really disabled would drop the keyboard's focus.
     byId(id).ariaDisabled = String(!possible);
-    byId(id).onclick = () => possible && listResponses(responses, start);
+    byId(id).onclick = () => possible && listResponses(start);
   }
 }
 
-function showResponses({ responses: { shown, recorded } }) {
-  const kept = `This page has room for ${shown.length} of the ${recorded} on record; a report of the trial's own folder has more.`;
-  const note = `A sample of each step, from its best to its worst. The prompt is grey. ${shown.length < recorded ? kept : ""}`;
-  byId("responses-note").textContent = shown.length ? note : "None was recorded.";
-  byId("responses-part").hidden = !shown.length;
-  const parent = emptied(byId("response-chart"));
-  const steps = byId("response-step");
-  const before = steps.value;
-  const options = [...new Set(shown.map((one) => one.step))].map((step) => new Option(step, step, false, String(step) === before));
-  steps.replaceChildren(new Option("All", ""), ...options);
-  byId("responses-part").oninput = () => listResponses(shown);
-  listResponses(shown);
-  if (!shown.some((one) => one.reward !== null)) return;
-  const x = shown.map((one) => one.step);
-  const points = { x, y: shown.map((one) => one.reward), customdata: x, mode: "markers", marker: { size: 6, color: colour("accent", 0.6) }, hovertemplate: "step %{x}: %{y:.4~g}<extra></extra>" };
-  draw(chartCard(parent, "Reward by step", "click a point to read its step"), [points], { xaxis: axis("", { showgrid: false }), yaxis: axis("") }, (step) => {
-    steps.value = step;
-    listResponses(shown);
-  });
+function showResponses(unfiltered) {
+  const { shown: kept, recorded } = shown.trials[0].responses;
+  const steps = [...new Set(kept.map((one) => one.step))];
+  const [nearest] = steps.toSorted((one, other) => Math.abs(one - shown.step) - Math.abs(other - shown.step));
+  const notes = ["A sample of each step, from its best to its worst. The prompt is grey."];
+  if (kept.length < recorded) notes.push(`This page has room for ${kept.length} of the ${recorded} on record; a report of the trial's own folder has more.`);
+  if (shown.step && nearest !== Number(shown.step)) notes.unshift(`This page has none of step ${shown.step}; the nearest is step ${nearest}.`);
+  byId("responses-note").textContent = kept.length ? notes.join(" ") : "None was recorded.";
+  byId("responses-part").hidden = !kept.length;
+  byId("response-step").replaceChildren(new Option("All", ""), ...steps.map((step) => new Option(step, step, false, shown.step && step === nearest)));
+  if (unfiltered) byId("reward-from").value = byId("reward-to").value = "";
+  listResponses();
 }

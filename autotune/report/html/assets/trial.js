@@ -1,25 +1,19 @@
-// The chosen trials' curves on shared axes, and the first one's incidents and samples.
+// The chosen trials' curves on shared axes, and their samples, and the first one's incidents.
 
-const EVENTS_AT_FIRST = 20;
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 const LINE_GLYPHS = ["━━", "╍╍", "┅┅", "╸·"];
 // Six colours and four dashes, so that lines differ on paper too.
 const lineStyle = (at) => ({ colour: `line-${at % 6}`, dash: DASHES[at % 4], glyph: LINE_GLYPHS[at % 4] });
 
-const MARKS = { onset: { colour: "bad", glyph: "┆" }, checkpoint: { colour: "good", glyph: "┆" } };
+const markStyle = (mark) => ({ colour: mark === "onset" ? "bad" : "good", glyph: "┆" });
 
 function bandText([low, high]) {
   if (low === null) return `usual below ${high}`;
   return high === null ? `usual above ${low}` : `usual ${low} to ${high}`;
 }
 
-// A closed band is kept in view. An open one is not: it would flatten a curve that is far inside.
-function bandedRange(values, [low, high]) {
-  const all = low !== null && high !== null ? [...values, low, high] : values;
-  const [least, most] = [Math.min(...all), Math.max(...all)];
-  const margin = (most - least || Math.abs(most) || 1) * 0.08;
-  return [least - margin, most + margin];
-}
+// An incident leads to its step's responses, or else to its line in the list.
+const linked = (trial, trials = [trial]) => trial.events.map((event) => ({ ...event, trial, link: linkTo(trial.responses?.shown.length ? "responses" : "incidents", trials, event.step) }));
 
 function drawCurve(node, trials, panel) {
   const [trial] = trials;
@@ -29,13 +23,13 @@ function drawCurve(node, trials, panel) {
   const shapes = trial.discarded.slice(0, 200).map(([x0, x1]) => ({ ...area, yref: "paper", y0: 0, y1: 1, x0, x1, fillcolor: colour("faint", 0.28) }));
   const yaxis = axis("", { nticks: 5, domain: [0, 0.92], ...(panel.log ? scaleFor(values) : {}) });
   if (panel.band && values.length) {
-    yaxis.range = bandedRange(values, panel.band);
-    const y0 = Math.max(panel.band[0] ?? -Infinity, yaxis.range[0]);
-    const y1 = Math.min(panel.band[1] ?? Infinity, yaxis.range[1]);
+    // A closed band is kept in view. An open one is not: it would flatten a curve that is far inside.
+    const [least, most] = panel.band.includes(null) ? [Math.min(...values), Math.max(...values)] : panel.band;
+    const [y0, y1] = [Math.max(panel.band[0] ?? least, least), Math.min(panel.band[1] ?? most, most)];
     if (y0 < y1) shapes.push({ ...area, xref: "paper", x0: 0, x1: 1, y0, y1, fillcolor: colour("good", 0.09) });
   }
   for (const [mark, step] of Object.entries(trial.marks)) {
-    const line = { color: colour(MARKS[mark].colour), width: 1.5, dash: mark === "onset" ? "dash" : "dot" };
+    const line = { color: colour(markStyle(mark).colour), width: 1.5, dash: mark === "onset" ? "dash" : "dot" };
     shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: step, x1: step, line });
   }
   if (values.every((value) => value >= 0)) yaxis.rangemode = panel.log ? "tozero" : "nonnegative";
@@ -46,16 +40,23 @@ function drawCurve(node, trials, panel) {
     // Plotly's own simplifying may drop a narrow spike.
     line: { color: colour(lineStyle(at).colour), dash: lineStyle(at).dash, width: steps.length > 300 ? 1.1 : 1.7, simplify: false },
     marker: { size: 5 },
+    customdata: panel.signal === "reward" && !touch && !at && trial.responses?.shown.length ? steps.map((step) => linkTo("responses", trials, step)) : [],
     meta: trials.length > 1 ? `${literal(trials[at].name)}, ` : "",
     hovertemplate: `${trials.length > 1 ? "%{meta}" : ""}step %{x}: %{y:.4~g}<extra></extra>`,
   }));
-  const marked = trial.events.filter((event) => event.kind !== "note");
+  // The model that was returned need not be the last one.
+  trials.forEach(({ marks, record }, at) => {
+    if (panel.signal !== "score" || !("returned" in marks)) return;
+    const marker = { symbol: "star", size: 12, color: colour(lineStyle(at).colour) };
+    lines.push({ x: [marks.returned], y: [record.score], marker, cliponaxis: false, hoverinfo: "text", hovertext: `returned, step ${marks.returned}: ${literal(trials[at].figures)}` });
+  });
+  const marked = linked(trial, trials).filter(isMarked);
   const onTop = (items) => ({ y: items.map(() => 1), yaxis: "y2" });
   const gaps = { x: broken, ...onTop(broken), mode: "markers", cliponaxis: false, marker: { symbol: "x", size: 8, color: colour("bad") }, hovertemplate: "step %{x}: not finite<extra></extra>" };
   const last = Math.max(...trials.map((each) => each.last_step));
   const first = Math.min(...trials.flatMap((each) => Object.values(each.curves)).map((curve) => curve.steps[0] ?? Infinity), last);
   const slack = (last - first || 1) * 0.02;
-  draw(node, [...lines, eventMarkers(marked, onTop(marked), 9), gaps], {
+  draw(node, [...lines, eventMarkers(marked, onTop(marked)), gaps], {
     xaxis: axis("", { range: [first - slack, last + slack], showgrid: false, dtick: last - first < 6 ? 1 : undefined }),
     yaxis,
     yaxis2: { domain: [0.92, 1], anchor: "x", range: [0, 2], visible: false, fixedrange: true },
@@ -84,8 +85,8 @@ function showCurves(trials) {
   details.firstElementChild.textContent = `${more.length} more signal${more.length === 1 ? "" : "s"}`;
   details.ontoggle = () => drawCurves(byId("more-curves"), trials, details.open ? more : []);
   details.ontoggle();
-  const entries = eventKinds(trial.events).filter(([kind]) => kind !== "note");
-  for (const [mark, step] of Object.entries(trial.marks)) entries.push([`${mark}, step ${step}`, MARKS[mark]]);
+  const entries = eventKinds(trial.events.filter(isMarked));
+  for (const [mark, step] of Object.entries(trial.marks)) entries.push([`${mark}, step ${step}`, markStyle(mark)]);
   if (trial.discarded.length) entries.push(["steps taken back", { colour: "faint", glyph: "▇" }]);
   if (measured.some((panel) => trials.some((each) => each.curves[panel.signal]?.broken.length))) entries.push(["not finite", { colour: "bad", glyph: "✖" }]);
   if (measured.some((panel) => panel.band)) entries.push(["usual healthy band; good runs leave it too", { colour: "good", glyph: "░" }]);
@@ -93,66 +94,60 @@ function showCurves(trials) {
   if (trials.length > 1) byId("curve-legend").append(element("li", "", `Incidents are those of ${trial.name}.`));
 }
 
-function showEvents(trial, all) {
-  const { events, events_left_out: leftOut } = trial;
-  const button = byId("all-events");
-  button.hidden = events.length <= EVENTS_AT_FIRST;
-  button.textContent = all ? `Show the first ${EVENTS_AT_FIRST}` : `Show all ${events.length}`;
-  button.onclick = () => showEvents(trial, !all);
-  const rows = events.slice(0, all ? undefined : EVENTS_AT_FIRST).map(({ step, kind, title, message, would }) => {
+function showEvents(trials) {
+  const [trial] = trials;
+  const rows = linked(trial, trials).map(({ step, kind, title, message, would, link }) => {
     const { colour: tone, glyph } = EVENT_KINDS[kind];
+    const when = element(trial.responses?.shown.length ? "a" : "span", "", `step ${step}`);
+    when.href = link;
     const action = element("span", "", tinted("span", tone, glyph), " ", would ? `would ${would}` : kind);
-    return element("li", "", element("span", "soft", `step ${step}`), action, element("b", "", title), element("span", "", message));
+    return element("li", "", when, action, element("b", "", title), element("span", "", message));
   });
   if (!rows.length) rows.push(element("li", "empty", "None."));
-  if (leftOut && (all || button.hidden)) rows.push(element("li", "empty", `${leftOut} lesser ones are left out of this page.`));
+  if (trial.events_left_out) rows.push(element("li", "empty", `${trial.events_left_out} lesser ones are left out of this page.`));
   byId("events").replaceChildren(...rows);
 }
 
 // A ruined model often writes only line breaks, which would look like no text at all.
-function withVisibleBreaks(text) {
-  return text.split(/(\n+)/).map((part, at) => (at % 2 ? element("span", "break", `${"↵".repeat(part.length)}\n`) : part));
+const responseText = (text) => element("p", "", ...text.split(/(\n+)/).map((part, at) => (at % 2 ? element("span", "soft", `${"↵".repeat(part.length)}\n`) : part)));
+
+// A card for each prompt: the first trial's responses over time, and each other trial's last.
+function showSamples(trials) {
+  const cards = new Map();
+  for (const trial of trials) {
+    for (const [title, samples] of Object.entries(trial.moments).slice(trial === trials[0] ? 0 : -1)) {
+      samples.forEach(({ prompt, response, reward }, row) => {
+        const key = `${row} ${prompt}`;
+        if (!cards.has(key)) cards.set(key, element("div", "card sample", element("p", "soft", prompt)));
+        const label = `${trials.length > 1 ? `${trial.name} ` : ""}${title}, ${rewardText(reward)}`;
+        cards.get(key).append(element("div", "", element("b", "note", label), responseText(response)));
+      });
+    }
+  }
+  byId("samples-part").hidden = !cards.size;
+  byId("samples").replaceChildren(...cards.values());
 }
 
-function showSamples({ moments }) {
-  byId("samples-part").hidden = !moments.length;
-  const row = ([prompt, response, reward]) => {
-    const said = element("p", "", element("span", "soft", prompt), ...withVisibleBreaks(response));
-    return element("div", "sample", said, element("span", "number soft", reward));
+function overlaidChip(trial, at) {
+  const remove = element("button", "", "×");
+  remove.ariaLabel = `Remove ${trial.name}`;
+  remove.onclick = () => {
+    choose(without(trial));
+    byId("overlay").focus();
   };
-  byId("samples").replaceChildren(...moments.map(({ title, samples }) => element("div", "card", element("h3", "", title), ...samples.map(row))));
+  const { colour: tone, glyph } = lineStyle(at);
+  return element("li", "", tinted("span", tone, glyph), " ", element("b", "", trial.name), ` ${trial.figures} `, remove);
 }
 
-function showOverlaid(trials) {
-  const chip = (trial, at) => {
-    const { record } = trial;
-    const parts = Object.entries(trial.components).map(([name, value]) => `, ${name} ${short(value)}`).join("");
-    const remove = element("button", "", "×");
-    remove.ariaLabel = `Remove ${trial.name}`;
-    remove.onclick = () => {
-      go(trials.filter((other) => other !== trial));
-      byId("overlay").focus();
-    };
-    const { colour: tone, glyph } = lineStyle(at);
-    return element("li", "", tinted("span", tone, glyph), " ", element("b", "", trial.name), ` score ${short(record.score)}${parts}, KL ${short(record.kl)} `, remove);
-  };
-  byId("overlaid").replaceChildren(...(trials.length > 1 ? trials.map(chip) : []));
-}
-
-function showTrials(trials, whole) {
+function showTrials(trials) {
   const [trial] = trials;
+  if (byId("picker")) [byId("picker").value, byId("overlay").value] = [trial.key, ""];
   for (const label of document.querySelectorAll(".whose")) label.textContent = data.trials.length > 1 ? `of ${trial.name}` : "";
-  byId("settled-note").hidden = !trial.settings.some(([key, , settled]) => key === "actor.lr" && settled);
-  const { record, returned_step: returned } = trial;
-  const notes = [trial.why, ...(record?.changes ?? [])];
-  if (data.study && returned !== null && returned < record.steps) notes.push(`returned the model of step ${returned}`);
-  const reason = byId("trial-reason");
-  reason.textContent = notes.filter(Boolean).join(" · ");
-  reason.hidden = !reason.textContent;
-  const chip = ([key, sampled, settled]) => element("li", "", `${key} `, element("b", "", sampled), element("span", "moved", settled && ` → ${settled}`));
-  byId("trial-settings").replaceChildren(...trial.settings.map(chip));
-  showOverlaid(trials);
+  byId("trial-reason").textContent = trial.why;
+  const chip = ([key, [value, ...moves]]) => element("li", "", `${key} `, element("b", "", value), element("span", "moved", ["", ...moves].join(", ")));
+  byId("trial-settings").replaceChildren(...Object.entries(trial.settings).map(chip));
+  byId("overlaid").replaceChildren(...(trials.length > 1 ? trials.map(overlaidChip) : []));
   showCurves(trials);
-  showEvents(trial, whole);
-  showSamples(trial);
+  showEvents(trials);
+  showSamples(trials);
 }

@@ -1,0 +1,76 @@
+"""A folder in a comparison, where it stands for the trial that its own answer speaks of."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.config import paths
+from autotune.report import text
+from autotune.report.configs import read_settings
+from autotune.report.overview import Overview
+from autotune.store import files, input_records
+from autotune.store.run_records import HeldOut
+from autotune.store.study_folder import StudyFolder
+from autotune.store.study_records import Rerun, TrialRecord
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    overview: Overview
+    trial: TrialRecord
+    rerun: Rerun | None
+    settings: dict[str, str]
+    """Not rounded, and a file with its fingerprint, or two that differ could look the same."""
+
+    @property
+    def score(self) -> float | None:
+        return self.rerun.mean if self.rerun else self.trial.test_score
+
+    @property
+    def tests(self) -> list[HeldOut | None]:
+        """The record of each run that `score` is the mean of."""
+        study, confirmation = self.overview.folder, self.overview.confirmation
+        if not (self.rerun and confirmation and isinstance(study, StudyFolder)):
+            return [self.overview.run(self.trial).read_held_out("test")]
+        found = []
+        for seed, score in zip(self.rerun.seeds, self.rerun.test_scores, strict=True):
+            # An earlier confirmation may have left runs of another length.
+            lengths = "", f"-steps{confirmation.steps}"
+            runs = (study.rerun(f"{self.trial.number:03d}{each}-seed{seed}") for each in lengths)
+            tests = filter(None, (run.read_held_out("test") for run in runs))
+            if score is not None:
+                found.append(next((one for one in tests if one.figures["score"] == score), None))
+        return found
+
+
+def sides_of(overviews: Sequence[Overview]) -> list[Side]:
+    """Named with as many of their parents' names as it takes to tell them apart."""
+    parts = [overview.folder.path.resolve().parts[1:] for overview in overviews]
+    for depth in range(1, max(map(len, parts)) + 1):
+        names = ["/".join(each[-depth:]) for each in parts]
+        if len(set(names)) == len(set(parts)):
+            break
+    return list(map(_side, names, overviews))
+
+
+def _side(name: str, overview: Overview) -> Side:
+    unstarted = TrialRecord(number=0, state="running", params={})
+    trial = min(overview.trials, key=overview.rank, default=unstarted)
+    reruns = overview.confirmation.reruns if overview.confirmation else []
+    rerun = next((r for r in reruns if r.number == trial.number and not r.settled), None)
+    run, settings = overview.run(trial), {}
+    for key, value in (read_settings(run) | trial.params).items():
+        shown = paths.last_part(key, value)
+        if shown is not None:
+            said = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+            settings[key] = text.printable(said)
+    folder = overview.folder.path.resolve()
+    # A trial's fingerprints are its study's, and do not tell if it ran before a change or after.
+    home = folder if (folder / input_records.NAME).exists() else folder.parent.parent
+    with files.forgiving([], home / input_records.NAME):
+        if inputs := input_records.read_inputs(home):
+            for key, fingerprint in inputs.fingerprints.items():
+                mark = name if inputs.accepted and home != folder else fingerprint.digest[:8]
+                settings[key] = f"{settings.get(key, '')} ({mark})"
+    return Side(name, overview, trial, rerun, settings)
