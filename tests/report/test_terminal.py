@@ -53,7 +53,7 @@ def test_report_puts_several_folders_side_by_side(tmp_path, monkeypatch):
     make_run(tmp_path / "a")
     make_study(tmp_path / "b", [{}])
     report.command([Path("a"), Path("b"), tmp_path / "a"])
-    assert "a and b, side by side." in Path("reports/a-vs-b.html").read_text()
+    assert "<h1>No clear winner. a is level with b" in Path("reports/a-vs-b.html").read_text()
 
 
 def test_a_damaged_config_is_named(tmp_path):
