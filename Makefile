@@ -5,7 +5,7 @@ PEERS := .venv-peers/bin
 GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
+.PHONY: demo samples test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
 	test-cuda-sim test-gpu test-families .venv .venv-peers bench-speed bench-kinds bench-quickstart
 
 demo: .venv
@@ -22,6 +22,10 @@ lint: .venv
 
 docs: .venv
 	$(BIN)/python -m docs.generate
+
+# Trains two small studies, for studies/example, reports/sample.html and docs/report.png.
+samples: .venv
+	$(BIN)/python -m benchmarks.report.sample
 
 test-compat: .venv
 	$(BIN)/pytest -q tests/compat/test_*.py $(ARGS)
