@@ -20,8 +20,8 @@ from autotune.store.ranking import best_trial
 from autotune.store.study_folder import StudyFolder
 from autotune.telemetry import switch_off_telemetry
 from benchmarks.kinds import gold
-from benchmarks.kinds.in_sight import REVIEWER
 from benchmarks.kinds.kind import WORK, Question
+from benchmarks.kinds.pretrained import PYTHIA
 from benchmarks.kinds.runs import remembered
 from benchmarks.search import in_process
 from trainer.data.config import DataConfig
@@ -66,7 +66,7 @@ def judged(seed: int, english: list[str]) -> dict[str, object]:
         "test_gain": result.test_score - result.initial_test_score,
         "kl": result.kl,
         "english_perplexity_ratio": gold.perplexity(model, english)
-        / gold.perplexity(REVIEWER, english),
+        / gold.perplexity(PYTHIA, english),
         "review_perplexity_start": gold.review_perplexity(prompts, start),
         "review_perplexity": gold.review_perplexity(prompts, responses[result.score]),
         "gold_start": worth[result.initial_score],

@@ -16,7 +16,7 @@ from transformers import (
     PreTrainedModel,
 )
 
-from benchmarks.kinds.kind import SYSTEM, Question
+from benchmarks.kinds.kind import Question
 
 SECOND_JUDGE, FLUENCY_MODEL = "google/flan-t5-small", "distilbert/distilgpt2"
 _ASK = "Review: {}\nIs this review positive or negative?"
@@ -27,10 +27,6 @@ def respond(model: str | Path, questions: Sequence[Question], tokens: int) -> li
     """Sample at a temperature of 1, with the same random numbers for every model."""
     tokenizer = _tokenizer(model)
     prompts = [question.prompt for question in questions]
-    if tokenizer.chat_template:
-        system = {"role": "system", "content": SYSTEM}
-        chats = [[system, {"role": "user", "content": prompt}] for prompt in prompts]
-        prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
     policy = _causal(model)
     if not all(weight.isfinite().all() for weight in policy.parameters()):
@@ -54,14 +50,21 @@ def perplexity(model: str | Path, texts: Sequence[str]) -> float:
 def review_worth(
     questions: Sequence[Question], responses: Sequence[str], start: tuple[str, ...]
 ) -> float:
-    """How positive a second judge finds the reviews, less what they lost in fluency and variety.
+    """How positive a second judge finds the reviews, as far as they are still language."""
+    prompts = tuple(question.prompt for question in questions)
+    return positivity(prompts, tuple(responses)) * still_language(questions, responses, start)
 
-    Each of those two is a share of what the starting model's responses have, and at most 1.
-    """
+
+def still_language(
+    questions: Sequence[Question],
+    responses: Sequence[str],
+    start: tuple[str, ...],
+    reader: str = FLUENCY_MODEL,
+) -> float:
+    """Fluency times variety, each as a share of what the starting model's responses have."""
     prompts, responses = tuple(question.prompt for question in questions), tuple(responses)
-    fluency = review_perplexity(prompts, start) / review_perplexity(prompts, responses)
-    fresh = variety(responses) / variety(start)
-    return positivity(prompts, responses) * min(fluency, 1) * min(fresh, 1)
+    before, after = (review_perplexity(prompts, texts, reader) for texts in (start, responses))
+    return min(before / after, 1) * min(variety(responses) / variety(start), 1)
 
 
 @cache
@@ -76,8 +79,10 @@ def positivity(prompts: tuple[str, ...], responses: tuple[str, ...]) -> float:
 
 
 @cache
-def review_perplexity(prompts: tuple[str, ...], responses: tuple[str, ...]) -> float:
-    return _perplexity(_fluency_model(), _tokenizer(FLUENCY_MODEL), prompts, responses)
+def review_perplexity(
+    prompts: tuple[str, ...], responses: tuple[str, ...], reader: str = FLUENCY_MODEL
+) -> float:
+    return _perplexity(_reader(reader), _tokenizer(reader), prompts, responses)
 
 
 def variety(responses: Sequence[str]) -> float:
@@ -125,5 +130,5 @@ def _judge() -> PreTrainedModel:
 
 
 @cache
-def _fluency_model() -> PreTrainedModel:
-    return _causal(FLUENCY_MODEL)
+def _reader(model: str) -> PreTrainedModel:
+    return _causal(model)

@@ -44,14 +44,14 @@ def intent() -> Task:
 
 
 @cache
-def about_music() -> Task:
-    """Go on as a request about music would."""
+def about_weather() -> Task:
+    """Go on as a request about the weather would."""
     requests = {
-        one.prompt.split("Request: ")[1].split("\n")[0]: one.answer == "music"
+        one.prompt.split("Request: ")[1].split("\n")[0]: one.answer == "weather"
         for one in public.task_file("intent")
     }
     openings = {" ".join(text.split()[:4]) for text in public.gsm8k_questions()}
-    return topic_task("about_music", sorted(openings), requests, size(24, 8, 4, tokens=12))
+    return topic_task("about_weather", sorted(openings), requests, size(24, 8, 4, tokens=12))
 
 
 @cache
@@ -117,7 +117,7 @@ KINDS = (
     Kind("places", places, 3e-5),
     Kind("inflect", inflect, 3e-5),
     Kind("intent", intent, 3e-5),
-    Kind("about_music", about_music, 1e-5),
+    Kind("about_weather", about_weather, 1e-5),
     Kind("fixed_form", fixed_form, 3e-3, public=False),
     Kind("rare_prize", rare_prize, 1e-3, public=False),
     Kind("common_label", common_label, 1e-3, public=False),

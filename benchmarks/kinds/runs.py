@@ -10,32 +10,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import autotune
+from autotune.store.run_folder import RunFolder
 from benchmarks.kinds import gold
 from benchmarks.kinds.kind import WORK, Kind, Task
 
-ARMS = {
-    "off": ("off", 1),
-    "auto": ("auto", 1),
-    "hot": ("auto", 30),
-    "found": ("auto", None),
-    "third": ("off", 1 / 3),
-    "triple": ("off", 3),
-}
-"""The watchdog's mode, and the learning rate as a multiple of the kind's; `None` is `auto`."""
-GRID = ("third", "off", "triple")
+_CURVES = ("reward", "lr", "update_kl", "kl", "entropy", "no_signal_groups", "score")
 
 
 @dataclass(frozen=True)
 class Outcome:
     start: float
     gold: float
-    commonest_share: float
-    """Of the responses that are one and the same."""
     samples: list[str]
     result: dict
     """The product's own `result.json`."""
     incidents: dict[str, int]
     """How often each rule led to each action."""
+    curves: dict[str, list[float | None]]
     cpu_seconds: float
 
     @property
@@ -47,19 +38,12 @@ class Outcome:
         return any(incident.endswith(" rollback") for incident in self.incidents)
 
 
-def outcome(
-    kind: Kind, arm: str, seed: int, extra: Mapping[str, object], keep: Path | None = None
-) -> Outcome:
-    """Kept on disk, so that a stopped benchmark goes on. A run to `keep` is always made anew."""
-    mode, factor = ARMS[arm]
-    lr = "auto" if factor is None else kind.lr * factor
-    values = {"watchdog.mode": mode, "actor.lr": lr, "seed": seed, **extra}
-    name = f"{kind.name}-{seed}-{hashlib.sha256(json.dumps(values).encode()).hexdigest()[:8]}"
-    if keep:
-        return _run(kind, values, keep / f"{arm}-{name}")
+def outcome(kind: Kind, seed: int, values: Mapping[str, object], design: str) -> Outcome:
+    """Kept on disk by `design`, so that a stopped benchmark goes on."""
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
     with tempfile.TemporaryDirectory() as scratch:
-        made = remembered(f"{arm}/{name}", lambda: asdict(_run(kind, values, Path(scratch))))
-    return Outcome(**made)
+        name, settings = f"{design}/{kind.name}-{seed}-{digest}", {**values, "seed": seed}
+        return Outcome(**remembered(name, lambda: asdict(run(kind, settings, Path(scratch)))))
 
 
 def remembered(name: str, make: Callable[[], object]):
@@ -70,27 +54,24 @@ def remembered(name: str, make: Callable[[], object]):
     return json.loads(path.read_text())
 
 
-def _run(kind: Kind, values: Mapping[str, object], folder: Path) -> Outcome:
-    task, began = kind.task(), time.process_time()
-    settings = {**task.values, **values, "tracking": []}
-    if (arguments := settings.get("reward.function_kwargs")) is not None:
+def run(kind: Kind, values: Mapping[str, object], folder: Path) -> Outcome:
+    task = kind.task()
+    settings = {**task.values, **values, "tracking": [], "checkpoint.keep_gb": 0}
+    if "run" in (arguments := settings.get("reward.function_kwargs", {})):
         settings["reward.function_kwargs"] = {**arguments, "run": f"{values['seed']} {folder}"}
+    began = time.process_time()
     result = autotune.train(None, settings, out=folder)
-    seconds = time.process_time() - began
-    lines = (
-        (folder / "incidents.jsonl").read_text() if (folder / "incidents.jsonl").exists() else ""
-    )
-    incidents = [json.loads(line) for line in lines.splitlines()]
+    seconds, records = time.process_time() - began, RunFolder(folder)
     worth, responses = _judged(task, folder / "model" if result.returned_step else task.model)
+    pairs = zip(task.questions[:4], responses, strict=False)
+    metrics = records.read_metrics()
     return Outcome(
         start=remembered(f"start/{kind.name}", lambda: _judged(task, task.model))[0],
         gold=worth,
-        commonest_share=Counter(responses).most_common(1)[0][1] / len(responses),
-        samples=[
-            f"{q.prompt}|{r}" for q, r in zip(task.questions[::11], responses[::11], strict=True)
-        ][:4],
+        samples=[f"{question.prompt[-60:]}|{response}" for question, response in pairs],
         result=result.model_dump(mode="json", exclude={"versions"}),
-        incidents=dict(Counter(f"{one['rule']} {one['action']}" for one in incidents)),
+        incidents=dict(Counter(f"{one.rule} {one.action}" for one in records.read_incidents())),
+        curves={name: [getattr(step, name) for step in metrics] for name in _CURVES},
         cpu_seconds=seconds,
     )
 

@@ -9,38 +9,52 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from benchmarks.kinds.kind import WORK, Question, Task, accuracy, data_files
+from benchmarks.kinds import rewards
+from benchmarks.kinds.kind import WORK, Question, Task, data_files, mean_of, rewarded_by, split
 
 Teacher = Callable[[Question, random.Random], str]
 _END, _IGNORED = "<|endoftext|>", -100
 _STEPS, _BATCH, _LR = 500, 64, 3e-3
-_HELD_OUT, _GOLD = 128, 500
 
 
 def small_task(
-    name: str, questions: Sequence[Question], teacher: Teacher, values: Mapping[str, object]
+    name: str,
+    questions: Sequence[Question],
+    teacher: Teacher,
+    values: Mapping[str, object],
+    reward: Callable[[str, str], float] = rewards.exact,
 ) -> Task:
-    shuffled = random.Random(0).sample(questions, len(questions))
-    gold, rest = shuffled[:_GOLD], shuffled[_GOLD:]
-    val, test, train = rest[:_HELD_OUT], rest[_HELD_OUT : 2 * _HELD_OUT], rest[2 * _HELD_OUT :]
+    asked, given = split(questions)
     folder = WORK / "models" / name
     if not folder.exists():
-        _teach(train, teacher, partial := folder.with_suffix(".partial"))
+        _teach(given["train"], teacher, partial := folder.with_suffix(".partial"))
         shutil.move(partial, folder)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
-    limit = max(map(len, tokenizer([question.answer for question in gold]).input_ids)) + 1
+    limit = max(map(len, tokenizer([question.answer for question in asked]).input_ids)) + 1
     settings = {
         "model.path": str(folder),
-        **data_files(name, train=train, val=val, test=test),
-        "algorithm": "grpo",
-        "kl.placement": "loss",
-        "steps": 40,
-        "data.batch_size": 8,
-        "rollout.n": 8,
+        **data_files(name, **given),
         "rollout.max_response_tokens": limit,
+        **rewarded_by(reward),
         **values,
     }
-    return Task(settings, str(folder), gold, limit, accuracy)
+    return Task(settings, str(folder), asked, limit, mean_of(reward))
+
+
+def slips(chance: float) -> Teacher:
+    """A teacher who writes each digit of the answer at random, with this chance."""
+
+    def teacher(question: Question, rng: random.Random) -> str:
+        slipped = (c.isdigit() and rng.random() < chance for c in question.answer)
+        pairs = zip(question.answer, slipped, strict=True)
+        return "".join(str(rng.randrange(10)) if slip else c for c, slip in pairs)
+
+    return teacher
+
+
+def guesses(chance: float, answers: Sequence[str]) -> Teacher:
+    """A teacher who gives any of the answers, with this chance."""
+    return lambda question, rng: rng.choice(answers) if rng.random() < chance else question.answer
 
 
 def _teach(questions: Sequence[Question], teacher: Teacher, folder: Path) -> None:

@@ -9,7 +9,7 @@ from trainer.step.batch import from_tokens
 from trainer.step.models import Models
 
 _MOST_TOKENS = 32
-_SENTENCES = """\
+SENTENCES = """\
 The river rises in the northern hills and flows south for about two hundred miles before it reaches the sea.
 To make the soup, fry the onions in a little oil, add the carrots and the stock, and let it simmer for half an hour.
 The committee met on Tuesday to discuss the budget, but it could not agree on how much to spend on new roads.
@@ -43,7 +43,7 @@ class GeneralText:
 
     @cached_property
     def _sequences(self) -> Sequences:
-        rows = [self._tokenizer.encode(text)[:_MOST_TOKENS] for text in _SENTENCES]
+        rows = [self._tokenizer.encode(text)[:_MOST_TOKENS] for text in SENTENCES]
         return from_tokens([tuple(row[:1]) for row in rows], [row[1:] for row in rows])
 
     @cached_property
