@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.support import example
+from trainer.data.compact import Examples
 from trainer.data.history import History, marks
 from trainer.data.splits import Splits, hold_out, split
 from trainer.errors import InputError
@@ -58,6 +59,18 @@ def test_one_file_for_validation_and_test_is_divided():
 def test_too_few_prompts():
     with pytest.raises(InputError, match="too few prompts"):
         hold_out(Splits(examples([1, 2, 2])), 8)
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=30))
+def test_rows_that_are_written_the_same_or_read_the_same_stay_together(pairs):
+    pairs = [*pairs, *((number, number) for number in range(100, 110))]
+    rows = Examples(replace(examples([n])[0], ground_truth=(n, r)) for n, r in pairs)
+    for place, (_, reading) in enumerate(pairs):
+        rows.readings[place] = reading
+    found = split(Splits(rows), 5)
+    for mark in range(2):
+        sets = [{one.ground_truth[mark] for one in s} for s in (found.train, found.val, found.test)]
+        assert sum(map(len, sets)) == len(set().union(*sets))
 
 
 def after(splits, steps):

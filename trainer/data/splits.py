@@ -110,13 +110,19 @@ def hold_out(given: Splits, size: int, *, each_val_set: bool = False) -> Splits:
 
 
 def _united(given: Splits) -> list[Examples]:
-    """The three sets, with one hash for prompts that are written differently and read the same."""
+    """The three sets, with one hash for all prompts that are written the same or read the same."""
     parts = [Examples.of(part) for part in (given.train, given.val, given.test)]
-    every = marks(Examples.of(*parts))
-    every = every[every[:, 0].argsort()]
-    readings, first = np.unique(every[:, 1], return_index=True)
+    hashes, readings = marks(Examples.of(*parts)).T
+    groupings = [np.unique(column, return_inverse=True)[1] for column in (readings, hashes)]
+    before = None
+    while before is None or (before != hashes).any():
+        before = hashes
+        for groups in groupings:
+            lowest = np.full_like(hashes, np.iinfo(hashes.dtype).max)
+            np.minimum.at(lowest, groups, hashes)
+            hashes = lowest[groups]
     for part in parts:
-        part.hashes = array("Q", every[first[readings.searchsorted(part.readings)], 0].tobytes())
+        part.hashes, hashes = array("Q", hashes[: len(part)].tobytes()), hashes[len(part) :]
     return parts
 
 
