@@ -1,7 +1,9 @@
 """Whole steps on the simulated device: memory, notices, precision and the newer families."""
 
 import shutil
+import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -15,6 +17,8 @@ from trainer.errors import InputError
 from trainer.inputs.setup import prepare
 from trainer.models.config import GPU_SHARE_VARIABLE, ModelConfig
 from trainer.models.policy import Policy
+from trainer.rollout.vllm import VllmEngine
+from trainer.rollout.vllm_process import Server
 
 GRPO = {"algorithm": "grpo", "model.dtype": "float32"}
 
@@ -109,6 +113,23 @@ def test_a_share_that_vllm_cannot_have_is_refused_at_the_start(card, monkeypatch
         InputError, match=r"gpu_memory_utilization=0.5 gives.*Lower it to under 0.4"
     ):
         make_learner(GRPO | {"rollout.engine": "vllm"})
+
+
+@pytest.mark.parametrize("share", [1, 0.25])
+def test_on_a_shared_card_vllm_neither_measures_free_memory_nor_sleeps(card, monkeypatch, share):
+    """vLLM itself is stood in for, and its server runs in this process."""
+    vllm, server = Mock(), Server(None)
+    monkeypatch.setitem(sys.modules, "vllm", vllm)
+    monkeypatch.setattr("trainer.rollout.vllm.Child", Mock())
+    monkeypatch.setattr(VllmEngine, "_call", lambda _, name, *given: getattr(server, name)(*given))
+    learner = make_learner(GRPO)
+    monkeypatch.setenv(GPU_SHARE_VARIABLE, str(share))
+    models = learner.models
+    VllmEngine(learner._config, "a/model", models.policy, models.layout).close()
+    options = vllm.LLM.call_args.kwargs
+    assert options["enable_sleep_mode"] == vllm.LLM().sleep.called == (share == 1)
+    cache = options["kv_cache_memory_bytes"]
+    assert cache is None if share == 1 else 0 < cache < 0.5 * share * card.capacity
 
 
 def test_a_model_that_we_saved_keeps_its_precision(tiny, tmp_path):
