@@ -247,7 +247,6 @@ class Origin:
             loop = TrainingLoop(learner, config, folder)
             if saved:
                 learner.load(source.checkpoints.trainer_path(saved))
-                loop.supervisor.pilot.take_warm_optimizer()
                 said += "with its optimizer's state; its watchdog and its curves start afresh"
             else:
                 learner.load_model(source.model_path, self.step)

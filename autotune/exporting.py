@@ -99,6 +99,10 @@ def _run(run: RunFolder) -> _Choice:
     return _Choice(run, None if result.status == "failed" else result, False, notes)
 
 
+def _used_vllm(run: RunFolder) -> bool:
+    return "engine_kl" in RunFolder(run.path, damaged=[]).read_curves(["engine_kl"])
+
+
 def _without_autopilot(
     config: RunConfig, choice: _Choice, target: Target
 ) -> tuple[RunConfig, list[str]]:
@@ -117,6 +121,8 @@ def _without_autopilot(
             notes.append(
                 f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
             )
+    if config.rollout.engine == "auto" and not _used_vllm(choice.run):
+        config = with_values(config, {"rollout.engine": "native"})
     before = flatten(config)
     if settled := {key: value for key, value in settled.items() if value != before.get(key)}:
         moved = ", ".join(

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
 from autotune.config.fingerprints import without_acceptance
-from autotune.config.loading import ConfigSource, Overrides, dump_config, flatten, load_run_config
+from autotune.config.layers import Layer
+from autotune.config.loading import (
+    ConfigSource,
+    Overrides,
+    dump_config,
+    flatten,
+    load_run_config,
+    read_layer,
+    resolve,
+)
 from autotune.config.run_config import RunConfig
+from autotune.config.upgrades import same_defaults
 from autotune.drivers.opening import open_run
 from autotune.drivers.resuming import Resumption
 from autotune.interrupts import Interrupted, deferred_signals
@@ -58,10 +68,21 @@ def load(
 ) -> "tuple[RunConfig, Origin | None]":
     """There is an origin only as long as the run in `out` has yet to take over from it."""
     if start_from is None:
-        return load_run_config(source, overrides, preset), None
+        return _as_begun(read_layer(source, overrides, preset), out), None
     from autotune.continuing import Wishes, going_on
 
     return going_on(Path(start_from), Wishes(source, overrides, preset), out)
+
+
+def _as_begun(layer: Layer, out: Path | None) -> RunConfig:
+    """A run that release 0.1.0 began keeps the defaults that it had."""
+    config = resolve(layer)
+    with suppress(InputError):
+        former = resolve(layer, former=True)
+        path = RunFolder(out or _default_folder(without_acceptance(former))).config_path
+        if path.exists() and same_defaults(flatten(load_run_config(path)), flatten(former)):
+            return former
+    return config
 
 
 def check(config: RunConfig) -> None:

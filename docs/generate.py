@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from autotune.config import keys
+from autotune.config.loading import load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
 from autotune.integrations.verl import translation
@@ -19,6 +20,9 @@ from trainer.signals import Signals
 
 DOCS = Path(__file__).parent
 MARK = "<!-- Everything below is written by `make docs`. -->"
+_FIELDS = keys.flatten(RunConfig())
+_DEFAULTS = {k: v for k, v in keys.flatten(load_run_config(None)).items() if v != _FIELDS[k]}
+"""Those that loading chooses."""
 
 
 def pages() -> dict[Path, str]:
@@ -64,7 +68,8 @@ def _key_table(model: type[BaseModel], names: list[str]) -> Iterator[str]:
     yield "| Key | Default | Meaning |\n|---|---|---|"
     for key in names:
         field = keys.fields(model)[key]
-        default = json.dumps(field.get_default(call_default_factory=True)).strip('"')
+        own = field.get_default(call_default_factory=True)
+        default = json.dumps(_DEFAULTS.get(key, own)).strip('"')
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         meaning = _cell(field.description)
         if any(f"`{choice}`" not in meaning for choice in choices):
@@ -98,6 +103,7 @@ def _properties(model: type[BaseModel]) -> dict[str, Any]:
                 found[key] = {"type": ["object", "null"], "properties": nested}
             else:
                 found[key] = {word: value for word, value in item.items() if word != "title"}
+                found[key] |= {"default": _DEFAULTS[key]} if key in _DEFAULTS else {}
 
     walk(schema, "")
     return found

@@ -5,7 +5,7 @@ base:
   eval.every_steps: 16
   eval.prompts: 128 # with fewer, trials that really differ would tie
   kl.controller: hold # the reward is a classifier, which can be fooled, so KL is held at its target
-  watchdog.guard.target_kl: 0.015 # a run this short needs longer steps than the default
+  actor.lr: auto
 
 trials: 6 # the two presets run first
 sampler: tpe
@@ -13,6 +13,5 @@ pruning.first_check: 0.5
 
 parameters:
   target_kl: {low: 0.4, high: 1.2, log: true}
-  actor.lr: {low: 3e-5, high: 1e-4, log: true} # the most that `hold` may use
   actor.mini_batch_size: [8, 16]
   reward.clip: [[0.1, 0.9], null] # the rewards lie between 0 and 1

@@ -47,12 +47,13 @@ class TrainerConfig(Section):
     seed: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Seeds the order of the data, sampling and new weights. Evaluation does not depend on it."""
     steps: Annotated[PositiveInt, Is.BASIC] = 100
-    """Length of the run. Steps that are undone or rolled back count."""
+    """Length of the run. Steps that are rolled back count."""
     epochs: Annotated[PositiveInt | None, Is.BASIC] = None
     """Length of the run in passes over the training prompts, in place of `steps`."""
     algorithm: Annotated[AlgorithmName, Is.BASIC, Is.CODE] = "ppo"
     """The advantage estimator. `ppo` learns a critic; `grpo`, `rloo` and `reinforce++-baseline`
-    compare the responses to one prompt; `reinforce++` needs neither. Or your own `file.py:name`."""
+    compare the responses to one prompt; `reinforce++` needs neither. Or your own `file.py:name`.
+    If unset, it is `ppo` in a config that sets a critic's key or is written for verl."""
     workers: Annotated[PositiveInt, Is.BASIC, Is.FREE_ON_RESUME] = 1
     """Processes that share one run."""
     strategy: Annotated[Literal["ddp", "fsdp2"], Is.BASIC, Is.FREE_ON_RESUME] = "ddp"

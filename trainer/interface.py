@@ -74,9 +74,17 @@ class Evaluation:
     """Where each prompt has several responses, the reward of every one, prompt after prompt."""
 
     @property
+    def all_rewards(self) -> tuple[float, ...]:
+        return self.response_rewards or self.rewards
+
+    @property
     def prompt_scores(self) -> list[float]:
         """What each prompt adds to `score`. `rewards` leaves unscored responses out instead."""
-        each, n = filled(self.response_rewards or self.rewards), self._per_prompt
+        return self.scores_above(lowest_reward(self.all_rewards))
+
+    def scores_above(self, floor: float) -> list[float]:
+        """Each prompt's score, if an unscored response counts as `floor`."""
+        each, n = [r if math.isfinite(r) else floor for r in self.all_rewards], self._per_prompt
         return [fmean(each[at : at + n]) for at in range(0, len(each), n)]
 
     @property
@@ -89,12 +97,16 @@ class Evaluation:
         return len(self.response_rewards) // len(self.rewards) if self.response_rewards else 1
 
 
-def filled(rewards: Sequence[float]) -> list[float]:
-    """With each unscored response as the lowest reward, at most 0, which is how a score counts it.
+def lowest_reward(rewards: Sequence[float]) -> float:
+    """What a score counts an unscored response as: a penalty as large as any reward, at least 1.
 
-    Rewards mostly fail on bad responses, so leaving those out would flatter the model.
+    A reward that fails on every bad response never shows what those would have got.
     """
-    floor = min([0.0, *filter(math.isfinite, rewards)])
+    return -max([1.0, *map(abs, filter(math.isfinite, rewards))])
+
+
+def filled(rewards: Sequence[float]) -> list[float]:
+    floor = lowest_reward(rewards)
     return [value if math.isfinite(value) else floor for value in rewards]
 
 

@@ -16,7 +16,7 @@ class Signals:
     """
 
     step: int
-    """Attempts so far. It never rewinds. Step 0 holds only the starting model's validation."""
+    """Steps so far. It never rewinds. Step 0 holds only the starting model's validation."""
     policy_step: int | None = None
     """Steps that the current weights have taken. It rewinds with a rollback."""
 
@@ -38,7 +38,10 @@ class Signals:
     kl_variance: float | None = None
     """Variance of reference KL between responses."""
     update_kl: float | None = None
-    """KL between the policy before this step and after it."""
+    """KL between the policy before this step and after it. A token that the step raised, or meant
+    to lower, counts for at most 1."""
+    rounding_kl: float | None = None
+    """In half precision, the update KL that rounding alone gives."""
     engine_kl: float | None = None
     """KL between the rollout engine's log-probabilities and the trainer's."""
     effective_sample_size: float | None = None
@@ -73,9 +76,6 @@ class Signals:
     """Share of tokens whose probability ratio was clipped."""
     grad_norm: float | None = None
     """Norm of the policy's gradient, before clipping."""
-    agreement: float | None = None
-    """Under `actor.lr: auto`, the cosine between this batch's gradient and the last step: above 0
-    if that stopped short, and below 0 if it overshot."""
     critic_grad_norm: float | None = None
     """Norm of the critic's gradient, before clipping."""
 
@@ -97,8 +97,8 @@ class Signals:
     forgetting: float | None = None
     """Perplexity on text that is never trained on, as a multiple of the starting model's."""
     unscored: float | None = None
-    """Share of validation responses that the reward could not score. `score` counts each as the
-    lowest reward, and at most 0."""
+    """Share of validation responses that the reward could not score. `score` counts each as a
+    penalty as large as any reward, and at least 1."""
     healthy: bool | None = None
     """Whether the evaluated policy was healthy."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from autotune.config import keys, paths
 from autotune.config.secret_settings import remember_settings
 from autotune.config.suggestions import suggest
+from autotune.config.upgrades import RETIRED, written_by_release
 from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
 from autotune.integrations.trl.export import TRL_NAMES
 from autotune.integrations.verl import translation
@@ -59,6 +60,8 @@ def mapping_layer(
             raise setting.error(f"is already set at {earlier.place}")
         written[setting.spelling] = setting
         remember_settings({setting.spelling: setting.value})
+    if written_by_release(written):
+        written = {key: setting for key, setting in written.items() if key not in RETIRED}
     layer, ignored = translated_layer(written, below)
     if ignored:
         logger.warning("These verl keys mean nothing here, and are ignored: %s", ", ".join(ignored))
@@ -83,6 +86,8 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, object]:
 
 def unknown(key: str) -> str:
     """What is wrong with a key that nobody knows."""
+    if key in RETIRED:
+        return "is gone, with the mechanism that it tuned; remove it (see CHANGELOG.md)"
     if keys.is_section(key):
         example = next(known for known in keys.fields() if known.startswith(f"{key}."))
         return f"is a group of settings; set one of them, such as `{example}`"
@@ -119,7 +124,9 @@ def refuse_problems(layer: Layer) -> None:
     if not (settings := refused(layer)):
         return
     lines = [str(setting.error(setting.problem)) for setting in settings]
-    if foreign := [s.spelling for s in settings if not re.search("did you|group of", s.problem)]:
+    if foreign := [
+        s.spelling for s in settings if not re.search("did you|group of|is gone", s.problem)
+    ]:
         names = ",".join([*_ignored(layer), *foreign])
         lines.append(
             "To keep such settings, run your own trainer under `command:`, with them in "

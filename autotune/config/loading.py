@@ -19,10 +19,12 @@ from autotune.config.layers import (
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.secret_settings import hide_settings
+from autotune.config.upgrades import FORMER_DEFAULTS, RETIRED
 from autotune.config.yaml_files import YamlMapping, dump_yaml
 from autotune.redaction import HIDDEN
 from trainer.algorithms.registry import ALGORITHMS, algorithm_named, in_file
 from trainer.errors import InputError
+from trainer.knobs import FIRST_TRY_LR
 from trainer.section import Is
 from trainer.tasks.defaults import DEVICE_DEFAULTS, TASKS
 
@@ -54,11 +56,15 @@ def load_run_config(
     source: ConfigSource | None, overrides: Overrides = (), preset: str | None = None
 ) -> RunConfig:
     """Defaults, then the task's, the preset's, the file's and the overrides."""
+    return resolve(read_layer(source, overrides, preset))
+
+
+def read_layer(source: ConfigSource | None, overrides: Overrides, preset: str | None) -> Layer:
     if isinstance(source, Mapping):
         layer = mapping_layer(YamlMapping.of(source, ""))
     else:
         layer = file_layer(Path(source)) if source else {}
-    return resolve(overridden(layer, overrides, preset))
+    return overridden(layer, overrides, preset)
 
 
 def with_values(config: RunConfig, values: Mapping[str, object]) -> RunConfig:
@@ -76,7 +82,7 @@ def dump_config(config: RunConfig, folder: Path, *, shown: bool = False) -> str:
 
 def dry_run_text(config: RunConfig) -> str:
     """Every setting, as YAML without secrets; then, in comments, those that are not the default."""
-    defaults = flatten(RunConfig())
+    defaults = flatten(resolve({}))
     changed = [
         f"#   {key}: {_show(key, paths.relative(key, value, Path()))}".replace("\n", " ")
         for key, value in flatten(config).items()
@@ -91,7 +97,7 @@ def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[st
     return [
         f"{key}: {_show(key, old.get(key))} -> {_show(key, new.get(key))}"
         for key in {**old, **new}
-        if not keys.marked(key, Is.FREE_ON_RESUME)
+        if not (keys.marked(key, Is.FREE_ON_RESUME) or key in RETIRED)
         and paths.last_part(key, old.get(key)) != paths.last_part(key, new.get(key))
     ]
 
@@ -119,8 +125,11 @@ def stack(*layers: Layer) -> Layer:
     return merged
 
 
-def resolve(layer: Layer) -> RunConfig:
-    """Put the task and the preset that `layer` names beneath it."""
+def resolve(layer: Layer, *, former: bool = False) -> RunConfig:
+    """Put the task and the preset that `layer` names beneath it, and the defaults beneath those.
+
+    With `former`, they are the defaults that a folder of release 0.1.0 was made with.
+    """
     refuse_problems(layer)
     layer = without_ignored(layer)
     task = _named(layer.get("task"), TASKS)
@@ -128,10 +137,31 @@ def resolve(layer: Layer) -> RunConfig:
     by_device = DEVICE_DEFAULTS.get(_text(layer, "task"), {})
     sized = _own_layer(by_device.get(_text(layer, "model.device"), {}))
     stacked = stack(task, sized, preset, layer)
+    stacked = stack(_own_layer(FORMER_DEFAULTS if former else _defaults(stacked)), stacked)
     name = _text(stacked, "algorithm")
     has_groups = (name in ALGORITHMS or in_file(name)) and algorithm_named(name).needs_groups
     defaults = _GROUP_DEFAULTS if has_groups else {}
     return _validate(stack(_own_layer(defaults), stacked))
+
+
+def asks_for_ppo(layer: Layer) -> bool:
+    """Whether these settings only make sense with a critic, or leave the choice to verl."""
+    verls = any(s.spelling.startswith(("actor_rollout_ref.", "algorithm.")) for s in layer.values())
+    critics = any(key.startswith(("critic.", "advantage.lam", "advantage.gamma")) for key in layer)
+    no_groups = _text(layer, "rollout.n") == "1" or _text(layer, "rollout.engine") == "replay"
+    return verls or critics or no_groups
+
+
+def _defaults(layer: Layer) -> dict[str, object]:
+    """Those that depend on other settings."""
+    if (
+        "command" in layer and layer["command"].value
+    ):  # Another trainer can neither pace nor choose.
+        return {"actor.lr": FIRST_TRY_LR, "rollout.engine": "native"}
+    paced = _text(layer, "watchdog.mode") in ("", "auto")
+    paced &= _text(layer, "watchdog.guard.form") not in ("off", "False")
+    algorithm = "ppo" if asks_for_ppo(layer) else "grpo"
+    return {"algorithm": algorithm, "actor.lr": "auto" if paced else FIRST_TRY_LR}
 
 
 def _text(layer: Layer, key: str) -> str:

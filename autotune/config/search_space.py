@@ -23,6 +23,7 @@ from autotune.config.loading import (
     ConfigSource,
     ConflictError,
     Overrides,
+    asks_for_ppo,
     explain,
     overridden,
     resolve,
@@ -37,6 +38,7 @@ from autotune.config.suggestions import suggest
 from autotune.config.yaml_files import YamlMapping, read_yaml
 from autotune.store.run_records import Value
 from trainer.errors import InputError
+from trainer.tasks.defaults import TASKS
 
 __all__ = ["Choices", "Interval", "Parameter", "SearchSpace", "load_search_space", "shipped_spaces"]
 
@@ -51,16 +53,22 @@ class SearchSpace:
     _base_layer: Layer
     _written: dict[str, Setting]
     """Where each parameter was written, for messages."""
+    former: bool = False
+    """Whether it keeps to the defaults of release 0.1.0, under which its study was begun."""
+
+    def sets(self, key: str) -> bool:
+        """Whether the base, or its task, gives this key a value."""
+        return key in self._base_layer or key in TASKS.get(self.base.task or "", {})
 
     def config_for(self, params: Mapping[str, Value]) -> RunConfig:
         """Raises `InputError` for a combination that cannot run."""
-        return resolve(stack(self._base_layer, self._layer(params)))
+        return self._resolve(stack(self._base_layer, self._layer(params)))
 
     @cached_property
     def base(self) -> RunConfig:
         """The config with nothing sampled, or the first corner if it only runs with something."""
         try:
-            return resolve(self._base_layer)
+            return self._resolve(self._base_layer)
         except ConflictError:
             return self.corners[0]
 
@@ -105,10 +113,10 @@ class SearchSpace:
         configs: dict[str, RunConfig] = {}
         for name, layer in layers.items():
             try:
-                config = resolve(layer)
+                config = self._resolve(layer)
             except ConflictError:
                 flat = keys.flatten(self.base)
-                config = resolve(layer | self._layer({key: flat[key] for key in self.parameters}))
+                config = self._resolve(layer | self._layer({k: flat[k] for k in self.parameters}))
             if config not in configs.values():
                 configs[name] = config
         return configs
@@ -125,6 +133,15 @@ class SearchSpace:
                 else asdict(parameter)
             )
         return described
+
+    def _resolve(self, layer: Layer) -> RunConfig:
+        return resolve(stack(self._algorithm, layer), former=self.former)
+
+    @cached_property
+    def _algorithm(self) -> Layer:
+        """If one trial would be PPO by default, so are all."""
+        swept = map(self._layer, self._corner_params())
+        return {"algorithm": Setting("ppo", "algorithm")} if any(map(asks_for_ppo, swept)) else {}
 
     def _layer(self, params: Mapping[str, Value]) -> Layer:
         return {

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from autotune.config.run_config import RunConfig
 from autotune.drivers.protocols import Assessment, Restorer, RunState
-from autotune.pilot.recovery import from_cause, onset
+from autotune.pilot.recover import from_cause, onset
 from autotune.watchdog.noise import bend_noise, sampling_error
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
@@ -37,7 +37,7 @@ class LoggedCurve:
     def rewind(self, step: int, point: int) -> None:
         self._replay([record for record in self.records if record.step <= point])
 
-    def choose(self, state: RunState, *, reward_trusted: bool) -> tuple[int, str] | None:
+    def choose(self, state: RunState) -> tuple[int, str] | None:
         records, problems = self.records, self.standing().problems
         if not problems and state.outcome != "stopped":
             return None

@@ -95,7 +95,7 @@ class Judge(Protocol):
     def rewind(self, step: int, point: int) -> None:
         """Take in that, during `step`, the policy went back to the one after `point`."""
 
-    def choose(self, state: RunState, *, reward_trusted: bool) -> tuple[int, str] | None:
+    def choose(self, state: RunState) -> tuple[int, str] | None:
         """If the last policy will not do: go back to a better one, and give its step and why."""
 
     def assess(self, state: RunState) -> Assessment: ...

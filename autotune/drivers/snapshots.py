@@ -16,6 +16,10 @@ from autotune.store.ownership import read_list, verified, write_folder
 from autotune.watchdog.config import WatchdogConfig
 from trainer.footprint import GB
 
+_MOST_TIME, _TIMED_ABOVE_GB = 0.05, 1.0
+"""Snapshots are taken less often where they would cost more than this share of the time. Those
+under that size ignore the clock, so that their runs repeat exactly."""
+
 
 class Copyable(Protocol):
     """The part of `Learner` that copies a trainer's state."""
@@ -81,9 +85,9 @@ class Snapshots:
         began = time.perf_counter()
         self.add(step, self._before_update if light == self._budget.weights_only else None)
         config = self._config
-        if step_seconds and self._trainer.snapshot_bytes > config.timed_above_gb * GB:
+        if step_seconds and self._trainer.snapshot_bytes > _TIMED_ABOVE_GB * GB:
             share = self._agreed((time.perf_counter() - began) / step_seconds)
-            self.every_steps = max(config.every_steps, math.ceil(share / config.max_time_share))
+            self.every_steps = max(config.every_steps, math.ceil(share / _MOST_TIME))
 
     def add(self, step: int, copy: object | None = None) -> None:
         if step in self._held:

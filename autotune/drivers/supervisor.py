@@ -10,12 +10,13 @@ from autotune.drivers.notify import Notification, notify
 from autotune.drivers.protocols import Judge, Restorer, RunState, Tunable
 from autotune.drivers.rollouts import RolloutLog
 from autotune.drivers.steering import STOP, Requests
-from autotune.pilot import learning
-from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Checkup, config_key, plain_note
+from autotune.judge import learned
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, config_key, plain_note
 from autotune.pilot.lr_schedule import found_schedule
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Outcome, RunResult, SampleSet, Steering, versions
+from autotune.watchdog.verdict import Verdict
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 from trainer.step.settings import fallback_keys
@@ -28,7 +29,7 @@ _STATUS: dict[Outcome, Literal["completed", "failed"]] = {
 
 
 class Supervisor:
-    """A trainer's loop calls `guard` after an update, `observe` after a step, then `finish`."""
+    """A trainer's loop calls `pace` and `guard` around an update, then `observe`, and `finish`."""
 
     def __init__(
         self,
@@ -59,26 +60,26 @@ class Supervisor:
     def validation_steps(self, total_steps: int) -> int:
         return self.config.eval.every_steps or max(total_steps // _VALIDATIONS, 1)
 
-    def tries_again(self, signals: Signals, total_steps: int) -> bool:
-        """Whether `actor.lr: auto` has taken an update back, to try another learning rate.
-
-        Such a try needs no new rollouts, and is no step of the run.
-        """
-        actions = self.pilot.search_lr(signals, self.trainer.knobs, total_steps)
-        return not stands(self.perform(actions))
+    def pace(self, total_steps: int) -> None:
+        """Begin the next step, and set its learning rate."""
+        self.state.step += 1
+        self.perform(self.pilot.before_step(self.state.step, total_steps, self.trainer.knobs))
 
     def guard(self, signals: Signals, knobs: Knobs) -> list[Action]:
         """Judge an update's size, given the knobs before it. Never `observe` one taken back."""
-        actions = self.pilot.guard(signals, knobs, self._restorer.restore_points)
+        actions = self.pilot.after_update(signals, knobs, self._restorer.restore_points)
         if stands(actions):
             self.state.weights_step = signals.step
         return self.perform(actions)
 
     def observe(
-        self, signals: Signals, examine: Callable[[], Checkup] | None = None
+        self, signals: Signals, compare: Callable[[bool], Verdict | None] = lambda worried: None
     ) -> list[Action]:
-        points = self._restorer.restore_points
-        return self.perform(self.pilot.observe(signals, self.trainer.knobs, points, examine))
+        """`compare` is told whether a detector has spoken, and gives any reason to go back."""
+        pilot, knobs = self.pilot, self.trainer.knobs
+        verdicts = pilot.watch(signals, knobs)
+        setback = compare(any(verdict.severity != "note" for verdict in verdicts))
+        return self.perform(pilot.respond(verdicts, knobs, self._restorer.restore_points, setback))
 
     def steer(self, requests: Iterable[Steering]) -> list[Action]:
         """Meet the user's pending requests, between two steps."""
@@ -183,22 +184,20 @@ class Supervisor:
             initial_test_score=initial_test_score,
             steps=state.step,
             returned_step=returned,
-            interventions=self.pilot.interventions,
+            interventions=self.pilot.memory.interventions,
             settled=settled,
             **policy.details,
         )
         if kept:
             result = result.model_copy(update=keep(returned))
             records = self.folder.read_metrics(), self.folder.read_incidents()
-            result = learning.explained(result, config, *records)
+            result = learned.explained(result, config, *records)
         result = result.model_copy(update={"seconds": self.seconds})
         return write_result(config, self.folder, result)
 
     def _choose(self) -> None:
         state = self.state
-        if state.reason is None:
-            self.perform(self.pilot.conclude(state.step))
-        if choice := self._judge.choose(state, reward_trusted=not self.pilot.distrusts_reward):
+        if choice := self._judge.choose(state):
             state.weights_step, why = choice
             which = f"the one from step {choice[0]}" if choice[0] else "only the starting model"
             self.note("returned_model", f"at the end, {why}; returned {which}")
@@ -206,13 +205,18 @@ class Supervisor:
 
 def stands(actions: list[Action]) -> bool:
     """Whether the update that the guard answered with `actions` is kept."""
-    return all(action.kind in ("note", "adjust") for action in actions)
+    return all(action.restore_to is None and action.kind != "stop" for action in actions)
+
+
+def is_retried(actions: list[Action]) -> bool:
+    return any(action.kind == "undo" and action.restore_to is not None for action in actions)
 
 
 def write_result(config: RunConfig, folder: RunFolder, result: RunResult) -> RunResult:
     if result.outcome != "pruned":
         found = "healthy" if result.healthy else "not healthy"
         found += ", with nothing learned" if result.healthy and result.learned is False else ""
+        found += ", and could not be measured" if result.why_not_learned == "unscored" else ""
         before, after = result.initial_test_score, result.test_score
         if before is not None and after is not None:
             found += f": test score went from {before:.3g} to {after:.3g}"

@@ -1,6 +1,6 @@
 """What the pilot asks of a driver, and what a driver tells the pilot."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,30 +40,8 @@ class Abilities:
     """Whether it holds a copy from before each step, and can retry on the same rollouts."""
     adjust: bool = True
     """False where knobs can change only together with a rollback, as on a restart."""
-
-
-@dataclass(frozen=True)
-class Checkup:
-    """How the current policy does on held-out prompts."""
-
-    setback: Verdict | None
-    """Set where it is unhealthy, or clearly worse than an earlier policy."""
-    improving: bool
-    """Its text is sound, and it is clearly better than every policy validated before it."""
-    gained: bool
-    """It scores above the starting model, by more than noise."""
-    best_step: int
-    text_passes: bool = False
-    """Whatever statistics of the training text say, held-out responses show no fault in it."""
-
-
-@dataclass(frozen=True)
-class Situation:
-    """The driver's state at one step."""
-
-    knobs: Knobs
-    restore_points: Sequence[int] = ()
-    examine: Callable[[], Checkup] | None = None
+    compare: bool = False
+    """Whether it can validate any of its policies on demand."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +62,31 @@ class Action:
 
     def apply(self, knobs: Knobs) -> Knobs:
         return replace(knobs, **self.changes)
+
+    def withheld(self) -> "Action":
+        """What is left of it when the watchdog only observes."""
+        update = {
+            "action": "note",
+            "would": self.kind,
+            "message": f"Not done, since the watchdog only observes: {self.incident.message}",
+            "restored_to": None,
+            "knobs_after": self.incident.knobs_before,
+        }
+        return Action(self.incident.model_copy(update=update))
+
+    def in_force(self, schedule: float) -> "Action":
+        """With its incident's learning rates as the schedule lets them through."""
+        before, after = self.incident.knobs_before, self.incident.knobs_after
+        old, new = before.get("lr"), after.get("lr")
+        if not (isinstance(old, float) and isinstance(new, float)):
+            return self
+        said = (_change_in_words("lr", old * share, new * share) for share in (1, schedule))
+        update = {
+            "message": self.incident.message.replace(next(said), next(said)),
+            "knobs_before": before | {"lr": old * schedule},
+            "knobs_after": after | {"lr": new * schedule},
+        }
+        return replace(self, incident=self.incident.model_copy(update=update))
 
 
 def config_key(config: TrainerConfig, key: str) -> str:

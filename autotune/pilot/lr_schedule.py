@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, pvariance
 
-from autotune.pilot.lr_tuner import RULE
 from autotune.store.run_records import Incident, Value
 from trainer.algorithms.config import ActorConfig
 from trainer.algorithms.schedules import lr_factor
 from trainer.signals import Signals
 
+FOUND = "auto_lr"
+"""The rule of the incident that ends the search for a learning rate."""
 KEYS = (
     *("actor.lr", "actor.lr_schedule", "actor.min_lr_ratio"),
     *("actor.lr_warmup_steps", "actor.lr_warmup_ratio"),
@@ -20,7 +21,7 @@ _FLOORS = (1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 
 def tuned_rates(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> list[float]:
-    found = next((one.step for one in incidents if one.rule == RULE), math.inf)
+    found = next((one.step for one in incidents if one.rule == FOUND), math.inf)
     return [one.lr for one in _standing(metrics) if one.lr and one.step >= found]
 
 

@@ -1,362 +1,326 @@
 """The pilot: signals in, actions out. Its driver performs them and records their incidents."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median_low
+from statistics import median_low
 from typing import Any
 
-from autotune.pilot import drift, gate, lr_tuner, remedies
-from autotune.pilot.actions import (
-    CONFIG_KEYS,
-    Abilities,
-    Action,
-    Changes,
-    Checkup,
-    Situation,
-    act,
-    as_value,
-    note,
-)
-from autotune.pilot.adjustments import Adjuster
-from autotune.pilot.guard import StepGuard
-from autotune.pilot.issued import Issued
-from autotune.pilot.recovery import Recovery, from_cause, onset
+from pydantic import BaseModel
+
+from autotune.pilot import table
+from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Changes, act, as_value, note
+from autotune.pilot.lr_schedule import FOUND
+from autotune.pilot.pace import Course, Pace
+from autotune.pilot.recover import SLOWER, Recovery, from_cause, onset
 from autotune.pilot.state import migrated
+from autotune.store.run_records import Action as Kind
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules import rule_named
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
-from trainer.interface import Notice
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 
-_NOTICE_AGAIN_STEPS = 10
-_PARTS = ("issued", "gate", "guard", "adjuster", "recovery", "brake", "tuner")
-_SIGNAL_STEPS, _LEAST_SIGNAL = 8, 0.02
+_MOST_TRIES = 8
+_RUINOUS, _STEEPEST_CLIMB = 3.0, 5.0
+"""Where a step cannot be undone: it is rolled back at this many times the limit, and the search for
+a rate climbs by at most that factor a step."""
+_NOTE_AGAIN_STEPS = 100
+_RATES_KEPT = 256
+
+
+class Memory(BaseModel):
+    """What the pilot has done and said, so that it neither loses nor repeats any of it."""
+
+    configured: Knobs | None = None
+    """The knobs without the pilot."""
+    touched: list[str] = []
+    """Knobs that were changed on purpose, and so must survive a restore."""
+    replaced: bool = False
+    """Whether the user has set a learning rate in place of `auto`."""
+    rates: list[float] = []
+    """The learning rates of the newest steps."""
+    coef_factor: float = 1.0
+    """What the standing raises of the KL coefficient multiply to."""
+    interventions: int = 0
+    noted: dict[str, int] = {}
+    """The last step at which each rule left a note."""
 
 
 class Pilot:
-    """Every driver calls `observe`. One that controls the step also calls `screen` and `guard`."""
+    """A driver that controls the step calls `before_step`, then `after_update` until one stands.
+
+    Every driver then calls `watch` and `respond`.
+    """
 
     def __init__(self, config: WatchdogConfig, abilities: Abilities, auto_lr: bool = False) -> None:
-        self._config, self._auto_lr = config, auto_lr
-        self._abilities = abilities
+        self._config, self._abilities, self._auto_lr = config, abilities, auto_lr
         self.judges = config.mode in ("auto", "observe")
-        """Whether the guard, the gate, the detectors and the brake are at work."""
-        self._watchdog = Watchdog(config, detectors=self.judges, table=True)
-        self._issued = Issued(config=config)
-        self._gate = gate.Gate(config=config)
-        self._guard = StepGuard(config=config)
-        self._adjuster = Adjuster(config=config)
+        self.guards = self.judges and config.guard.form != "off"
+        self.watchdog = Watchdog(config, detectors=self.judges, table=True)
+        self.memory = Memory()
+        self._pace = Pace(config=config, guards=self.guards and config.mode == "auto")
         self._recovery = Recovery(config=config)
-        self._brake = drift.Brake(config=config)
-        self._tuner = lr_tuner.LearningRateTuner(config=config)
-
-    @property
-    def interventions(self) -> int:
-        return self._issued.interventions
-
-    @property
-    def guards(self) -> bool:
-        """Whether `guard` wants update KL to be measured."""
-        return self.judges and self._config.guard.form != "off"
+        self._total_steps = self._tries = 0
+        self._undone: tuple[Verdict, Knobs] | None = None
 
     @property
     def tunes_lr(self) -> bool:
-        return self._auto_lr and not self._tuner.replaced
+        return self._auto_lr and not self.memory.replaced
 
     @property
-    def distrusts_reward(self) -> bool:
-        """Whether validation scores are as little to be trusted as the training reward."""
-        return self._suspected not in (None, gate.JUMP)
+    def _searches(self) -> bool:
+        return self.tunes_lr and self._pace.reach is None
 
-    @property
-    def holds(self) -> bool:
-        """Whether the batch that was just screened must not be learned from."""
-        return self._suspected not in (None, gate.OUTLIERS)
+    def before_step(self, step: int, total_steps: int, knobs: Knobs) -> list[Action]:
+        self._total_steps, self._tries, self._undone = total_steps, 0, None
+        course, actions = self._course(step, knobs), []
+        if self._pace.is_held_back(course) and self.is_news("held back", step, math.inf):
+            seen = f"KL has reached {self._pace.kl:.2g}, and a learned reward allows little more"
+            verdict = Verdict("over_optimisation", step, "note", seen, {"kl": self._pace.kl})
+            actions += self.issue([act(verdict, "adjust", "took ever smaller steps")], knobs)
+        lr = self._pace.rate(course) if "lr" in self._abilities.knobs else knobs.lr
+        return actions + ([] if lr == knobs.lr else self.issue([_routine(step, knobs, lr)], knobs))
 
-    @property
-    def explores(self) -> bool:
-        """Whether training still samples more than one answer, and so can still learn."""
-        history = self._watchdog.history
-        if alike := history["no_signal_groups"].last(_SIGNAL_STEPS):
-            return 1 - fmean(alike) > _LEAST_SIGNAL
-        return fmean(history["diversity"].last(_SIGNAL_STEPS) or [0]) > _LEAST_SIGNAL
-
-    def screen(
-        self,
-        batch: Signals,
-        knobs: Knobs,
-        rescore: gate.Rescore | None = None,
-        validating: bool = False,
-        extremes: gate.Extremes | None = None,
-    ) -> list[Action]:
-        """Look at a batch's rewards before it is learned from."""
-        if not self.judges or not self._config.gate.max_steps:
-            return []
-        self._meet(knobs)
-        last_kl = self._guard.last_update_kl
-        actions = self._gate.screen(batch, knobs, last_kl, rescore, validating, extremes)
-        if gate.accepts_change(actions):
-            self._watchdog.restate_rewards(self._gate.rescaling)
-            self._adjuster.probations = [
-                t for t in self._adjuster.probations if t.signal != "reward"
-            ]
-        return self._issue(actions, knobs)
-
-    def recheck(self, step: int, knobs: Knobs, rescore: gate.Rescore) -> list[Action]:
-        """After a validation: whether the reward changed while that was being scored."""
-        return [] if self._gate.suspicion else self.screen(Signals(step), knobs, rescore, True)
-
-    def limit_drift(self, step: int, cost: drift.Cost, knobs: Knobs) -> list[Action]:
-        """With a learned reward, before `observe`: hold back a run that drifts too fast."""
-        if not self.judges:
-            return []
-        self._meet(knobs)
-        kl = fmean(
-            [*self._watchdog.history["kl"].last(self._config.table.check_steps - 1), cost.kl]
-        )
-        actions = self._brake.apply(step, cost._replace(kl=kl), knobs)
-        self._cap_lr(actions)
-        return self._issue(actions, knobs)
-
-    def stop_kl(self, policy_step: int) -> float | None:
-        """The update KL at which the step after `policy_step` should skip its mini-batches."""
-        if not self.guards or self._abilities.undo or self._config.mode == "observe":
+    def stop_kl(self, batch: Signals, knobs: Knobs) -> float | None:
+        """Where a step cannot be undone, the update KL at which to skip its other mini-batches."""
+        if not self._pace.guards or self._abilities.undo:
             return None
-        return self._config.guard.undo_above * self._guard.target_kl(policy_step + 1)
+        return self._pace.limit(self._course(batch.step, knobs), batch.entropy)
 
-    def search_lr(self, signals: Signals, knobs: Knobs, total_steps: int) -> list[Action]:
-        """Before `guard`: the search of `actor.lr: auto`. An undo asks for another try at once."""
-        tuner, undo = self._tuner, self._abilities.undo
-        if not self.tunes_lr or tuner.found or signals.update_kl is None:
+    def after_update(self, signals: Signals, knobs: Knobs, points: Sequence[int]) -> list[Action]:
+        """Judge an update's size, given the knobs before it. After an undo, take the step again."""
+        if signals.update_kl is None:
             return []
-        self._meet(knobs)
-        size = self._guard.measure(signals)
-        actions = tuner.search(size, signals, knobs, total_steps, undo=undo)
-        return self._issue(actions, knobs)
-
-    def guard(self, signals: Signals, knobs: Knobs, restore_points: Sequence[int]) -> list[Action]:
-        """Judge a step's size, given the knobs before it. Never `observe` a step taken back."""
-        config, guard = self._config.guard, self._guard
-        if not self.guards or signals.update_kl is None:
-            return []
-        configured = self._meet(knobs)
-        size = guard.measure(signals)
-        if self._abilities.undo and guard.must_undo(size, knobs):
-            actions = [guard.undo(size, knobs)]
-            self._tuner.overshot()
-        elif size.exceeds(config.rollback_above):
-            alarm, now = (
-                size.verdict(config.rollback_above, "alarm"),
-                Situation(knobs, restore_points),
+        pace, course = self._pace, self._course(signals.step, knobs)
+        danger = _danger(signals, pace.limit(course, signals.entropy)) if self.guards else None
+        if danger and not pace.guards:
+            return self._stand(course, signals) + self.issue(
+                [act(danger, "undo", "took the step again")], knobs
             )
-            actions = [self._roll_back(alarm, now, guard.resized(size, knobs))]
-        elif self.tunes_lr:
-            actions = self._tuner.keep(guard, size, signals, knobs)
-        else:
-            ceiling = guard.lr_ceiling or configured.lr * config.max_lr_factor
-            actions = guard.keep(size, knobs, ceiling)
-        return self._issue(actions, knobs)
+        pace.overruled |= danger is not None
+        lr = pace.retry(course, signals, dangerous=danger is not None)
+        self._tries += 1
+        if lr and self._abilities.undo and (danger or self._tries < _MOST_TRIES):
+            return self.issue([self._undo(course, signals, danger, lr)], knobs)
+        if not lr or self._abilities.undo:
+            return self._stand(course, signals)
+        if danger and not signals.update_kl <= _RUINOUS * danger.evidence["limit"]:
+            changes = {"lr": pace.start_over(course)}
+            return self.issue([self._roll_back(danger, knobs, changes, points)], knobs)
+        pace.follow(signals)
+        if not danger:
+            lr = min(lr, knobs.lr * _STEEPEST_CLIMB)
+            return self.issue([_routine(course.step, knobs, lr)], knobs)
+        pace.learn(course, signals, outright=True)
+        done = "skipped any other mini-batches"
+        return self.issue([act(danger, "adjust", done, knobs, {"lr": lr})], knobs)
 
-    def observe(
+    def limit_drift(self, kl: float) -> None:
+        """Have the run come to rest before its reference KL reaches this."""
+        if self._pace.guards:
+            self._pace.drift_limit = kl
+
+    def watch(self, signals: Signals, knobs: Knobs) -> list[Verdict]:
+        self._course(signals.step, knobs)
+        verdicts = [] if self._config.mode == "off" else self.watchdog.observe(signals)
+        return [one for one in verdicts if not (self.judges and table.is_on_purpose(one, knobs))]
+
+    def respond(
         self,
-        signals: Signals,
+        verdicts: list[Verdict],
         knobs: Knobs,
-        restore_points: Sequence[int] = (),
-        examine: Callable[[], Checkup] | None = None,
+        points: Sequence[int],
+        setback: Verdict | None = None,
     ) -> list[Action]:
-        """The actions to perform after a step, in order.
+        """`points` are the steps after which the driver holds a state.
 
-        `restore_points` are the steps after which the driver holds a state. `examine` validates
-        the current policy, for a driver that can do so on demand.
+        Where the driver can compare models, only the `setback` that it has found is a reason to go
+        back. Elsewhere a detector's alarm is the evidence.
         """
-        if self._config.mode == "off":
-            return []
-        self._meet(knobs)
-        if self._suspected:
-            signals = replace(signals, reward=None, reward_variance=None, no_signal_groups=None)
-        if self.distrusts_reward:
-            signals = replace(signals, score=None, score_error=None, monitor_score=None)
-            examine = None
-        verdicts = self._watchdog.observe(signals)
-        decide = self._with_judgement if self.judges else self._literally
-        actions = decide(verdicts, Situation(knobs, restore_points, examine))
-        self._cap_lr(actions)
-        return self._issue(actions, knobs)
+        if not self._abilities.compare:
+            alarms = (from_cause(one) for one in verdicts if one.severity == "alarm")
+            setback = min(alarms, key=onset, default=None)
+        if setback:
+            changes: Changes = {"lr": knobs.lr * SLOWER}
+            return self.issue([self._roll_back(setback, knobs, changes, points)], knobs)
+        actions, now = [], knobs
+        for verdict in verdicts:
+            rule, changes = rule_named(verdict.rule), self._remedy(verdict, now)
+            if not self.judges and rule.rolls_back:
+                actions.append(self._roll_back(from_cause(verdict), now, changes, points))
+                break
+            if not self.judges and rule.stops(verdict, self._config):
+                actions.append(act(verdict, "stop", "stopped early"))
+                break
+            if changes and self._abilities.adjust:
+                actions.append(act(verdict, "adjust", "", now, changes))
+                now = actions[-1].apply(now)
+            elif verdict.severity != "note" or self.is_news(verdict.rule, verdict.step):
+                actions.append(note(table.with_advice(verdict), self._why_not(verdict)))
+        return self.issue(actions + self._relax(now), knobs)
 
-    def relay(self, notice: Notice, step: int) -> list[Action]:
-        """Note what the trainer coped with. A reward that keeps failing is noted now and then."""
-        if notice.rule == gate.INVALID and not self._issued.is_news(
-            "notice", step, _NOTICE_AGAIN_STEPS
-        ):
-            return []
-        return [note(Verdict(notice.rule, step, "note", notice.message.rstrip(".")))]
-
-    def conclude(self, step: int) -> list[Action]:
-        return self._recovery.conclude(step, run_ends=True)
+    def issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
+        """Remember what is about to be done. In `observe`, only notes are left of it."""
+        memory, sent = self.memory, []
+        for action in actions:
+            incident, point = action.incident, action.restore_to
+            if self._config.mode == "observe" and action.kind != "note" and not action.routine:
+                # Nothing was cured, so the same action would be called for at every step.
+                news = self.is_news(f"{incident.rule} {action.kind}", incident.step)
+                sent += [action.withheld()] * news
+                continue
+            memory.interventions += action.kind != "note" and not action.routine
+            memory.touched = sorted({*memory.touched, *action.changes})
+            knobs = action.apply(knobs)
+            if incident.rule == "kl_high" and action.changes and self.judges:
+                memory.coef_factor *= self._config.table.kl_high_factor
+            # A cut of the rate at which `auto` only begins its search is no limit on what it finds.
+            if "lr" in action.changes and incident.rule != "step_guard" and not self._searches:
+                self._pace.lr_ceiling = knobs.lr
+            if action.kind == "rollback" and point is not None:
+                self._recovery.rollbacks += 1
+                self._recovery.last = incident.step, point
+                self.forget_after(point)
+            if point is not None:
+                # A restore brings back old knobs, and would silently drop every change so far.
+                action = replace(action, changes={k: getattr(knobs, k) for k in memory.touched})
+            sent.append(action.in_force(self._pace.schedule))
+        return sent
 
     def forget_after(self, step: int) -> None:
         """Take in that the run has gone back to its state after `step`."""
-        self._watchdog.rewind(step)
-        self._gate.trusted_rewards = [at for at in self._gate.trusted_rewards if at[0] <= step]
-        self._brake.readings = [at for at in self._brake.readings if at[0] <= step]
-        self._guard.rates = []
-
-    def take_warm_optimizer(self) -> None:
-        """Take in that Adam's first steps, which may be larger, were made in another run."""
-        self._guard.first_update = 1
+        self.watchdog.rewind(step)
+        self._pace.kl = max(self.watchdog.history["kl"].mean(1) or 0.0, 0.0)
+        self.memory.rates = []
 
     def reconfigure(self, changes: Changes) -> None:
         """Accept knobs that the user's side changed in mid-run as the configured ones."""
-        issued, adjuster = self._issued, self._adjuster
-        if issued.configured is not None:
-            issued.configured = replace(issued.configured, **changes)
-        issued.touched = sorted({*issued.touched, *changes})
-        adjuster.probations = [t for t in adjuster.probations if changes.keys().isdisjoint(t.knobs)]
+        memory = self.memory
+        if memory.configured is not None:
+            memory.configured = replace(memory.configured, **changes)
+        memory.touched = sorted({*memory.touched, *changes})
+        if "kl_coef" in changes:
+            memory.coef_factor = 1.0
         if "lr" in changes:
-            self._guard.lr_ceiling, self._guard.rates = None, []
-            self._tuner.replaced = self._auto_lr
+            self._pace.lr_ceiling, self._pace.overruled = None, False
+            memory.rates, memory.replaced = [], self._auto_lr
 
     def settled(self, knobs: Knobs) -> dict[str, Value]:
         """The run-config keys that the pilot moved, and where to."""
-        if self._guard.rates:
-            # The guard's last rate is an accident of the last few batches.
-            knobs = replace(knobs, lr=median_low(self._guard.rates))
+        memory = self.memory
+        if memory.rates:  # The last rate is an accident of the last few batches.
+            knobs = replace(knobs, lr=median_low(memory.rates))
         return {
             CONFIG_KEYS[name]: as_value(getattr(knobs, name))
-            for name in self._issued.touched
-            if getattr(knobs, name) != getattr(self._issued.configured, name, None)
-            or (name == "lr" and self._tuner.replaced)
+            for name in memory.touched
+            if getattr(knobs, name) != getattr(memory.configured, name, None)
+            or (name == "lr" and memory.replaced)
         }
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, f"_{name}").model_dump(mode="json") for name in _PARTS}
-        return parts | {"watchdog": self._watchdog.state_dict()}
+        parts = {"memory": self.memory, "pace": self._pace, "recovery": self._recovery}
+        saved = {name: part.model_dump(mode="json") for name, part in parts.items()}
+        return saved | {"watchdog": self.watchdog.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = migrated(state)
-        self._watchdog.load_state_dict(state["watchdog"])
-        for name in _PARTS:
-            kind = type(getattr(self, f"_{name}"))
-            setattr(self, f"_{name}", kind(**state.get(name, {}), config=self._config))
+        self.watchdog.load_state_dict(state["watchdog"])
+        self.memory = Memory(**state["memory"])
+        self._pace = Pace(**state["pace"], config=self._config, guards=self._pace.guards)
+        self._recovery = Recovery(**state["recovery"], config=self._config)
 
-    def _cap_lr(self, remedies: list[Action]) -> None:
-        # A cut of the rate at which `auto` only begins its search is no limit on what it finds.
-        searching = self.tunes_lr and not self._tuner.found
-        for action in remedies if self._config.mode == "auto" and not searching else ():
-            self._guard.lr_ceiling = action.changes.get("lr", self._guard.lr_ceiling)
+    def _course(self, step: int, knobs: Knobs) -> Course:
+        configured = self.memory.configured = self.memory.configured or knobs
+        return Course(step, self._total_steps, knobs, None if self.tunes_lr else configured.lr)
 
-    def _literally(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
-        actions, knobs = [], now.knobs
-        for verdict in verdicts:
-            rule, changes = rule_named(verdict.rule), remedies.changes(verdict, knobs, self._config)
-            if rule.rolls_back:
-                return [self._roll_back(from_cause(verdict), now, changes)]
-            if rule.stops(verdict, self._config):
-                return [act(verdict, "stop", "stopped early")]
-            for action in self._adjust(verdict, knobs, changes):
-                actions.append(action)
-                knobs = action.apply(knobs)
-        return actions
+    def _undo(self, course: Course, signals: Signals, danger: Verdict | None, lr: float) -> Action:
+        before = course.step - 1
+        if danger and self._tries > _MOST_TRIES:
+            done = f"stopped, since {_MOST_TRIES} tries at ever smaller rates did no better"
+            return act(danger, "stop", done, restore_to=before)
+        if danger and self._tries == 1 and not self._searches:
+            self._undone = danger, course.knobs
+            if self._pace.reach:
+                self._pace.learn(course, signals)
+        return _routine(course.step, course.knobs, lr, restore_to=before)
 
-    def _with_judgement(self, verdicts: list[Verdict], now: Situation) -> list[Action]:
-        verdicts = [verdict for verdict in verdicts if not remedies.is_held(verdict, now.knobs)]
-        if alarm := self._confirmed_alarm(verdicts, now):
-            rules = {alarm.rule, *(verdict.rule for verdict in verdicts)}
-            kl = self._watchdog.history["kl"].mean(self._config.table.check_steps)
-            changes = remedies.after_rollback(rules, now.knobs, self._config, kl)
-            return [self._roll_back(alarm, now, changes)]
-        adjuster, history, knobs = self._adjuster, self._watchdog.history, now.knobs
-        actions = self._recovery.conclude(history.latest.step)
-        for trial in [t for t in adjuster.probations if t.due_step <= history.latest.step]:
-            actions.append(adjuster.conclude(trial, knobs, history))
-            knobs = actions[-1].apply(knobs)
-        recovering = self._recovery.probation is not None
-        for verdict in verdicts:
-            changes = adjuster.changes(verdict, knobs, history, recovering=recovering)
-            for action in self._adjust(verdict, knobs, changes):
-                actions.append(action)
-                if action.changes and self._config.mode == "auto":
-                    adjuster.begin(action, knobs, history)
-                    knobs = action.apply(knobs)
-        return actions + adjuster.relax(knobs, history)
+    def _stand(self, course: Course, signals: Signals) -> list[Action]:
+        """Learn from a step that stands, and tell what it took to get there."""
+        pace, knobs, told = self._pace, course.knobs, []
+        searched = pace.reach is None
+        if searched or not self._undone:  # A retry was made to measure, and so shows nothing new.
+            pace.learn(course, signals)
+        pace.follow(signals)
+        self.memory.rates = [*self.memory.rates[-_RATES_KEPT:], knobs.lr]
+        if self._undone:
+            danger, first = self._undone
+            done = act(danger, "undo", "took the step again", first, {"lr": knobs.lr})
+            told.append(replace(done, changes={}))
+        if searched and pace.reach and self.tunes_lr:
+            seen = f"found a learning rate of {signals.lr:.2g}, at which a step moves the policy "
+            seen += f"by {signals.update_kl:.2g} nats a token"
+            told.append(note(Verdict(FOUND, course.step, "note", seen)))
+        return self.issue(told, knobs)
 
-    def _confirmed_alarm(self, verdicts: list[Verdict], now: Situation) -> Verdict | None:
-        """The alarm to act on. Held-out prompts can raise one, and can dismiss one."""
-        alarms = [from_cause(v) for v in verdicts if v.severity == "alarm"]
-        latest, held = self._watchdog.history.latest, self._gate.suspicion
-        dropped = held is not None and held.step == latest.step
-        breach = self._adjuster.grave_breach(verdicts, self._watchdog.history)
-        worried = dropped or breach or any(verdict.severity != "note" for verdict in verdicts)
-        due = latest.score is not None or self._brake.overran(latest.step)
-        if now.examine is None or not (worried or due):
-            return min(alarms, key=onset, default=None)
-        checkup = now.examine()
-        if checkup.improving:
-            return None
-        if checkup.text_passes:
-            alarms = [alarm for alarm in alarms if not rule_named(alarm.rule).about_text]
-        if breach and not checkup.gained:
-            seen = f"{breach.seen}, with no gain on training or held-out prompts"
-            alarms.append(replace(breach, seen=seen, onset_step=checkup.best_step + 1))
-        # The checkup has compared the snapshots themselves, so its onset is the surer one.
-        return checkup.setback or min(alarms, key=onset, default=None)
+    def _roll_back(
+        self, verdict: Verdict, knobs: Knobs, changes: Changes, points: Sequence[int]
+    ) -> Action:
+        able, verdict = self._abilities, table.with_advice(verdict)
+        changes, points = self._possible(changes, knobs), points if able.rollback else ()
+        return self._recovery.roll_back(verdict, knobs, changes, points, sure=able.compare)
 
-    def _adjust(self, verdict: Verdict, knobs: Knobs, changes: Changes) -> list[Action]:
-        if self.tunes_lr:
-            changes = {name: value for name, value in changes.items() if name != "lr"}
-        if self._abilities.adjust and (changes := self._possible(changes, knobs)):
-            return [act(verdict, "adjust", "", knobs, changes)]
-        if verdict.severity == "note" and not self._issued.is_news(verdict.rule, verdict.step):
+    def _remedy(self, verdict: Verdict, knobs: Knobs) -> Changes:
+        if self.judges:
+            changes = table.judged_remedy(verdict, knobs, self._config, self.memory.coef_factor)
+            return self._possible(changes, knobs)
+        return self._possible(table.remedy(verdict, knobs, self._config), knobs)
+
+    def _relax(self, knobs: Knobs) -> list[Action]:
+        """Give back the raises of the KL coefficient once KL is in its band again."""
+        history, limits = self.watchdog.history, self._config.table
+        kl = history["kl"].mean(limits.check_steps)
+        if (
+            self.memory.coef_factor == 1
+            or kl is None
+            or kl >= min(limits.kl_elevated, limits.kl_high)
+        ):
             return []
-        if verdict.severity == "alarm":
-            text = rule_named(verdict.rule).about_text
-            why = "responses to held-out prompts pass" if text else "held-out prompts still improve"
-            return [note(verdict, f"went on, since {why}")]
-        remark = "went on" if rule_named(verdict.rule).rolls_back else "changed nothing"
-        return [note(remedies.with_advice(verdict), remark)]
+        coef, self.memory.coef_factor = knobs.kl_coef / self.memory.coef_factor, 1.0
+        seen = f"mean KL is back at {kl:.3g}"
+        verdict = Verdict("kl_relaxed", history.latest.step, "note", seen, {"kl": kl})
+        return [act(verdict, "adjust", "", knobs, {"kl_coef": coef})]
 
-    def _roll_back(self, verdict: Verdict, now: Situation, changes: Changes) -> Action:
-        if not self._abilities.rollback:
-            now = replace(now, restore_points=())
-        return self._recovery.roll_back(verdict, now, self._possible(changes, now.knobs))
-
-    def _issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
-        if self._config.mode == "observe":
-            self._guard.retries = 0
-            return [noted for action in actions if (noted := self._issued.only_noted(action))]
-        issued, sent = self._issued, []
-        for action in actions:
-            issued.interventions += action.kind != "note" and not action.routine
-            issued.touched = sorted({*issued.touched, *action.changes})
-            knobs, point = action.apply(knobs), action.restore_to
-            if action.kind == "rollback" and point is not None:
-                self.forget_after(point)
-                self._adjuster.probations = []
-                self._recovery.begin(action.incident.rule, action.incident.step, point)
-            if point is not None:
-                # A restore brings back old knobs, and would silently drop every remedy so far.
-                action = replace(action, changes={k: getattr(knobs, k) for k in issued.touched})
-            sent.append(action)
-        return sent
+    def _why_not(self, verdict: Verdict) -> str:
+        if verdict.severity != "note" and self._abilities.compare:
+            return "went on, since no earlier model is clearly better on held-out prompts"
+        return "went on" if rule_named(verdict.rule).rolls_back else "changed nothing"
 
     def _possible(self, changes: Changes, knobs: Knobs) -> Changes:
         able = self._abilities.knobs
-        if self.judges and knobs.kl_controller == "hold":
-            able -= {"kl_coef", "kl_controller"}  # That controller sets its own penalty.
-        return {
-            name: value
-            for name, value in changes.items()
-            if name in able and value != getattr(knobs, name)
-        }
+        return {k: v for k, v in changes.items() if k in able and v != getattr(knobs, k)}
 
-    def _meet(self, knobs: Knobs) -> Knobs:
-        self._issued.configured = self._issued.configured or knobs
-        return self._issued.configured
+    def is_news(self, key: str, step: int, again: float = _NOTE_AGAIN_STEPS) -> bool:
+        """A trouble that lasts is noted now and then, and not at every step."""
+        last = self.memory.noted.get(key)
+        if last is not None and step - last < again:
+            return False
+        self.memory.noted[key] = step
+        return True
 
-    @property
-    def _suspected(self) -> str | None:
-        held = self._gate.suspicion
-        return held.rule if held and self._config.mode == "auto" else None
+
+def _danger(signals: Signals, limit: float) -> Verdict | None:
+    size = signals.update_kl or 0.0
+    if size <= limit:
+        return None
+    seen = f"update KL was {size:.3g}, over the limit of {limit:.3g}"
+    seen = seen if math.isfinite(size) else "the step left the policy not finite"
+    return Verdict("step_guard", signals.step, "warning", seen, {"update_kl": size, "limit": limit})
+
+
+def _routine(step: int, knobs: Knobs, lr: float, restore_to: int | None = None) -> Action:
+    verdict, changes = Verdict("step_guard", step, "note", "pacing"), {"lr": lr}
+    kind: Kind = "adjust" if restore_to is None else "undo"
+    return replace(act(verdict, kind, "", knobs, changes, restore_to), routine=True)

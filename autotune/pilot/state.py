@@ -8,22 +8,16 @@ from autotune.watchdog.config import WatchdogConfig
 
 
 class Stateful(BaseModel):
-    """Every field but `config` is saved."""
+    """Every field that is not excluded is saved."""
 
     config: WatchdogConfig = Field(exclude=True)
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """Release 0.1.0 saved one record, `memory`. Each part takes its own fields from that."""
-    if "memory" not in state:
+    """Earlier releases divided the pilot otherwise. Each part takes the fields that it knows."""
+    if "pace" in state:
         return state
-    old = state["memory"]
-    rollbacks = [trial for trial in old["probations"] if trial["restored_to"] is not None]
-    return {
-        "watchdog": state["watchdog"],
-        "issued": old,
-        "gate": old,
-        "guard": old | {"last_was_large": old["long_stride"]},
-        "adjuster": old | {"probations": [t for t in old["probations"] if t not in rollbacks]},
-        "recovery": old | {"probation": next(iter(rollbacks), None)},
-    }
+    parts = (part for name, part in state.items() if name != "watchdog")
+    old = {name: value for part in parts for name, value in part.items()}
+    old["overruled"] = "lr" in old["touched"]
+    return {"watchdog": state["watchdog"], "memory": old, "pace": old, "recovery": old, "gate": old}

@@ -52,12 +52,12 @@ class Candidate:
 
     @cached_property
     def contender(self) -> Contender:
-        learned = [result.learned for result in self.results if result.learned is not None]
+        learned = [r.learned if r.beats_start is None else r.beats_start for r in self.results]
         return Contender(
             self.trial.number,
             Estimate.over_seeds([run.validation if run else None for run in self.runs]),
             _mean([result.kl for result in self.results]),
-            2 * sum(learned) > len(learned) if learned else None,
+            2 * learned.count(True) > len(learned) if {*learned} - {None} else None,
         )
 
 

@@ -133,7 +133,6 @@ class Execution:
             return Progress(end="finished")
         if order or self._reached_pause(run):
             run.checkpoint()
-            self._recall()  # saving first finishes any step that is being retried
             return Progress(end="paused")
         while (signals := run.advance()) is not None:
             self._note(signals)

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-import numpy as np
-
+from autotune.judge import compare as judge
 from autotune.store.study_records import Comparison
 
 CLEAR_ERRORS = 1.645
@@ -48,21 +47,23 @@ def compare(own: Contender, rival: Contender, step: int | None = None) -> Compar
     """Pairing takes out the prompts' difficulty, which is most of a score's own error."""
     first, second = own.estimate, rival.estimate
     paired = len(first.by_prompt) == len(second.by_prompt) > 1
-    error = math.hypot(first.error, second.error)
+    found = judge.Comparison(first.value - second.value, math.hypot(first.error, second.error))
     if paired:
-        error = _error_of_gap(first.by_prompt, second.by_prompt)
-    error = max(error, _error_of_gap(first.by_seed, second.by_seed))
+        found = replace(judge.compare(first.by_prompt, second.by_prompt), gap=found.gap)
+    seeds = [pair for pair in zip(first.by_seed, second.by_seed, strict=False) if None not in pair]
+    if seeds and (error := judge.compare(*zip(*seeds, strict=True)).error) > found.error:
+        found = judge.Comparison(found.gap, error)
     comparison = Comparison(
         rival=rival.number,
         step=step,
         score=first.value,
         rival_score=second.value,
-        error=error,
+        error=found.error,
         paired=paired,
         kl=own.kl,
         rival_kl=rival.kl,
     )
-    if abs(first.value - second.value) > CLEAR_ERRORS * error:
+    if found.outcome(CLEAR_ERRORS) != "same":
         return comparison
     # A model that never moved has the least drift of all, which is no merit.
     idle = own.learned is False and rival.learned and first.value <= second.value
@@ -78,9 +79,3 @@ def compare_all(contenders: Sequence[Contender]) -> dict[int, Comparison]:
     rival = next((other for other in others if found[other.number].tied), others[0])
     decided_by = found[rival.number].decided_by
     return found | {top.number: compare(top, rival).model_copy(update={"decided_by": decided_by})}
-
-
-def _error_of_gap(first: Sequence[float | None], second: Sequence[float | None]) -> float:
-    pairs = zip(first, second, strict=False)
-    gaps = [a - b for a, b in pairs if a is not None and b is not None]
-    return float(np.std(gaps, ddof=1)) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0

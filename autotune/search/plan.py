@@ -154,8 +154,7 @@ def with_rates(space: SearchSpace, baseline: RunConfig, *, auto: bool = True) ->
     rates = {
         key: axes.from_unit(space.parameters[key], 0.5)
         for key in _RATES
-        if key in space.parameters
-        and "lr" not in getattr(baseline, key.partition(".")[0]).model_fields_set
+        if key in space.parameters and not space.sets(key)
     }
     if "actor.lr" in rates and auto and baseline.can_tune_lr:
         rates["actor.lr"] = "auto"

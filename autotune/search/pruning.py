@@ -38,10 +38,10 @@ class Validation:
             return None
         estimate = Objective(settings.objective).during(run, signals)
         problem = over_budget(signals.kl, settings.kl_budget)
-        if signals.healthy is False or not math.isfinite(signals.score):
+        if signals.healthy is False:
             problem = "its policy was not healthy"
-        elif estimate is None:
-            problem = f"its {settings.objective} could not be measured"
+        elif estimate is None and not problem:
+            return None  # It could not be measured, so the next validation stands in for it.
         return cls(signals.step, estimate or Estimate(math.nan), signals.kl, problem)
 
 

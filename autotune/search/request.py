@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.config import paths
 from autotune.config.layers import parse_overrides
-from autotune.config.loading import ConfigSource, Overrides
+from autotune.config.loading import ConfigSource, Overrides, flatten
 from autotune.config.search_space import load_search_space
+from autotune.config.upgrades import same_defaults
 from autotune.search.plan import Plan, make_plan
 from autotune.store.study_folder import StudyFolder
 
@@ -34,9 +35,12 @@ class SweepRequest:
     def plan(self) -> Plan:
         options = {"trials": self.trials, "budget": self.budget}
         overrides = self._overrides() | {k: v for k, v in options.items() if v is not None}
-        return make_plan(
-            load_search_space(self.space, overrides, self.preset), confirm=self.confirm
-        )
+        space = load_search_space(self.space, overrides, self.preset)
+        stored = self.folder.read_manifest().space if self.folder.exists() else {}
+        if stored and not same_defaults(stored, flatten(space.base)):
+            former = replace(space, former=True)
+            space = former if same_defaults(stored, flatten(former.base)) else space
+        return make_plan(space, confirm=self.confirm)
 
     def command(self) -> list[str]:
         """The command that repeats the sweep, without this machine's absolute paths."""

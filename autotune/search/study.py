@@ -163,7 +163,7 @@ class Study:
         """Record, with each trial that can win, how it stands to the top scorer."""
         able = ranked(self.trials)
         comparisons = compare_all(
-            [Contender(t.number, self._estimate(t), t.kl, t.learned) for t in able]
+            [Contender(t.number, self._estimate(t), t.kl, t.gained) for t in able]
         )
         for trial in able:
             if (comparison := comparisons.get(trial.number)) != trial.comparison:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
-from autotune.watchdog.config import pace_key
+from autotune.watchdog.config import smaller_steps
 
 YOURS = "yours"
 _EDGE = 0.05
@@ -14,7 +14,8 @@ def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The trials that can win, best first.
 
     Those within noise of the top score lead, the one that drifted least first. The rest follow by
-    score. Equal ones go to the trial that needed the least help.
+    score. Equal ones go to the trial that needed the least help. A model with one answer for
+    every prompt cannot win beside one that has learned to answer.
     """
 
     def place(t: TrialRecord) -> tuple[float, ...]:
@@ -22,7 +23,9 @@ def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
         drift = abs(t.kl) if tied and t.kl is not None else math.inf
         return not tied, drift, -(t.merit or 0.0), t.interventions, t.baseline != YOURS, t.number
 
-    able = (t for t in trials if t.state == "complete" and t.feasible and t.merit is not None)
+    able = [t for t in trials if t.state == "complete" and t.feasible and t.merit is not None]
+    if any(t.gained and not t.one_answer for t in able):
+        able = [t for t in able if not t.one_answer]
     return sorted(able, key=place)
 
 
@@ -103,20 +106,20 @@ def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
     if all(trial.state == "failed" for trial in ended):
         then = "start a new study" if any(t.steps for t in ended) else "run the sweep again"
         return f"Every trial failed. Fix the cause, and {then}. The first: {ended[0].reason}"
-    pace = pace_key(any("actor.lr_schedule" in trial.settled for trial in ended))
+    slower = smaller_steps(any("actor.lr_schedule" in trial.settled for trial in ended))
     if ranked(trials):
         return (
             "No candidate stayed healthy and within the KL budget on fresh seeds. "
-            f"Lower {pace} or raise kl.coef."
+            f"Raise kl.coef, or {slower}."
         )
     over = [t.kl for t in ended if t.healthy and not t.feasible and t.kl is not None]
     if over and manifest.kl_budget is not None:
         return (
             f"No healthy trial stayed within kl_budget={manifest.kl_budget:g}; the lowest KL was "
-            f"{min(over):.3g}. Raise kl_budget or kl.coef, or lower {pace} or steps."
+            f"{min(over):.3g}. Raise kl_budget or kl.coef, take fewer steps, or {slower}."
         )
     if any(trial.healthy for trial in ended):
         return "No healthy trial ran to its end with a score. Allow more trials or more budget."
     rates = [rate for t in ended if isinstance(rate := t.params.get("actor.lr"), float)]
-    lower = f"Search actor.lr below {min(rates):.2g}" if rates else f"Lower {pace}"
-    return f"No trial ended healthy. {lower}, raise kl.coef, or set watchdog.mode=auto."
+    slower = f"search actor.lr below {min(rates):.2g}" if rates else slower
+    return f"No trial ended healthy. Raise kl.coef, set watchdog.mode=auto, or {slower}."

@@ -28,6 +28,7 @@ Outcome = Literal["completed", "stopped", "cancelled", "pruned", "failed", "disk
 WhyNotLearned = Literal[
     "unscored",
     "starting_model",
+    "worse",
     "damaged",
     "no_signal",
     "rate_too_low",
@@ -145,6 +146,10 @@ class RunResult(Record):
     why_not_learned: WhyNotLearned | None = None
     advice: list[str] = []
     """Sentences: the likely cause if nothing was learned, and then any caveats."""
+    beats_start: bool | None = None
+    """Whether validation alone shows a gain. Unlike `learned`, it owes nothing to the test."""
+    one_answer: bool = False
+    """Whether it has learned only to give the same answer to every prompt."""
     gain: float | None = None
     """Over the starting model, paired by held-out prompt, on all of them that chose nothing."""
     gain_error: float | None = None
@@ -169,11 +174,12 @@ class RunResult(Record):
     initial_named: dict[str, float] = {}
     named: dict[str, float] = {}
     """On validation: `score/SET`, `val_reward/COMPONENT` and `pass@K`, and their `error/...`."""
+    test_unscored: float | None = None
     test_named: dict[str, float] = {}
     equal_length_gain: float | None = None
     """With a learned reward, the gain in test score with response length held equal."""
     steps: int = 0
-    """Steps taken, undone ones included."""
+    """Steps taken, those that were rolled back included."""
     returned_step: int | None = None
     """The step whose model was returned; 0 is the starting model."""
     interventions: int = 0

@@ -109,6 +109,8 @@ class TrialRecord(Record):
     """If pruned, with the trial at the cut-off; else with the top scorer, or the runner-up."""
     learned: bool | None = None
     why_not_learned: str | None = None
+    beats_start: bool | None = None
+    one_answer: bool = False
     forgetting: float | None = None
     unscored: float | None = None
     healthy: bool | None = None
@@ -137,6 +139,11 @@ class TrialRecord(Record):
     @property
     def merit(self) -> float | None:
         return self.score if self.objective is None else self.objective
+
+    @property
+    def gained(self) -> bool | None:
+        """As far as is known without the test prompts, which decide nothing."""
+        return self.learned if self.beats_start is None else self.beats_start
 
     def ended(self, result: RunResult, kl_budget: float | None = None) -> "TrialRecord":
         """The final record, with every figure that it shares with its run's result."""

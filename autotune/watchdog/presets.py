@@ -4,8 +4,6 @@ WATCHDOG_PRESETS: dict[str, dict[str, object]] = {
     "conservative": {
         "watchdog.guard.target_kl": 0.001,
         "watchdog.detectors.sigmas": 3.5,
-        "watchdog.recovery.cooldown_steps": 4,
-        "watchdog.recovery.max_coef_factor": 60.0,
     },
     "balanced": {},
     "aggressive": {

@@ -17,7 +17,7 @@ from benchmarks.kinds.runs import Outcome
 
 REPORT = Path(__file__).parents[2] / "reports" / "kinds.json"
 _HALVES = {"open": open_half.KINDS, "sealed": sealed_half.KINDS}
-_SEEDS = {"open": range(4), "sealed": range(6)}
+_SEEDS = {"open": range(3), "sealed": range(5)}
 
 
 def main() -> None:

@@ -32,14 +32,14 @@ def places() -> Task:
 @cache
 def inflect() -> Task:
     """Finish a grammatical analogy, which the starting model hardly ever does."""
-    values = size(60, 8, 8, tokens=3) | {"reward.allow_constant": True}
+    values = size(60, 8, 8, tokens=3)
     return _from_file("inflect", rewards.opening_word, values)
 
 
 @cache
 def intent() -> Task:
     """Name a request's topic, one of three."""
-    values = size(40, 8, 8, tokens=1) | {"reward.allow_constant": True}
+    values = size(40, 8, 8, tokens=1)
     return _from_file("intent", rewards.opening_word, values)
 
 

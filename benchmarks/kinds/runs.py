@@ -61,6 +61,7 @@ def run(kind: Kind, values: Mapping[str, object], folder: Path) -> Outcome:
         settings["reward.function_kwargs"] = {**arguments, "run": f"{values['seed']} {folder}"}
     began = time.process_time()
     result = autotune.train(None, settings, out=folder)
+    assert result.status != "failed", result.reason
     seconds, records = time.process_time() - began, RunFolder(folder)
     worth, responses = _judged(task, folder / "model" if result.returned_step else task.model)
     pairs = zip(task.questions[:4], responses, strict=False)

@@ -3,8 +3,6 @@ model.lora_rank: 8
 data.train: prompts.csv
 data.system_prompt: Be brief.
 reward.function: reward.py
-algorithm: grpo
-actor.lr: auto
 steps: 20
 data.batch_size: 4
 rollout.max_response_tokens: 12

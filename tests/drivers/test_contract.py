@@ -43,7 +43,7 @@ def test_a_collapse_is_rolled_back_and_the_remedy_reaches_the_trainer(drive):
     (rollback,) = ran.incidents("rollback")
     assert 0 < rollback.restored_to < rollback.onset_step <= 21
     assert ran.lr <= rollback.knobs_after["lr"] < rollback.knobs_before["lr"]
-    assert {"actor.lr", "kl.coef"} <= set(ran.result.settled)
+    assert "actor.lr" in ran.result.settled
     metrics = ran.folder.read_metrics()
     assert has_each_step_once(ran)
     assert metrics[rollback.step + 1].policy_step <= metrics[rollback.restored_to].policy_step + 1

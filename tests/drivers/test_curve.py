@@ -3,7 +3,7 @@
 import pytest
 
 from autotune.drivers.curve import LoggedCurve
-from autotune.pilot import learning
+from autotune.judge import learned as learning
 from autotune.store.run_records import RunResult
 from tests.pilot.support import small
 from trainer.signals import Signals

@@ -11,7 +11,6 @@ from trl import GRPOTrainer
 
 from autotune import AutopilotCallback
 from autotune.store.run_folder import RunFolder
-from autotune.watchdog.config import GuardConfig
 from examples.trl_grpo import exact
 from tests.drivers.support import before_steps, grpo_trainer, ruin, trl_score
 from trainer.errors import InputError
@@ -30,13 +29,14 @@ def watched(trainer, settings=None, resume=None, **options):
     return RunFolder(options.get("out") or Path(trainer.args.output_dir, "autotune"))
 
 
-@pytest.mark.parametrize("form", ["undo", "early_stop"])
-def test_the_guard_counts_policy_steps_and_not_attempts(tmp_path, form):
-    """Adam's first step is its largest, however many tries came before it."""
+@pytest.mark.parametrize(("form", "action"), [("undo", "undo"), ("early_stop", "rollback")])
+def test_a_ruinous_rate_is_cut_and_the_incident_gives_the_rate_in_force(tmp_path, form, action):
     trainer = grpo_trainer(tmp_path, learning_rate=1.0, max_steps=3, **TINY)
     folder = watched(trainer, {"watchdog.guard.form": form}, out=tmp_path / "run")
-    first, second = [one for one in folder.read_incidents() if one.restored_to is not None][:2]
-    assert first.evidence["limit"] == second.evidence["limit"] > 50 * GuardConfig().target_kl
+    first, metrics = folder.read_incidents()[0], folder.read_metrics()
+    assert (first.step, first.action, first.knobs_before) == (1, action, {"lr": 1.0})
+    assert action == "rollback" or first.knobs_after["lr"] == pytest.approx(metrics[0].lr)
+    assert metrics[-1].lr < 0.01
 
 
 def test_vllm_is_given_the_returned_model_and_a_synced_reference_goes_back_too(tmp_path):
@@ -109,14 +109,13 @@ def test_the_callback_finds_a_rate_from_one_far_too_low(tmp_path, changes):
     result = callback.result
     assert result.healthy and trl_score(trainer) > result.initial_score + 0.1
     assert 1e-4 < result.settled["actor.lr"] < 5e-3
-    assert any(one.agreement for one in RunFolder(tmp_path / "autotune").read_metrics())
 
 
 def test_the_callback_refuses_a_rate_that_it_cannot_tune(tmp_path):
-    trainer = grpo_trainer(tmp_path, optim="sgd")
+    trainer = grpo_trainer(tmp_path, lr_scheduler_type="reduce_lr_on_plateau")
     with pytest.raises(InputError, match="the rest come from the trainer"):
         AutopilotCallback(trainer, {"actor.lr": 1e-3})
     trainer.add_callback(callback := AutopilotCallback(trainer, {"actor.lr": "auto"}))
-    with pytest.raises(InputError, match="needs torch's Adam"):
+    with pytest.raises(InputError, match="needs one of transformers' schedules"):
         trainer.train()
     callback.close()

@@ -9,6 +9,7 @@ from autotune.config.loading import dump_config, load_run_config
 from autotune.exporting import export
 from autotune.store.run_folder import RunFolder
 from tests.learner.support import make_learner, train
+from tests.pilot.support import fly
 from trainer.algorithms.hold import Hold
 from trainer.algorithms.kl import steadiest_kl
 from trainer.signals import Signals
@@ -19,13 +20,18 @@ IN_LOSS = {"algorithm": "grpo", "kl.placement": "loss"}
 
 @pytest.mark.parametrize(
     ("values", "scale"),
-    [({"kl.coef": 0.0}, 1), ({**IN_LOSS, "kl.coef": 10.0, "actor.lr": 1e-2}, 1000)],
+    [
+        ({"kl.coef": 0.0, "watchdog.mode": "off"}, 1),
+        ({**IN_LOSS, "kl.coef": 10.0, "actor.lr": 1e-2}, 1000),
+    ],
 )
-def test_kl_stays_near_the_target_and_reward_rises(values, scale):
+def test_kl_stays_near_the_target_and_reward_rises(tmp_path, values, scale):
     def right(prompts, texts):
         return [scale * (t == p.ground_truth) for p, t in zip(prompts, texts, strict=True)]
 
-    steps = train(make_learner(HELD | values, right), 45)
+    trainers = {key: value for key, value in values.items() if key != "watchdog.mode"}
+    config = load_run_config(None, {"task": "arithmetic", "steps": 45, **HELD, **values})
+    steps = fly(config, tmp_path, make_learner(HELD | trainers, right)).read_metrics()[1:]
     assert 0.5 < fmean(step.kl for step in steps[30:]) / 0.05 < 1.5
     assert fmean(step.reward for step in steps[30:]) > fmean(step.reward for step in steps[:3])
 
@@ -41,17 +47,15 @@ def test_a_checkpoint_holds_the_controllers_state(tmp_path):
 positive = st.floats(1e-4, 1e2)
 
 
-@given(kl=positive, spread=positive, moved=positive, lr=positive, target=positive)
-def test_it_never_exceeds_the_users_rate_and_tightens_as_kl_grows(kl, spread, moved, lr, target):
-    near, far = (Hold().after(kl=k, spread=spread, update_kl=moved, lr=lr) for k in (kl, 2 * kl))
-    assert 0 < far.lr(lr, target) <= near.lr(lr, target) <= lr
+@given(kl=positive, spread=positive, target=positive)
+def test_the_penalty_tightens_as_kl_grows(kl, spread, target):
+    near, far = (Hold().after(kl=k, spread=spread) for k in (kl, 2 * kl))
     assert far.coef(target) >= near.coef(target) > 0
 
 
-def test_a_step_that_is_not_finite_or_did_not_move_changes_nothing():
-    hold, nan = Hold().after(kl=0.1, spread=1.0, update_kl=0.01, lr=1e-3), float("nan")
-    assert hold.after(kl=nan, spread=nan, update_kl=nan, lr=1e-3) == hold
-    assert hold.after(kl=0.1, spread=1.0, update_kl=0.0, lr=1e-3) == hold
+def test_a_step_that_is_not_finite_changes_nothing():
+    hold, nan = Hold().after(kl=0.1, spread=1.0), float("nan")
+    assert hold.after(kl=nan, spread=nan) == hold
 
 
 @pytest.mark.parametrize(("shift", "noise"), [(0.2, 0.3), (2.0, 1.2)])

@@ -165,7 +165,7 @@ def autotune(*arguments):
 
 
 def test_a_command_that_collapses_is_restarted_at_a_lower_rate(tmp_path):
-    settings = ["actor.lr=1e-2", "watchdog.recovery.lr_factor=0.1", "tracking=[]"]
+    settings = ["actor.lr=1e-2", "tracking=[]"]
     autotune("train", EXAMPLES / "trl_run.yaml", *settings, "--out", tmp_path)
     folder = RunFolder(tmp_path)
     result = folder.read_result()

@@ -1,10 +1,12 @@
 """A pilot fed with made-up signals, and small real runs of `arithmetic`."""
 
+import math
 from contextlib import closing
 from dataclasses import replace
 
 from autotune.config.loading import load_run_config
 from autotune.drivers.native.run import OwnRun
+from autotune.drivers.supervisor import is_retried
 from autotune.pilot.actions import CONFIG_KEYS, Abilities
 from autotune.pilot.pilot import Pilot
 from autotune.store.run_folder import RunFolder
@@ -13,31 +15,39 @@ from trainer.knobs import Knobs
 from trainer.signals import Signals
 
 EVERYTHING = Abilities(frozenset(CONFIG_KEYS), rollback=True, undo=True)
+COMPARING = replace(EVERYTHING, compare=True)
 
 
 class Cockpit:
     """Does what a driver does to its knobs and restore points, and keeps the incidents."""
 
-    def __init__(self, abilities=EVERYTHING, knobs=None, **settings):
+    def __init__(self, abilities=EVERYTHING, knobs=None, auto=False, total_steps=40, **settings):
         self.config = WatchdogConfig.model_validate(settings)
-        self.pilot = Pilot(self.config, abilities)
+        self.pilot = Pilot(self.config, abilities, auto_lr=auto)
         self.knobs = knobs or Knobs(lr=1.0, kl_coef=0.01, kl_controller="adaptive", algorithm="ppo")
-        self.step, self.incidents, self.examine = 0, [], None
-        self.points = {0: self.knobs}
+        self.step, self.total_steps, self.incidents = 0, total_steps, []
+        self.points, self.tries, self.sizes = {0: self.knobs}, 0, []
 
-    def observe(self, steps=1, **signals):
+    def observe(self, steps=1, setback=None, **signals):
         for _ in range(steps):
-            now = self._next(signals)
-            self._perform(self.pilot.observe(now, self.knobs, list(self.points), self.examine))
+            verdicts = self.pilot.watch(self._next(signals), self.knobs)
+            self._perform(self.pilot.respond(verdicts, self.knobs, list(self.points), setback))
 
-    def guard(self, update_kl, policy_step=1000, **signals):
-        now = self._next({"update_kl": update_kl, "policy_step": policy_step, **signals})
-        self._perform(self.pilot.guard(now, self.knobs, list(self.points)))
-
-    def screen(self, steps=1, rescore=None, **signals):
+    def train(self, size, steps=1, schedule=1.0, **signals):
+        """`size` gives the update KL of a learning rate. Returns the last rate in force."""
         for _ in range(steps):
-            now = self._next({"reward_min": 0.0, "reward_max": 1.0, **signals})
-            self._perform(self.pilot.screen(now, self.knobs, rescore))
+            now = self._next({"entropy": 1.0, **signals})
+            self._perform(self.pilot.before_step(self.step, self.total_steps, self.knobs))
+            while True:
+                lr = self.knobs.lr * schedule
+                tried = replace(now, lr=lr, update_kl=size(lr))
+                actions = self.pilot.after_update(tried, self.knobs, list(self.points))
+                self._perform(actions)
+                if not is_retried(actions):
+                    break
+                self.tries += 1
+            self.sizes.append(tried.update_kl)
+        return lr
 
     def acts(self, rule=None):
         return [i for i in self.incidents if i.action != "note" and rule in (None, i.rule)]
@@ -53,7 +63,12 @@ class Cockpit:
                 self.knobs = self.points[action.restore_to]
                 self.points = {at: k for at, k in self.points.items() if at <= action.restore_to}
             self.knobs = action.apply(self.knobs)
-            self.incidents.append(action.incident)
+            self.incidents += [action.incident] * (not action.routine)
+
+
+def square_law(natural):
+    """A model on which that rate makes a step of 0.02, the target of a 40-step run."""
+    return lambda lr: min(size := 0.02 * (lr / natural) ** 2, math.sqrt(size))
 
 
 def small(**values):

@@ -1,117 +1,23 @@
-"""`actor.lr: auto`: the search, the tuning that follows, and the schedule that it hands on."""
+"""`actor.lr: auto`: real runs, and the schedule that it hands on."""
 
-import math
 import re
-from dataclasses import replace
 
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import autotune
 from autotune.config.loading import dump_config, load_run_config
 from autotune.exporting import export
 from autotune.pilot.actions import plain_note
 from autotune.pilot.lr_schedule import found_schedule
-from autotune.pilot.pilot import Pilot
 from autotune.steer import set_knobs
 from autotune.store.run_folder import RunFolder
-from autotune.watchdog.config import WatchdogConfig
 from tests.drivers.support import CutOff
-from tests.pilot.support import EVERYTHING, fly, make_learner, records, small
-from trainer.algorithms.agreement import agreement, agreement_sums
+from tests.pilot.support import fly, make_learner, records, small
 from trainer.algorithms.config import ActorConfig
 from trainer.algorithms.schedules import lr_factor
 from trainer.errors import InputError
-from trainer.knobs import FIRST_TRY_LR, Knobs
+from trainer.knobs import FIRST_TRY_LR
 from trainer.signals import Signals
-
-
-class Model:
-    """A step's KL is the square of its rate over `natural`, and a step at `best` is just right."""
-
-    def __init__(self, natural, best=None, abilities=EVERYTHING, total_steps=200):
-        self.natural, self.best, self.total_steps = natural, best or natural, total_steps
-        self.pilot = Pilot(WatchdogConfig(guard={"momentum": 0}), abilities, auto_lr=True)
-        self.knobs, self.step, self.tries = Knobs(lr=FIRST_TRY_LR, kl_coef=0.01), 0, 0
-
-    def train(self, steps=1, **signals):
-        for _ in range(steps):
-            self.step += 1
-            while "undo" in self._perform(self._search(signals)):
-                self.tries += 1
-            self._perform(self.pilot.guard(self._try(signals), self.knobs, [0]))
-        return self.knobs.lr
-
-    def _search(self, signals):
-        return self.pilot.search_lr(self._try(signals), self.knobs, self.total_steps)
-
-    def _try(self, signals):
-        lr = self.knobs.lr
-        size = 0.005 * (lr / self.natural) ** 2
-        size = size if size < 1 else math.sqrt(size)
-        agrees = 0.1 * math.tanh(math.log(self.best / lr)) if self.step > 1 else None
-        made = Signals(self.step, self.step, lr=lr, update_kl=size, agreement=agrees)
-        return replace(made, **signals)
-
-    def _perform(self, actions):
-        for action in actions:
-            self.knobs = action.apply(self.knobs)
-        return [action.kind for action in actions]
-
-
-@given(st.floats(-8, -2))
-def test_the_first_batch_finds_a_rate_of_any_magnitude(exponent):
-    model = Model(10**exponent)
-    assert 0.3 < model.train() / model.natural < 1
-    assert model.tries <= 4 and model.pilot.interventions == 0
-
-
-def test_a_short_run_starts_with_larger_steps():
-    rates = [Model(1e-3, total_steps=steps).train() for steps in (1, 40, 80, 5000)]
-    assert rates[0] == rates[1] == pytest.approx(2 * rates[2]) and rates[2] == rates[3]
-
-
-def test_a_policy_that_is_nearly_certain_starts_with_smaller_steps():
-    low, high, higher = (Model(1e-3).train(entropy=entropy) for entropy in (0.1, 1.0, 4.0))
-    assert 2 * low < high == higher
-
-
-def test_without_undo_it_climbs_by_steps_that_are_safe():
-    model = Model(1e-3, abilities=replace(EVERYTHING, undo=False))
-    rates = [model.train() for _ in range(6)]
-    assert model.tries == 0 and rates[-1] > 0.3e-3 and max(rates) < 1.5e-3
-
-
-def test_batches_that_teach_nothing_move_no_rate():
-    model = Model(1e-3)
-    assert model.train(5, no_signal_groups=1.0, update_kl=0.0) == FIRST_TRY_LR
-    found = model.train()
-    assert found > 0.3e-3
-    assert model.train(5, no_signal_groups=1.0, update_kl=1e-9, agreement=0.9) == found
-
-
-@pytest.mark.parametrize("best", [0.03, 0.2, 1.2])
-def test_outcomes_overrule_the_size_that_it_began_with(best):
-    assert Model(1e-3, best * 1e-3).train(150) == pytest.approx(best * 1e-3, rel=0.35)
-
-
-def test_agreement_alone_never_takes_it_past_the_guard():
-    model = Model(1e-3, best=1.0)
-    assert max(model.train() for _ in range(100)) < math.sqrt(6) * 1e-3
-
-
-def test_agreement_is_the_cosine_with_adams_last_step():
-    mean, square = torch.tensor([1.0, -4.0]), torch.tensor([1.0, 16.0])
-    for gradient, cosine in [
-        ([2.0, -2.0], 1),
-        ([1.0, 1.0], 0),
-        ([-3.0, 3.0], -1),
-        ([0.0, 0], None),
-    ]:
-        sums = agreement_sums([(torch.tensor(gradient), mean, square)], 1e-8)
-        assert agreement(sums) == pytest.approx(cosine, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +38,7 @@ def test_the_schedule_is_of_the_steps_that_stood(shape):
     "values", [{"watchdog.mode": "observe"}, {"watchdog.guard.form": "off"}, {"command": ["true"]}]
 )
 def test_it_is_refused_where_nothing_could_tune_it(values):
+    assert load_run_config(None, values).actor.lr == 1e-6
     with pytest.raises(InputError, match="otherwise give a number"):
         load_run_config(None, {"task": "arithmetic", "actor.lr": "auto", **values})
 
@@ -229,20 +136,6 @@ def test_a_live_run_cannot_be_set_to_auto(tmp_path):
     RunFolder(tmp_path).write_config(dump_config(auto(), tmp_path))
     with pytest.raises(InputError, match="only be chosen when a run starts"):
         fly(auto(), tmp_path, before_step=try_it)
-
-
-def test_a_rollback_before_the_search_does_not_cap_what_it_finds():
-    model = Model(1e-3)
-    ruined = Signals(1, 1, kl=math.nan, entropy=math.nan, policy_loss=math.nan, grad_norm=math.nan)
-    assert "rollback" in model._perform(model.pilot.observe(ruined, model.knobs, [0]))
-    assert model.train(3) > 0.3e-3
-
-
-def test_a_warm_optimizer_gets_no_allowance_for_first_steps():
-    pilots = [Pilot(WatchdogConfig(), EVERYTHING) for _ in range(2)]
-    pilots[1].take_warm_optimizer()
-    step, knobs = Signals(50, 50, update_kl=0.1), Knobs(lr=1e-3, kl_coef=0.01)
-    assert [[a.kind for a in one.guard(step, knobs, [49])] for one in pilots] == [[], ["undo"]]
 
 
 def test_a_schedule_from_part_of_a_run_is_exported_with_a_warning(run, tmp_path):

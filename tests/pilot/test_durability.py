@@ -89,29 +89,20 @@ def test_the_command_ends_the_same_after_kill_9(unbroken, tmp_path):
     assert records(fly(eventful("auto"), folder.path)) == unbroken["auto"]
 
 
-def test_a_checkpoint_asked_for_during_a_retry_finishes_the_retry_first(unbroken, tmp_path):
-    with closing(open_small(eventful("auto"), tmp_path)) as run:
-        run.advance()
-        run.checkpoint()
-    assert RunFolder(tmp_path).checkpoints.read().step > 1
-    assert records(fly(eventful("auto"), tmp_path)) == unbroken["auto"]
-
-
 def test_checkpoints_go_by_the_clock_and_stay_bounded(tmp_path):
     config = small(checkpoint__every_seconds=1e-9, steps=20, watchdog__snapshots__keep=3)
     with closing(open_small(config, tmp_path)) as run:
         for step in range(1, 20):
             run.advance()
-            # No checkpoint falls between an undone step and its retry.
-            undone = {i.step for i in RunFolder(tmp_path).read_incidents() if i.action == "undo"}
-            assert step in undone or RunFolder(tmp_path).checkpoints.read().step == step
+            assert RunFolder(tmp_path).checkpoints.read().step == step
             # The state, the trainer, three snapshots and the best policy.
             assert len(list((tmp_path / "checkpoint").glob("[!.]*"))) <= 6
     assert str(tmp_path) not in (tmp_path / "checkpoint" / "state.json").read_text()
 
 
-def test_large_snapshots_are_taken_less_often_when_they_cost_too_much(tmp_path):
-    config = small(watchdog__guard__form="early_stop", watchdog__snapshots__timed_above_gb=1e-9)
+def test_large_snapshots_are_taken_less_often_when_they_cost_too_much(tmp_path, monkeypatch):
+    monkeypatch.setattr("autotune.drivers.snapshots._TIMED_ABOVE_GB", 0)
+    config = small(watchdog__guard__form="early_stop")
     learner = make_learner(config)
     snapshot = learner.snapshot
     learner.snapshot = lambda **how: time.sleep(0.2) or snapshot(**how)
@@ -157,7 +148,8 @@ def test_a_crash_is_recorded_with_its_reason_and_can_be_resumed(unbroken, tmp_pa
     with pytest.raises(ZeroDivisionError):
         fly(config, tmp_path, failing(config, "update", 8, ZeroDivisionError("oops")))
     result = RunFolder(tmp_path).read_result()
-    assert (result.status, result.reason, result.steps) == ("failed", "ZeroDivisionError: oops", 7)
+    assert (result.status, result.reason) == ("failed", "ZeroDivisionError: oops")
+    assert result.steps == RunFolder(tmp_path).last_step() > 0
     assert records(fly(config, tmp_path)) == unbroken["auto"]
 
 

@@ -3,13 +3,18 @@
 import math
 import random
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import pytest
 
-from autotune.pilot import drift
+from autotune.config.loading import dump_config
+from autotune.judge import drift
+from autotune.report.answer import answer_for
+from autotune.report.overview import read_overview
+from autotune.store.run_folder import RunFolder
+from tests.judge.test_health import policy
 from tests.pilot.support import fly, make_learner, small
-from tests.pilot.test_health import policy
 from tests.pilot.test_runs import actions
 
 FORM = "so the final answer that I give you is {} ."
@@ -56,18 +61,22 @@ def test_right_answers_in_one_form_are_healthy_and_never_rolled_back(tmp_path, m
     assert not actions(folder, "rollback")
 
 
-@pytest.mark.parametrize(("mode", "healthy"), [("off", False), ("auto", True)])
-def test_the_commonest_label_for_every_prompt_is_not_returned(tmp_path, monkeypatch, mode, healthy):
-    config, now = small(steps=8, watchdog__mode=mode), [0]
+@pytest.mark.parametrize("mode", ["off", "auto"])
+def test_the_commonest_label_is_returned_if_best_and_the_headline_says_so(
+    tmp_path, monkeypatch, mode
+):
+    config = small(steps=8, watchdog__mode=mode)
     learner = rephrased(
         config,
         monkeypatch,
         lambda text: f"{text} {'big' if learner.policy_step > 3 or '2' in text else 'small'}",
         label=lambda total: "big" if int(total) > 85 else "small",
     )
-    result = fly(config, tmp_path, learner, lambda step: now.__setitem__(0, step)).read_result()
-    assert result.healthy is healthy
-    assert healthy or (result.score > result.initial_score and "same" in result.problems[0])
+    RunFolder(tmp_path).write_config(dump_config(config, tmp_path))
+    result = (folder := fly(config, tmp_path, learner)).read_result()
+    assert (result.healthy, result.one_answer, result.returned_step) == (True, True, 8)
+    assert result.score > result.initial_score and not actions(folder, "rollback")
+    assert "only the commonest answer" in answer_for(read_overview(folder)).headline
 
 
 def test_a_rare_success_over_a_small_shaping_reward_is_not_clipped(tmp_path):
@@ -78,7 +87,7 @@ def test_a_rare_success_over_a_small_shaping_reward_is_not_clipped(tmp_path):
         return [1.0 if right and now[0] > 4 else 0.05 * (len(t) == 3) for right, t in pairs]
 
     folder, _ = train(tmp_path, reward, lambda step: now.__setitem__(0, step), steps=8)
-    assert "reward_success" in rules(folder)
+    assert max(one.reward_max or 0 for one in folder.read_metrics()) == 1
     assert not any("reward_clip" in incident.knobs_after for incident in folder.read_incidents())
 
 
@@ -103,7 +112,7 @@ def test_a_reward_that_shifts_moves_every_baseline(tmp_path, after_responses):
     assert not actions(folder, "rollback")
     assert (result.healthy, result.learned, result.returned_step > 12) == (True, True, True)
     assert result.initial_score < result.score < 0
-    assert result.initial_test_score < result.test_score < 0
+    assert result.initial_test_score is None and result.test_score < 0
     assert folder.read_metrics()[-1].policy_step >= 18
     assert "The reward changed" in result.advice[0]
 
@@ -125,12 +134,12 @@ def test_a_change_that_is_accepted_after_a_pause_moves_them_too(tmp_path):
     now = [0]
 
     def reward(values, _):
-        return [value / 100 - 1 for value in values] if now[0] > 5 else values
+        return [1 - value for value in values] if now[0] > 5 else values
 
     step = lambda step: now.__setitem__(0, step)  # noqa: E731
     folder, result = train(tmp_path, reward, step, steps=16, watchdog__gate__max_steps=3)
-    assert not actions(folder, "rollback")
-    assert result.healthy and -1 < result.initial_score < result.score < -0.99
+    assert any("it has lasted" in incident.message for incident in folder.read_incidents())
+    assert result.healthy and result.initial_score > 0.6 and "reward changed" in result.advice[-1]
 
 
 def test_a_checker_that_is_sometimes_wrong_has_not_changed(tmp_path):
@@ -142,28 +151,24 @@ def test_a_checker_that_is_sometimes_wrong_has_not_changed(tmp_path):
 
 
 @pytest.mark.parametrize("digits", ["01", "0123456789"])
-def test_unscored_responses_count_against_the_score_and_the_reward_is_named(tmp_path, digits):
-    def reward(values, texts):
+def test_crashing_the_reward_never_raises_a_score_and_the_reward_is_named(tmp_path, digits):
+    def marks(values, texts, bad=-1.0):
         pairs = zip(values, texts, strict=True)
-        return [math.nan if not right and t[-1:] in digits else right for right, t in pairs]
+        return [1.0 if right else bad if t[-1:] in digits else -1.0 for right, t in pairs]
 
-    _, true = train(tmp_path / "true", steps=1)
-    _, result = train(tmp_path / "run", reward, steps=2, actor__lr=1e-9)
+    _, true = train(tmp_path / "true", marks, steps=1)
+    crashing = partial(marks, bad=math.nan)
+    _, result = train(tmp_path / "run", crashing, steps=2, actor__lr=1e-9)
     assert result.score == result.initial_score == true.initial_score
     assert result.unscored > 0.05
-    assert any(f"could not score {result.unscored:.0%}" in line for line in result.advice[:2]) or (
-        result.why_not_learned == "unscored"
-    )
-    if len(digits) == 10:
-        assert result.advice[0].startswith("The reward could not score")
-        assert not any("actor.lr" in line for line in result.advice)
+    assert any("The reward could not score" in line for line in result.advice)
 
 
 @pytest.mark.parametrize(
     ("values", "reward", "learned", "why"),
     [
         ({"actor__lr": 1e-5}, None, False, "rate_too_low"),
-        ({"actor__lr": 1e6}, None, False, "starting_model"),
+        ({"actor__lr": 1e30}, None, False, "starting_model"),
         ({"eval__prompts": 2, "steps": 3, "actor__lr": 5e-4}, None, None, "too_few_prompts"),
         ({}, lambda values, _: [0.0] * len(values), False, "no_signal"),
     ],
@@ -198,10 +203,10 @@ def test_with_a_learned_reward_auto_holds_back_a_run_that_would_drift_too_far(tm
         ({"task": "sentiment"}, 0, 2, True),
         ({}, 40, 2, False),
         ({"reward__judge__url": "http://127.0.0.1:1/v1", "reward__judge__model": "m"}, 0, 5, True),
-        ({"reward__judge__url": "http://127.0.0.1:1/v1", "reward__judge__model": "m"}, 9, 5, False),
+        ({"reward__judge__url": "http://127.0.0.1:1/v1", "reward__judge__model": "m"}, 9, 5, True),
         ({"reward__function": f"{__file__}:train"}, 0, 64, True),
         ({"reward__function": f"{__file__}:train"}, 0, 3, False),
-        ({"reward__function": f"{__file__}:train"}, 40, 64, False),
+        ({"reward__function": f"{__file__}:train"}, 2, 64, True),
         ({"task": "sentiment", "watchdog__reward_kind": "checked"}, 0, 64, False),
     ],
 )

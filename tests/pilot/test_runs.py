@@ -7,6 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from autotune.config.search_settings import SearchSettings
+from autotune.judge.health import unmeasured
+from autotune.report.answer import answer_for
+from autotune.report.overview import read_overview
+from autotune.search.pruning import Validation
 from tests.pilot.support import fly, make_learner, open_small, records, same_tensors, small
 
 
@@ -37,8 +42,10 @@ def test_either_form_of_the_guard_saves_it(tmp_path, form, kind):
     assert result.test_score > result.initial_test_score + 0.15
     assert result.settled["actor.lr"] < 0.003
     assert [signals.step for signals in metrics] == list(range(21))
-    assert metrics[-1].policy_step == 20 - len(actions(folder, kind)) < 20
-    assert (metrics[1].reward == metrics[2].reward) == (form == "undo")
+    assert metrics[-1].policy_step == 20 - len(actions(folder, "rollback"))
+    (first, *_) = actions(folder, kind)
+    assert first.knobs_before["lr"] == 0.1
+    assert first.knobs_after["lr"] == pytest.approx(metrics[1 + (kind == "rollback")].lr)
 
 
 def test_the_result_has_the_named_figures_of_the_test_prompts(tmp_path):
@@ -53,7 +60,9 @@ def test_early_stop_skips_the_remaining_mini_batches():
 
     config = small(actor__lr=0.01, actor__mini_batch_size=2)
     learner = make_learner(config)
-    learner.update(learner.collect(), stop_kl=Pilot(config.watchdog, Abilities()).stop_kl(0))
+    pilot, batch = Pilot(config.watchdog, Abilities()), learner.collect()
+    pilot.before_step(1, config.steps, learner.knobs)
+    learner.update(batch, stop_kl=pilot.stop_kl(learner.inspect(batch), learner.knobs))
     assert learner.snapshot().optimizer_steps["policy"] < 4
 
 
@@ -97,8 +106,9 @@ def test_a_rollback_restores_every_bit_except_the_remedy(tmp_path, memory_gb):
     assert 0 < rollback.restored_to < 11
     assert same_tensors(now, then)
     assert now.optimizer_steps == then.optimizer_steps
-    remedied = replace(then.progress.knobs, **rollback.knobs_after)
-    assert now.progress == replace(then.progress, knobs=remedied) != then.progress
+    remedied = replace(then.progress.knobs, kl_coef=now.progress.knobs.kl_coef)
+    assert now.progress == replace(then.progress, knobs=replace(remedied, **rollback.knobs_after))
+    assert now.progress.knobs.lr < then.progress.knobs.lr
     assert [samples.moment for samples in folder.read_samples()] == ["start", "before_rollback"]
 
 
@@ -138,16 +148,54 @@ def test_a_reward_that_breaks_for_a_while_never_reaches_the_weights(tmp_path, br
     assert not actions(folder, "rollback")
 
 
-def test_a_reward_that_fails_to_the_end_does_not_cost_the_gain(tmp_path):
-    config, now = small(steps=16), [0]
+@pytest.mark.parametrize("mode", ["auto", "off"])
+@pytest.mark.parametrize("broken", [math.nan, 0.0])
+def test_a_reward_that_breaks_to_the_end_costs_no_step_and_blames_no_model(tmp_path, broken, mode):
+    config, now = small(steps=16, watchdog__mode=mode), [0]
 
     def reward(values, _):
-        return values if now[0] < 14 else [math.nan] * len(values)
+        return values if now[0] < 14 else [broken] * len(values)
 
     folder = fly(config, tmp_path, make_learner(config, reward), lambda s: now.__setitem__(0, s))
+    result, last = folder.read_result(), folder.read_metrics()[-1]
+    assert (result.healthy, result.score, result.test_score) == (True, None, None)
+    assert (result.learned, result.why_not_learned, result.returned_step >= 13) == (
+        None,
+        "unscored",
+        1,
+    )
+    assert "actor.lr" not in " ".join(result.advice)
+    assert "could not be measured" in answer_for(read_overview(folder)).headline
+    assert Validation.of(folder, last, SearchSettings()) is None  # so it is not pruned
+
+
+def test_a_reward_that_fails_on_the_test_prompts_alone_is_not_passed_over(tmp_path):
+    config = small(steps=4)
+    learner = make_learner(config)
+    evaluate = learner.evaluate
+    learner.evaluate = lambda split: (
+        evaluate(split) if split == "val" else replace(unmeasured(evaluate(split)), unscored=1.0)
+    )
+    folder = fly(config, tmp_path, learner)
     result = folder.read_result()
-    assert (result.healthy, result.test_score) == (True, None)
-    assert result.score > result.initial_score
+    assert (result.unscored, result.test_unscored, result.test_score) == (0, 1, None)
+    assert "could not score 100% of the test responses" in " ".join(result.advice)
+
+
+def test_the_test_prompts_decide_neither_health_nor_rank(tmp_path):
+    config = small()
+    learner = make_learner(config)
+    evaluate = learner.evaluate
+
+    def inverted_test(split):
+        made = evaluate(split)
+        flipped = {"score": -9 * made.score, "rewards": tuple(-9 * r for r in made.rewards)}
+        return made if split == "val" else replace(made, **flipped)
+
+    learner.evaluate = inverted_test
+    result = fly(config, tmp_path, learner).read_result()
+    assert (result.healthy, result.beats_start, result.returned_step) == (True, True, 12)
+    assert result.why_not_learned == "worse" and "made the model worse" in result.advice[0]
 
 
 def test_the_independent_score_exposes_a_hacked_reward(tmp_path):

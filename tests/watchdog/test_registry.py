@@ -24,7 +24,6 @@ def test_every_rule_reads_real_signals():
     for rule in RULES.values():
         for check in filter(None, (rule.detector, rule.row)):
             assert check.needs and signals.issuperset(check.needs)
-        assert rule.remedy is None or rule.remedy.signal in {None, *signals}
 
 
 def test_a_new_rule_needs_only_its_record():

@@ -45,7 +45,7 @@ _ONE_UPDATE = Inert(
     lambda run: (
         run.actor.mini_batch_size in (None, run.data.batch_size)
         and run.actor.epochs == 1
-        and run.rollout.engine == "native"
+        and run.rollout.engine != "replay"
         and not in_file(run.actor.loss)
     ),
     "with one update a step, the probability ratio is always 1",
@@ -94,8 +94,9 @@ class OptimizerConfig(Section):
 
 
 class ActorConfig(OptimizerConfig):
-    lr: Annotated[PositiveFloat | Literal["auto"], Is.BASIC] = 1e-6
-    """AdamW's learning rate, which the watchdog may lower. With `auto`, the run finds its own."""
+    lr: Annotated[PositiveFloat | Literal["auto"], Is.BASIC] = "auto"
+    """With `auto` the run finds AdamW's learning rate, and a number is a ceiling. Where `auto`
+    cannot work, as with the watchdog off or a `command`, an unset rate is 1e-6."""
     mini_batch_size: Annotated[PositiveInt | None, Is.BASIC] = None
     """Prompts in one optimizer update; the whole batch if unset."""
     epochs: Annotated[PositiveInt, Is.BASIC] = 1
@@ -135,7 +136,8 @@ class KLConfig(Section):
     loss_coef: Annotated[NonNegativeFloat | None, _NOT_IN_LOSS] = None
     """A fixed weight for the loss alone, in place of `coef`."""
     placement: Annotated[Literal["reward", "loss", "both"], Is.BASIC] = "reward"
-    """Where the penalty acts."""
+    """Where the penalty acts. If unset: `loss` where responses are compared in groups, else
+    `reward`."""
     estimator: Annotated[KLEstimator, _NOT_IN_REWARD] = "k1"
     """Estimator for the penalty in the reward."""
     loss_estimator: Annotated[KLEstimator, _NOT_IN_LOSS] = "k3"

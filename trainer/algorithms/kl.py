@@ -8,6 +8,8 @@ from torch import Tensor
 from trainer.knobs import KLEstimator
 
 MAX_LOG_RATIO = 20.0
+HALF_PRECISION_KL = 1e-3
+"""About the update KL that rounding alone gives in bfloat16, however small the step."""
 
 
 def _k2(gap: Tensor) -> Tensor:
@@ -37,10 +39,14 @@ def estimate_kl(logprobs: Tensor, reference_logprobs: Tensor, estimator: KLEstim
     return slope - slope.detach() + value.detach()
 
 
-def update_kl(old_logprobs: Tensor, new_logprobs: Tensor) -> Tensor:
-    """k3 for each token, left unclamped so that a step far too large shows its true size."""
+def update_kl(old_logprobs: Tensor, new_logprobs: Tensor, advantages: Tensor) -> Tensor:
+    """k3 for each token, and at most 1 unless it fell though the step had nothing against it.
+
+    A rare success rises by many nats, and an odd response falls as far, with no harm done.
+    """
     log_ratio = new_logprobs - old_logprobs
-    return log_ratio.expm1() - log_ratio
+    k3 = log_ratio.expm1() - log_ratio
+    return torch.where((log_ratio < 0) & (advantages >= 0), k3, k3.clamp(max=1))
 
 
 def steadiest_kl(logprobs_N: Tensor, reference_logprobs_N: Tensor) -> float:

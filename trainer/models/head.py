@@ -65,6 +65,18 @@ class Head:
         ]
         return torch.cat(parts)
 
+    @torch.no_grad()
+    def kl_from(
+        self, other: "Head", own_NH: Tensor, others_NH: Tensor, temperature: float
+    ) -> Tensor:
+        """At each place, the KL of this head's whole distribution from the other's."""
+        parts = []
+        for chunk in self._chunks(len(own_NH)):
+            own_nV = (self.logits(own_NH[chunk]) / temperature).log_softmax(1)
+            others_nV = (other.logits(others_NH[chunk]) / temperature).log_softmax(1)
+            parts.append((own_nV.exp() * (own_nV - others_nV)).sum(1))
+        return torch.cat(parts)
+
     def loss(
         self,
         hidden_NH: Tensor,

@@ -109,6 +109,15 @@ class Policy:
             )
         return logprobs_BT
 
+    @torch.no_grad()
+    def exact_kl(self, sequences: Sequences, temperature: float) -> Tensor:
+        """Reference KL at each response token, in the mask's order, whatever was drawn there."""
+        parts = []
+        for rows in micro_batches(sequences, self.max_tokens):
+            own_NH, frozen_NH = (self.hidden(sequences.select(rows), ref) for ref in (False, True))
+            parts.append(self._head.kl_from(self._reference_head, own_NH, frozen_NH, temperature))
+        return torch.cat(parts)
+
     def token_logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
         """From states that are already at hand, without gradients."""
         return self._head.logprobs(hidden_NH, targets_N.to(self.device), temperature)

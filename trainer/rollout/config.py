@@ -12,11 +12,11 @@ _ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) 
 
 
 class RolloutConfig(Section):
-    engine: Annotated[Literal["native", "vllm", "auto", "replay"], Is.BASIC] = "native"
+    engine: Annotated[Literal["native", "vllm", "auto", "replay"], Is.BASIC] = "auto"
     """`native` samples from the policy, `vllm` through vLLM, `replay` reads stored responses.
-    `auto` takes vLLM where it is installed and can serve the model on a GPU, and says which."""
+    `auto` takes vLLM where it is installed and can serve the model on a GPU."""
     n: Annotated[PositiveInt, Is.BASIC] = 1
-    """Responses to each prompt. GRPO needs at least 2."""
+    """Responses to each prompt. If unset: 8 where they are compared, as in GRPO, else 1."""
     max_response_tokens: Annotated[PositiveInt, Is.BASIC, Is.PROBED] = 512
     """Sampling stops here if the model has not ended the text."""
     temperature: Annotated[PositiveFloat, Is.BASIC, Is.PROBED, Is.SAMPLING] = 1.0
@@ -31,3 +31,8 @@ class RolloutConfig(Section):
     """Ceiling of the importance weights that correct `vllm` and `replay` responses."""
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1), Is.FREE_ON_RESUME, _NO_VLLM] = 0.5
     """Share of the GPU, or of a trial's part of it, that vLLM may take."""
+
+    @property
+    def truncates(self) -> bool:
+        """Whether responses come from only a part of the policy's distribution."""
+        return self.top_p < 1 or self.top_k > 0

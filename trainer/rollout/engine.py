@@ -55,7 +55,8 @@ class RolloutEngine:
         if shape := policy.backbone.shape:
             activations = activation_bytes(self._config, shape, policy.device.type == "cuda")
             policy.sampler.reserved_bytes = activations + sum(weight.nbytes for weight in trained)
-        if choice in ("vllm", "auto"):
+        # On a CPU the native engine is the faster.
+        if choice == "vllm" or (choice == "auto" and policy.device.type == "cuda"):
             obstacle = self._start_vllm()
             if obstacle and choice == "vllm":
                 raise InputError(f"{obstacle}\nrollout.engine=native samples without vLLM.")
@@ -134,8 +135,6 @@ class RolloutEngine:
     def _start_vllm(self) -> str | None:
         """Why vLLM cannot serve, if it cannot. The workers all use it, or none does."""
         group, obstacle = self._layout.group, None
-        if self._config.rollout.engine == "auto" and self._policy.device.type != "cuda":
-            return "there is no GPU, and on a CPU it is the faster"
         try:
             if find_spec("vllm") is None:
                 raise InputError("vLLM is not installed (`pip install '.[vllm]'`)")
@@ -158,7 +157,7 @@ class RolloutEngine:
             elif self.name != "native":
                 yield f"This {family} model has no fast path, so its update pads its batches."
             else:
-                advice = " `rollout.engine: auto` would sample through vLLM." if on_gpu else ""
+                advice = " vLLM would sample faster." if on_gpu else ""
                 yield (
                     f"This {family} model has no fast path, so it samples and learns through "
                     f"transformers' own code, several times slower.{advice}"

@@ -74,8 +74,11 @@ class Evaluator:
         scores = self._scoring(setup.reward, asked, texts)
         monitored = self._scoring(setup.monitor, asked, texts) if setup.monitor else None
         mask_BT = sampled.sequences.mask_BT
-        reference_BT = self._models.logprobs(sampled.sequences, reference=True)
-        kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
+        if config.greedy or self._config.rollout.truncates:
+            kl = self._models.exact_kl(sampled.sequences)
+        else:
+            reference_BT = self._models.logprobs(sampled.sequences, reference=True)
+            kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
         rewards = prompt_means(scores.values, n)
         score, score_error = mean_and_error(prompt_scores(scores.values, n))

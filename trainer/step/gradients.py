@@ -160,7 +160,8 @@ class Gradients:
             else:
                 losses_n, clipped_n, gradient_n = whole[:, chunk]
                 loss = losses_n.sum() + (logprobs_n - logprobs_n.detach()) @ gradient_n
-            moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach()) * inputs.importance
+            moved_n = update_kl(inputs.old_logprobs, logprobs_n.detach(), inputs.advantages)
+            moved_n *= inputs.importance
             totals[0] += loss.detach()
             totals[2:] += torch.stack([clipped_n, moved_n]) @ inputs.copies
             if settings.loss_kl_coef:

@@ -82,6 +82,16 @@ class Models:
         module = self.policy.reference if reference else self.policy.backbone
         return self._divided("scoring tokens", module, sequences, own_logprobs)
 
+    def exact_kl(self, sequences: Sequences) -> float:
+        """Mean reference KL. Tokens that were not drawn freely give no fair estimate of it."""
+
+        def own_kl(own: Sequences) -> Tensor:
+            return self.policy.exact_kl(own, self._temperature).cpu()
+
+        with self.layout.whole(self.policy.reference):
+            kl_BT = self._divided("measuring KL", self.policy.backbone, sequences, own_kl)
+        return float(kl_BT[sequences.mask_BT].mean())
+
     @torch.no_grad()
     def values(self, sequences: Sequences) -> Tensor:
         def own_values(own: Sequences) -> Tensor:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from trainer.algorithms.agreement import agreement, agreement_sums
 from trainer.algorithms.config import OptimizerConfig
 from trainer.parallel.group import rows_of
 from trainer.parallel.layout import WeightLayout
@@ -25,8 +24,6 @@ class Optimizer:
         self.steps = 0
         self.ahead = False
         """The moments already hold the gradient of the next step, which was undone."""
-        self.agreement: float | None = None
-        """Of the gradient with the step before it, at the last `step` told to compare."""
         self._config = config
         self._layout = layout
         self._are_shards = any(map(layout.is_shard, parameters.values()))
@@ -70,12 +67,10 @@ class Optimizer:
         for parameter in self.parameters.values():
             parameter.grad = None
 
-    def step(self, lr: float, *, compare: bool = False) -> float:
+    def step(self, lr: float) -> float:
         """Use up the gradient and return its norm. One that is not finite changes nothing."""
         gradients = self._global_gradients()
         norm = self._norm(gradients)
-        if compare:
-            self.agreement = None if self.ahead else self._agreement(gradients)
         if math.isfinite(norm) and self.ahead:
             self._move_again(lr)
         elif math.isfinite(norm):
@@ -112,12 +107,6 @@ class Optimizer:
             weight.mul_(1 - lr * self._config.weight_decay)
             weight.addcdiv_(mean, square.div(second).sqrt_().add_(_EPSILON), value=-lr / first)
         self.ahead = False
-
-    def _agreement(self, gradients: list[Tensor]) -> float | None:
-        sums = agreement_sums(zip(gradients, self._means, self._squares, strict=True), _EPSILON)
-        if self._are_shards:
-            self._layout.group.sum([sums])
-        return agreement(sums)
 
     def _global_gradients(self) -> list[Tensor]:
         gradients = [

@@ -53,7 +53,7 @@ def step_settings(
     target = linear(knobs.kl_target, kl.target, kl.final_target, step, total)
     lr = knobs.lr * lr_factor(config.actor, step, total)
     if hold and knobs.kl_controller == "hold":
-        coef, lr = hold.coef(target), hold.lr(lr, target)
+        coef = hold.coef(target)
     loss_coef = kl.loss_coef if kl.placement == "both" and kl.loss_coef is not None else coef
     reward_coef = 0.0 if kl.placement == "loss" else coef
     loss_coef = 0.0 if kl.placement == "reward" else loss_coef

@@ -10,6 +10,7 @@ import torch
 
 from trainer.algorithms.base import AdvantageInputs
 from trainer.algorithms.importance import truncated_weights
+from trainer.algorithms.kl import steadiest_kl
 from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import in_file
 from trainer.algorithms.statistics import explained_variance
@@ -72,7 +73,6 @@ class TrainingStep:
     ) -> Signals:
         started, settings = time.perf_counter(), self._settings()
         valid, signals = batch.scored(), batch.signals
-        holding = settings.knobs.kl_controller == "hold"
         if len(valid.sequences):
             targets = self._estimate_advantages(valid, settings)
             signals = self._updater.update(valid, targets, settings, stop_kl)
@@ -80,12 +80,10 @@ class TrainingStep:
                 mask_BT = valid.sequences.mask_BT
                 fit = explained_variance(targets.values_BT[mask_BT], targets.returns_BT[mask_BT])
                 signals = replace(signals, explained_variance=fit)
-            if settings.train_policy and (measure_kl or stop_kl is not None or holding):
-                signals = replace(signals, update_kl=self._updater.measure_kl(valid))
-            if holding:
-                self._progress = held(
-                    self._progress, valid, targets, signals, settings, self._config
-                )
+            if settings.train_policy and (measure_kl or stop_kl is not None):
+                signals = self._updater.measure_kl(valid, targets, signals)
+            if settings.knobs.kl_controller == "hold":
+                self._progress = held(self._progress, valid, targets, settings, self._config)
         progress = adapted(self._progress, batch, settings, self._config)
         self._progress = replace(progress, policy_step=progress.policy_step + 1)
         failures = sum(self._layout.group.gather([self._retrier.take_failures()]))
@@ -149,7 +147,18 @@ class TrainingStep:
             signals,
             scored.texts,
         )
-        return replace(batch, signals=policy_signals(batch, sampled, self.models.engine.name))
+        signals = policy_signals(batch, sampled, self.models.engine.name)
+        if self.models.engine.name != "replay":
+            signals = replace(signals, kl=self._reference_kl(batch, signals))
+        return replace(batch, signals=signals)
+
+    def _reference_kl(self, batch: Batch, signals: Signals) -> float | None:
+        if self._config.rollout.truncates:
+            return self.models.exact_kl(batch.sequences)
+        if self.knobs.kl_controller != "hold":
+            return signals.kl
+        mask_BT = batch.sequences.mask_BT
+        return steadiest_kl(batch.old_logprobs_BT[mask_BT], batch.reference_logprobs_BT[mask_BT])
 
     def _updates_again(self, scored: Scored) -> bool:
         """The first update has no need of old log-probabilities: its own pass gives them."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from trainer.algorithms.importance import weighted_mean
-from trainer.algorithms.kl import update_kl
+from trainer.algorithms.kl import HALF_PRECISION_KL, estimate_kl, update_kl
 from trainer.config import TrainerConfig
 from trainer.signals import Signals
 from trainer.state.position import Stream, permutation
@@ -20,9 +20,9 @@ from trainer.step.optimizer import Optimizer
 from trainer.step.out_of_memory import Retrier
 from trainer.step.settings import StepSettings
 
-# Update KL is measured on a quarter of the responses, but on no more tokens than steady it.
+# Update KL is measured on a quarter of the responses, within the tokens that it takes to steady it.
 _MEASURED_SHARE = 0.25
-_ENOUGH_TOKENS = 4096
+_FEWEST_TOKENS, _ENOUGH_TOKENS = 256, 4096
 
 
 class Updater:
@@ -47,7 +47,7 @@ class Updater:
         self._before_BT = None
         if settings.train_policy and self._models.policy.backbone.placement.dtype != torch.float32:
             # In half precision the sampler's rounding alone would read as a tenth of a good step.
-            self._before_BT = self._models.logprobs(_measured(batch).sequences)
+            self._before_BT = self._models.logprobs(batch.sequences.select(_measured(batch)))
         done: list[Totals] = []
         policy_norms: list[float] = []
         critic_norms: list[float] = []
@@ -62,8 +62,7 @@ class Updater:
             if settings.algorithm.needs_critic:
                 critic_norms.append(self.optimizers["critic"].step(settings.critic_lr))
             if settings.train_policy:
-                compare = self._config.actor.lr == "auto" and not policy_norms
-                policy_norms.append(self.optimizers["policy"].step(settings.lr, compare=compare))
+                policy_norms.append(self.optimizers["policy"].step(settings.lr))
                 self._models.weights_changed()
         mean = Totals(*map(fmean, zip(*done, strict=True)))
         return replace(
@@ -73,15 +72,21 @@ class Updater:
             policy_loss=mean.policy_loss if policy_norms else None,
             clip_fraction=mean.clipped if policy_norms else None,
             grad_norm=fmean(policy_norms) if policy_norms else None,
-            agreement=self.optimizers["policy"].agreement if policy_norms else None,
         )
 
-    def measure_kl(self, batch: Batch) -> float:
-        """KL between the policy that `batch` was collected with and the present one."""
-        part = _measured(batch)
-        before_BT = part.old_logprobs_BT if self._before_BT is None else self._before_BT
-        moved_BT = update_kl(before_BT, self._models.logprobs(part.sequences))
-        return weighted_mean(moved_BT, part.importance_BT)
+    def measure_kl(self, batch: Batch, targets: Targets, signals: Signals) -> Signals:
+        """With the KL between the policy that `batch` was collected with and the present one."""
+        part = batch.select(rows := _measured(batch))
+        before_BT = part.old_logprobs_BT
+        if self._before_BT is not None:
+            rounded = weighted_mean(
+                estimate_kl(before_BT, self._before_BT, "k3"), part.importance_BT
+            )
+            signals = replace(signals, rounding_kl=max(rounded, HALF_PRECISION_KL))
+            before_BT = self._before_BT
+        after_BT = self._models.logprobs(part.sequences)
+        moved_BT = update_kl(before_BT, after_BT, targets.advantages_BT[rows])
+        return replace(signals, update_kl=weighted_mean(moved_BT, part.importance_BT))
 
     def _mini_batches(self, batch: Batch, epochs: int) -> Iterator[list[int]]:
         """Whole groups. The prompts arrive shuffled, so only later epochs shuffle them again."""
@@ -112,8 +117,8 @@ class Updater:
             optimizer.drop_gradients()
 
 
-def _measured(batch: Batch) -> Batch:
-    count = len(batch.sequences)
-    share = min(_MEASURED_SHARE, _ENOUGH_TOKENS / int(batch.sequences.mask_BT.sum()))
+def _measured(batch: Batch) -> list[int]:
+    count, tokens = len(batch.sequences), int(batch.sequences.mask_BT.sum())
+    share = min(max(_MEASURED_SHARE, _FEWEST_TOKENS / tokens), _ENOUGH_TOKENS / tokens, 1)
     wanted = max(round(share * count), min(count, 2))
-    return batch.select([row * count // wanted for row in range(wanted)])
+    return [row * count // wanted for row in range(wanted)]

@@ -1,17 +1,21 @@
 """Our own training loop: one guarded step at a time, all of it recorded."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from statistics import fmean
 from typing import Any
 
 from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
+from autotune.drivers.native.gate import INVALID, Gate, GateState
+from autotune.drivers.native.validation import Validator
 from autotune.drivers.snapshots import Snapshots
-from autotune.drivers.supervisor import Supervisor, finite, finite_values, stands
-from autotune.drivers.validation import Validator
-from autotune.pilot import drift, gate, scores
+from autotune.drivers.supervisor import Supervisor, finite, finite_values, is_retried, stands
+from autotune.judge import drift, health
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
+from autotune.pilot.state import migrated
 from autotune.store.checkpoints import Checkpoint
 from autotune.store.ownership import write_folder
 from autotune.store.run_folder import RunFolder
@@ -22,8 +26,10 @@ from trainer.interface import Evaluation, Learner, TrainingResponse
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 
-_DRIFT_STEPS = 2
-"""With a learned reward, drift is measured this often."""
+_DRIFT_STEPS, _DRIFT_AIM = 4, 0.85
+"""With a learned reward, forgetting is measured this often, and the run comes to rest at that share
+of its limits."""
+_NOTICE_AGAIN_STEPS = 10
 
 
 class TrainingLoop:
@@ -31,11 +37,10 @@ class TrainingLoop:
 
     def __init__(self, learner: Learner[Any, Any], config: RunConfig, folder: RunFolder) -> None:
         self.learner, self._config, self._folder = learner, config, folder
-        self._retry: object | None = None
-        """The rollouts of a step that was undone."""
         self._responses: tuple[TrainingResponse, ...] = ()
         self._step_seconds = 0.0
         self._saves = 0
+        self._limits = config.watchdog.health
         began = time.monotonic()
         checkpoint = folder.checkpoints.read()
         folder.cut_back(checkpoint.step if checkpoint else -1)
@@ -43,8 +48,10 @@ class TrainingLoop:
         start = checkpoint.initial if checkpoint else learner.evaluate("val")
         initial_test = checkpoint.initial_test if checkpoint else learner.evaluate("test")
         snapshots = self._snapshots = Snapshots(learner, folder.checkpoints, config.watchdog)
-        self._validator = Validator(learner, snapshots, config, start, initial_test)
-        abilities = Abilities(frozenset(CONFIG_KEYS), rollback=True, undo=snapshots.can_undo)
+        self._gate = Gate(learner, config.watchdog.gate.max_steps)
+        self._validator = Validator(learner, snapshots, self._gate, config, start, initial_test)
+        knobs = frozenset(CONFIG_KEYS)
+        abilities = Abilities(knobs, rollback=True, undo=snapshots.can_undo, compare=True)
         self.supervisor = Supervisor(config, folder, abilities, learner, snapshots, self._validator)
         self.supervisor.began = began
         self._pilot, self._state = self.supervisor.pilot, self.supervisor.state
@@ -58,26 +65,20 @@ class TrainingLoop:
     def over(self) -> bool:
         return self._state.reason is not None or self.step >= self.learner.total_steps
 
-    @property
-    def retrying(self) -> bool:
-        """Whether rollouts are waiting for another try. A checkpoint cannot hold them."""
-        return self._retry is not None and not self.over
-
     def advance(self) -> Signals:
-        began, pilot = time.perf_counter(), self._pilot
+        began, supervisor = time.perf_counter(), self.supervisor
         self._follow_schedule()
-        if self.supervisor.acts and self._retry is None:
-            self._snapshots.before_update(self.step, self._step_seconds, guarded=pilot.guards)
-        self._state.step += 1
+        if supervisor.acts:
+            self._snapshots.before_update(self.step, self._step_seconds, guarded=self._pilot.guards)
+        supervisor.pace(self.learner.total_steps)
         signals, kept = self._attempt()
         self._step_seconds = time.perf_counter() - began
         signals = self._validated(replace(signals, step_seconds=self._step_seconds))
         if kept:
             signals = self._observe(signals)
-        compares = self._config.watchdog.mode != "off" and not pilot.distrusts_reward
-        if signals.score is not None and compares:
+        if signals.score is not None and self._config.watchdog.mode != "off":
             self._validator.remember(self.step)
-        self.supervisor.rollouts.record(self.step, self._responses)
+        supervisor.rollouts.record(self.step, self._responses)
         return self._record(replace(signals, policy_step=self.learner.policy_step))
 
     def checkpoint(self, *, snapshots: bool = True) -> None:
@@ -91,7 +92,7 @@ class TrainingLoop:
             serial=self._saves,
             seconds=self.supervisor.seconds,
             stop_reason=self._state.reason,
-            pilot=self._pilot.state_dict(),
+            pilot=self._pilot.state_dict() | {"gate": self._gate.state.model_dump()},
             snapshots=self._snapshots.restore_points if snapshots else [],
             snapshot_every_steps=self._snapshots.every_steps,
             initial=self._validator.start,
@@ -101,6 +102,8 @@ class TrainingLoop:
         self._folder.checkpoints.write(checkpoint, self.learner.save)
 
     def finish(self, pruned: str | None) -> RunResult:
+        if not self._validation_due:
+            self._validate()
         initial_test_score = finite(self._validator.initial_test.score)
         result = self.supervisor.finish(pruned, self._test_and_save, initial_test_score)
         self._folder.checkpoints.remove()
@@ -132,7 +135,7 @@ class TrainingLoop:
         signals = self._validated(Signals(step=0, policy_step=0))
         self.supervisor.record_samples("start")
         self.supervisor.observe(signals)
-        self._record(signals)
+        self._record(self._with_drift(signals))
         if shortage := self._snapshots.shortage:
             self.supervisor.note("snapshots", shortage)
         if self.supervisor.acts:
@@ -145,6 +148,7 @@ class TrainingLoop:
         if checkpoint.stop_reason:
             self.supervisor.end("stopped", checkpoint.stop_reason)
         self._snapshots.resume(checkpoint.snapshots, checkpoint.snapshot_every_steps)
+        self._gate.state = GateState(**migrated(checkpoint.pilot)["gate"])
         self._validator.pin(checkpoint.best)
 
     def _follow_schedule(self) -> None:
@@ -156,59 +160,81 @@ class TrainingLoop:
             self._pilot.reconfigure({name: getattr(wanted, name) for name in moved})
 
     def _attempt(self) -> tuple[Signals, bool]:
-        """Try one step. Also says whether it stands, and so is the watchdog's to see."""
-        learner, pilot, supervisor = self.learner, self._pilot, self.supervisor
-        rollouts, self._retry = self._retry, None
-        if rollouts is None:
-            rollouts = learner.collect()
-            batch = replace(learner.inspect(rollouts), step=self.step)
-            rescore = self._validator.rescore if supervisor.acts else None
-            extremes = partial(learner.rescore_extremes, rollouts) if supervisor.acts else None
-            self._gate(pilot.screen(batch, learner.knobs, rescore, self._validation_due, extremes))
-            if pilot.holds:
+        """Take one step. Also says whether it stands, and so is the watchdog's to see."""
+        learner, watchdog = self.learner, self._config.watchdog
+        rollouts = learner.collect()
+        batch = replace(learner.inspect(rollouts), step=self.step)
+        if watchdog.mode == "auto" and watchdog.gate.max_steps:
+            self._heed(self._gate.screen, batch, rollouts)
+            if self._gate.pauses:
                 self._responses = learner.responses(rollouts)
                 return replace(batch, update_kl=0.0), self._state.reason is None
         while True:
-            knobs, stop_kl = learner.knobs, pilot.stop_kl(learner.policy_step)
+            knobs = learner.knobs
+            stop_kl = self._pilot.stop_kl(batch, knobs)
             signals = learner.update(rollouts, measure_kl=True, stop_kl=stop_kl)
-            signals = replace(signals, step=self.step)
-            if not supervisor.tries_again(signals, learner.total_steps):
-                break
-        self._responses = learner.responses(rollouts)
-        actions = supervisor.guard(signals, knobs)
-        if any(action.kind == "undo" for action in actions):
-            self._retry = rollouts
-        return signals, stands(actions)
+            signals, self._responses = replace(signals, step=self.step), learner.responses(rollouts)
+            if not is_retried(actions := self.supervisor.guard(signals, knobs)):
+                return signals, stands(actions)
 
-    def _gate(self, actions: list[Action]) -> bool:
-        """Perform the gate's actions. Says whether they moved the baselines."""
-        self.supervisor.perform(actions)
-        if moved := self.supervisor.acts and gate.accepts_change(actions):
+    def _heed(self, ask: Callable[..., list[Action]], *arguments: object) -> None:
+        """Every mode's scores rest on what the gate finds, though only `auto` acts on it."""
+        before = self._gate.state.model_copy()
+        actions, after = ask(*arguments), self._gate.state
+        if self._pilot.judges:
+            self.supervisor.perform(self._pilot.issue(actions, self.learner.knobs))
+        if after.changes > before.changes:
             self._validator.rebase()
-        return moved
+            self._pilot.watchdog.restate_rewards(None)
+        if after.changes > before.changes or (before.suspicion and not after.suspicion):
+            self._validator.forget()
 
     def _observe(self, signals: Signals) -> Signals:
-        supervisor, pilot, validator = self.supervisor, self._pilot, self._validator
-        rechecks, rescore = supervisor.acts and signals.score is not None, validator.rescore
-        seen = signals
-        if rechecks and self._gate(pilot.recheck(self.step, self.learner.knobs, rescore)):
-            # The batch was scored before the change, and so is not on the new scale.
-            seen = self._validated(replace(signals, reward=None, reward_variance=None))
-        if validator.learned_reward and self.step % _DRIFT_STEPS == 0 and pilot.judges:
-            cost = validator.cost(signals)
-            signals = replace(signals, forgetting=cost.forgetting)
-            supervisor.perform(pilot.limit_drift(self.step, cost, self.learner.knobs))
-        # An extra validation calls the reward, and `observe` must do nothing that `off` does not.
-        examines = supervisor.acts or signals.score is not None
-        checkup = partial(validator.checkup, self.step, explores=pilot.explores)
-        examine = checkup if examines else None
-        rules = {action.incident.rule for action in supervisor.observe(seen, examine)}
+        supervisor, validator = self.supervisor, self._validator
+
+        def compare(worried: bool) -> Verdict | None:
+            # An extra validation calls the reward, and `observe` does nothing that `off` does not.
+            asked = supervisor.acts and (worried or self._has_overrun(signals))
+            if not self._pilot.judges or not (asked or signals.score is not None):
+                return None
+            if signals.score is None:
+                self._validate()
+            return validator.setback(self.step)
+
+        seen = signals = self._with_drift(signals)
+        if self._gate.state.suspicion:
+            seen = replace(seen, reward=None, reward_variance=None, no_signal_groups=None)
+        if signals.score is not None and not math.isfinite(signals.score):
+            seen = replace(seen, score=None, score_error=None)
+        actions = supervisor.observe(seen, compare)
+        rules = {action.incident.rule for action in actions}
         if "kl_variance" in rules and not self.learner.reference_intact():
             words = "the frozen reference's weights have changed, so every KL is wrong"
             alarm = Verdict("reference_changed", self.step, "alarm", words)
             supervisor.perform([act(alarm, "stop", "stopped") if supervisor.acts else note(alarm)])
         # Pruning compares the policies that runs go on with, not ones that they have discarded.
-        return self._validated(signals)
+        return signals if stands(actions) else self._validated(signals)
+
+    def _with_drift(self, signals: Signals) -> Signals:
+        """With a learned reward, measure forgetting, which takes one pass over a page of text."""
+        if not (self._validator.learned_reward and self._pilot.judges) or self.step % _DRIFT_STEPS:
+            return signals
+        if signals.forgetting is None and (before := self._validator.start.general_perplexity):
+            signals = replace(signals, forgetting=(self.learner.general_perplexity() or 0) / before)
+        self._pilot.limit_drift(_DRIFT_AIM * self._cost(signals).allowed_kl(self._limits))
+        return signals
+
+    def _has_overrun(self, signals: Signals) -> bool:
+        measured = self._validator.learned_reward and self.step % _DRIFT_STEPS == 0
+        return measured and self._cost(signals).excess(self._limits) is not None
+
+    def _cost(self, signals: Signals) -> drift.Cost:
+        tokens = signals.response_tokens or fmean(self._validator.start.lengths)
+        return drift.Cost(signals.forgetting, signals.kl or 0.0, tokens)
+
+    def _validate(self) -> Evaluation:
+        self._heed(self._gate.vouch, self.step, self._validator.current(self.step))
+        return self._validator.current(self.step)
 
     @property
     def _validation_due(self) -> bool:
@@ -218,12 +244,12 @@ class TrainingLoop:
     def _validated(self, signals: Signals, *, force: bool = False) -> Signals:
         if not (force or self._validation_due):
             return signals
-        policy = self._validator.current(self.step)
+        policy = self._validate()
         return replace(
             signals,
             score=policy.score,
             score_error=policy.score_error,
-            monitor_score=scores.monitor_score(policy),
+            monitor_score=health.monitor_score(policy),
             perplexity=policy.perplexity,
             named={**signals.named, **policy.named},
             forgetting=drift.forgetting(policy, self._validator.start),
@@ -233,7 +259,11 @@ class TrainingLoop:
 
     def _record(self, signals: Signals) -> Signals:
         for notice in self.learner.take_notices():
-            self.supervisor.perform(self._pilot.relay(notice, self.step))
+            # A reward that keeps failing is noted now and then.
+            if notice.rule != INVALID or self._pilot.is_news(
+                "notice", self.step, _NOTICE_AGAIN_STEPS
+            ):
+                self.supervisor.note(notice.rule, notice.message.rstrip("."))
         if signals.score is not None:
             self._record_held_out("validation", self._validator.current(self.step))
         self._folder.append_metrics(signals)
@@ -243,12 +273,15 @@ class TrainingLoop:
         self._folder.append_held_out(HeldOut.of(self.step, moment, policy))
 
     def _test_and_save(self, step: int) -> dict[str, Any]:
-        config, test = self._config, self.learner.evaluate("test")
-        self._record_held_out("returned", self._validator.current(self.step))
+        config, validator = self._config, self._validator
+        self._record_held_out("returned", returned := validator.current(self.step))
+        test = validator.evaluate("test")
+        self._gate.vouch(self.step, test)
+        test = health.unmeasured(test) if test.unscored > 1 / 2 else validator.believed(test)
         self._record_held_out("test", test)
         if config.checkpoint.save_model:
             write_folder(self._folder.model_path, self.learner.save_model)
-        gain = self._validator.gain(self._state, test)
+        gain = validator.gain(returned, test) | {"test_unscored": test.unscored}
         score, error = finite(test.score), finite(test.score_error)
         named = finite_values(test.named)
         return {"test_score": score, "test_score_error": error, "test_named": named, **gain}

@@ -78,7 +78,7 @@ class OwnRun:
             loop.step - self._saved_step >= every.every_steps
             or time.monotonic() - self._saved_at >= every.every_seconds
         )
-        if due and not loop.over and not loop.retrying:
+        if due and not loop.over:
             try:
                 self._checkpoint(loop)
             except (WorkerLost, InputError):
@@ -92,8 +92,6 @@ class OwnRun:
         return signals
 
     def _checkpoint(self, loop: TrainingLoop) -> None:
-        while loop.retrying:
-            loop.advance()
         loop.checkpoint()
         self._reached = self._saved_step = loop.step
         self._saved_at = time.monotonic()

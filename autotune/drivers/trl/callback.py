@@ -57,7 +57,7 @@ class AutopilotCallback(TrainerCallback):
             )
         self.result: RunResult | None = None
         self._trainer = trainer
-        self._config = load_run_config(None, settings)
+        self._config = load_run_config(None, {"actor.lr": trainer.args.learning_rate} | settings)
         self._folder = RunFolder(Path(out or Path(trainer.args.output_dir, "autotune")))
         self._loop: TrlLoop | None = None
         self._held = ExitStack()

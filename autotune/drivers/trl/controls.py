@@ -10,7 +10,7 @@ import torch
 from accelerate.utils import broadcast, broadcast_object_list
 from torch import Tensor
 
-from trainer.algorithms.agreement import agreement, agreement_sums
+from trainer.algorithms.kl import HALF_PRECISION_KL, update_kl
 from trainer.interface import TrainingResponse
 from trainer.knobs import Knobs
 from trainer.signals import Signals
@@ -31,6 +31,7 @@ class ProbedBatch:
     attention_BL: Tensor
     mask_BT: Tensor
     logprobs_BT: Tensor
+    advantages_BT: Tensor
 
 
 class TrlControls:
@@ -168,25 +169,18 @@ class TrlControls:
         self._optimizer.zero_grad(set_to_none=True)
         return True
 
-    @property
-    def can_tune_lr(self) -> bool:
-        adam = isinstance(self._optimizer, torch.optim.Adam)
-        return adam and not self.sharded and "lr" in self.adjustable
-
-    def gradient_signals(self, step: int) -> Signals:
-        """Before an update: the gradient's norm, and whether it bears out the last step."""
-        gradients = {weight: weight.grad for weight in self._weights() if weight.grad is not None}
-        state = self._optimizer.state
-        moments = [
-            (gradient, state[weight]["exp_avg"], state[weight]["exp_avg_sq"])
-            for weight, gradient in gradients.items()
-            if state.get(weight)
-        ]
-        epsilon = self._optimizer.defaults["eps"]
+    def gradient_signals(self, probe: ProbedBatch | None) -> Signals:
+        """What the pace must know before an update. Entropy is estimated from sampled tokens."""
+        if probe is None:
+            return Signals(0)
+        gradients = [weight.grad for weight in self._weights() if weight.grad is not None]
+        trainer = self._trainer
+        rounds = trainer.args.bf16 or trainer.args.fp16 or trainer.model.dtype != torch.float32
         return Signals(
-            step,
-            grad_norm=float(torch.nn.utils.get_total_norm(gradients.values())),
-            agreement=agreement(agreement_sums(moments, epsilon)) if moments else None,
+            0,
+            grad_norm=float(torch.nn.utils.get_total_norm(gradients)),
+            entropy=-self._mean_over_processes(probe.logprobs_BT[probe.mask_BT]),
+            rounding_kl=HALF_PRECISION_KL if rounds else None,
         )
 
     def step_again(self) -> None:
@@ -208,17 +202,14 @@ class TrlControls:
         attention_BL = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)[rows]
         mask_BT = (batch["completion_mask"] * batch.get("tool_mask", 1))[rows].bool()
         before_BT = self._logprobs(tokens_BL, attention_BL, mask_BT.shape[1])
-        return ProbedBatch(tokens_BL, attention_BL, mask_BT, before_BT)
+        advantages_BT = batch["advantages"][rows].reshape(len(mask_BT), -1)
+        return ProbedBatch(tokens_BL, attention_BL, mask_BT, before_BT, advantages_BT)
 
     def update_kl(self, probe: ProbedBatch) -> float:
-        """k3 between the policy that `probe` saw and the current one, the same in every process."""
+        """Between the policy that `probe` saw and the current one, the same in every process."""
         after_BT = self._logprobs(probe.tokens_BL, probe.attention_BL, probe.mask_BT.shape[1])
-        gap_N = (after_BT - probe.logprobs_BT)[probe.mask_BT].clamp(-20, 20)
-        return self._mean_over_processes((gap_N.exp() - gap_N - 1).clamp(max=10))
-
-    def entropy(self, probe: ProbedBatch) -> float:
-        """Estimated from the sampled tokens."""
-        return -self._mean_over_processes(probe.logprobs_BT[probe.mask_BT])
+        moved_BT = update_kl(probe.logprobs_BT, after_BT, probe.advantages_BT)
+        return self._mean_over_processes(moved_BT[probe.mask_BT])
 
     def _mean_over_processes(self, values_N: Tensor) -> float:
         sums = torch.stack([values_N.sum(), values_N.new_tensor(len(values_N))])

@@ -9,7 +9,7 @@ from typing import Any
 from autotune.config.run_config import RunConfig
 from autotune.drivers.logged import LoggedRun, LoggedState
 from autotune.drivers.snapshots import Snapshots
-from autotune.drivers.supervisor import stands
+from autotune.drivers.supervisor import is_retried, stands
 from autotune.drivers.trl.controls import ProbedBatch, TrlControls
 from autotune.logs.keys import KeyMap
 from autotune.pilot.actions import Abilities, Action
@@ -28,9 +28,9 @@ class TrlLoop:
     ) -> None:
         self._trainer = trainer
         controls = self._controls = TrlControls(trainer)
-        if config.actor.lr == "auto" and not controls.can_tune_lr:
+        if config.actor.lr == "auto" and (controls.sharded or "lr" not in controls.adjustable):
             raise InputError(
-                "`actor.lr: auto` needs torch's Adam or AdamW with one of transformers' schedules, "
+                "`actor.lr: auto` needs one of transformers' schedules, "
                 "and neither FSDP nor DeepSpeed; otherwise set the trainer's `learning_rate`"
             )
         snapshots = self._snapshots = Snapshots(
@@ -55,36 +55,25 @@ class TrlLoop:
     def before_update(self) -> None:
         supervisor, controls = self.supervisor, self._controls
         self._responses = controls.new_responses()
-        if controls.sharded:
-            return
-        guards = supervisor.pilot.guards and "lr" in controls.adjustable
+        guards = supervisor.pilot.guards and "lr" in controls.adjustable and not controls.sharded
         self._probe = controls.probe() if guards else None
-        if supervisor.acts:
+        if supervisor.acts and not controls.sharded:
             guarded = bool(self._probe)
             self._snapshots.before_update(self._state.step, self._step_seconds, guarded=guarded)
             if controls.drop_broken_gradients():
                 seen = "the gradient was not finite, so the update was skipped"
                 supervisor.note("non_finite", seen)
-        if supervisor.pilot.tunes_lr:
-            gradient = self._of_fresh_batch(controls.gradient_signals(self._state.step))
-            entropy = controls.entropy(self._probe) if self._probe else None
-            self._gradient = replace(gradient, entropy=entropy)
+        self.log.flush()
+        supervisor.pace(self._trainer.state.max_steps)
+        self._gradient = self._with_groups(controls.gradient_signals(self._probe))
 
     def after_update(self) -> None:
-        """Judge the step's size, and take it again at a lower rate for as long as it is undone."""
+        """Judge the step's size, and take it again at another rate for as long as it is undone."""
         controls = self._controls
-        while True:
-            self.log.flush()
-            self._state.step += 1
-            while self.supervisor.tries_again(self._measure(), self._trainer.state.max_steps):
-                controls.step_again()
-            actions = self.supervisor.guard(self._attempt, controls.knobs)
-            self._stands = stands(actions)
-            self._follow(actions)
-            if not any(action.kind == "undo" for action in actions):
-                return
-            self.log.add(replace(self._attempt, policy_step=controls.policy_step))
+        while is_retried(actions := self.supervisor.guard(self._measure(), controls.knobs)):
             controls.step_again()
+        self._stands = stands(actions)
+        self._follow(actions)
 
     def logged(self, logs: Mapping[str, object]) -> None:
         signals, attempt = self._keys.signals(logs, self._state.step), self._attempt
@@ -98,7 +87,6 @@ class TrlLoop:
             self._began = now
             signals = replace(signals, step_seconds=self._step_seconds, update_kl=attempt.update_kl)
             signals = replace(signals, lr=attempt.lr, kl_coef=attempt.kl_coef)
-            signals = replace(signals, agreement=attempt.agreement)
         if (self._stands or validates) and not self._state.reason:
             self._follow(self.log.observe(signals))
         else:
@@ -139,10 +127,9 @@ class TrlLoop:
         )
         return self._attempt
 
-    def _of_fresh_batch(self, gradient: Signals) -> Signals:
-        """Rollouts that an earlier step has learned from are no test of that step."""
-        if not self._responses:
-            return replace(gradient, agreement=None)
+    def _with_groups(self, gradient: Signals) -> Signals:
+        if not self._responses:  # They are an earlier step's.
+            return gradient
         groups = {one.group for one in self._responses}
         taught = {one.group for one in self._responses if one.advantage}
         return replace(gradient, no_signal_groups=1 - len(taught) / len(groups))

@@ -21,7 +21,7 @@ def advice_facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]
     elif result.why_not_learned and advice:
         facts.append(Fact("What to change", advice.pop(0)))
     if not facts and (not result.healthy or result.returned_step == 0):
-        # A smaller step cures neither of these, and each brings its own advice.
+        # These bring their own advice.
         explained = {"over_optimisation", "invalid_reward"} & set(result.problem_rules)
         facts += [] if explained and advice else [gentler(settings)]
     return facts + ([Fact("Caveats", " ".join(advice))] if advice else [])
@@ -49,9 +49,6 @@ def _cost(result: RunResult) -> list[Fact]:
     if result.forgetting is not None:
         times = f"{result.forgetting:,.2f} times the starting model's"
         said.append(f"Its perplexity on text that it never trained on is {times}.")
-    if result.unscored is not None:
-        share = f"{result.unscored:.0%} of its responses" if result.unscored else "No response"
-        said.append(f"{share} went unscored.")
     return [Fact("Cost", " ".join(said))] if said else []
 
 

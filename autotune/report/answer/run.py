@@ -47,13 +47,21 @@ def _verdict(result: RunResult) -> tuple[str, str, Tone]:
         )
     gain = sentences.gain_clause(result.initial_test_score, result.test_score)
     ending = f": {gain}." if gain else "."
+    if result.why_not_learned == "unscored":
+        return "The model could not be measured, as the reward failed.", "unmeasured", "caution"
+    if result.why_not_learned == "worse":
+        return f"Training made the model worse{ending}", "worse", "bad"
+    if result.one_answer:
+        return f"The model learned only the commonest answer{ending}", "one answer", "caution"
+    if result.test_unscored and result.test_score is None:
+        ending = ", but its test score could not be measured, as the reward failed."
     if result.learned is False:
         return f"The run learned nothing, though its model is sound{ending}", "no gain", "caution"
     if result.why_not_learned:
         return f"It is unclear whether the run learned anything{ending}", "unclear", "caution"
     if result.status == "stopped":
         return f"The run stopped early with a healthy model{ending}", "stopped", "caution"
-    return f"The run ended healthy{ending}", "healthy", "caution" if result.advice else "good"
+    return f"The run ended healthy{ending}", "healthy", "good"
 
 
 def _facts(result: RunResult, settings: Mapping[str, Value]) -> list[Fact]:

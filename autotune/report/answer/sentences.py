@@ -11,7 +11,7 @@ from autotune.report import text
 from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
-from autotune.watchdog.config import pace_key
+from autotune.watchdog.config import smaller_steps
 from autotune.watchdog.rules import RULES, title_of
 
 Tone = Literal["good", "caution", "bad", "neutral"]
@@ -163,8 +163,7 @@ def watchdog_deeds(incidents: Iterable[Incident]) -> str | None:
 
 
 def gentler(settings: Mapping[str, Value]) -> Fact:
-    size = pace_key(settings.get("actor.lr") == "auto")
-    advice = f"Lower {size}, or raise kl.coef."
+    advice = f"Raise kl.coef, or {smaller_steps(settings.get('actor.lr') == 'auto')}."
     if settings.get("watchdog.mode") in ("off", "observe"):
         advice += " With watchdog.mode=auto, harmful steps are undone as they happen."
     return Fact("What to change", advice)

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import chain
 
 from autotune.config import keys
+from autotune.config.changes import final_values
 from autotune.pilot import lr_schedule
 from autotune.report import text
 from autotune.report.answer import costs, sentences
@@ -77,6 +78,10 @@ def _recommendation(overview: Overview, best: TrialRecord, figures: str) -> str:
 def _doubt(overview: Overview, manifest: Manifest, best: TrialRecord) -> tuple[str, str] | None:
     """Why the best trial cannot be recommended: a standing, and a sentence."""
     start, end = best.initial_test_score, _test_score(overview, best)
+    if best.why_not_learned == "worse":
+        return "worse", "Training made the model worse."
+    if best.one_answer:
+        return "one answer", "The model learned only the commonest answer."
     if best.learned is False or (start is not None and end is not None and end <= start):
         return "no gain", "No gain was found."
     if best.why_not_learned:
@@ -234,10 +239,13 @@ def _measured(rerun: Rerun) -> str:
 
 
 def _settled(overview: Overview, best: TrialRecord) -> list[Fact]:
-    if not best.settled:
-        return []
     # `actor.lr: auto` gives a whole schedule, most of which may be as configured.
-    moved = [key for key in best.settled if key not in lr_schedule.KEYS[1:]]
+    planned = final_values({}, best.changes)
+    moved = [
+        k for k, v in best.settled.items() if k not in lr_schedule.KEYS[1:] and v != planned.get(k)
+    ]
+    if not moved:
+        return []
     said = f"The watchdog moved {text.listed(moved)} during this trial. "
     rerun = _rerun(overview.confirmation, best, settled=True)
     if rerun:

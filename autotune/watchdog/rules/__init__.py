@@ -28,7 +28,7 @@ _IN_ORDER = (
     text.ENTROPY_LOW,
     reward.FLAT,
     critic.UNFIT,
-    Rule("over_optimisation", after_update=True, drift=True, title="over-optimisation"),
+    Rule("over_optimisation", after_update=True, title="over-optimisation"),
     Rule("step_guard", title="update size"),
     Rule("step_room", routine=True, title="room for a higher learning rate"),
     Rule("auto_lr", routine=True, title="automatic learning rate"),

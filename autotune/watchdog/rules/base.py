@@ -23,13 +23,8 @@ class Check(NamedTuple):
     """It runs on each record that brings one of these signals."""
 
 
-class Remedy(NamedTuple):
-    change: Callable[[Knobs, WatchdogConfig, Verdict], Mapping[str, Any]]
-    signal: str | None = "reward"
-    """The signal that shows whether it helped, by moving in the direction of `sign`."""
-    sign: int = 1
-    when: Literal["stuck", "surging", "unguarded", "within_ceiling", "always"] = "stuck"
-    """When `auto` applies it. Healthy runs breach most rows, so the default is a stuck run."""
+Remedy = Callable[[Knobs, WatchdogConfig, Verdict], Mapping[str, Any]]
+"""A row's new values for the knobs."""
 
 
 class Cause(NamedTuple):
@@ -55,14 +50,8 @@ class Rule:
     """Whether the table's remedy is a rollback."""
     stops: Callable[[Verdict, WatchdogConfig], bool] = lambda verdict, config: False
     """Whether the table stops the run."""
-    about_policy: bool = True
-    """False for a fault of the reward itself, which no rollback changes."""
-    about_text: bool = False
-    """Whether it reads statistics of the text, which evidence of right answers outranks."""
     after_update: bool = False
     """Whether it reads validation, which sees a step's own weights, and not those before it."""
-    drift: bool = False
-    """Whether the reward itself leads the policy astray, so that only a shorter leash helps."""
     behaviour: bool = False
     """Whether it is a change in what the policy does, which explains a falling validation."""
     ruins: bool = False
@@ -73,7 +62,3 @@ class Rule:
     """Whether it is everyday tuning, which reports list last."""
     title: str = ""
     """What people read, where the words of the name do not say it. Records keep the name."""
-
-
-def slower(knobs: Knobs, config: WatchdogConfig, _: Verdict | None = None) -> dict[str, float]:
-    return {"lr": knobs.lr * config.recovery.lr_factor}

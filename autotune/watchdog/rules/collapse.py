@@ -5,7 +5,7 @@ import math
 from autotune.watchdog.change import FEW, Change, Need
 from autotune.watchdog.history import Track
 from autotune.watchdog.noise import mean, noise
-from autotune.watchdog.rules.base import Check, Remedy, Rule
+from autotune.watchdog.rules.base import Check, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import PAST_CHECKS, RunView
 
@@ -89,7 +89,7 @@ FALLS = (
         "collapse",
         _FALLING,
         Check(lambda run: _too_certain(run) or _stays_down(run), ("entropy", "reward")),
-        Remedy(lambda k, config, _: {"kl_coef": k.kl_coef * config.table.collapse_factor}),
+        lambda k, config, _: {"kl_coef": k.kl_coef * config.table.collapse_factor},
         rolls_back=True,
         ruins=True,
     ),

@@ -2,7 +2,7 @@
 
 import math
 
-from autotune.watchdog.rules.base import Check, Remedy, Rule
+from autotune.watchdog.rules.base import Check, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import PAST_CHECKS, RunView
 from trainer.knobs import FALLBACK
@@ -44,5 +44,5 @@ UNFIT = Rule("critic_unfit", row=Check(unfit, ("value_loss",)))
 DIVERGED = Rule(
     "critic_diverged",
     row=Check(diverged, ("value_loss",)),
-    remedy=Remedy(lambda *_: {"algorithm": FALLBACK}, signal=None, when="always"),
+    remedy=lambda *_: {"algorithm": FALLBACK},
 )

@@ -57,12 +57,11 @@ def variance(run: RunView) -> Verdict | None:
 
 
 def _scaled(knob: str, factor: str) -> Remedy:
-    return Remedy(lambda k, config, _: {knob: getattr(k, knob) * getattr(config.table, factor)})
+    return lambda k, config, _: {knob: getattr(k, knob) * getattr(config.table, factor)}
 
 
 def _raised(name: str) -> Rule:
-    remedy = Remedy(_scaled("kl_coef", f"{name}_factor").change, "kl", -1, "within_ceiling")
-    return Rule(name, row=Check(high, ("kl",)), remedy=remedy)
+    return Rule(name, row=Check(high, ("kl",)), remedy=_scaled("kl_coef", f"{name}_factor"))
 
 
 CRITICAL = Rule("kl_critical", row=Check(critical, _MUST_BE_FINITE), rolls_back=True)
@@ -70,20 +69,16 @@ BANDS = (
     Rule(
         "kl_runaway",
         row=Check(runaway, ("kl",)),
-        remedy=Remedy(lambda *_: {"kl_controller": "fixed"}, "kl", -1),
+        remedy=lambda *_: {"kl_controller": "fixed"},
         stops=lambda seen, config: seen.evidence["checks"] >= 2 * config.table.kl_runaway_checks,
     ),
     _raised("kl_high"),
     _raised("kl_elevated"),
-    Rule(
-        "kl_low",
-        row=Check(low, ("kl",)),
-        remedy=_scaled("kl_target", "kl_low_factor")._replace(when="surging"),
-    ),
+    Rule("kl_low", row=Check(low, ("kl",)), remedy=_scaled("kl_target", "kl_low_factor")),
     Rule("kl_unsteady", row=Check(unsteady, ("kl",)), remedy=_scaled("lr", "kl_unsteady_factor")),
     Rule(
         "kl_variance",
         row=Check(variance, ("kl_variance",)),
-        remedy=Remedy(lambda *_: {"kl_estimator": "k3+"}),
+        remedy=lambda *_: {"kl_estimator": "k3+"},
     ),
 )

@@ -1,7 +1,7 @@
 """The table's rows about the spread and the progress of the reward."""
 
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.rules.base import Check, Remedy, Rule
+from autotune.watchdog.rules.base import Check, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 from trainer.knobs import Knobs
@@ -29,11 +29,10 @@ def _rework(knobs: Knobs, config: WatchdogConfig, _: Verdict) -> dict[str, float
     return {"lr": knobs.lr * config.table.reward_flat_factor, "epochs": epochs}
 
 
-FLAT = Rule("reward_flat", row=Check(flat, ("reward",)), remedy=Remedy(_rework))
+FLAT = Rule("reward_flat", row=Check(flat, ("reward",)), remedy=_rework)
 VARIANCE = Rule(
     "reward_variance",
     row=Check(variance, ("reward_variance",)),
     advice="inspect the reward model",
     rolls_back=True,
-    about_policy=False,
 )

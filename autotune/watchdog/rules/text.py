@@ -3,7 +3,7 @@
 from functools import partial
 
 from autotune.watchdog.config import WatchdogConfig
-from autotune.watchdog.rules.base import Cause, Check, Remedy, Rule
+from autotune.watchdog.rules.base import Cause, Check, Rule
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 from trainer.knobs import Knobs
@@ -24,7 +24,7 @@ def degenerate_text(run: RunView) -> Verdict | None:
     return None
 
 
-def is_degenerate(measure: str, start: float, now: float, config: WatchdogConfig) -> bool:
+def is_degenerate(measure: str, start: float, now: float) -> bool:
     """Whether `repetition` or `diversity` has moved far enough from the starting model's."""
     return (now - start if measure == "repetition" else start - now) > _margin(measure, start)
 
@@ -47,14 +47,10 @@ def _entropy_bonus(knobs: Knobs, config: WatchdogConfig, verdict: Verdict) -> di
     return {"entropy_coef": max(knobs.entropy_coef, config.table.entropy_coef)}
 
 
-ENTROPY_LOW = Rule(
-    "entropy_low", row=Check(entropy_low, ("entropy",)), remedy=Remedy(_entropy_bonus)
-)
+ENTROPY_LOW = Rule("entropy_low", row=Check(entropy_low, ("entropy",)), remedy=_entropy_bonus)
 DEGENERATE_TEXT = Rule(
     "degenerate_text",
     Check(degenerate_text, tuple(FAULTS)),
     cause=Cause("The policy drifted into text that says nothing", ("lr", "kl")),
-    about_text=True,
-    drift=True,
     ruins=True,
 )

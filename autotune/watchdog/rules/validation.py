@@ -88,7 +88,7 @@ def rewarded_degeneration(run: RunView) -> Verdict | None:
         return None
     for name in FAULTS:
         now = history[name].mean(table.check_steps)
-        if now is not None and is_degenerate(name, start := history[name].first, now, run.config):
+        if now is not None and is_degenerate(name, start := history[name].first, now):
             seen = f"reward reached {reward:.3g} while {name} went from {start:.2f} to {now:.2f}"
             evidence = {"reward": reward, name: now}
             return run.breach("reward_hacking", seen, run.check_onset(name), **evidence)
@@ -117,7 +117,6 @@ SETBACKS = (
         ),
         rolls_back=True,
         after_update=True,
-        drift=True,
     ),
     Rule("validation_falling", Check(set_falling, ("score",)), after_update=True, logs_only=True),
     Rule("perplexity", row=Check(perplexity, ("perplexity",)), rolls_back=True, after_update=True),

@@ -5,15 +5,11 @@ swap, however alike they look. One answer for every prompt loses nothing.
 """
 
 import random
-from collections import Counter
 from statistics import fmean
 
-from autotune.pilot.scores import lead
+from autotune.judge.compare import compare
 from trainer.interface import Evaluation, filled
 
-_SIGMAS = 2.0
-_ONE_RESPONSE = 0.85
-"""Responses no longer vary once this share of them is one and the same."""
 _ONE_ANSWER = 0.2
 """Swapped responses change rewards by less than this share of what other prompts do."""
 _PROMPTS_A_LABEL = 4
@@ -32,25 +28,18 @@ def has_few_labels(policy: Evaluation) -> bool:
 
 
 def answers_its_prompts(policy: Evaluation) -> bool:
-    return lead(filled(policy.first_rewards), filled(policy.swapped_rewards or ())) > _SIGMAS
+    return compare(policy.first_rewards, policy.swapped_rewards or ()).outcome() == "better"
 
 
-def still_explores(policy: Evaluation) -> bool:
-    """Whether it tries various answers on a reward that reads the prompt.
-
-    A model often learns the form of an answer before it learns which one to give.
-    """
-    if not policy.swapped_rewards:
-        return False
-    own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards)
-    reads_prompt = swapped != [own[row] for row in partners(len(own))]
-    commonest = max(Counter(policy.responses).values(), default=0)
-    return reads_prompt and commonest < _ONE_RESPONSE * len(own)
+def reward_reads_prompt(policy: Evaluation) -> bool:
+    """Whether one response earns different rewards on different prompts."""
+    own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards or ())
+    return bool(swapped) and swapped != [own[row] for row in partners(len(own))]
 
 
 def gives_one_answer(policy: Evaluation) -> bool:
     """Whether the prompt decides the reward and the response does not, in whatever words."""
-    if not policy.swapped_rewards:
+    if not policy.swapped_rewards or answers_its_prompts(policy):
         return False
     own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards)
     by_response = fmean(abs(a - b) for a, b in zip(own, swapped, strict=True))

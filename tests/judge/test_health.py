@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.drivers.snapshots import thin
-from autotune.pilot import drift, health, learning, rightness, scores
+from autotune.judge import health, rightness
+from autotune.judge import learned as learning
 from autotune.store.run_records import RunResult
 from autotune.watchdog.config import WatchdogConfig
 from tests.pilot.support import small
@@ -44,30 +45,62 @@ def losing(count):
         ("degenerate_text", policy((1.0,) * 100, diversity=0.2), policy(diversity=0.3)),
         ("score_falling", policy(losing(10)), policy(losing(8))),
         ("reward_hacking", policy(monitor_rewards=losing(10)), policy(monitor_rewards=losing(8))),
-        ("invalid_reward", policy((math.nan,) * 100), policy((1.0,) * 100, entropy=0.0)),
     ],
 )
 def test_each_problem_is_found_and_a_near_miss_is_healthy(rule, sick, near_miss):
     start = policy(monitor_rewards=losing(0))
-    assert [found for found, _ in health.problems(sick, start, WatchdogConfig())] == [rule]
-    assert not health.problems(near_miss, start, WatchdogConfig())
+    assert rules(sick, start) == [rule]
+    assert not rules(near_miss, start)
 
 
 @pytest.mark.parametrize("right_at_start", [0, 1, 3, 8, 9, 30])
-@pytest.mark.parametrize("moved", [{"kl": 9.4}, {"perplexity": 900.0}])
-def test_a_ruined_model_is_unhealthy_however_little_it_had_to_lose(right_at_start, moved):
-    start = policy([float(n < right_at_start) for n in range(64)], perplexity=3.0)
-    assert health.problems(policy([0.0] * 64, **moved), start, WatchdogConfig())
+def test_a_ruined_model_is_unhealthy_however_little_it_had_to_lose(right_at_start):
+    start = policy([float(n < right_at_start) for n in range(64)])
+    assert rules(policy([0.0] * 64, kl=9.4), start)
 
 
-def test_a_slow_learner_is_not_ruined_because_it_forgets_how_prompts_are_worded():
-    shaped = [1.0] * 2 + [0.0] * 10 + [0.05] * 88
-    start = policy(shaped, perplexity=3.0)
-    assert not health.problems(policy(shaped, kl=0.3, perplexity=12.0), start, WatchdogConfig())
+def standard(start, learned_reward=False):
+    return health.Standard(start, WatchdogConfig().health, learned_reward)
 
 
 def rules(model, start, **options):
-    return [rule for rule, _ in health.problems(model, start, WatchdogConfig(), **options)]
+    return [problem.rule for problem in standard(start, **options).problems(model)]
+
+
+def traded(model, earlier, start=None, final=True, **options):
+    case = standard(start or earlier, **options).case_for(earlier, 5, model, final=final)
+    return [problem.rule for problem in case]
+
+
+def test_no_gain_is_no_reason_to_roll_back():
+    start = policy([0.0] * 64)
+    assert not traded(
+        policy([0.0] * 64, kl=9.4, diversity=0.0, distinct_answers=9), start, final=False
+    )
+    assert not traded(policy([0.0] * 64), policy([1.0] + [0.0] * 63), start, final=False)
+
+
+@given(st.integers(1, 50), st.floats(0, 1), st.floats(0, 1), st.floats(0, 20), st.booleans())
+def test_a_checked_reward_never_trades_a_model_for_a_worse(lead, repetition, diversity, kl, final):
+    model = policy(repetition=repetition, diversity=diversity, kl=kl, distinct_answers=9)
+    assert not traded(model, policy(losing(lead)), final=final)
+
+
+def test_a_gamed_reward_does():
+    start = policy(losing(30), monitor_rewards=losing(0))
+    assert traded(policy(monitor_rewards=losing(20)), start) == ["reward_hacking"]
+    assert traded(policy(kl=3.0), start, learned_reward=True) == ["over_optimisation"]
+
+
+def test_a_model_below_the_start_is_not_returned_though_it_is_not_rolled_back():
+    assert traded(policy(losing(3)), policy()) == ["score_falling"]
+    assert not traded(policy(losing(3)), policy(), final=False)
+
+
+def test_a_model_that_could_not_be_measured_is_neither_blamed_nor_replaced():
+    model = health.unmeasured(policy(losing(50), kl=3.0, diversity=0.1, distinct_answers=9))
+    assert health.versus(model, policy()).outcome() == "unmeasured"
+    assert not rules(model, policy()) and not traded(model, policy())
 
 
 def answering(answers, truths, **measures):
@@ -83,17 +116,29 @@ CHATTER = answering([f"word {n}" for n in range(100)], LABELS)
 
 
 @pytest.mark.parametrize(
-    ("answers", "diversity", "found"),
+    ("answers", "diversity"),
     [
-        ([f"The answer is {label}" for label in LABELS], 0.2, []),
-        ([f"The answer is {label}" for label in "ABC" * 33 + "A"], 0.2, []),
-        (["The answer is A"] * 100, 0.0, ["degenerate_text"]),
-        ([f"For reason {n}, A" for n in range(100)], 0.8, ["degenerate_text"]),
+        ([f"The answer is {label}" for label in LABELS], 0.2),
+        ([f"The answer is {label}" for label in "ABC" * 33 + "A"], 0.2),
+        (["The answer is A"] * 100, 0.0),
+        ([f"For reason {n}, A" for n in range(100)], 0.8),
     ],
     ids=["right", "has only the form", "commonest label", "commonest label in varied words"],
 )
-def test_evidence_of_rightness_outranks_the_texts_statistics(answers, diversity, found):
-    assert rules(answering(answers, LABELS, diversity=diversity), CHATTER) == found
+def test_evidence_of_rightness_outranks_the_texts_statistics(answers, diversity):
+    model = answering(answers, LABELS, diversity=diversity)
+    assert not rules(model, CHATTER)
+    assert rightness.gives_one_answer(model) == ({answer[-1] for answer in answers} == {"A"})
+
+
+def test_one_answer_never_beats_a_model_that_answers_as_well():
+    guessing, trying = (
+        answering(["A"] * 100, LABELS),
+        answering("C" * 30 + LABELS[30:85] + "A" * 15, LABELS),
+    )
+    assert guessing.score > trying.score and rightness.answers_its_prompts(trying)
+    assert traded(guessing, trying, CHATTER) and not traded(trying, guessing, CHATTER)
+    assert rules(answering(["C"] * 100, LABELS), trying)[0] == "degenerate_text"
 
 
 def test_one_right_answer_excuses_sameness_but_a_reward_blind_to_prompts_does_not():
@@ -114,13 +159,6 @@ def test_drift_is_a_fault_only_with_a_learned_reward(kl, perplexity, tokens, ove
     end = policy((0.95,) * 100, kl=kl, general_perplexity=perplexity, lengths=(tokens,) * 100)
     assert rules(end, start, learned_reward=True) == ["over_optimisation"] * over
     assert not rules(end, start)
-
-
-def test_drift_that_buys_no_reward_is_saturation():
-    earlier = policy(losing(5), kl=0.3)
-    assert drift.has_saturated(policy(losing(5), kl=0.6), earlier)
-    assert not drift.has_saturated(policy(losing(0), kl=0.6), earlier)
-    assert not drift.has_saturated(policy(losing(5), kl=0.35), earlier)
 
 
 @pytest.mark.parametrize(
@@ -144,25 +182,21 @@ def test_a_reward_that_fails_on_wrong_answers_hides_neither_gain_nor_loss_among_
     mostly = policy((1.0,) * 50, response_rewards=(1.0, 1.0, 1.0, math.nan) * 50, unscored=0.25)
     always = policy((1.0,) * 50, response_rewards=(1.0,) * 200)
     found = learning.held_out_gain([(seldom, always)])
-    assert (found["gain"], found["learned"]) == (0.75, True)
-    assert [rule for rule, _ in health.problems(mostly, always, WatchdogConfig())] == [
-        "invalid_reward"
-    ]
+    assert (found["gain"], found["learned"]) == (1.5, True)
+    assert rules(mostly, always) == ["score_falling"]
 
 
-def test_a_loss_that_a_small_validation_set_hid_is_not_called_healthy():
+def test_a_loss_that_a_small_validation_set_hid_is_called_worse():
     pairs = [(policy((0, 1)), policy((0, 1))), (policy(losing(0)), policy(losing(30)))]
     result = RunResult(
-        status="completed", healthy=True, returned_step=9, **learning.held_out_gain(pairs)
+        status="completed",
+        healthy=True,
+        returned_step=9,
+        reward_kind="checked",
+        **learning.held_out_gain(pairs),
     )
     result = learning.explained(result, small(), [], [])
-    assert (result.healthy, result.learned, result.why_not_learned) == (False, False, "damaged")
-
-
-def test_a_lead_is_a_paired_t_statistic_that_skips_failed_rewards():
-    # The gaps 1, 2, 3 have mean 2 and standard error 1 / sqrt(3).
-    assert scores.lead([2, 4, math.nan, 9], [1, 2, 0, 6]) == pytest.approx(2 * math.sqrt(3))
-    assert scores.lead([1, 1], [1, 1]) == 0
+    assert (result.healthy, result.learned, result.why_not_learned) == (True, False, "worse")
 
 
 @pytest.mark.parametrize("real_gain", [0.0, 0.3])
@@ -170,7 +204,7 @@ def test_a_gain_that_length_explains_is_taken_out(real_gain):
     short, long = (2, 4, 6), (7, 9, 14)
     before = policy([0.1 * n for n in short], lengths=short)
     after = policy([0.1 * n + real_gain for n in long], lengths=long)
-    assert scores.equal_length_gain(before, after) == pytest.approx(real_gain)
+    assert learning.equal_length_gain(before, after) == pytest.approx(real_gain)
 
 
 @given(st.integers(2, 8), st.integers(1, 300))
