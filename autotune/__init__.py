@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autotune.drivers.trl.callback import AutopilotCallback
+    from autotune.outside.trl.callback import AutopilotCallback
     from autotune.search.api import StudyResult, load_study, sweep
     from autotune.store.run_records import RunResult
-    from autotune.training import train
+    from autotune.verbs.training import train
     from trainer.errors import InputError
 
 __all__ = [
@@ -24,13 +24,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AutopilotCallback": "autotune.drivers.trl.callback",
+    "AutopilotCallback": "autotune.outside.trl.callback",
     "InputError": "trainer.errors",
     "RunResult": "autotune.store.run_records",
     "StudyResult": "autotune.search.api",
     "load_study": "autotune.search.api",
     "sweep": "autotune.search.api",
-    "train": "autotune.training",
+    "train": "autotune.verbs.training",
 }
 
 

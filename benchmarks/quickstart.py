@@ -15,10 +15,10 @@ from unittest.mock import patch
 import torch
 
 from autotune.config.search_space import load_search_space
+from autotune.judge.ranking import best_trial
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.search.plan import make_plan
-from autotune.store.ranking import best_trial
 from autotune.store.study_folder import StudyFolder
-from autotune.telemetry import switch_off_telemetry
 from benchmarks.kinds import gold
 from benchmarks.kinds.kind import WORK, Question
 from benchmarks.kinds.pretrained import PYTHIA

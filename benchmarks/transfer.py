@@ -13,8 +13,8 @@ from statistics import fmean, median
 import torch
 
 import autotune
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.store.run_folder import RunFolder
-from autotune.telemetry import switch_off_telemetry
 from benchmarks import verbs
 from benchmarks.kinds.runs import remembered
 

@@ -14,7 +14,7 @@ from autotune.config import keys
 from autotune.config.loading import load_run_config
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
-from autotune.integrations.verl import translation
+from autotune.config.verl import translation
 from trainer.section import Is
 from trainer.signals import Signals
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from autotune.telemetry import switch_off_telemetry
+from autotune.process.telemetry import switch_off_telemetry
 
 switch_off_telemetry()
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -42,10 +42,10 @@ def command(
     import json
 
     from autotune.cli import doctor_output as output
-    from autotune.doctor.advice import advise
-    from autotune.doctor.chart import ChartRecords
-    from autotune.doctor.doctor import diagnose
-    from autotune.doctor.presentation import as_json as to_json
+    from autotune.outside.doctor.advice import advise
+    from autotune.outside.doctor.chart import ChartRecords
+    from autotune.outside.doctor.doctor import diagnose
+    from autotune.outside.doctor.presentation import as_json as to_json
     from trainer.errors import InputError
 
     columns, code = _columns(column or []), None

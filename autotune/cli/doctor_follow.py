@@ -8,11 +8,11 @@ import typer
 
 from autotune.cli.doctor_output import print_finding
 from autotune.config.run_config import NotifyConfig
-from autotune.doctor.diagnosis import Diagnosis
-from autotune.doctor.follow import Follower
-from autotune.doctor.presentation import headline
-from autotune.drivers.notify import Notification, notify
-from autotune.interrupts import Interrupted, deferred_signals
+from autotune.outside.doctor.diagnosis import Diagnosis
+from autotune.outside.doctor.follow import Follower
+from autotune.outside.doctor.presentation import headline
+from autotune.process.interrupts import Interrupted, deferred_signals
+from autotune.run.notify import Notification, notify
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import typer
 
-from autotune.doctor.advice import Advice
-from autotune.doctor.causes import cited_signals
-from autotune.doctor.chart import ChartRecords
-from autotune.doctor.diagnosis import Diagnosis
-from autotune.doctor.presentation import facts, finite_evidence, headline
+from autotune.outside.doctor.advice import Advice
+from autotune.outside.doctor.causes import cited_signals
+from autotune.outside.doctor.chart import ChartRecords
+from autotune.outside.doctor.diagnosis import Diagnosis
+from autotune.outside.doctor.presentation import facts, finite_evidence, headline
 from autotune.report.text import count, printable
 from autotune.watchdog.verdict import Verdict
 

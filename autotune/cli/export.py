@@ -20,8 +20,8 @@ def command(
     """Export a study's winner, or a run. Notes and warnings go to standard error."""
     import sys
 
-    from autotune import exporting
-    from autotune.redaction import hide
+    from autotune.process.redaction import hide
+    from autotune.verbs import exporting
 
     text, notes = exporting.export(folder, to, out)
     print(text, end="")

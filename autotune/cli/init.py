@@ -28,7 +28,7 @@ def command(
     ] = None,
 ) -> None:
     """Write ./search_space.yaml, from a shipped space or from a verl launch script."""
-    from autotune.integrations.verl.starting_space import space_from_script
+    from autotune.outside.verl.starting_space import space_from_script
     from trainer.errors import InputError
 
     if name and script:

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from autotune.telemetry import switch_off_telemetry
+from autotune.process.telemetry import switch_off_telemetry
 
 # Each module is imported at every start, so it keeps its heavy imports inside its function.
 _COMMANDS = (
@@ -94,7 +94,7 @@ def _check_trainer_is_ours() -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from autotune.redaction import hide
+    from autotune.process.redaction import hide
 
     print(f"error: {hide(message)}", file=sys.stderr)
     sys.exit(code)

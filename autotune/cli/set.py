@@ -12,6 +12,6 @@ def command(
     trial: Annotated[int | None, typer.Option(help="In a study, the trial to change.")] = None,
 ) -> None:
     """Change the learning rate or another knob of a live run."""
-    from autotune.steer import set_knobs
+    from autotune.verbs.steer import set_knobs
 
     print(set_knobs(folder, trial, overrides))

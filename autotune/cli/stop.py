@@ -13,6 +13,6 @@ def command(
     ] = None,
 ) -> None:
     """End a run early, with its model chosen and saved; or pause a sweep, to be resumed."""
-    from autotune.steer import stop
+    from autotune.verbs.steer import stop
 
     print(stop(folder, trial))

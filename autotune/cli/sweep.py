@@ -42,7 +42,7 @@ def command(
     """Search for the settings that learn best. The same command resumes the search."""
     from autotune.cluster.planning import shortage_here
     from autotune.config.loading import dry_run_text
-    from autotune.interrupts import Interrupted
+    from autotune.process.interrupts import Interrupted
     from autotune.report.quiet import say
     from autotune.search import sweep
     from autotune.search.reopening import refuse_changes

@@ -32,13 +32,13 @@ def command(
     ] = False,
 ) -> None:
     """Train one model under the watchdog. The same command resumes it."""
-    from autotune import training
     from autotune.cluster.planning import shortage_here
     from autotune.config.loading import dry_run_text
-    from autotune.config.preflight import preflight_run
-    from autotune.death_notice import death_notice
-    from autotune.interrupts import Interrupted
+    from autotune.process.death_notice import death_notice
+    from autotune.process.interrupts import Interrupted
     from autotune.report.summary import print_summary
+    from autotune.verbs import training
+    from autotune.verbs.preflight import preflight_run
     from trainer.errors import InputError
 
     overrides = list(arguments or ())

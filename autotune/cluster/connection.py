@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 from autotune.cluster import leftovers, machine
-from autotune.telemetry import switch_off_telemetry
+from autotune.process.telemetry import switch_off_telemetry
 from trainer.errors import InputError
 
 _OBJECT_STORE_BYTES = 200 * 2**20

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from autotune.cluster import machine
 from autotune.config.loading import with_values
 from autotune.config.run_config import RunConfig
-from autotune.drivers.snapshot_budget import SnapshotBudget, budget_snapshots
+from autotune.run.snapshot_budget import SnapshotBudget, budget_snapshots
 from trainer.algorithms.registry import algorithm_named
 from trainer.errors import InputError
 from trainer.footprint import GB, Footprint, estimate

@@ -10,11 +10,11 @@ from pathlib import Path
 from autotune.config import keys, paths
 from autotune.config.secret_settings import remember_settings
 from autotune.config.suggestions import suggest
+from autotune.config.trl_names import TRL_NAMES
 from autotune.config.upgrades import RETIRED, written_by_release
+from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
-from autotune.integrations.trl.export import TRL_NAMES
-from autotune.integrations.verl import translation
-from autotune.redaction import hide
+from autotune.process.redaction import hide
 from trainer.errors import InputError
 from trainer.rewards.callables import as_specs
 

@@ -21,7 +21,7 @@ from autotune.config.run_config import RunConfig
 from autotune.config.secret_settings import hide_settings
 from autotune.config.upgrades import FORMER_DEFAULTS, RETIRED
 from autotune.config.yaml_files import YamlMapping, dump_yaml
-from autotune.redaction import HIDDEN
+from autotune.process.redaction import HIDDEN
 from trainer.algorithms.registry import ALGORITHMS, algorithm_named, in_file
 from trainer.errors import InputError
 from trainer.knobs import FIRST_TRY_LR

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from autotune.config import keys
 from autotune.config.layers import Setting, mapping_layer, refuse_problems, unknown
+from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping
-from autotune.integrations.verl import translation
 from autotune.store.run_records import Value
 from trainer.section import Section
 

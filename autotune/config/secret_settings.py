@@ -1,4 +1,4 @@
-"""Applies `autotune.redaction` to settings, whose fields may mark them as wholly secret."""
+"""Applies `autotune.process.redaction` to settings, whose fields may mark them as wholly secret."""
 
 import json
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from autotune.config import keys
-from autotune.redaction import hide, is_secret_name, remember
+from autotune.process.redaction import hide, is_secret_name, remember
 from trainer.section import Is
 
 _Value = TypeVar("_Value")

@@ -10,7 +10,7 @@ from pathlib import Path
 from autotune.config import keys
 from autotune.config.secret_settings import hide_arguments, hide_settings
 from autotune.config.yaml_files import dump_yaml, read_yaml
-from autotune.redaction import HIDDEN, hide
+from autotune.process.redaction import HIDDEN, hide
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Value
 from autotune.store.study_records import Manifest

@@ -4,11 +4,11 @@ import math
 import os
 from dataclasses import dataclass
 
-from autotune.redaction import hide
+from autotune.judge.ranking import best_trial
+from autotune.process.redaction import hide
 from autotune.report.configs import read_settings, shareable
 from autotune.store import files, input_records
 from autotune.store.lock import is_locked
-from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, TrialRecord

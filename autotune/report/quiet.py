@@ -9,7 +9,7 @@ from typing import TextIO
 
 from rich.console import Console
 
-from autotune.redaction import file_mode, hide
+from autotune.process.redaction import file_mode, hide
 from autotune.report.text import printable
 
 _BAR_SWITCHES = ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from warnings import warn
 
 from autotune.config.loading import ConfigSource, Overrides
+from autotune.judge import ranking
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.search import sweep as sweeping
 from autotune.search.request import SweepRequest
 from autotune.search.tries import parse_tries
-from autotune.store import ranking
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, TrialRecord
-from autotune.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     import pandas

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.config.loading import with_values
-from autotune.drivers.steering import in_force
+from autotune.judge.ranking import YOURS, leaders, ranked
+from autotune.run.steering import in_force
 from autotune.search.jobs import Job
 from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.study import Study
-from autotune.store.ranking import YOURS, leaders, ranked
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import Comparison, Confirmation, Rerun, TrialRecord, is_feasible
 

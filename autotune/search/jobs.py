@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from autotune.config.run_config import RunConfig
-from autotune.drivers.protocols import Run
 from autotune.pilot.actions import plain_note
+from autotune.run.protocols import Run
 from autotune.store.lock import is_locked, locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -100,7 +100,7 @@ class Execution:
         self._stack.close()
 
     def _open(self) -> Progress:
-        from autotune.drivers.opening import open_run
+        from autotune.verbs.opening import open_run
 
         job = self._job
         # A worker of a sweep that was killed may take a moment to notice.

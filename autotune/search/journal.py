@@ -16,7 +16,7 @@ from optuna.trial import TrialState
 
 from autotune.config.parameters import Choices, Parameter
 from autotune.config.search_space import SearchSpace
-from autotune.redaction import file_mode
+from autotune.process.redaction import file_mode
 from autotune.search import axes
 from autotune.search.surrogate import constraints
 from autotune.store import files

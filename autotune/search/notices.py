@@ -4,12 +4,12 @@ import math
 import shutil
 from collections.abc import Callable
 
-from autotune.config.preflight import preflight
 from autotune.report.text import count, duration
 from autotune.search.jobs import Job, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.preflight import preflight
 from trainer.algorithms.registry import algorithm_named
 from trainer.footprint import GB
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from autotune.cluster.machine import Node
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace
-from autotune.drivers.snapshot_budget import budget_snapshots
 from autotune.report.text import count
+from autotune.run.snapshot_budget import budget_snapshots
 from trainer.errors import InputError
 from trainer.footprint import GB, PROCESS_BYTES, estimate
 from trainer.tasks.defaults import DEVICE_DEFAULTS

@@ -11,12 +11,12 @@ from autotune.config.parameters import Choices, Parameter
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.config.search_space import SearchSpace
-from autotune.drivers.steering import with_changes
+from autotune.judge.ranking import YOURS
+from autotune.run.steering import with_changes
 from autotune.search import axes
 from autotune.search.jobs import step_at
 from autotune.search.objective import Objective
 from autotune.search.proposals import Params, grid, sampler_for
-from autotune.store.ranking import YOURS
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from autotune.config.changes import KNOBS, Change, final_values
 from autotune.config.parameters import Parameter
-from autotune.drivers.steering import Requests
+from autotune.run.steering import Requests
 from autotune.search import axes, pb2
 from autotune.search.pruning import Validation
 from autotune.search.study import Study
@@ -73,7 +73,7 @@ def hand_over(study: Study) -> None:
     generations = study.folder.read_generations()
     if not generations.pending:
         return
-    from autotune.drivers.opening import fork_run
+    from autotune.verbs.opening import fork_run
 
     for handover in generations.pending:
         if handover.donor is not None:

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 
 from autotune.config.search_settings import SearchSettings
 from autotune.config.search_space import SearchSpace
+from autotune.judge.ranking import ranked
 from autotune.search import axes
 from autotune.search.surrogate import Surrogate
-from autotune.store.ranking import ranked
 from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError

@@ -11,8 +11,8 @@ from autotune.config.keys import fields, flatten, marked
 from autotune.config.loading import load_run_config
 from autotune.config.presets import PRESETS
 from autotune.config.search_settings import SearchSettings
-from autotune.drivers.command import discard_checkpoints
-from autotune.drivers.resuming import changed_prompts
+from autotune.outside.command import discard_checkpoints
+from autotune.run.resuming import changed_prompts
 from autotune.search import axes
 from autotune.search.plan import Plan
 from autotune.store.run_folder import RunFolder

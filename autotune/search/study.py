@@ -7,8 +7,9 @@ from pathlib import Path
 
 from autotune.config.fingerprints import InputChanges, fingerprints
 from autotune.config.loading import dump_config, flatten, load_run_config
-from autotune.drivers.command import discard_checkpoints
-from autotune.drivers.steering import Requests
+from autotune.judge.ranking import best_trial, leaders, pareto_front, ranked, tied
+from autotune.outside.command import discard_checkpoints
+from autotune.run.steering import Requests
 from autotune.search import axes
 from autotune.search.journal import Journal
 from autotune.search.noise import Contender, Estimate, compare_all
@@ -17,7 +18,6 @@ from autotune.search.proposals import Params, grid
 from autotune.search.reopening import identity, reopen
 from autotune.store.input_records import Inputs, read_inputs
 from autotune.store.ownership import claim, remove_folder, write_folder
-from autotune.store.ranking import best_trial, leaders, pareto_front, ranked, tied
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord

@@ -6,18 +6,16 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from autotune import training
 from autotune.cluster import nodes
 from autotune.cluster.connection import ray_cluster, ray_is_running
 from autotune.cluster.machine import Node
 from autotune.config import keys
 from autotune.config.loading import flatten
-from autotune.config.preflight import preflight
-from autotune.drivers.snapshots import disk_room
-from autotune.interrupts import Interrupted, deferred_signals
+from autotune.process.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
+from autotune.run.snapshots import disk_room
 from autotune.search.budget import check_budget
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.placement import Placement, place
@@ -28,6 +26,8 @@ from autotune.search.study import Study
 from autotune.search.tries import parse_tries
 from autotune.store.ownership import owned, refuse_taken
 from autotune.store.study_folder import StudyFolder
+from autotune.verbs import training
+from autotune.verbs.preflight import preflight
 from trainer.section import Is
 
 
@@ -51,7 +51,7 @@ def check(plan: Plan, folder: StudyFolder, address: str | None) -> Placement | N
 def warnings(plan: Plan) -> list[str]:
     found = preflight(plan.space)
     if (base := plan.space.base).command:
-        from autotune.drivers.command import reaches
+        from autotune.outside.command import reaches
 
         found += [
             f"`{key}` is swept but cannot matter: `command` has no placeholder for it"

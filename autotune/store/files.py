@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from autotune.redaction import file_mode
+from autotune.process.redaction import file_mode
 from autotune.store.run_records import FORMAT, Record
 from trainer.errors import InputError
 

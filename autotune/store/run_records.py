@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from autotune.redaction import hide
+from autotune.process.redaction import hide
 from trainer.errors import InputError
 from trainer.interface import Evaluation, Sample, filled
 from trainer.signals import Signals

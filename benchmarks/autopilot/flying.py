@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from autotune.config.loading import load_run_config
-from autotune.drivers.native.run import OwnRun
+from autotune.run.own_run import OwnRun
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
 from benchmarks.autopilot.cells import SCENARIOS, Cell

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.opening import open_run
 from benchmarks.autopilot.cells import Cell
 from trainer.build import build_learner
 

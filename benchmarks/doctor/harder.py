@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from autotune.doctor.advice import advise
-from autotune.doctor.doctor import diagnose
-from autotune.doctor.presentation import facts, headline
+from autotune.outside.doctor.advice import advise
+from autotune.outside.doctor.doctor import diagnose
+from autotune.outside.doctor.presentation import facts, headline
 
 
 class Expected(NamedTuple):

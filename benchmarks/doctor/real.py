@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autotune.doctor.diagnosis import Diagnosis
-from autotune.doctor.doctor import diagnose, examine
-from autotune.doctor.replay import Replay
-from autotune.logs.records import Recorder
-from autotune.logs.sources import LogSource
+from autotune.outside.doctor.diagnosis import Diagnosis
+from autotune.outside.doctor.doctor import diagnose, examine
+from autotune.outside.doctor.replay import Replay
+from autotune.outside.logs.records import Recorder
+from autotune.outside.logs.sources import LogSource
 from trainer.signals import Signals
 
 Alteration = Callable[[list[Signals]], list[Signals]]

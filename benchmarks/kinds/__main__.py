@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from transformers.utils import logging
 
-from autotune.telemetry import switch_off_telemetry
+from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.kinds import arms, figures, open_half, sealed_half
 from benchmarks.kinds.runs import Outcome
 

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.report.mirrors import database_path, thinning
 from autotune.report.overview import read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
-from autotune.telemetry import switch_off_telemetry
 from trainer.signals import MEASURES, Signals
 
 _METRICS = [name for name in MEASURES if name not in ("score", "healthy")][:24]

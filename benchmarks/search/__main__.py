@@ -10,9 +10,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 from autotune.config.loading import with_values
 from autotune.config.run_config import RunConfig
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.search.confirmation import interval
 from autotune.store.run_records import versions
-from autotune.telemetry import switch_off_telemetry
 from benchmarks.search import arms
 
 SWEEP_SEEDS = {"arithmetic": range(5), "verbs": range(3)}

@@ -10,9 +10,9 @@ from autotune.config.loading import dump_config, with_values
 from autotune.config.parameters import Choices
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace, load_search_space
+from autotune.judge.ranking import best_trial
 from autotune.search.jobs import Job
 from autotune.search.plan import make_plan
-from autotune.store.ranking import best_trial
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import transformers
 
-from autotune.telemetry import switch_off_telemetry
+from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.speed.experiments import (
     Figures,
     against_peer,

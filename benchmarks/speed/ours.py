@@ -8,9 +8,9 @@ from pathlib import Path
 from autotune.cluster.connection import ray_cluster
 from autotune.config.loading import load_run_config
 from autotune.config.run_config import RunConfig
-from autotune.drivers.opening import open_run
 from autotune.report.mirrors import mirroring
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.opening import open_run
 from benchmarks.speed import reward
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
 from benchmarks.speed.meter import Meter

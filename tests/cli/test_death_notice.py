@@ -8,7 +8,7 @@ import pytest
 PROGRAM = """
 import os, signal, sys
 from pathlib import Path
-from autotune.death_notice import death_notice
+from autotune.process.death_notice import death_notice
 from autotune.report.quiet import log_to
 with death_notice(Path(sys.argv[1])), log_to(Path(sys.argv[1])):
     {}

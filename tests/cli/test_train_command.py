@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import autotune
-from autotune.interrupts import deferred_signals
+from autotune.process.interrupts import deferred_signals
 from tests.compat.surface import cli
 
 AUTOTUNE = str(Path(sys.executable).with_name("autotune"))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-RELEASES = ("d2613ce",)
+RELEASES = ("d2613ce", "6755941")
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]

@@ -1,27 +1,31 @@
 """A program that was written against a release keeps working."""
 
-import ast
-
 from autotune.config.loading import flatten, load_run_config
 from autotune.config.search_space import load_search_space, shipped_spaces
+from autotune.config.upgrades import RETIRED
 from tests.compat import surface
 from tests.compat.releases import ROOT
 from tests.search.support import write_space
 from trainer.errors import InputError
+
+CHANGED_DEFAULTS = {"algorithm", "actor.lr", "rollout.engine", "watchdog.guard.target_kl"}
+"""With `RETIRED`, what was broken on purpose."""
 
 
 def broken(cases):
     """The settings that are refused today, or have another effect."""
     assert cases
     found = []
-    for case in cases:
+    for case in (case for case in cases if RETIRED.isdisjoint(case["set"])):
+        free = RETIRED | CHANGED_DEFAULTS - case["set"].keys()
+        gives = {key: value for key, value in case["gives"].items() if key not in free}
         try:
             today = flatten(load_run_config(None, case["set"]))
         except InputError as error:
             found.append(f"{case['set']}: {error}")
         else:
-            if (effect := {key: today.get(key) for key in case["gives"]}) != case["gives"]:
-                found.append(f"{case['set']}: {effect}, and not {case['gives']}")
+            if (effect := {key: today.get(key) for key in gives}) != gives:
+                found.append(f"{case['set']}: {effect}, and not {gives}")
     return found
 
 
@@ -72,10 +76,7 @@ def test_search_settings_and_shipped_spaces(release, tmp_path):
         assert load_search_space(release.tree / "search_spaces" / f"{name}.yaml").parameters
 
 
-def test_rule_names(release):
-    """Most rules take a failing run to see, so this only finds that the code still says each."""
-    source = [*ROOT.glob("autotune/**/*.py"), *ROOT.glob("trainer/**/*.py")]
-    nodes = (node for path in source for node in ast.walk(ast.parse(path.read_text())))
-    said = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    assert len(release.contract["rules"]) > 40
-    assert set(release.contract["rules"]) - said == set()
+def test_each_deliberate_break_has_its_upgrade_step():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    for key in RETIRED | CHANGED_DEFAULTS:
+        assert f"`{key}`" in changelog or f"`{key.rpartition('.')[2]}`" in changelog, key

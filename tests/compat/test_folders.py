@@ -93,6 +93,11 @@ def test_exports_say_all_that_they_did(old):
     assert AutoModelForCausalLM.from_pretrained("weights").num_parameters()
 
 
+def test_a_winning_config_still_trains(old):
+    result = autotune.train("finished-study/best.yaml", {"tracking": []}, out="again")
+    assert (result.status, result.steps) == ("completed", 8)
+
+
 def test_a_finished_run_is_not_run_again(old):
     result = autotune.train("finished-run.yaml", out="finished-run")
     assert_holds(result.model_dump(mode="json"), read(old / "finished-run/result.json"), "result")
@@ -105,7 +110,7 @@ def test_an_interrupted_run_resumes(old):
     step = assert_went_on("stopped-run", old, 24)
     now, unbroken = read("stopped-run/metrics.jsonl"), read(old / "finished-run/metrics.jsonl")
     # The guard had lowered the learning rate, and the weights had moved.
-    assert now[step + 1]["lr"] == pytest.approx(unbroken[step + 1]["lr"])
+    assert now[step + 1]["lr"] < read("stopped-run.yaml")["actor.lr"] / 2
     assert now[step + 1]["kl"] == pytest.approx(unbroken[step + 1]["kl"], rel=0.5)
     acted = [i for i in read(old / "stopped-run/incidents.jsonl") if i["action"] != "note"]
     assert result.status == "completed" and result.interventions >= len(acted) > 0

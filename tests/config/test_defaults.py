@@ -6,7 +6,7 @@ from autotune.config.loading import dump_config, flatten, load_run_config
 from autotune.config.search_space import load_search_space
 from autotune.config.upgrades import FORMER_DEFAULTS, RETIRED
 from autotune.store.run_folder import RunFolder
-from autotune.training import load
+from autotune.verbs.training import load
 from trainer.errors import InputError
 
 

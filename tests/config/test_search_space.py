@@ -1,7 +1,7 @@
 import pytest
 
-from autotune.config.preflight import preflight
 from autotune.config.search_space import Choices, Interval, load_search_space, shipped_spaces
+from autotune.verbs.preflight import preflight
 from trainer.errors import InputError
 
 

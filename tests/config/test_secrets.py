@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from autotune.config.loading import load_run_config
-from autotune.redaction import HIDDEN, hide, remember
+from autotune.process.redaction import HIDDEN, hide, remember
 from autotune.report.html import write_report
 from autotune.report.mirrors.to_mlflow import MlflowMirror
 from autotune.report.overview import read_overview

@@ -2,10 +2,10 @@ import pytest
 
 from autotune.config import keys
 from autotune.config.loading import differences, dump_config, flatten, load_run_config
-from autotune.config.preflight import preflight_run
-from autotune.integrations.verl.key_table import ALIASES, A, G, R
-from autotune.integrations.verl.translation import canonical, is_verl_key, translate
-from autotune.integrations.verl.unsupported import UNSUPPORTED
+from autotune.config.verl.key_table import ALIASES, A, G, R
+from autotune.config.verl.translation import canonical, is_verl_key, translate
+from autotune.config.verl.unsupported import UNSUPPORTED
+from autotune.verbs.preflight import preflight_run
 from trainer.errors import InputError
 
 IN_REWARD, IN_LOSS = f"{G}use_kl_in_reward", f"{A}use_kl_loss"

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from autotune.store.run_folder import RunFolder
-from autotune.training import train as guarded_run
+from autotune.verbs.training import train as guarded_run
 from tests.cuda_sim.graph import Graph
 from tests.learner.support import make_config, make_learner, train
 from tests.models.tiny import NEWER

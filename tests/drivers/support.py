@@ -4,11 +4,11 @@ import json
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from autotune import steer
 from autotune.config.loading import dump_config
-from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Steering
+from autotune.verbs import steer
+from autotune.verbs.opening import open_run
 from tests.outside.test_supervisor import RESUMES, config_of
 from tests.pilot.support import fly, make_learner, small
 

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from autotune import steer
 from autotune.config.loading import load_run_config
-from autotune.drivers.command.placeholders import Filler
-from autotune.drivers.opening import open_run
+from autotune.outside.command.placeholders import Filler
 from autotune.store.run_folder import RunFolder
+from autotune.verbs import steer
+from autotune.verbs.opening import open_run
 from tests.outside.test_placeholders import EXAMPLES
 from tests.outside.test_supervisor import RESUMES, config_of, eventually, launch, run_through
 from trainer.errors import InputError

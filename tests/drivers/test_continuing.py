@@ -9,15 +9,15 @@ import pytest
 from safetensors.torch import load_file
 
 import autotune
-from autotune import steer
 from autotune.config.loading import flatten, load_run_config
 from autotune.config.presets import PRESETS
 from autotune.config.yaml_files import parse_yaml
-from autotune.drivers.native.loop import TrainingLoop
-from autotune.drivers.opening import open_run
-from autotune.exporting import export
+from autotune.run.loop import TrainingLoop
 from autotune.store.checkpoints import Checkpoints
 from autotune.store.run_folder import RunFolder
+from autotune.verbs import steer
+from autotune.verbs.exporting import export
+from autotune.verbs.opening import open_run
 from tests.drivers.support import CutOff
 from tests.models.test_export import nudge
 from trainer.inputs.setup import model_folder, prepare

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from autotune import steer
+from autotune.verbs import steer
 from tests.drivers.support import command, native, trl
 
 

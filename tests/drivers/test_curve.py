@@ -2,8 +2,8 @@
 
 import pytest
 
-from autotune.drivers.curve import LoggedCurve
 from autotune.judge import learned as learning
+from autotune.outside.curve import LoggedCurve
 from autotune.store.run_records import RunResult
 from tests.pilot.support import small
 from trainer.signals import Signals

@@ -1,6 +1,6 @@
 import random
 
-from autotune.drivers.rollouts import MOST_STEPS, RolloutLog
+from autotune.run.rollouts import MOST_STEPS, RolloutLog
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
 from tests.pilot.support import fly, small

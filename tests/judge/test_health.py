@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.drivers.snapshots import thin
 from autotune.judge import health, rightness
 from autotune.judge import learned as learning
+from autotune.run.snapshots import thin
 from autotune.store.run_records import RunResult
 from autotune.watchdog.config import WatchdogConfig
 from tests.pilot.support import small

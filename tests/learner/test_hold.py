@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.exporting import export
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.exporting import export
 from tests.learner.support import make_learner, train
 from tests.pilot.support import fly
 from trainer.algorithms.hold import Hold

@@ -1,6 +1,6 @@
 import pytest
 
-from autotune.doctor.doctor import diagnose
+from autotune.outside.doctor.doctor import diagnose
 
 
 @pytest.fixture

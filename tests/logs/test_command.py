@@ -42,7 +42,7 @@ def test_json_keeps_the_contract_and_torch_is_never_imported(tmp_path):
     [alarm] = [finding for finding in answer["findings"] if finding["severity"] == "alarm"]
     assert (alarm["rule"], alarm["step"]) == ("collapse", answer["alarm_step"])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "autotune.doctor.doctor" in imported
+    assert "autotune.outside.doctor.doctor" in imported
     assert not imported & {"torch", "numpy", "pandas", "ray", "transformers"}
 
 

@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from autotune.doctor.advice import advise
-from autotune.doctor.doctor import diagnose
-from autotune.integrations.verl.translation import is_verl_key
+from autotune.config.verl.translation import is_verl_key
+from autotune.outside.doctor.advice import advise
+from autotune.outside.doctor.doctor import diagnose
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from benchmarks.doctor import harder, real, synthetic

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from autotune.doctor.advice import advise
-from autotune.doctor.chart import ChartRecords
-from autotune.doctor.presentation import facts, headline
+from autotune.outside.doctor.advice import advise
+from autotune.outside.doctor.chart import ChartRecords
+from autotune.outside.doctor.presentation import facts, headline
 from tests.logs import samples
 from tests.logs.samples import RAY, healthy, run, verl_console
 from tests.logs.test_endings import OOM, TRACEBACK

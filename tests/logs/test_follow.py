@@ -1,6 +1,6 @@
 import pytest
 
-from autotune.doctor.follow import Follower
+from autotune.outside.doctor.follow import Follower
 from tests.logs import samples
 from tests.logs.samples import healthy, run, verl_console
 from tests.logs.test_endings import DONE, OOM, TRACEBACK

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.doctor.doctor import diagnose
-from autotune.logs.console import ConsoleParser
-from autotune.logs.key_table import KEYS, meaning
-from autotune.logs.keys import KeyMap
+from autotune.outside.doctor.doctor import diagnose
+from autotune.outside.logs.console import ConsoleParser
+from autotune.outside.logs.key_table import KEYS, meaning
+from autotune.outside.logs.keys import KeyMap
 from tests.logs import samples
 from tests.logs.samples import FORMATS, ONSET, RAY, healthy, run
 from trainer.errors import InputError

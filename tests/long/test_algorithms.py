@@ -7,8 +7,8 @@ import pytest
 
 from autotune.cluster.connection import ray_cluster
 from autotune.config.loading import load_run_config
-from autotune.drivers.opening import open_run
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.opening import open_run
 from tests.learner.support import make_config, make_learner, train
 from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker
 from trainer.build import build_learner

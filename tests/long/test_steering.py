@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from autotune import steer
 from autotune.store.study_folder import StudyFolder
+from autotune.verbs import steer
 from tests.outside.test_supervisor import eventually
 from tests.search.processes import Sweep, assert_whole
 

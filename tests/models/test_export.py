@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import autotune
-from autotune.exporting import export
+from autotune.verbs.exporting import export
 from tests.models.tiny import (
     FAST,
     MULTIMODAL,

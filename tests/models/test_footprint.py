@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from autotune.config.search_space import load_search_space
-from autotune.drivers.snapshot_budget import budget_snapshots
+from autotune.run.snapshot_budget import budget_snapshots
 from autotune.watchdog.config import WatchdogConfig
 from benchmarks.speed.random_model import QWEN_SHAPE
 from trainer.config import TrainerConfig

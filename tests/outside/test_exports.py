@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, flatten, load_run_config
-from autotune.exporting import export
-from autotune.integrations.export import in_effect
-from autotune.integrations.trl.export import to_trl
-from autotune.integrations.verl.export import overrides, to_verl
+from autotune.outside.export import in_effect
+from autotune.outside.trl.export import to_trl
+from autotune.outside.verl.export import overrides, to_verl
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
+from autotune.verbs.exporting import export
 from trainer.errors import InputError
 
 SETTINGS = st.fixed_dictionaries(

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 from autotune.cli import init
 from autotune.config.search_space import load_search_space, shipped_spaces
 from autotune.config.yaml_files import parse_yaml
-from autotune.integrations.verl.launch_script import read_launch
-from autotune.integrations.verl.shell_script import Script
-from autotune.integrations.verl.starting_space import space_from_script
+from autotune.outside.verl.launch_script import read_launch
+from autotune.outside.verl.shell_script import Script
+from autotune.outside.verl.starting_space import space_from_script
 from trainer.errors import InputError
 
 SCRIPT = Path(__file__).with_name("scripts") / "grpo.sh"

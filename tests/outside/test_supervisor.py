@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.drivers.command import discard_checkpoints
-from autotune.drivers.opening import open_run
+from autotune.outside.command import discard_checkpoints
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.opening import open_run
 
 TRAINER = str(Path(__file__).with_name("fake_trainer.py"))
 RESUMES = {"outside.resume_command": ["{command}", "--resume", "{checkpoint}"]}

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from autotune import AutopilotCallback
-from autotune.drivers import snapshots
+from autotune.run import snapshots
 from tests.drivers.support import before_steps, grpo_trainer, ruin
 
 

@@ -8,12 +8,12 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 from autotune.config.loading import load_run_config
+from autotune.config.verl.key_table import ALIASES, NOTHING
 from autotune.config.yaml_files import dump_yaml
-from autotune.drivers.command.placeholders import Filler
-from autotune.integrations.trl.export import to_trl
-from autotune.integrations.verl.export import overrides, to_verl
-from autotune.integrations.verl.key_table import ALIASES, NOTHING
-from autotune.integrations.verl.launch_script import read_launch
+from autotune.outside.command.placeholders import Filler
+from autotune.outside.trl.export import to_trl
+from autotune.outside.verl.export import overrides, to_verl
+from autotune.outside.verl.launch_script import read_launch
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = Path(importlib.util.find_spec("verl").origin).parent / "trainer" / "config"
@@ -83,7 +83,7 @@ def test_a_launch_script_gives_all_that_verls_whole_config_would(tmp_path, monke
     from autotune.cli import init
     from autotune.config.loading import flatten
     from autotune.config.search_space import load_search_space
-    from autotune.integrations.export import in_effect
+    from autotune.outside.export import in_effect
 
     monkeypatch.chdir(tmp_path)
     Path("run.sh").write_text("python3 -m verl.trainer.main_ppo algorithm.use_kl_in_reward=true")

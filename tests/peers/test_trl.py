@@ -11,7 +11,7 @@ from peft import LoraConfig
 
 from autotune import AutopilotCallback
 from autotune.config.run_config import RunConfig
-from autotune.drivers.command.placeholders import Filler
+from autotune.outside.command.placeholders import Filler
 from autotune.report.html import write_report
 from autotune.store.run_folder import RunFolder
 from examples import trl_grpo

@@ -5,10 +5,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from autotune.config.loading import load_run_config
-from autotune.drivers.native.run import OwnRun
-from autotune.drivers.supervisor import is_retried
 from autotune.pilot.actions import CONFIG_KEYS, Abilities
 from autotune.pilot.pilot import Pilot
+from autotune.run.own_run import OwnRun
+from autotune.run.supervisor import is_retried
 from autotune.store.run_folder import RunFolder
 from autotune.watchdog.config import WatchdogConfig
 from trainer.knobs import Knobs

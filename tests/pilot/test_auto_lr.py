@@ -6,11 +6,11 @@ import pytest
 
 import autotune
 from autotune.config.loading import dump_config, load_run_config
-from autotune.exporting import export
 from autotune.pilot.actions import plain_note
 from autotune.pilot.lr_schedule import found_schedule
-from autotune.steer import set_knobs
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.exporting import export
+from autotune.verbs.steer import set_knobs
 from tests.drivers.support import CutOff
 from tests.pilot.support import fly, make_learner, records, small
 from trainer.algorithms.config import ActorConfig

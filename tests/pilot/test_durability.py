@@ -10,10 +10,10 @@ from contextlib import closing
 import pytest
 
 from autotune.config.loading import dump_config
-from autotune.drivers.native.run import OwnRun
-from autotune.drivers.opening import fork_run, open_run
+from autotune.run.own_run import OwnRun
 from autotune.store.run_folder import RunFolder
-from autotune.training import run_to_end
+from autotune.verbs.opening import fork_run, open_run
+from autotune.verbs.training import run_to_end
 from tests.pilot.support import fly, make_learner, open_small, records, small
 from trainer.errors import WorkerLost
 
@@ -101,7 +101,7 @@ def test_checkpoints_go_by_the_clock_and_stay_bounded(tmp_path):
 
 
 def test_large_snapshots_are_taken_less_often_when_they_cost_too_much(tmp_path, monkeypatch):
-    monkeypatch.setattr("autotune.drivers.snapshots._TIMED_ABOVE_GB", 0)
+    monkeypatch.setattr("autotune.run.snapshots._TIMED_ABOVE_GB", 0)
     config = small(watchdog__guard__form="early_stop")
     learner = make_learner(config)
     snapshot = learner.snapshot

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from autotune.drivers.native.gate import Gate, GateState
+from autotune.run.gate import Gate, GateState
 from tests.judge.test_health import policy
 from trainer.knobs import Knobs
 from trainer.signals import Signals

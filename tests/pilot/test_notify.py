@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from autotune.config.run_config import NotifyConfig
-from autotune.drivers.notify import Notification, notify
+from autotune.run.notify import Notification, notify
 
 EVENT = Notification("rollback", "runs/a", 7, "Reward fell; $(rolled) `back`.")
 NAMED = f"runs/a: {EVENT.text}"

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import pytest
 
-from autotune.drivers.native.gate import GateState
 from autotune.pilot.state import migrated
+from autotune.run.gate import GateState
 from tests.pilot.support import Cockpit
 
 KNOBS = asdict(Cockpit().knobs)

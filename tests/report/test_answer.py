@@ -2,12 +2,12 @@ import shlex
 
 import pytest
 
-from autotune.exporting import export
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.store.lock import locked
 from autotune.store.run_records import Incident
 from autotune.store.study_records import Comparison, Range
+from autotune.verbs.exporting import export
 from tests.report.folders import confirm, make_run, make_study
 from trainer.interface import Sample
 

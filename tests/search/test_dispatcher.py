@@ -11,13 +11,13 @@ import pytest
 from autotune.config.changes import parse_changes
 from autotune.config.loading import load_run_config
 from autotune.config.parameters import Interval
+from autotune.judge.ranking import best_trial, ranked, tied
 from autotune.search import api, pb2, population
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store import files
-from autotune.store.ranking import best_trial, ranked, tied
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Stretch

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.judge.ranking import best_trial, edge_notes, pareto_front, why_no_winner
 from autotune.search.confirmation import Candidate, Measured, beats, choose, interval
 from autotune.search.noise import Estimate
-from autotune.store.ranking import best_trial, edge_notes, pareto_front, why_no_winner
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import Manifest, Range
 from tests.search.support import trial

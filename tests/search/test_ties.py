@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
+from autotune.judge import ranking
 from autotune.search.study import Study
-from autotune.store import ranking
 from autotune.store.ownership import write_folder
 from autotune.store.run_records import HeldOut, RunResult
 from autotune.store.study_folder import StudyFolder

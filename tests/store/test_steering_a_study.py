@@ -7,12 +7,12 @@ import shutil
 import pytest
 
 import autotune
-from autotune import steer
-from autotune.interrupts import Interrupted
+from autotune.process.interrupts import Interrupted
 from autotune.store.lock import locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Steering
 from autotune.store.study_folder import StudyFolder
+from autotune.verbs import steer
 from tests.compat.surface import cli
 from tests.search.processes import assert_whole
 from tests.search.support import write_space

@@ -156,6 +156,11 @@ class KLConfig(Section):
     final_target: Annotated[PositiveFloat | None, _FIXED] = None
     """If set, the target moves linearly to this by the last step."""
 
+    @property
+    def coef_in_loss(self) -> float:
+        """The weight of the penalty, should it be placed in the loss."""
+        return self.coef if self.loss_coef is None else self.loss_coef
+
 
 class AdvantageConfig(Section):
     gamma: Annotated[Fraction, _unread("gamma")] = 1.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autotune.redaction import hide
+from autotune.process.redaction import hide
 from autotune.report import text
 from autotune.report.answer.sentences import Fact, gentler
 from autotune.report.overview import Overview

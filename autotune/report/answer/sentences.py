@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from autotune.judge.ranking import YOURS
 from autotune.report import text
-from autotune.store.ranking import YOURS
 from autotune.store.run_records import Incident, RunResult, Value
 from autotune.store.study_records import TrialRecord
 from autotune.watchdog.config import smaller_steps

@@ -5,13 +5,13 @@ from itertools import chain
 
 from autotune.config import keys
 from autotune.config.changes import final_values
+from autotune.judge import ranking
 from autotune.pilot import lr_schedule
 from autotune.report import text
 from autotune.report.answer import costs, sentences
 from autotune.report.answer.sentences import Answer, Bar, Command, Fact, Tone
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview, outcome
-from autotune.store import ranking
 from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
 
 _MOST_ON_FRONT = 6

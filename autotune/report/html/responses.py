@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from autotune.redaction import hide
+from autotune.process.redaction import hide
 from autotune.report import text
 from autotune.store.run_records import Rollout
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from autotune.judge.ranking import pareto_front
 from autotune.report.html.axes import Axis
 from autotune.report.html.importance import importance
 from autotune.report.html.stability import Stability, stability
 from autotune.report.overview import Overview
-from autotune.store.ranking import pareto_front
 from autotune.store.study_records import Manifest, Rerun
 
 

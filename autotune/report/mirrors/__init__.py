@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from autotune.redaction import file_mode
+from autotune.process.redaction import file_mode
 from autotune.report.overview import Folder
 from autotune.report.quiet import say
 from autotune.store.ownership import claim

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Protocol
 
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.report.mirrors import sole_writer
 from autotune.report.overview import Folder, Overview, read_overview
-from autotune.telemetry import switch_off_telemetry
 from trainer.child import connect
 
 _POLL_S = 5

@@ -11,9 +11,9 @@ from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from autotune.config.run_config import RunConfig
+from autotune.process.telemetry import switch_off_telemetry
 from autotune.search.jobs import Execution, Job, Order, Progress, probe
 from autotune.store.run_folder import RunFolder
-from autotune.telemetry import switch_off_telemetry
 from trainer.models.config import GPU_SHARE_VARIABLE
 from trainer.parallel.shipping import Shipment, pack, unpack
 

@@ -1,0 +1,1 @@
+"""verl's keys, in which a config may be written."""

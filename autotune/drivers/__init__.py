@@ -1,1 +1,0 @@
-"""One supervisor, and what it needs from each kind of trainer."""

@@ -1,6 +1,0 @@
-"""Supervises a trainer that is not ours, through the `command` that starts it."""
-
-from autotune.drivers.command.placeholders import check_command, reaches
-from autotune.drivers.command.restarts import discard_checkpoints
-
-__all__ = ["check_command", "discard_checkpoints", "reaches"]

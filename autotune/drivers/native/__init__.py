@@ -1,1 +1,0 @@
-"""Drives our own trainer."""

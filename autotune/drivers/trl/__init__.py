@@ -1,1 +1,0 @@
-"""Drives TRL's `GRPOTrainer` from inside, as a callback."""

@@ -1,1 +1,0 @@
-"""What we know of other trainers: a package for each."""

@@ -1,1 +1,0 @@
-"""DeepSpeed-Chat: its log."""

@@ -1,1 +1,0 @@
-"""NeMo-RL: its log."""

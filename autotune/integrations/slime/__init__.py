@@ -1,1 +1,0 @@
-"""slime: its log."""

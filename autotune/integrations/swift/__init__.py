@@ -1,1 +1,0 @@
-"""ms-swift: its log."""

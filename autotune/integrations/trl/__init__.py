@@ -1,1 +1,0 @@
-"""TRL: the export to it."""

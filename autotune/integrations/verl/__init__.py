@@ -1,1 +1,0 @@
-"""verl: its keys, its launch scripts and the export to it."""

@@ -1,0 +1,1 @@
+"""Other trainers: exporting to them, supervising them, and reading their logs."""

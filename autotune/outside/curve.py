@@ -1,0 +1,137 @@
+"""Scores and judges a policy by its trainer's log alone, since we cannot sample from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from autotune.config.run_config import RunConfig
+from autotune.pilot.recover import from_cause, onset
+from autotune.run.protocols import Assessment, Restorer, RunState
+from autotune.watchdog.noise import bend_noise, sampling_error
+from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.watchdog import Watchdog
+from trainer.signals import Signals
+
+_WINDOW = 10
+"""Most records whose training reward stands in for a validation."""
+_SMALLEST_FALL = 0.1
+"""A share of the starting level. A very smooth curve would make any fall a clear one."""
+
+
+class LoggedCurve:
+    """The records that led to the current weights: none that a rollback discarded."""
+
+    def __init__(self, config: RunConfig, restorer: Restorer, records: Sequence[Signals]) -> None:
+        self._config, self._ranked_by = config.watchdog, config.outside.score
+        self._restorer = restorer
+        self._replay(records)
+
+    def add(self, signals: Signals) -> None:
+        self.records.append(signals)
+        self._watchdog.observe(signals)
+
+    def samples(self, step: int) -> tuple[()]:
+        return ()
+
+    def rewind(self, step: int, point: int) -> None:
+        self._replay([record for record in self.records if record.step <= point])
+
+    def choose(self, state: RunState) -> tuple[int, str] | None:
+        records, problems = self.records, self.standing().problems
+        if not problems and state.outcome != "stopped":
+            return None
+        onsets = (onset(from_cause(alarm)) for alarm in self._alarms())
+        harm = min(state.step, state.onset_step or state.step, *onsets)
+        for point in sorted(
+            (at for at in self._restorer.restore_points if at < harm), reverse=True
+        ):
+            self.rewind(state.step, point)
+            if not self.standing().problems:
+                self._restorer.go_back(point)
+                return point, problems[0] if problems else "the watchdog stopped the run"
+        self._replay(records)
+        return None
+
+    def assess(self, state: RunState) -> Assessment:
+        ended_well = state.outcome in ("completed", "cancelled")
+        if ended_well and self._ranked_by == "auto" and self.standing().score is None:
+            self._ranked_by = (
+                "reward"  # By default verl validates before it trains, and never again.
+            )
+        policy = self.standing()
+        if state.outcome == "stopped" and state.reason and state.weights_step == state.step:
+            # `table` stops on thresholds of its own, which no detector need agree with.
+            return replace(policy, problems=policy.problems or [state.reason])
+        return policy
+
+    @property
+    def validates(self) -> bool:
+        """Whether the score is the trainer's validation, and not its recent training reward."""
+        if self._ranked_by == "auto":
+            return any(record.score is not None for record in self.records)
+        return self._ranked_by == "validation"
+
+    def standing(self) -> Assessment:
+        rewards, scores = self._values("reward"), self._values("score")
+        window = max(1, min(_WINDOW, len(rewards) // 4))
+        if self.validates:
+            starts = [r.score for r in self.records if r.policy_step == 0 and r.score is not None]
+            first, last = starts[:1], scores[-1:] if len(scores) > len(starts) else []
+        else:
+            first, last = rewards[:window], rewards[-window:]
+        problems, kls = [alarm.seen for alarm in self._alarms()], self._values("kl")
+        return Assessment(
+            initial_score=_mean(first),
+            # With no training on record, the policy is the starting model.
+            score=_mean(last or (first if not rewards else [])),
+            score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
+            # With no reference model, some trainers log a KL of exactly 0 however far they drift.
+            kl=kls[-1] if any(kls) else None,
+            problems=problems or self._setbacks(rewards, window, first, last),
+            validated=self.validates,
+            initial_named=_sets([record for record in self.records if record.policy_step == 0]),
+            named=_sets([record for record in self.records if record.policy_step != 0]),
+        )
+
+    def _replay(self, records: Sequence[Signals]) -> None:
+        self.records: list[Signals] = []
+        # Health is judged in every mode, so it cannot rely on the pilot's own watchdog.
+        self._watchdog = Watchdog(self._config)
+        for signals in records:
+            self.add(signals)
+
+    def _alarms(self) -> list[Verdict]:
+        return [v for v in self._watchdog.standing.values() if v.severity == "alarm"]
+
+    def _setbacks(
+        self, rewards: list[float], window: int, first: list[float], last: list[float]
+    ) -> list[str]:
+        """Falls from the very start, which a detector cannot see for lack of a good stretch."""
+        if len(rewards) < 3:
+            return []
+        name, before, after = "training reward", fmean(rewards[:window]), fmean(rewards[-window:])
+        error = bend_noise(rewards) / math.sqrt(window)
+        if self.validates and first and last:
+            name, before, after = "validation score", fmean(first), fmean(last)
+            # 4 right answers of 30 falling to 2 is luck, however smooth the training reward is.
+            error = max(error, sampling_error(self._values("score"), (before + after) / 2))
+        least = max(self._config.health.sigmas * math.sqrt(2) * error, _SMALLEST_FALL * abs(before))
+        seen = f"{name} fell from {before:.3g} at the start to {after:.3g}"
+        return [seen] if before - after > least else []
+
+    def _values(self, name: str) -> list[float]:
+        values = (getattr(record, name) for record in self.records)
+        return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def validation_sets(signals: Signals) -> dict[str, float]:
+    return {key: value for key, value in signals.named.items() if key.startswith("score/")}
+
+
+def _sets(records: Sequence[Signals]) -> dict[str, float]:
+    return next(filter(None, map(validation_sets, reversed(records))), {})
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None

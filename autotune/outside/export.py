@@ -1,0 +1,87 @@
+"""What the exports to other trainers share. Each is a pure function of a run config."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+from autotune.config import keys
+from autotune.config.run_config import RunConfig
+from trainer.algorithms.registry import in_file
+from trainer.section import Is
+
+# Exported as off, these would take away what the user's own script switches on.
+_ONLY_WHEN_ON = (
+    "model.gradient_checkpointing",
+    "model.compile",
+    "parallel.offload",
+    "reward.overlong_buffer_tokens",
+)
+_GPU_TOKENS = 16384
+
+
+@dataclass(frozen=True)
+class Export:
+    settings: dict[str, object]
+    """In the other trainer's keys and values."""
+    missing: list[str]
+    """`key=value` for each setting that the other trainer has no counterpart for."""
+    warnings: list[str]
+    """Where the other trainer will learn differently."""
+
+
+def in_effect(config: RunConfig, key: str) -> bool:
+    """Whether `key` changes anything, given the rest of the config."""
+    section, _, name = key.partition(".")
+    if key in _ONLY_WHEN_ON:
+        return bool(attrgetter(key)(config))
+    if name == "min_lr_ratio" and getattr(config, section).lr_schedule != "cosine":
+        return False
+    return not any(inert.when(config) for inert in keys.inert_when(key) if not inert.only_here)
+
+
+def own_code(config: RunConfig) -> set[str]:
+    """The keys that name a file of the user's, written against our trainer."""
+    return {key for key in ("algorithm", "actor.loss") if in_file(attrgetter(key)(config))}
+
+
+def token_budget(config: RunConfig) -> tuple[int, int]:
+    """Tokens in a micro-batch, which is never less than the longest sequence; and that length."""
+    longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
+    return max(config.model.max_tokens or _GPU_TOKENS, longest), longest
+
+
+def left_over(config: RunConfig, carried: Collection[str]) -> list[str]:
+    """The settings in effect that are not among `carried`, and that someone has changed."""
+    defaults = keys.flatten(RunConfig())
+    return [
+        f"{key}={value}"
+        for key, value in keys.flatten(config).items()
+        if value != defaults.get(key)
+        and in_effect(config, key)
+        and (keys.open_parent(key) or key) not in carried
+        and not keys.marked(key, Is.NOT_EXPORTED, Is.FREE_ON_RESUME)
+    ]
+
+
+def shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
+    if config.watchdog.mode in ("auto", "table") and not config.command:
+        yield (
+            f"{trainer} has no step guard and no rollback, so a step that autotune would have "
+            "undone stands. Run it under `command:`, or watch it with `autotune doctor --follow`."
+        )
+    if config.kl.final_coef is not None or config.kl.final_target is not None:
+        yield f"{trainer} has no schedule for the KL coefficient or target: they keep their start."
+    for key in sorted(own_code(config)):
+        yield f"{trainer} cannot load your `{key}`, so it will train with its own default instead."
+    if config.rollout.stop:
+        yield f"{trainer} is not given the stop strings, so its responses run on past them."
+    if config.model.adapter and config.model.reference != "base" and trainer == "verl":
+        yield "verl measures KL against the base model, and here it was against the adapter."
+    reward = config.reward
+    if reward.clip or reward.normalize or reward.missing_eos_penalty:
+        yield (
+            f"{trainer} does not clip, normalise or penalise a missing end-of-text in the reward; "
+            "do that in your reward function."
+        )
+    if config.rollout.engine == "replay":
+        yield f"{trainer} samples fresh responses; it cannot learn from stored ones."

@@ -1,0 +1,164 @@
+"""CSV files: a W&B export, or a home-made loop's, with a column a metric or a row a value."""
+
+import csv
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain, groupby, islice
+
+from autotune.outside.logs.key_table import key_words, meaning, named_signal
+from autotune.outside.logs.log_format import LogRow, number
+from autotune.outside.logs.records import Recorder
+from autotune.outside.logs.text import LogText
+from trainer.data.tables import Table, read_table
+from trainer.errors import InputError
+from trainer.signals import Signals
+
+_NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)?")
+_DECIMAL_COMMA = re.compile(
+    r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?"
+)
+_POINTED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
+_MOST_REVERSED, _MOST_VALUES = 20_000, 1_000_000
+
+
+def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
+    table = _find_table(text.head, text.path.name, recorder.keys.named)
+    if table is None:
+        return None
+    recorder.format = "csv"
+    header = _one_run(table.header, recorder, text.run)
+    cells = _cells(islice(text.lines(), table.header_line, None), table)
+    names = [key_words(cell) for cell in header]
+    if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
+        return recorder.add_all(_long_rows(cells, header, recorder.keys.named))
+    rows = (LogRow(dict(zip(header, row, strict=False))) for row in cells)
+    return recorder.add_all(_oldest_first(rows, header))
+
+
+def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
+    """The table that `head` begins, if it is one."""
+
+    def is_known(cell: str) -> bool:
+        return cell in named or (len(cell) < 300 and meaning(_metric(cell)) is not None)
+
+    lines = [line[:100_000] + "\n" for line in head.splitlines()[:200]]
+    try:
+        table = read_table(lines, name, is_known)
+    except (InputError, csv.Error):
+        return None
+    body = csv.reader(lines[table.header_line :], delimiter=table.delimiter)
+    rows = list(islice((cells for cells in body if any(cells)), 20))
+    named_cells = not any(number(cell) is not None or len(cell) > 300 for cell in table.header)
+    # A line of a console may have commas and the word `reward` too, but no numbers below that word.
+    known = [place for place, cell in enumerate(table.header) if is_known(cell)]
+    below = (row[place] for row in rows for place in known if place < len(row))
+    numeric = any(number(cell.replace(",", ".")) is not None for cell in below)
+    stray = table.header_line > 1 and (len(table.header) == 1 or not rows)
+    if stray or table.header[0].startswith("{") or not known:
+        return None
+    return table if named_cells and (numeric or not rows) else None
+
+
+def _metric(cell: str) -> str:
+    """W&B's panels export `run name - train/reward`."""
+    return cell.rpartition(" - ")[2]
+
+
+def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> list[str]:
+    """The header, with the columns of other runs and W&B's `__MIN` and `__MAX` left unnamed."""
+    owners = [cell.rpartition(" - ")[0] for cell in header]
+    runs = list(dict.fromkeys(filter(None, owners)))
+    wanted = ("", recorder.choose_run(runs, run, "file") or "")
+    names: list[str] = []
+    taken: set[str] = set()
+    for cell, owner in zip(header, owners, strict=True):
+        name = cell if cell in recorder.keys.named else _metric(cell)
+        ours = cell in recorder.keys.named or owner in wanted
+        kept = ours and name not in taken and not cell.endswith(("__MIN", "__MAX"))
+        names.append(name if kept else "")
+        taken.add(names[-1])
+    return names
+
+
+def _cells(lines: Iterable[str], table: Table) -> Iterator[list[str]]:
+    last = ""
+
+    def remembered() -> Iterator[str]:
+        nonlocal last
+        for line in lines:
+            last = line
+            yield line
+
+    reader = csv.reader(remembered(), delimiter=table.delimiter, skipinitialspace=True)
+    respell = _respelling(table.delimiter)
+    try:
+        for cells in reader:
+            if not last.endswith("\n") and len(cells) < len(table.header):
+                return  # Torn: its last number may be cut short.
+            if '"' in last or (table.delimiter != "," and "," in last) or not last.isascii():
+                cells = [respell(cell) for cell in cells]
+            yield cells
+    except csv.Error as error:
+        line = table.header_line + reader.line_num
+        raise InputError(f"line {line} is not valid CSV ({error})") from None
+
+
+def _respelling(delimiter: str) -> Callable[[str], str]:
+    """`1,234` is a decimal between semicolons, or once a cell such as `0,5` has shown it.
+
+    Only once one has is `1.234` over a thousand.
+    """
+    shown = False
+
+    def respell(cell: str) -> str:
+        nonlocal shown
+        text = cell.strip().replace("−", "-")
+        grouped, decimal = _GROUPED.fullmatch(text), _DECIMAL_COMMA.fullmatch(text)
+        shown |= bool(decimal and not grouped)
+        if (decimal and (shown or delimiter == ";")) or (shown and _POINTED.fullmatch(text)):
+            return re.sub(r"[.\s]", "", text).replace(",", ".")
+        return re.sub(r"[,'’\s]", "", text) if grouped else cell
+
+    return respell
+
+
+def _step_column(header: list[str]) -> str | None:
+    ranked = [(found[1], key) for key in header if (found := meaning(key)) and found[0] == "step"]
+    return min(ranked)[1] if ranked else None
+
+
+def _long_rows(
+    cells: Iterator[list[str]], header: list[str], named: Collection[str]
+) -> Iterator[LogRow]:
+    """`step,metric,value`. Such files are often sorted by metric, so steps are gathered first."""
+    names = [key_words(cell) for cell in header]
+    key = next(names.index(name) for name in _NAME_COLUMNS if name in names)
+    value, step = names.index("value"), _step_column(header)
+    if step is None:
+        raise InputError("a table with a row for each value needs a `step` column")
+    place = header.index(step)
+    useful = (
+        (at, sys.intern(row[key]), number(row[value]))
+        for row in cells
+        if len(row) > max(key, value, place) and (at := number(row[place])) is not None
+        if row[key] in named or meaning(row[key]) or named_signal(row[key])
+    )
+    kept = list(islice(useful, _MOST_VALUES))
+    if next(useful, None):
+        raise InputError(f"it has over {_MOST_VALUES:,} values; give each metric a column")
+    for at, group in groupby(sorted(kept, key=lambda cell: cell[0]), key=lambda cell: cell[0]):
+        yield LogRow({"step": at, **{name: text for _, name, text in group}})
+
+
+def _oldest_first(rows: Iterator[LogRow], header: list[str]) -> Iterator[LogRow]:
+    step = _step_column(header) or ""
+    head = list(islice(rows, 3))
+    steps = [at for row in head if (at := number(row.values.get(step))) is not None]
+    if len(steps) < 3 or not steps[0] > steps[1] > steps[2]:
+        return chain(head, rows)
+    head += islice(rows, _MOST_REVERSED)
+    if next(rows, None):
+        raise InputError(f"the table has over {_MOST_REVERSED:,} rows; sort it oldest first")
+    return reversed(head)

@@ -1,0 +1,1 @@
+"""verl: its launch scripts and the export to it."""

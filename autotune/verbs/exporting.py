@@ -1,0 +1,229 @@
+"""Exports a study's winner or a run: as a config, as another trainer's settings, or as weights."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from autotune.config.loading import dump_config, flatten, load_run_config, with_values
+from autotune.config.run_config import RunConfig
+from autotune.config.trl_names import ARGUMENTS
+from autotune.config.verl.key_table import ALIASES
+from autotune.config.verl.translation import is_verl_key
+from autotune.config.yaml_files import dump_yaml
+from autotune.judge import ranking
+from autotune.outside.command import reaches
+from autotune.outside.export import Export
+from autotune.outside.trl.export import to_trl
+from autotune.outside.verl.export import overrides, to_verl
+from autotune.pilot.lr_schedule import found_schedule, tuned_rates
+from autotune.report.answer import answer_for
+from autotune.report.overview import read_overview
+from autotune.report.text import setting
+from autotune.run.steering import Requests, in_force, with_changes
+from autotune.store import ownership
+from autotune.store.outputs import write_output
+from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import RunResult, Value
+from autotune.store.study_folder import StudyFolder, open_folder
+from autotune.store.study_records import TrialRecord
+from trainer.errors import InputError
+from trainer.signals import Signals
+
+Target = Literal["autotune", "verl", "trl", "model"]
+_DOUBTFUL = ("no gain", "unclear", "unreliable")
+_ENOUGH_OF_A_RUN = 0.6
+
+
+@dataclass(frozen=True)
+class _Choice:
+    run: RunFolder
+    ended: RunResult | TrialRecord | None
+    settled_tested: bool
+    notes: list[str]
+
+
+def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]]:
+    """What belongs on standard output, and the notes for a person to read."""
+    folder = open_folder(path)
+    choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
+    overview = read_overview(folder)
+    if (answer := answer_for(overview)).standing in _DOUBTFUL:
+        choice.notes.append(f"warning: {answer.headline}")
+    if overview.manifest and not overview.finished:
+        ended = f"{len(overview.ended)} of {overview.asked} trials have ended"
+        choice.notes.append(f"warning: it is only the best so far, since {ended}.")
+    config = load_run_config(choice.run.config_path)
+    if target == "model":
+        written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
+        return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
+    notes: list[str] = []
+    if target == "autotune":
+        made = Requests(RunFolder(choice.run.path, damaged=[])).changes(config)
+        text = dump_config(with_changes(config, made), out.parent if out else Path())
+    else:
+        config, notes = _without_autopilot(config, choice, target)
+        text, said = _for_trainer(config, target)
+        notes += said
+    if out is None:
+        return text, [*choice.notes, *notes]
+    _write(out, text)
+    return "", [*choice.notes, *notes, f"Wrote {out}."]
+
+
+def _winner(study: StudyFolder) -> _Choice:
+    trials, confirmation = study.read_trials(), study.read_confirmation()
+    best = ranking.best_trial(trials, confirmation)
+    if best is None:
+        reason = ranking.why_no_winner(study.read_manifest(), trials)
+        raise InputError(f"{study.path} has no winner to export. {reason}")
+    reruns = confirmation.reruns if confirmation else []
+    tested = any(r.number == best.number and r.settled and not r.failure_rate for r in reruns)
+    standing = "confirmed on fresh seeds" if confirmation else "unconfirmed"
+    if any(r.number == best.number and not r.settled and r.failure_rate for r in reruns):
+        standing = "though it failed on some fresh seeds"
+    if confirmation and confirmation.tied_with:
+        standing = f"in a tie on fresh seeds with {', '.join(map(str, confirmation.tied_with))}"
+    note = f"Trial {best.number} is the winner, {standing}."
+    return _Choice(study.run(best.number), best, tested, [note])
+
+
+def _run(run: RunFolder) -> _Choice:
+    result = run.read_result()
+    if result is None:
+        return _Choice(run, None, False, ["warning: this run has not finished."])
+    cause = "; ".join(result.problems) or result.reason or result.status
+    notes = [] if result.healthy else [f"warning: this run did not end healthy: {cause}"]
+    return _Choice(run, None if result.status == "failed" else result, False, notes)
+
+
+def _used_vllm(run: RunFolder) -> bool:
+    return "engine_kl" in RunFolder(run.path, damaged=[]).read_curves(["engine_kl"])
+
+
+def _without_autopilot(
+    config: RunConfig, choice: _Choice, target: Target
+) -> tuple[RunConfig, list[str]]:
+    """A trainer without the autopilot starts from where the autopilot ended up."""
+    notes, settled = [], in_force(config, choice.run, choice.ended)
+    config = with_values(config, {"changes": []})
+    # Read only when needed: a damaged line must not stop the export of fixed values.
+    metrics, incidents = cache(choice.run.read_metrics), cache(choice.run.read_incidents)
+    if config.actor.lr == "auto" and "actor.lr" not in settled:
+        settled = settled | found_schedule(metrics(), incidents())
+        if "actor.lr" not in settled:
+            raise InputError(f"{target} needs a learning rate, and this run has not found one")
+    if found_its_lr := "actor.lr_schedule" in settled:
+        fitted = len(tuned_rates(metrics(), incidents()))
+        if not config.epochs and fitted < _ENOUGH_OF_A_RUN * config.steps:
+            notes.append(
+                f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
+            )
+    if config.rollout.engine == "auto" and not _used_vllm(choice.run):
+        config = with_values(config, {"rollout.engine": "native"})
+    before = flatten(config)
+    if settled := {key: value for key, value in settled.items() if value != before.get(key)}:
+        moved = ", ".join(
+            f"{key}={setting(value)} (from {setting(before.get(key))})"
+            for key, value in settled.items()
+        )
+        standing = (
+            "`--confirm` ran them from step 0 without its help."
+            if choice.settled_tested
+            else "They are untested: no healthy run from step 0 has confirmed them "
+            "(`autotune sweep --confirm` does)."
+        )
+        notes.append(f"Using the values that were last in force: {moved}. {standing}")
+        config = with_values(config, settled)
+    if config.kl.controller == "hold" and (held := _as_held(metrics())):
+        if found_its_lr:
+            del held["actor.lr"]  # The schedule is already that of the rates which `hold` used.
+        elif config.actor.lr_schedule != "constant":
+            held["actor.lr_schedule"] = "constant"
+        values = ", ".join(f"{key}={setting(value)}" for key, value in held.items())
+        notes.append(
+            f"warning: {target} has no `hold` controller, so it will not keep KL at its target. "
+            f"Using the medians of what `hold` chose, untested: {values}."
+        )
+        config = with_values(config, held)
+    return config, notes
+
+
+def _for_trainer(config: RunConfig, target: Target) -> tuple[str, list[str]]:
+    notes = []
+    exported = to_verl(config) if target == "verl" else to_trl(config)
+    if config.command:
+        exported = _as_commanded(config, exported, target)
+    if exported.missing:
+        notes.append("\n  ".join(["No counterpart, so not exported:", *exported.missing]))
+    notes += [f"warning: {warning}" for warning in exported.warnings]
+    if target == "trl":
+        return dump_yaml(exported.settings), notes
+    return "".join(f"{override}\n" for override in overrides(exported.settings)), notes
+
+
+def _as_held(metrics: Sequence[Signals]) -> dict[str, Value]:
+    """From the run's second half, when KL has reached its target."""
+    steps = [(s.lr, s.kl_coef) for s in metrics if s.lr and s.kl_coef is not None]
+    if not (late := steps[len(steps) // 2 :]):
+        return {}
+    lr, coef = (float(f"{median(values):.3g}") for values in zip(*late, strict=True))
+    return {"kl.controller": "fixed", "actor.lr": lr, "kl.coef": coef}
+
+
+def _as_commanded(config: RunConfig, exported: Export, target: Target) -> Export:
+    """Only what the command was told. It never ran with our defaults for the other keys."""
+    command, own = config.command or (), config.outside.values
+    known = {name: value for name, value in own.items() if target == "verl" and is_verl_key(name)}
+    missing = [f"outside.values.{name}={own[name]}" for name in own if name not in known]
+    if all(reaches(config, command, alias.key) for alias in ALIASES):
+        return Export(exported.settings | known, exported.missing + missing, exported.warnings)
+    told = {alias.key for alias in ALIASES if reaches(config, command, alias.key)}
+    if told & {"kl.coef", "kl.loss_coef"}:
+        told |= {"kl.coef", "kl.loss_coef", "kl.placement", "beta"}
+    names = told | {
+        name for a in ALIASES if a.key in told for name in (a.verl, ARGUMENTS.get(a.key))
+    }
+    settings = {name: value for name, value in exported.settings.items() if name in names}
+    warning = "These are only the values that `command` was given; its script holds the rest."
+    return Export(settings | known, missing, [warning])
+
+
+def _model(config: RunConfig, run: RunFolder, out: Path) -> tuple[list[Path], list[str]]:
+    if config.command:
+        kept = run.model_path.resolve() if run.model_path.exists() else None
+        where = f"the one it returned is {kept}" if kept else "this run kept none"
+        raise InputError(f"an outside trainer's checkpoints are in its own format; {where}")
+    checkpoint = None if run.model_path.is_dir() else run.checkpoints.read()
+    if not (checkpoint or run.model_path.is_dir()):
+        raise InputError(
+            f"{run.path} holds no model: it has not saved yet, or `checkpoint.save_model` is off"
+        )
+    ownership.verified(run.model_path)
+    from trainer.export import check_base, export_model
+    from trainer.inputs.setup import model_folder
+
+    if checkpoint is None:
+        has_adapter = config.model.lora_rank or config.model.adapter
+        return export_model(run.model_path, model_folder(config) if has_adapter else None, out), []
+    from trainer.build import build_learner
+
+    check_base(run.checkpoints.trainer_path(checkpoint), model_folder(config))
+    alone = with_values(config, {"workers": 1, "rollout.engine": "native"})
+    with closing(build_learner(alone)) as learner, TemporaryDirectory() as saved:
+        learner.load(run.checkpoints.trainer_path(checkpoint))
+        learner.save_model(Path(saved))
+        written = export_model(Path(saved), model_folder(config), out)
+    return written, [
+        f"This is the model of its checkpoint, at step {checkpoint.step}; nothing chose it."
+    ]
+
+
+def _write(out: Path, text: str) -> None:
+    if out.name == RunFolder(out.parent).config_path.name and RunFolder(out.parent).read_metrics():
+        raise InputError(f"{out} is the record of a run; name another file")
+    write_output(out, text)
