@@ -26,6 +26,8 @@ _GAIN, _MOST_SURPRISE = 0.25, 1.5
 Sizes have a long tail, so it is the typical step that is steered, and not the mean."""
 _APPROACH, _AT_TARGET = 0.2, 0.06
 """Under `hold` a step covers this share of the way left to the KL target, plus that of all."""
+_TO_LIMIT = 0.4
+"""Under a drift limit a step covers at most this share of the way left to it."""
 _NEAR, _LONGEST_LEAP, _HIGHEST_RATE = 1.4, 100.0, 0.01
 """The search ends within this factor of its aim, moves by at most that, and goes no higher."""
 _BLUR = 3.0
@@ -171,7 +173,7 @@ class Pace(Stateful):
         if self.drift_limit is None:
             return math.inf
         left = max(1 - math.sqrt(self.kl / self.drift_limit), _SLOWEST)
-        return (_APPROACH * left) ** 2 * self.drift_limit
+        return (_TO_LIMIT * left) ** 2 * self.drift_limit
 
 
 def _size(signals: Signals) -> float:
