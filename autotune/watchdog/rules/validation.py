@@ -1,5 +1,6 @@
 """Held-out scores that fall. They are measured seldom, so a few values must do."""
 
+import math
 from bisect import bisect_left
 
 from autotune.watchdog.change import FEW, RECENT, Change, lasting_change
@@ -75,6 +76,10 @@ def value_error(track: Track) -> float:
 def _fall(run: RunView, key: str, track: Track, share: float, errors: list[float]) -> Change | None:
     """One low score is enough if its standard error is stated, or if it has lost twice as much."""
     error = errors[0] if errors and errors[0] else value_error(track)
+    if not errors and min(track.values, default=0) < 0:
+        # A score that can be negative may lie near 0, and then its level says nothing of its scale.
+        spread = math.sqrt(run.history["reward_variance"].mean(1) or 0)
+        error = max(error, _UNKNOWN_ERROR * spread)
     fall = run.change(key, track, share_of(track, share), fewest=1 if errors else 2, error=error)
     deep = share_of(track, 2 * MATERIAL)
     fall = fall or run.change(f"{key} once", track, deep, fewest=1, error=error)
