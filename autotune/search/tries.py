@@ -9,6 +9,7 @@ from autotune.config.loading import with_values
 from autotune.search.plan import Plan, with_rates
 from autotune.store.study_records import Chosen
 from trainer.errors import InputError
+from trainer.knobs import FIRST_TRY_LR
 from trainer.section import Is
 
 _SHARED = (Is.PATH, Is.PROBED, Is.REWARD, Is.PROMPTS, Is.SECRET, Is.FREE_ON_RESUME)
@@ -27,7 +28,7 @@ def _parse(plan: Plan, text: str) -> Chosen:
     if not words:
         raise InputError("--try needs settings, such as 'actor.lr=3e-5 kl.coef=0.01'")
     space, values = plan.space, parse_overrides(words)
-    auto = with_values(space.base, values).can_tune_lr
+    auto = with_values(space.base, {"actor.lr": FIRST_TRY_LR} | values).can_tune_lr
     base, swept = with_rates(space, space.base, auto=auto), space.parameters
     before, after = flatten(base), flatten(with_values(base, values))
     params = {key: v for key, v in after.items() if key in swept or v != before.get(key)}

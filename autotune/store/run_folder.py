@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
@@ -109,7 +109,7 @@ class RunFolder:
 
     def last_step(self) -> int:
         """The last step on record; 0 if none has been taken."""
-        return max((row["step"] for row in self._read(self.metrics_path, from_json)), default=0)
+        return max((row["step"] for row in self._read(self.metrics_path, _row)), default=0)
 
     def read_curves(
         self, names: Iterable[str], *, named: bool = False
@@ -118,7 +118,7 @@ class RunFolder:
 
         `named` adds all of `Signals.named`.
         """
-        rows = self._read(self.metrics_path, from_json)
+        rows = self._read(self.metrics_path, _row)
         if named:
             names = [*names, *sorted(filter(is_named, set().union(*rows)))]
         curves, every_step = {}, [row["step"] for row in rows]
@@ -212,6 +212,13 @@ class RunFolder:
                 with files.forgiving(self.damaged, path):
                     raise files.Damaged(f"{path}:{number} is damaged: {error}") from error
         return records
+
+
+def _row(line: str) -> dict[str, Any]:
+    row: dict[str, Any] = from_json(line)
+    if "step" not in row:
+        raise ValueError("it has no step")
+    return row
 
 
 def _encode(signals: Signals) -> str:

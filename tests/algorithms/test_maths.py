@@ -54,12 +54,16 @@ def test_sampled_estimates_average_to_the_true_kl():
     true = 0.5 * math.log(2.5) + 0.3 * math.log(1.5) - 0.2 * math.log(3)
     assert p @ estimate_kl(p.log(), q.log(), "k1") == approx(true, abs=1e-6)
     assert p @ estimate_kl(p.log(), q.log(), "k3") == approx(true, abs=1e-6)
-    assert p @ update_kl(p.log(), q.log()) == approx(true, abs=1e-6)
+    assert p @ update_kl(p.log(), q.log(), t(0.0)) == approx(true, abs=1e-6)
 
 
 def test_update_kl_shows_a_step_that_k3_would_clamp():
     assert estimate_kl(t(0.0), t(-50.0), "k3") == 10
-    assert update_kl(t(0.0), t(-50.0)) == 49
+    assert update_kl(t(0.0), t(-50.0), t(0.0)) == 49
+
+
+def test_a_rare_success_that_rises_or_a_bad_token_that_falls_is_no_large_step():
+    assert update_kl(t([-9.0, 0.0]), t([-1.0, -50.0]), t([1.0, -1.0])).tolist() == [1, 1]
 
 
 def test_gae():

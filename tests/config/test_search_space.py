@@ -98,7 +98,7 @@ def test_bad_search_settings_are_refused(load, more, message):
     ("base", "parameters", "warning"),
     [
         ("kl.controller: fixed", "target_kl: [0.1, 0.2]", "controller is fixed"),
-        ("kl.horizon: 256", "target_kl: [0.1, 0.2], kl.controller: [fixed, adaptive]", None),
+        ("kl.horizon: 2000", "target_kl: [0.1, 0.2], kl.controller: [fixed, adaptive]", None),
         ("kl.controller: adaptive, kl.horizon: 1e5", "target_kl: [0.1]", "can move only"),
         ("kl.controller: adaptive, kl.horizon: 16", "target_kl: [0.1]", "run away"),
         ("algorithm: grpo, rollout.n: 2", "critic.lr: [1e-5]", "no critic"),

@@ -24,6 +24,7 @@ from trainer.inputs.setup import model_folder, prepare
 
 SMALL = ["task=arithmetic", "data.batch_size=8", "rollout.n=4", "eval.prompts=64", "tracking=[]"]
 SMALL += ["eval.every_steps=10", "actor.lr=1e-2", "kl.controller=adaptive"]
+SMALL += ["watchdog.guard.target_kl=0.005"]  # Unset, it depends on the length of the run.
 
 
 @pytest.fixture(scope="module")

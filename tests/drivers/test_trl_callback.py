@@ -11,7 +11,7 @@ from trl import GRPOTrainer
 
 from autotune import AutopilotCallback
 from autotune.store.run_folder import RunFolder
-from examples.trl_grpo import exact
+from examples.trl_grpo import KeepNewRate, exact
 from tests.drivers.support import before_steps, grpo_trainer, ruin, trl_score
 from trainer.errors import InputError
 
@@ -113,6 +113,7 @@ def test_the_callback_finds_a_rate_from_one_far_too_low(tmp_path, changes):
 
 def test_the_callback_refuses_a_rate_that_it_cannot_tune(tmp_path):
     trainer = grpo_trainer(tmp_path, lr_scheduler_type="reduce_lr_on_plateau")
+    trainer.remove_callback(KeepNewRate)
     with pytest.raises(InputError, match="the rest come from the trainer"):
         AutopilotCallback(trainer, {"actor.lr": 1e-3})
     trainer.add_callback(callback := AutopilotCallback(trainer, {"actor.lr": "auto"}))

@@ -43,9 +43,9 @@ def test_a_batch_without_one_usable_reward_changes_nothing(value):
     assert identical(tensors(learner), start)
 
 
-def test_evaluation_counts_a_failed_reward_as_the_lowest():
+def test_evaluation_counts_a_failed_reward_as_a_penalty():
     evaluation = make_learner(scorer=failing_every_third).evaluate("val")
-    assert evaluation.score == pytest.approx(11 / 32)
+    assert evaluation.score == pytest.approx((11 * 1 + 10 * 0 + 11 * -1) / 32)
     assert math.isnan(evaluation.rewards[0])
     assert evaluation.samples[0].reward is None
 

@@ -70,7 +70,8 @@ def test_the_steadiest_estimate_is_right_and_far_steadier_than_k1_when_kl_is_sma
 
 def test_an_export_carries_what_the_controller_chose_and_says_so(tmp_path):
     run = RunFolder(tmp_path)
-    run.write_config(dump_config(load_run_config(None, HELD | IN_LOSS), tmp_path))
+    config = load_run_config(None, HELD | IN_LOSS | {"actor.lr": 1e-3})
+    run.write_config(dump_config(config, tmp_path))
     for step, lr in enumerate([9e-4, 9e-4, 9e-4, 1e-4, 2e-4, 3e-4], 1):
         run.append_metrics(Signals(step, lr=lr, kl_coef=1000 * lr))
     text, notes = export(tmp_path, "trl", None)

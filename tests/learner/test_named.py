@@ -14,6 +14,7 @@ from autotune.store.run_records import HeldOut
 from tests.learner.support import make_config, make_learner
 from trainer.config import EvalConfig
 from trainer.inputs.setup import prepare
+from trainer.interface import filled
 from trainer.learner import LocalLearner
 from trainer.signals import Signals
 from trainer.step.estimates import named_figures, pass_at
@@ -77,8 +78,8 @@ def test_each_validation_set_has_its_own_score(with_components):
     setup = prepare(config)
     val = tuple(replace(one, held_out_set="ab"[row >= 12]) for row, one in enumerate(setup.val))
     evaluation = LocalLearner(config, replace(setup, val=val)).evaluate("val")
-    for name, rewards in (("a", evaluation.rewards[:12]), ("b", evaluation.rewards[12:])):
-        valid = [reward if math.isfinite(reward) else 0 for reward in rewards]
+    rewards = filled(evaluation.rewards)
+    for name, valid in (("a", rewards[:12]), ("b", rewards[12:])):
         assert evaluation.named[f"score/{name}"] == approx(fmean(valid))
         assert evaluation.named[f"error/score/{name}"] == approx(stdev(valid) / len(valid) ** 0.5)
     assert evaluation.named["val_reward/long"] == 1

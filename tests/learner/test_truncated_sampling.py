@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.learner.support import make_learner, train
 
@@ -23,12 +24,20 @@ def test_the_ratio_starts_at_one_and_kl_at_zero(cut):
 
 
 @pytest.mark.parametrize("cut", [{"rollout.top_p": 0.5}, {"rollout.top_k": 1}])
-def test_kl_is_that_of_the_policy_and_not_of_the_likeliest_tokens(cut):
-    wide = {"data.batch_size": 128, "eval.prompts": 1000, "rollout.max_response_tokens": 1}
-    plain, learner = make_learner(wide), make_learner(wide | cut)
+def test_kl_is_that_of_the_policy_and_not_of_the_likeliest_tokens(cut, tmp_path):
+    one_token = {"rollout.max_response_tokens": 1}
+    plain, learner = make_learner(one_token), make_learner(one_token | cut)
+    plain.save_model(tmp_path / "start")
     train(plain, 6)
+    plain.save_model(tmp_path / "trained")
     learner.restore(plain.snapshot())
-    free = plain.inspect(plain.collect()).kl
-    assert free > 0.02
-    assert learner.inspect(learner.collect()).kl == pytest.approx(free, rel=0.35)
-    assert learner.evaluate("val").kl == pytest.approx(plain.evaluate("val").kl, rel=0.35)
+    batch = learner.collect()
+    prompts = [one.prompt for one in learner.responses(batch)]
+    ids = AutoTokenizer.from_pretrained(tmp_path / "start")(prompts, return_tensors="pt").input_ids
+    start, trained = (
+        AutoModelForCausalLM.from_pretrained(tmp_path / name)(ids).logits[:, -1].log_softmax(-1)
+        for name in ("start", "trained")
+    )
+    true = (trained.exp() * (trained - start)).sum(-1).mean().item()
+    assert true > 0.01
+    assert learner.inspect(batch).kl == pytest.approx(true, rel=1e-3)

@@ -137,7 +137,7 @@ def test_a_study_with_no_winner_exports_nothing(study):
 
 def test_an_unhealthy_run_warns_and_a_missing_model_is_named(tmp_path):
     run = RunFolder(tmp_path)
-    run.write_config(dump_config(config_of(), tmp_path))
+    run.write_config(dump_config(config_of(**{"actor.lr": 1e-5}), tmp_path))
     run.write_result(RunResult(status="completed", problems=["the text is repetitive"]))
     assert "repetitive" in export(tmp_path, "trl", None)[1][0]
     with pytest.raises(InputError, match="holds no model"):

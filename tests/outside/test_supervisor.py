@@ -91,8 +91,8 @@ def test_a_collapse_restarts_from_before_its_onset_with_the_remedy(tmp_path, sty
     assert rollback.restored_to in (10, 15)  # the last validation, or the last checkpoint
     again = launch(folder, 2)
     assert again["resume"].endswith(f"trainer/1/global_step_{rollback.restored_to}")
-    remedy = {"actor.lr": float(again["lr"]), "kl.coef": float(again["kl"])}
-    assert remedy["actor.lr"] < config.actor.lr and remedy["kl.coef"] > config.kl.coef
+    remedy = {"actor.lr": float(again["lr"])}
+    assert (remedy["actor.lr"], float(again["kl"])) == (config.actor.lr / 2, config.kl.coef)
     metrics = folder.read_metrics()
     assert [record.step for record in metrics] == list(range(61))
     assert min(record.score for record in metrics if record.score) == 0.2

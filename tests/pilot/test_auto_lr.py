@@ -100,11 +100,11 @@ def test_other_trainers_get_the_schedule_and_we_get_auto(run):
 
 @pytest.mark.parametrize(("lr", "least", "most"), [("auto", 1e-4, 5e-3), (1e-6, 1e-6, 1e-6)])
 def test_a_run_from_its_model_tunes_again_unless_given_a_rate(run, tmp_path, lr, least, most):
-    values = {"steps": 22} | ({} if lr == "auto" else {"actor.lr": lr})
+    values = {"steps": 30} | ({} if lr == "auto" else {"actor.lr": lr})
     autotune.train(None, values, out=tmp_path, start_from=run.model_path)
     config = load_run_config(RunFolder(tmp_path).config_path)
     assert (config.actor.lr, config.actor.lr_schedule) == (lr, "constant")
-    assert least <= RunFolder(tmp_path).read_metrics()[-1].lr <= most
+    assert least <= max(one.lr or 0 for one in RunFolder(tmp_path).read_metrics()) <= most
 
 
 def test_a_rate_that_the_user_sets_ends_the_tuning(tmp_path):

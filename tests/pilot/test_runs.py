@@ -42,9 +42,10 @@ def test_either_form_of_the_guard_saves_it(tmp_path, form, kind):
     assert result.test_score > result.initial_test_score + 0.15
     assert result.settled["actor.lr"] < 0.003
     assert [signals.step for signals in metrics] == list(range(21))
-    assert metrics[-1].policy_step == 20 - len(actions(folder, "rollback"))
-    (first, *_) = actions(folder, kind)
-    assert first.knobs_before["lr"] == 0.1
+    lost = {n for i in actions(folder, "rollback") for n in range(i.restored_to, i.step)}
+    assert metrics[-1].policy_step == 20 - len(lost)
+    first = next(one for one in folder.read_incidents() if one.action != "note")
+    assert actions(folder, kind) and first.knobs_before["lr"] == 0.1
     assert first.knobs_after["lr"] == pytest.approx(metrics[1 + (kind == "rollback")].lr)
 
 
