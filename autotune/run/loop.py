@@ -185,7 +185,7 @@ class TrainingLoop:
             self.supervisor.perform(self._pilot.issue(actions, self.learner.knobs))
         if after.changes > before.changes:
             self._validator.rebase()
-            self._pilot.watchdog.restate_rewards(None)
+            self._pilot.watchdog.forget_rewards()
         if after.changes > before.changes or (before.suspicion and not after.suspicion):
             self._validator.forget()
 

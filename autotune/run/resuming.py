@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config.fingerprints import InputChanges
+from autotune.config.layers import leaves
 from autotune.config.loading import flatten, load_run_config, with_values
 from autotune.config.run_config import RunConfig
+from autotune.config.upgrades import written_by_release
+from autotune.config.yaml_files import read_yaml
 from autotune.pilot.actions import plain_note
 from autotune.store.input_records import read_inputs
 from autotune.store.ownership import write_folder
@@ -74,8 +77,11 @@ class Resumption:
 
 
 def changed_prompts(config: RunConfig, run: RunFolder, record: Path | None = None) -> list[str]:
-    """In a folder without fingerprints, other data still shows in the validation prompts."""
-    if config.command or not config.data.train or read_inputs(record or run.path):
+    """An earlier release may have kept no fingerprints, or made other prompts of the same files."""
+    if config.command or not config.data.train:
+        return []
+    written = [setting.spelling for setting in leaves(read_yaml(run.config_path), "", "")]
+    if read_inputs(record or run.path) and not written_by_release(written):
         return []
     from trainer.inputs.setup import prepare
 

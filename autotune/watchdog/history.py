@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import compress
 from operator import attrgetter, is_not
 from typing import Any
@@ -105,14 +105,9 @@ class History:
         for track in (*self._tracks.values(), *self.sets.values()):
             track.rewind(step)
 
-    def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
-        """Put past rewards on a changed reward's scale; or forget them, if that is not known."""
+    def forget_rewards(self) -> None:
         for name in ("reward", "score", "score_error", "reward_variance"):
-            track = self._tracks[name]
-            if rescaled and name in ("reward", "score"):
-                track.values = list(map(rescaled, track.values))
-            else:
-                track.steps, track.values = [], []
+            self._tracks[name] = Track()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,6 @@
 """Runs the rules on one record at a time."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -61,9 +61,9 @@ class Watchdog:
         self.view.changes.clear()
         self._last_seen = {}
 
-    def restate_rewards(self, rescaled: Callable[[float], float] | None) -> None:
+    def forget_rewards(self) -> None:
         """Take in a change of the reward itself. A trouble that is real will be seen again."""
-        self.history.restate_rewards(rescaled)
+        self.history.forget_rewards()
         self.standing.clear()
         self.view.changes.clear()
 

@@ -1,11 +1,16 @@
 """What a config gets for the keys that it leaves out, and for those that are gone."""
 
+import json
+from contextlib import closing
+
 import pytest
 
 from autotune.config.loading import dump_config, flatten, load_run_config
 from autotune.config.search_space import load_search_space
 from autotune.config.upgrades import FORMER_DEFAULTS, RETIRED
+from autotune.run.resuming import Resumption
 from autotune.store.run_folder import RunFolder
+from autotune.verbs.opening import open_run
 from autotune.verbs.training import load
 from trainer.errors import InputError
 
@@ -50,3 +55,20 @@ def test_the_same_command_resumes_a_run_with_the_defaults_that_it_had(tmp_path):
     assert flatten(load(None, (), None, None, tmp_path)[0]) == flatten(then)
     assert load(None, ["algorithm=rloo"], None, None, tmp_path)[0].actor.lr == "auto"
     assert load(None, (), None, None, tmp_path / "new")[0].algorithm == "grpo"
+
+
+def test_a_released_run_whose_prompts_now_read_otherwise_does_not_resume_unasked(tmp_path):
+    (data := tmp_path / "sums.csv").write_text(
+        "prompt,answer\n" + "".join(f"{n}+11=,{n + 11}\n" for n in range(10, 90))
+    )
+    values = {"task": "arithmetic", "data.train": str(data), "data.batch_size": 4, "tracking": []}
+    config, run = load_run_config(None, values), RunFolder(tmp_path / "run")
+    with closing(open_run(config, run)) as opened:
+        opened.checkpoint()
+    Resumption.checked(config, run).record(config)
+    run.config_path.write_text(json.dumps(flatten(config) | dict.fromkeys(RETIRED, 1)))
+    Resumption.checked(config, run)
+    samples = run.path / "samples.jsonl"
+    samples.write_text(samples.read_text().replace("+11=", "+11= Think."))
+    with pytest.raises(InputError, match="accept_changes=new_scores"):
+        Resumption.checked(config, run)
