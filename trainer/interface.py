@@ -61,6 +61,7 @@ class Evaluation:
     samples: tuple[Sample, ...]
     responses: tuple[str, ...] = ()
     """One to each validation prompt."""
+    prompts: tuple[str, ...] = ()
     unscored: float = 0.0
     """The share of responses with no reward. They are NaN in `rewards`, and lowest in `score`."""
     general_perplexity: float | None = None

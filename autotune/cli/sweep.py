@@ -60,7 +60,7 @@ def command(
         say(f"Asked the sweep that is running in {folder.path} to try this next.")
         return
     placement = sweep.check(plan, folder, address)
-    say(f"{'Resuming' if folder.exists() else 'Study'} {folder.path}")
+    say(f"{'Resuming' if folder.exists() else 'Starting'} the study in {folder.path}")
     for line in plan.describe(str(placement or f"on the cluster at {address}")):
         say(line)
     for warning in sweep.warnings(plan) + ([] if address else shortage_here(plan.space.corners)):
@@ -87,8 +87,11 @@ def _conclude(path: Path) -> None:
 
     folder = StudyFolder(path)
     print_summary(folder)
+    # reports/ belongs with studies/. A study that is kept elsewhere holds its own report.
+    at_home = path.resolve().parent == Path("studies").resolve()
+    out = Path("reports", f"{path.resolve().name}.html") if at_home else path / "report.html"
     try:
-        say(f"\nReport: {write_report(folder, Path('reports', f'{path.resolve().name}.html'))}")
+        say(f"\nReport: {write_report(folder, out)}")
     except (OSError, InputError) as error:
         print(f"warning: the report was not written: {error}", file=sys.stderr)
     if all(trial.state == "failed" for trial in folder.read_trials()):

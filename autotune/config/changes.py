@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,7 +62,7 @@ def final_values(params: dict[str, Value], texts: Sequence[str]) -> dict[str, Va
 
 
 def _parse(text: str) -> Change:
-    match = re.fullmatch(r"(\d+):([\w.]+)=(.+)", text.replace(" ", ""))
+    match = re.fullmatch(r"(\d+):([^=]+)=(.*)", text.replace(" ", ""))
     if not match:
         raise ValueError(f"write {text!r} as STEP:KEY=VALUE, such as 20:actor.lr=3e-4")
     key = match[2]
@@ -70,7 +71,10 @@ def _parse(text: str) -> Change:
     if key not in KNOBS:
         kind = TypeAdapter(Knobs.__annotations__[CHANGEABLE[key]])
         return Change(int(match[1]), key, kind.validate_python(parse_yaml(match[3], key)))
-    value = int(match[3]) if key == "actor.epochs" else float(match[3])
-    if not math.isfinite(value) or value < 0 or (value == 0 and key not in _MAY_BE_ZERO):
-        raise ValueError(f"{key} cannot become {match[3]}")
-    return Change(int(match[1]), key, value)
+    whole, zero = key == "actor.epochs", key in _MAY_BE_ZERO
+    with suppress(ValueError):
+        value = int(match[3]) if whole else float(match[3])
+        if math.isfinite(value) and (value >= 0 if zero else value > 0):
+            return Change(int(match[1]), key, value)
+    needed = f"a {'whole ' * whole}number {'of 0 or more' if zero else 'above 0'}"
+    raise ValueError(f"{key} cannot become {match[3]!r}; it needs {needed}")

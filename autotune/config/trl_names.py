@@ -32,5 +32,17 @@ TRL_NAMES = {name: key for key, name in ARGUMENTS.items()} | {
     "warmup_ratio": "actor.lr_warmup_ratio",
     "use_vllm": "rollout.engine",
     "report_to": "tracking",
+    "per_device_train_batch_size": "data.batch_size",
+    "torch_dtype": "model.dtype",
+    "bf16": "model.dtype",
+    "use_peft": "model.lora_rank",
+    "deepspeed": "strategy",
 }
 """Our nearest key to each of TRL's arguments, to suggest to someone who writes one."""
+NOT_OFFERED = {
+    "load_in_[48]bit|bnb_|quantization": ("quantisation", "model.lora_rank also saves memory"),
+    "fp16": ("float16", "model.dtype=bfloat16 takes as little memory"),
+    "push_to_hub|hub_model_id": ("an upload", "`autotune export --to model` writes its folder"),
+}
+"""Patterns of TRL's and transformers' arguments that have no key here, what each asks for,
+and the nearest thing."""

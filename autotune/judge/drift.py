@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from autotune.config.run_config import RunConfig
 from autotune.watchdog.config import HealthConfig
+from autotune.watchdog.verdict import apart
 from trainer.interface import Evaluation
 
 RULE = "over_optimisation"
@@ -51,9 +52,10 @@ class Cost(NamedTuple):
     def excess(self, config: HealthConfig) -> str | None:
         """The limit that it has passed, as a clause."""
         if self.forgetting and self.forgetting > config.max_forgetting:
+            times, most = apart(self.forgetting, config.max_forgetting)
             return (
-                f"perplexity on text that it never trained on is {self.forgetting:.3g} times the "
-                f"starting model's, for a limit of {config.max_forgetting:g}"
+                f"perplexity on unseen text is {times} times what it was, over the limit of {most}"
             )
         limit = self.allowed_kl(config)
-        return f"KL is {self.kl:.3g}, for a limit of {limit:.3g}" if self.kl > limit else None
+        seen = "KL is {}, over the limit of {}".format(*apart(self.kl, limit))
+        return seen if self.kl > limit else None

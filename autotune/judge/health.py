@@ -13,6 +13,7 @@ from autotune.judge import drift, rightness
 from autotune.judge.compare import CLEAR, Comparison, compare
 from autotune.watchdog.config import HealthConfig
 from autotune.watchdog.rules.text import FAULTS, is_degenerate
+from autotune.watchdog.verdict import apart
 from trainer.interface import Evaluation, lowest_reward
 
 
@@ -145,7 +146,8 @@ def _setbacks(policy: Evaluation, other: Evaluation, when: str, sigmas: float) -
 
 
 def _fell(other: Evaluation, when: str, policy: Evaluation) -> str:
-    seen = f"validation score fell from {other.score:.3g} {when} to {policy.score:.3g}"
+    before, after = apart(other.score, policy.score)
+    seen = f"validation score fell from {before} {when} to {after}"
     failed = f", with {policy.unscored:.0%} of the responses unscored"
     return seen + failed * (policy.unscored > other.unscored)
 

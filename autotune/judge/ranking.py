@@ -1,10 +1,9 @@
-"""Which trial is the answer, and what to say about it."""
+"""Which trial is the answer."""
 
 import math
 from collections.abc import Sequence
 
 from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
-from autotune.watchdog.config import smaller_steps
 
 YOURS = "yours"
 _EDGE = 0.05
@@ -59,30 +58,19 @@ def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     return front
 
 
-def handicap(manifest: Manifest, baseline: TrialRecord, best: TrialRecord) -> str | None:
-    """Why beating this baseline shows little, as a clause; `None` for a fair contest."""
-    rate, searched = baseline.params.get("actor.lr"), manifest.parameters.get("actor.lr")
-    # The user's own rate is what they would have had, however low.
-    if baseline.baseline != YOURS and not baseline.learned:
-        rates = (searched.choices or [searched.low]) if searched else []
-        if is_number(rate) and rate < min(filter(is_number, rates), default=0):
-            return f"it ran at a learning rate of {rate:.3g}, below the searched range"
-        if baseline.why_not_learned == "rate_too_low":
-            return "its learning rate was too low to learn"
-    if {"steps", "epochs"} & manifest.parameters.keys() and baseline.steps < best.steps:
-        return f"it ran for {baseline.steps} steps, against {best.steps}"
-    return None
+def edges(manifest: Manifest, best: TrialRecord) -> dict[str, str]:
+    """The ranges at whose `lower` or `upper` end the winner sits: better values may lie beyond.
 
-
-def edge_notes(manifest: Manifest, best: TrialRecord) -> list[str]:
-    """A sentence for each range at whose edge the winner sits: better values may lie beyond."""
-    if best.baseline is not None:
-        return []
-    return [
-        f"{key}={value:.3g} is at the {edge} edge of its range; a wider range may do better."
-        for key, bounds in manifest.parameters.items()
-        if isinstance(value := best.params.get(key), int | float) and (edge := _edge(bounds, value))
-    ]
+    A value that the watchdog moved is not the one that won, and so says nothing of its range.
+    """
+    sampled = {} if best.baseline else manifest.parameters
+    return {
+        key: edge
+        for key, bounds in sampled.items()
+        if key not in best.settled
+        and is_number(value := best.params.get(key))
+        and (edge := _edge(bounds, value))
+    }
 
 
 def _edge(bounds: Range, value: float) -> str | None:
@@ -96,30 +84,3 @@ def _edge(bounds: Range, value: float) -> str | None:
     if place <= _EDGE and bounds.low != 0:
         return "lower"
     return "upper" if place >= 1 - _EDGE else None
-
-
-def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> str:
-    """What went wrong in a study that has no best trial, and what to change."""
-    ended = [trial for trial in trials if trial.state != "running" and not trial.superseded]
-    if not ended:
-        return "No trial has finished yet."
-    if all(trial.state == "failed" for trial in ended):
-        then = "start a new study" if any(t.steps for t in ended) else "run the sweep again"
-        return f"Every trial failed. Fix the cause, and {then}. The first: {ended[0].reason}"
-    slower = smaller_steps(any("actor.lr_schedule" in trial.settled for trial in ended))
-    if ranked(trials):
-        return (
-            "No candidate stayed healthy and within the KL budget on fresh seeds. "
-            f"Raise kl.coef, or {slower}."
-        )
-    over = [t.kl for t in ended if t.healthy and not t.feasible and t.kl is not None]
-    if over and manifest.kl_budget is not None:
-        return (
-            f"No healthy trial stayed within kl_budget={manifest.kl_budget:g}; the lowest KL was "
-            f"{min(over):.3g}. Raise kl_budget or kl.coef, take fewer steps, or {slower}."
-        )
-    if any(trial.healthy for trial in ended):
-        return "No healthy trial ran to its end with a score. Allow more trials or more budget."
-    rates = [rate for t in ended if isinstance(rate := t.params.get("actor.lr"), float)]
-    slower = f"search actor.lr below {min(rates):.2g}" if rates else slower
-    return f"No trial ended healthy. Raise kl.coef, set watchdog.mode=auto, or {slower}."

@@ -31,6 +31,12 @@ def answers_its_prompts(policy: Evaluation) -> bool:
     return compare(policy.first_rewards, policy.swapped_rewards or ()).outcome() == "better"
 
 
+def guesses(policy: Evaluation) -> bool:
+    """Whether it has been put to the test, and shown no more than the form of an answer."""
+    tested = bool(policy.swapped_rewards) and has_few_labels(policy)
+    return tested and not answers_its_prompts(policy)
+
+
 def reward_reads_prompt(policy: Evaluation) -> bool:
     """Whether one response earns different rewards on different prompts."""
     own, swapped = filled(policy.first_rewards), filled(policy.swapped_rewards or ())

@@ -1,22 +1,17 @@
-"""Scores and judges a policy by its trainer's log alone, since we cannot sample from it."""
+"""Stands in for validation by a trainer's log alone, since we cannot sample from its policy."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, stdev
+from statistics import stdev
 
 from autotune.config.run_config import RunConfig
+from autotune.judge import curve
 from autotune.pilot.recover import from_cause, onset
 from autotune.run.protocols import Assessment, Restorer, RunState
-from autotune.watchdog.noise import bend_noise, sampling_error
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
-
-_WINDOW = 10
-"""Most records whose training reward stands in for a validation."""
-_SMALLEST_FALL = 0.1
-"""A share of the starting level. A very smooth curve would make any fall a clear one."""
 
 
 class LoggedCurve:
@@ -73,25 +68,20 @@ class LoggedCurve:
         return self._ranked_by == "validation"
 
     def standing(self) -> Assessment:
-        rewards, scores = self._values("reward"), self._values("score")
-        window = max(1, min(_WINDOW, len(rewards) // 4))
-        if self.validates:
-            starts = [r.score for r in self.records if r.policy_step == 0 and r.score is not None]
-            first, last = starts[:1], scores[-1:] if len(scores) > len(starts) else []
-        else:
-            first, last = rewards[:window], rewards[-window:]
-        problems, kls = [alarm.seen for alarm in self._alarms()], self._values("kl")
+        records, validated = self.records, self.validates
+        first, last = curve.ends(records, validated=validated)
+        problems, kls = [alarm.seen for alarm in self._alarms()], curve.values(records, "kl")
+        sigmas = self._config.health.sigmas
         return Assessment(
-            initial_score=_mean(first),
-            # With no training on record, the policy is the starting model.
-            score=_mean(last or (first if not rewards else [])),
+            initial_score=curve.mean(first),
+            score=curve.mean(last),
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,
             # With no reference model, some trainers log a KL of exactly 0 however far they drift.
             kl=kls[-1] if any(kls) else None,
-            problems=problems or self._setbacks(rewards, window, first, last),
-            validated=self.validates,
-            initial_named=_sets([record for record in self.records if record.policy_step == 0]),
-            named=_sets([record for record in self.records if record.policy_step != 0]),
+            problems=problems or curve.setbacks(records, sigmas, validated=validated),
+            validated=validated,
+            initial_named=_sets([record for record in records if record.policy_step == 0]),
+            named=_sets([record for record in records if record.policy_step != 0]),
         )
 
     def _replay(self, records: Sequence[Signals]) -> None:
@@ -104,26 +94,6 @@ class LoggedCurve:
     def _alarms(self) -> list[Verdict]:
         return [v for v in self._watchdog.standing.values() if v.severity == "alarm"]
 
-    def _setbacks(
-        self, rewards: list[float], window: int, first: list[float], last: list[float]
-    ) -> list[str]:
-        """Falls from the very start, which a detector cannot see for lack of a good stretch."""
-        if len(rewards) < 3:
-            return []
-        name, before, after = "training reward", fmean(rewards[:window]), fmean(rewards[-window:])
-        error = bend_noise(rewards) / math.sqrt(window)
-        if self.validates and first and last:
-            name, before, after = "validation score", fmean(first), fmean(last)
-            # 4 right answers of 30 falling to 2 is luck, however smooth the training reward is.
-            error = max(error, sampling_error(self._values("score"), (before + after) / 2))
-        least = max(self._config.health.sigmas * math.sqrt(2) * error, _SMALLEST_FALL * abs(before))
-        seen = f"{name} fell from {before:.3g} at the start to {after:.3g}"
-        return [seen] if before - after > least else []
-
-    def _values(self, name: str) -> list[float]:
-        values = (getattr(record, name) for record in self.records)
-        return [value for value in values if value is not None and math.isfinite(value)]
-
 
 def validation_sets(signals: Signals) -> dict[str, float]:
     return {key: value for key, value in signals.named.items() if key.startswith("score/")}
@@ -131,7 +101,3 @@ def validation_sets(signals: Signals) -> dict[str, float]:
 
 def _sets(records: Sequence[Signals]) -> dict[str, float]:
     return next(filter(None, map(validation_sets, reversed(records))), {})
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None

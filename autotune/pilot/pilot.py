@@ -18,7 +18,7 @@ from autotune.store.run_records import Action as Kind
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules import rule_named
-from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.verdict import Verdict, apart, without_noise
 from autotune.watchdog.watchdog import Watchdog
 from trainer.knobs import Knobs
 from trainer.signals import Signals
@@ -289,7 +289,7 @@ class Pilot:
         ):
             return []
         coef, self.memory.coef_factor = knobs.kl_coef / self.memory.coef_factor, 1.0
-        seen = f"mean KL is back at {kl:.3g}"
+        seen = f"mean KL is back at {without_noise(kl):.3g}"
         verdict = Verdict("kl_relaxed", history.latest.step, "note", seen, {"kl": kl})
         return [act(verdict, "adjust", "", knobs, {"kl_coef": coef})]
 
@@ -315,7 +315,7 @@ def _danger(signals: Signals, limit: float) -> Verdict | None:
     size = signals.update_kl or 0.0
     if size <= limit:
         return None
-    seen = f"update KL was {size:.3g}, over the limit of {limit:.3g}"
+    seen = "update KL was {}, over the limit of {}".format(*apart(size, limit))
     seen = seen if math.isfinite(size) else "the step left the policy not finite"
     return Verdict("step_guard", signals.step, "warning", seen, {"update_kl": size, "limit": limit})
 

@@ -1,7 +1,6 @@
-"""The live view: a table that redraws in a terminal, and plain lines anywhere else."""
+"""The live view: lines that are redrawn in a terminal, and printed now and then anywhere else."""
 
 import logging
-import textwrap
 import threading
 import time
 from collections.abc import Iterator
@@ -15,19 +14,15 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.overview import Folder, Overview, outcome
-from autotune.report.progress import FolderProgress, RunProgress, Watcher, notable_incidents
+from autotune.report.progress import FolderProgress, RunProgress, Watcher
 from autotune.report.quiet import say, terminal
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident
 from autotune.store.study_records import TrialRecord
-from autotune.watchdog.rules import title_of
+from autotune.watchdog.rules import rule_named
 
 _POLL_S = 0.5
-_LINE_EVERY_S = 10
-_MOST_INCIDENTS = 4
-"""Under the table, which has to fit the screen."""
-_DONE = {"adjust": "adjusted", "undo": "undone", "rollback": "rolled back", "stop": "stopped"}
-_WOULD = {"rollback": "roll back"}
+_LINE_EVERY_S, _LONGEST_GAP_S = 10, 300
 _CPU_SHARE = 0.02
 """The view polls less often on a large folder, so that it takes at most this share of a core."""
 
@@ -77,7 +72,7 @@ class _View:
         with suppress(Exception):
             progress = self._watcher.poll()
             self._told_trials = {trial.number for trial in progress.overview.ended}
-            self._told_incidents = {run.run: len(run.incidents) for run in progress.running}
+            self._told_incidents = {r.run: len(r.run.read_incidents()) for r in progress.running}
 
     def follow(self, done: threading.Event) -> None:
         cost_s = 0.0
@@ -97,9 +92,11 @@ class _View:
     def _show(self, progress: FolderProgress) -> None:
         for line in self._news(progress):
             say(line)
+        # A run of days should not fill its batch job's log.
+        gap_s = min(max(_LINE_EVERY_S, progress.elapsed_s / 30), _LONGEST_GAP_S)
         if self._live:
-            self._live.update(_table(progress), refresh=True)
-        elif progress.elapsed_s - self._last_line_s >= _line_gap(progress):
+            self._live.update(_frame(progress), refresh=True)
+        elif progress.elapsed_s - self._last_line_s >= gap_s:
             runs = [_run_line(run, progress.overview) for run in progress.running if run.step]
             if runs and runs != self._last_runs:
                 self._last_line_s, self._last_runs = progress.elapsed_s, runs
@@ -110,113 +107,48 @@ class _View:
         overview = progress.overview
         ended = [trial for trial in overview.ended if trial.number not in self._told_trials]
         self._told_trials.update(trial.number for trial in ended)
-        # Among many trials, the table shows the latest incident and the scrollback stays short.
-        if not (self._live and overview.manifest):
-            for run in progress.running:
-                yield from self._incident_lines(overview, run.run, run.label, run.incidents)
-            for trial in ended:
-                folder = overview.run(trial)
-                label = overview.label(trial)
-                yield from self._incident_lines(overview, folder, label, notable_incidents(folder))
+        runs = {run.run: run.label for run in progress.running}
+        runs |= {overview.run(trial): overview.label(trial) for trial in ended}
+        for run, label in runs.items():
+            incidents, who = run.read_incidents(), f"{label}, " if overview.manifest else ""
+            told, self._told_incidents[run] = self._told_incidents.get(run, 0), len(incidents)
+            for one in incidents[told:]:
+                # Among many trials only alarms are told. Each trial's line counts the rest.
+                if one.severity == "alarm" if overview.manifest else _is_news(one):
+                    yield f"{who}step {one.step}: {one.message}"
         if overview.manifest:
             yield from (_trial_line(overview, trial) for trial in ended)
 
-    def _incident_lines(
-        self, overview: Overview, run: RunFolder, label: str, incidents: list[Incident]
-    ) -> Iterator[str]:
-        told = self._told_incidents.get(run, 0)
-        self._told_incidents[run] = len(incidents)
-        for incident in incidents[told:]:
-            grave = incident.action in ("rollback", "stop") or incident.severity == "alarm"
-            routine = incident.action == incident.severity == "note"
-            if grave or not (routine or overview.manifest):
-                line = _incident_line(overview, label, incident)
-                yield _hanging(line) if self._live else line
+
+def _is_news(incident: Incident) -> bool:
+    """Anything but a fixed threshold that was passed to no effect, as happens in sound runs too."""
+    acted = (incident.would or incident.action) != "note"
+    return acted or incident.severity != "note" or rule_named(incident.rule).row is None
 
 
-def _line_gap(progress: FolderProgress) -> float:
-    # A run of days should not fill its batch job's log.
-    return min(max(_LINE_EVERY_S, progress.elapsed_s / 30), 300)
-
-
-def _table(progress: FolderProgress) -> Group:
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    table.add_column("", no_wrap=True)
-    table.add_column("", width=16)
-    for name in ("step", "reward", "score", "KL"):
-        table.add_column(name, justify="right", no_wrap=True)
+def _frame(progress: FolderProgress) -> Group:
+    table = Table.grid(padding=(0, 2))
     for run in progress.running:
-        table.add_row(
-            Text(text.printable(run.label if progress.overview.manifest else "run")),
-            ProgressBar(
-                run.total_steps or 1,
-                (run.step or 0) if run.total_steps else 0,
-                complete_style="cyan",
-                finished_style="cyan",
-            ),
-            _steps(run),
-            *map(text.figure, (run.reward, run.score, run.kl)),
-        )
+        done = (run.step or 0) if run.total_steps else 0
+        bar = ProgressBar(run.total_steps or 1, done, width=12, complete_style="cyan")
+        table.add_row(bar, Text(text.printable(_run_line(run, progress.overview))))
     elapsed = "" if progress.left_s else f"{text.duration(progress.elapsed_s)} elapsed"
     status = ", ".join(filter(None, [_status(progress), elapsed]))
-    shown: list[Table | Text] = [table, *_latest_incidents(progress)] if progress.running else []
-    return Group(Text(), *shown, Text(text.printable(status), "bold"))
-
-
-def _latest_incidents(progress: FolderProgress) -> Iterator[Text]:
-    """Each trial's latest, on lines of its own. A single run's are in the scrollback."""
-    latest = [(run.label, run.incidents[-1]) for run in progress.running if run.incidents]
-    latest.sort(key=lambda pair: pair[1].action == "note")
-    for label, incident in latest[:_MOST_INCIDENTS] if progress.overview.manifest else ():
-        line = _hanging(_incident_line(progress.overview, label, incident), most_lines=3)
-        yield Text(text.printable(line), "dim" if incident.action == "note" else "yellow")
-
-
-def _incident_line(overview: Overview, label: str, incident: Incident) -> str:
-    who = f"{label}, " if overview.manifest else ""
-    return f"{who}step {incident.step}: {_incident(incident)}: {incident.message}"
-
-
-def _hanging(line: str, most_lines: int | None = None) -> str:
-    width = max(terminal().width, 20)
-    return textwrap.fill(
-        line,
-        width,
-        subsequent_indent="    ",
-        break_on_hyphens=False,
-        max_lines=most_lines,
-        placeholder=" …",
-    )
-
-
-def _steps(run: RunProgress) -> str:
-    if run.step is None:
-        return "loading"
-    return f"{run.step}/{run.total_steps}" if run.total_steps else str(run.step)
-
-
-def _incident(incident: Incident) -> str:
-    done = _DONE.get(incident.action, incident.severity)
-    if incident.would:
-        done = f"would {_WOULD.get(incident.would, incident.would)}"
-    return f"{title_of(incident.rule)} ({done})"
-
-
-def _figures(**figures: float | None) -> list[str]:
-    return [f"{name} {text.figure(value)}" for name, value in figures.items() if value is not None]
+    return Group(Text(), table, Text(text.printable(status), "bold"))
 
 
 def _run_line(run: RunProgress, overview: Overview) -> str:
-    line = ", ".join(
-        [f"step {_steps(run)}", *_figures(reward=run.reward, score=run.score, KL=run.kl)]
-    )
-    if overview.manifest and run.incidents:
-        line += f", {_incident(run.incidents[-1])} at {run.incidents[-1].step}"
-    return f"{run.label}: {line}" if overview.manifest else line
+    place = f"step {run.step}" + f"/{run.total_steps}" * bool(run.total_steps)
+    figures = text.figures({"reward": run.reward, "validation": run.score}, run.kl)
+    line = "loading" if run.step is None else f"{place}: {', '.join(figures)}"
+    return f"{run.label}, {line}" if overview.manifest else line
 
 
 def _trial_line(overview: Overview, trial: TrialRecord) -> str:
-    figures = [text.count(trial.steps, "step"), *_figures(score=trial.score, KL=trial.kl)]
+    figures = [
+        text.count(trial.steps, "step"),
+        *text.figures({"validation": trial.score}, trial.kl),
+    ]
     if trial.interventions:
         figures.append(text.count(trial.interventions, "intervention"))
     line = f"{overview.label(trial)} {outcome(trial)}: {', '.join(figures)}"
@@ -227,13 +159,14 @@ def _trial_line(overview: Overview, trial: TrialRecord) -> str:
 
 def _status(progress: FolderProgress) -> str:
     overview, parts = progress.overview, []
-    if overview.manifest:
-        parts.append(f"{len(overview.ended)} of {overview.asked} trials")
-    if overview.manifest and overview.manifest.reruns and overview.finished:
-        parts.append(f"{progress.reruns_done} of {overview.manifest.reruns} reruns")
-    if overview.manifest and overview.best:
-        best = overview.best
-        parts.append(f"best so far {overview.label(best)} at {text.figure(best.merit)}")
+    if manifest := overview.manifest:
+        parts.append(f"{len(overview.ended)} of {overview.asked} trials ended")
+        if manifest.reruns and overview.finished:
+            parts.append(f"{progress.reruns_done} of {manifest.reruns} reruns")
+        # The leader may give way to a lower score with less drift, but this only rises.
+        able = (trial for trial in overview.ended if outcome(trial) == "healthy")
+        if merits := [trial.merit for trial in able if trial.merit is not None]:
+            parts.append(f"highest {manifest.objective} {text.figure(max(merits))}")
     if progress.left_s:
         parts.append(f"about {text.duration(progress.left_s)} left")
     return ", ".join(parts)

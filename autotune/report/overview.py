@@ -11,7 +11,7 @@ from autotune.store import files, input_records
 from autotune.store.lock import is_locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
-from autotune.store.study_records import Confirmation, Manifest, TrialRecord
+from autotune.store.study_records import Confirmation, Manifest, Rerun, TrialRecord
 
 Folder = StudyFolder | RunFolder
 
@@ -60,6 +60,14 @@ class Overview:
 
     def run(self, trial: TrialRecord) -> RunFolder:
         return self.folder if isinstance(self.folder, RunFolder) else self.folder.run(trial.number)
+
+    def rerun(self, trial: TrialRecord, *, settled: bool = False) -> Rerun | None:
+        reruns = self.confirmation.reruns if self.confirmation else []
+        return next((r for r in reruns if r.number == trial.number and r.settled == settled), None)
+
+    def test_score(self, trial: TrialRecord) -> float | None:
+        """The mean over fresh seeds where there is one: a trial's own seed may have been lucky."""
+        return rerun.mean if (rerun := self.rerun(trial)) else trial.test_score
 
     def rank(self, trial: TrialRecord) -> tuple[bool, bool, bool, float]:
         """Orders a table: the best, the running, the healthy and the rest, each by score."""

@@ -3,13 +3,11 @@
 import math
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from autotune.report.answer.sentences import ROUTINE_RULES
 from autotune.report.configs import read_settings
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 
@@ -24,7 +22,6 @@ class RunProgress:
     reward: float | None = None
     score: float | None = None
     kl: float | None = None
-    incidents: list[Incident] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -41,39 +38,32 @@ class Watcher:
         self._folder = folder
         self._started = time.monotonic()
         self._first_step: tuple[float, int] | None = None
-        self._seen: dict[RunFolder, tuple[int, RunProgress]] = {}
 
     def poll(self) -> FolderProgress:
         overview = read_overview(self._folder)
         running = [
-            self._read(overview.run(trial), overview.label(trial))
+            read_progress(overview.run(trial), overview.label(trial))
             for trial in overview.trials
             if trial.state == "running"
         ]
         reruns = self._folder.reruns() if isinstance(self._folder, StudyFolder) else []
         results = {run: run.read_result() for run in reruns}
-        running += [self._read(run, f"rerun {run.path.name}") for run in reruns if not results[run]]
-        self._seen = {run.run: self._seen[run.run] for run in running}
+        running += [
+            read_progress(run, f"rerun {run.path.name}") for run in reruns if not results[run]
+        ]
         rerun_steps = [result.steps for result in results.values() if result]
         done = sum(t.steps for t in overview.ended) + sum(run.step or 0 for run in running)
         to_go = _steps_to_go(overview, running, len(reruns))
-        left_s = self._time_left(overview, done + sum(rerun_steps), to_go)
+        stepping = self._first_step or any(run.step for run in running)
+        left_s = self._time_left(overview, done + sum(rerun_steps), to_go) if stepping else None
         elapsed_s = time.monotonic() - self._started
         return FolderProgress(overview, running, len(rerun_steps), elapsed_s, left_s)
-
-    def _read(self, run: RunFolder, label: str) -> RunProgress:
-        size = run.metrics_path.stat().st_size if run.metrics_path.exists() else -1
-        if run not in self._seen or self._seen[run][0] != size:
-            self._seen[run] = size, read_progress(run, label)
-        return self._seen[run][1]
 
     def _time_left(self, overview: Overview, done: int, to_go: float | None) -> float | None:
         """Steps to go, at the pace since the first step, which includes loading and testing."""
         now = time.monotonic()
         if self._first_step is None or done < self._first_step[1]:
-            stepping = any(progress.step for _, progress in self._seen.values())
-            self._first_step = (now, done) if stepping else None
-            return None
+            self._first_step = now, done
         since, done_then = self._first_step
         if to_go is None or done - done_then < 2:
             return None
@@ -85,23 +75,9 @@ def read_progress(run: RunFolder, label: str) -> RunProgress:
     settings, curves = read_settings(run), run.read_curves(("step", "reward", "score", "kl"))
     steps = None if settings.get("epochs") else settings.get("steps")
     total = steps if isinstance(steps, int) else None
-    if not curves:
-        return RunProgress(run, label, total)
     latest = {name: values[-1] for name, (_, values) in curves.items()}
-    return RunProgress(
-        run,
-        label,
-        total,
-        step=int(latest["step"]),
-        reward=latest.get("reward"),
-        score=latest.get("score"),
-        kl=latest.get("kl"),
-        incidents=notable_incidents(run),
-    )
-
-
-def notable_incidents(run: RunFolder) -> list[Incident]:
-    return [incident for incident in run.read_incidents() if incident.rule not in ROUTINE_RULES]
+    step = int(latest.pop("step")) if curves else None
+    return RunProgress(run, label, total, step, **latest)
 
 
 def _steps_to_go(overview: Overview, running: list[RunProgress], reruns: int) -> float | None:

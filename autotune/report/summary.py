@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+from pydantic_core import to_json
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from autotune.report import text
 from autotune.report.answer import answer_for
-from autotune.report.answer.sentences import SETTLED_RATE, Answer
+from autotune.report.answer.sentences import Answer
 from autotune.report.overview import Folder, Overview, outcome, read_overview
 from autotune.report.progress import read_progress
 from autotune.report.quiet import terminal
@@ -58,20 +59,14 @@ def status_json(folder: Folder) -> str:
         "active": overview.active,
         "standing": answer.standing,
         "answer": answer.headline,
-        "trials": [_as_json(trial) for trial in overview.trials],
-        "best": overview.best and _as_json(overview.best),
-        "confirmation": overview.confirmation
-        and json.loads(overview.confirmation.model_dump_json()),
+        "trials": overview.trials,
+        "best": overview.best,
+        "confirmation": overview.confirmation,
     }
     if isinstance(folder, RunFolder):
-        result = folder.read_result()
-        status["result"] = result and json.loads(result.model_dump_json())
-    return json.dumps(status, indent=2)
-
-
-def _as_json(trial: TrialRecord) -> object:
-    # pydantic writes NaN as null, which `json` does not.
-    return json.loads(trial.model_dump_json())
+        status["result"] = folder.read_result()
+    # pydantic writes NaN as null, and `json` escapes what a terminal could not print.
+    return json.dumps(json.loads(to_json(status)), indent=2)
 
 
 def _layout(overview: Overview, answer: Answer, width: int) -> Group:
@@ -87,15 +82,6 @@ def _layout(overview: Overview, answer: Answer, width: int) -> Group:
     for label, said in answer.facts:
         facts.add_row(label, _plain(said))
     blocks.append(Padding(facts, (0, 0, 0, 2)))
-    if answer.settings:
-        moved = any(setting.settled for setting in answer.settings)
-        headers = ["setting", "sampled" if overview.manifest else "configured", "settled"]
-        table = Table(*headers[: 2 + moved], box=None, header_style="dim", pad_edge=False)
-        for setting in answer.settings:
-            table.add_row(*map(_plain, setting[: 2 + moved]))
-        blocks.append(Padding(table, (0, 0, 0, 2)))
-        if any(key == "actor.lr" and settled for key, _, settled in answer.settings):
-            blocks.append(Padding(Text(SETTLED_RATE, "dim"), (0, 0, 0, 2)))
     return Group(*(Padding(block, (1, 0, 0, 0), expand=False) for block in blocks))
 
 
@@ -105,14 +91,16 @@ def _trials_table(overview: Overview, keys: list[str], width: int) -> Renderable
     figures = {
         "trial": [f"{t.number} {t.baseline or ''}".strip() for t in shown],
         "outcome": ["best" if t == overview.best else outcome(t) for t in shown],
-        "score": [text.figure(t.score) for t in shown],
-        "test": [text.figure(t.test_score) for t in shown],
-        "KL": [text.figure(t.kl) for t in shown],
+        "validation": [text.figure(t.score) for t in shown],
+        "test, own seed" if overview.confirmation else "test": [
+            text.figure(t.test_score) for t in shown
+        ],
+        "KL": [text.kl(t.kl) for t in shown],
         "steps": [str(t.steps or text.MISSING) for t in shown],
-        "watchdog": [str(t.interventions or text.MISSING) for t in shown],
+        "interventions": [str(t.interventions or text.MISSING) for t in shown],
     }
     if overview.manifest and overview.manifest.objective != "score":
-        figures["objective"] = [text.figure(t.objective) for t in shown]
+        figures[f"by {overview.manifest.objective}"] = [text.figure(t.objective) for t in shown]
     params = {
         key: [text.setting(t.params[key]) if key in t.params else text.MISSING for t in shown]
         for key in keys

@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from autotune.store.run_records import Value
+from autotune.watchdog.verdict import without_noise
 
 MISSING = "–"
 # Escape sequences would let a model's output move the cursor, and lone surrogates cannot be saved.
@@ -32,6 +33,25 @@ def figure(number: float | None, sign: str = "") -> str:
     return _short_exponent(f"{number:{sign}.4g}" if abs(number) > 1 else f"{number:{sign}.1e}")
 
 
+def kl(number: float | None) -> str:
+    return figure(None if number is None else without_noise(number))
+
+
+def figures(scores: Mapping[str, float | None], drift: float | None) -> list[str]:
+    """Those that were measured, each after its name, and then the KL."""
+    shown = [f"{name} {figure(value)}" for name, value in scores.items() if value is not None]
+    return shown + [f"KL {kl(drift)}"] * (drift is not None)
+
+
+def change(start: float | None, end: float | None) -> str:
+    """A score, and the way that it has gone: "0.742, up from 0.230"."""
+    if start is None or end is None:
+        return figure(end)
+    if figure(start) == figure(end):
+        return f"{figure(end)}, as at the start"
+    return f"{figure(end)}, {'up' if end > start else 'down'} from {figure(start)}"
+
+
 def gain(number: float | None) -> str:
     return figure(number, sign="+")
 
@@ -46,7 +66,7 @@ def margin(difference: float) -> str:
 def setting(value: Value) -> str:
     """A config value as YAML would spell it, rounded to three digits."""
     if isinstance(value, float):
-        if 0 < abs(value) < 0.001:
+        if 0 < abs(value) < 0.001 or abs(value) >= 1e7:
             return _short_exponent(re.sub(r"\.?0*e", "e", f"{value:.2e}"))
         return f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
     if isinstance(value, list):

@@ -10,6 +10,8 @@ from autotune.judge import learned
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, config_key, plain_note
 from autotune.pilot.lr_schedule import found_schedule
 from autotune.pilot.pilot import Pilot
+from autotune.report.advice import advice_for
+from autotune.report.answer.model import headline
 from autotune.run.notify import Notification, notify
 from autotune.run.protocols import Judge, Restorer, RunState, Tunable
 from autotune.run.rollouts import RolloutLog
@@ -190,8 +192,9 @@ class Supervisor:
         )
         if kept:
             result = result.model_copy(update=keep(returned))
-            records = self.folder.read_metrics(), self.folder.read_incidents()
-            result = learned.explained(result, config, *records)
+            result = learned.concluded(result, config, metrics := self.folder.read_metrics())
+            advice = advice_for(result, config, metrics, self.folder.read_incidents())
+            result = result.model_copy(update={"advice": advice})
         result = result.model_copy(update={"seconds": self.seconds})
         return write_result(config, self.folder, result)
 
@@ -214,13 +217,7 @@ def is_retried(actions: list[Action]) -> bool:
 
 def write_result(config: RunConfig, folder: RunFolder, result: RunResult) -> RunResult:
     if result.outcome != "pruned":
-        found = "healthy" if result.healthy else "not healthy"
-        found += ", with nothing learned" if result.healthy and result.learned is False else ""
-        found += ", and could not be measured" if result.why_not_learned == "unscored" else ""
-        before, after = result.initial_test_score, result.test_score
-        if before is not None and after is not None:
-            found += f": test score went from {before:.3g} to {after:.3g}"
-        text = f"The run {result.status} after {result.steps} steps, {found}. {result.reason or ''}"
+        text = f"{headline(result)} {result.reason or '; '.join(result.problems)}"
         _tell(config, folder, "end", result.steps, text.strip())
     result = result.model_copy(update={"versions": versions()})
     folder.write_result(result)

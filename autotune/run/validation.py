@@ -126,8 +126,9 @@ class Validator:
             "unscored": policy.unscored,
             "sample": policy.samples[row],
             "initial_sample": start.samples[row],
-            "advice": [learned.RESCORED] * bool(self._gate.state.changes)
-            + ([] if found else learned.guessing_advice(policy)),
+            "rescored": bool(self._gate.state.changes),
+            "guesses": rightness.guesses(policy) and not found,
+            **learned.shifts(start, policy),
         }
         figures = start.score, policy.score, policy.score_error, policy.kl
         problems = [problem.seen for problem in found]

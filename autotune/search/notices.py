@@ -1,10 +1,8 @@
-"""What the first steps of a sweep reveal: what the probe saw, and the time and disk ahead."""
+"""What the first steps of a sweep reveal: what the probe saw, and whether the disk will do."""
 
-import math
 import shutil
 from collections.abc import Callable
 
-from autotune.report.text import count, duration
 from autotune.search.jobs import Job, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
@@ -24,7 +22,7 @@ class Notices:
     def __init__(self, study: Study, placement: Placement, say: Callable[[str], None]) -> None:
         self._study, self._placement, self._say = study, placement, say
         self._at: dict[RunFolder, int] = {}
-        self._steps = self._total_steps = self._state_bytes = 0
+        self._steps = self._state_bytes = 0
         self._seconds = 0.0
         self._validated = self._estimated = False
 
@@ -51,25 +49,16 @@ class Notices:
             self._seconds += progress.seconds
         self._at[job.folder] = progress.step
         self._validated |= progress.validated is not None
-        self._total_steps = progress.total_steps
         self._state_bytes = max(self._state_bytes, progress.state_bytes)
 
     def estimate(self, trials: int) -> None:
+        """Warn if so many trials will fill the disk."""
         self._estimated = True
-        study, plan, slots = self._study, self._study.plan, self._placement.slots
-        left = trials - len(study.trials) + len(study.running)
-        each = self._total_steps
-        steps = math.ceil(left / slots) * each + plan.rerun_steps(each) / slots
-        time = duration(steps * self._seconds / self._steps)
-        line = f"Estimate: about {time} for {count(left, 'trial')}"
-        line += " and their confirmation" * plan.confirm
-        line += ", if none is pruned" * (plan.settings.scheduler in ("asha", "median"))
-        needed = self._disk_bytes(trials)
-        self._say(f"{line}; about {_size(needed)} of disk at the peak." if needed else f"{line}.")
-        if needed > (free := shutil.disk_usage(study.folder.path).free):
+        needed, path = self._disk_bytes(trials), self._study.folder.path
+        if needed > (free := shutil.disk_usage(path).free):
             self._say(
-                f"warning: only {_size(free)} is free in {study.folder.path}; lower keep_models "
-                "or resources.concurrent, or use LoRA"
+                f"warning: the sweep will need about {needed / GB:.2g} GB of disk, and {path} has "
+                f"{free / GB:.2g} GB free; lower keep_models or resources.concurrent, or use LoRA"
             )
 
     def _disk_bytes(self, trials: int) -> float:
@@ -81,7 +70,3 @@ class Notices:
         kept = min(trials, plan.settings.keep_models + len(plan.baselines))
         models = kept * base.checkpoint.save_model / (_STATE_PER_MODEL * networks)
         return self._state_bytes * (open_runs * _COPIES_IN_A_CHECKPOINT + models)
-
-
-def _size(number: float) -> str:
-    return f"{number / GB:.1f} GB" if number >= GB else f"{math.ceil(1024 * number / GB)} MB"

@@ -16,7 +16,7 @@ from autotune.run.steering import with_changes
 from autotune.search import axes
 from autotune.search.jobs import step_at
 from autotune.search.objective import Objective
-from autotune.search.proposals import Params, grid, sampler_for
+from autotune.search.proposals import Params, grid, sampling
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 from trainer.errors import InputError
@@ -98,14 +98,16 @@ class Plan:
         length = (
             f"{e} epochs" if (e := self.space.base.epochs) else f"{self.space.base.steps} steps"
         )
-        sampled = self.trials - len(self.baselines)
-        sampler = settings.sampler if self.budget else sampler_for(settings, sampled)
-        lines = [
-            f"{count} of {length}, {where}",
-            f"Sampler {sampler}, scheduler {settings.scheduler}",
-        ]
-        if self.baselines:
-            lines.append(f"First, unpruned: {', '.join(list(self.baselines)[: self.trials])}")
+        lines = [f"{count} of {length}, {where}"]
+        if first := list(self.baselines)[: self.trials]:
+            lines.append(f"Baselines, which run first and to the end: {', '.join(first)}")
+        if (sampled := self.trials - len(self.baselines)) > 0:
+            # How many trials a budget affords is known only once some have run.
+            how = sampling(settings, None if self.budget else sampled, len(self.earlier))
+            lines.append(f"Values are {how}")
+        if settings.scheduler != "none":
+            fate = "take over from the leaders" if self.has_population else "are pruned"
+            lines.append(f"Trials that fall behind {fate} ({settings.scheduler})")
         if self.budget:
             lines.append(f"Budget: {self.budget}")
         if settings.objective != "score":
@@ -116,7 +118,7 @@ class Plan:
             lines.append(f"Guided by the {len(self.earlier)} trials of {settings.start_from}")
         if self.confirm:
             lines.append(f"Then up to {self.reruns} runs on fresh seeds, to confirm the winner")
-        lines += [f"  {key}: {_show(p)}" for key, p in self.space.parameters.items()]
+        lines += [f"Searching {key}: {_show(p)}" for key, p in self.space.parameters.items()]
         return lines + [f"Left out: {why}" for why in self.space.choices_that_cannot_run()]
 
     def _first_comparison(self) -> float:
@@ -195,6 +197,6 @@ def _check_population(plan: Plan) -> None:
 
 def _show(parameter: Parameter) -> str:
     if isinstance(parameter, Choices):
-        return " | ".join("null" if value is None else str(value) for value in parameter.values)
+        return " or ".join("null" if value is None else str(value) for value in parameter.values)
     step = f" in steps of {parameter.step:g}" if parameter.step else ""
-    return f"{parameter.low:g} to {parameter.high:g}{step}{', log' * parameter.log}"
+    return f"{parameter.low:g} to {parameter.high:g}{step}{', log scale' * parameter.log}"

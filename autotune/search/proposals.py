@@ -68,9 +68,7 @@ class Proposer:
         if all(trial.chosen for trial in sampled) and (leaders := ranked(self._earlier)):
             yield self._carried_over(leaders[0].params)
         ended = sum(trial.state != "running" for trial in sampled)
-        # Optuna's own ten random trials would be all of a small study.
-        startup = min(10, max(3, planned // 3))
-        informed = len(self._earlier) >= 3 or (len(sampled) >= startup and ended >= 2)
+        informed = len(self._earlier) >= 3 or (len(sampled) >= _startup(planned) and ended >= 2)
         sampler = sampler_for(settings, planned)
         if sampler in ("tpe", "gp") and informed:
             surrogate = Surrogate(sampler, self._space, sampled, self._earlier)
@@ -118,6 +116,25 @@ def sampler_for(settings: SearchSettings, planned: int) -> str:
     if settings.sampler != "auto":
         return settings.sampler
     return "gp" if planned <= _MOST_FOR_GP else "tpe"
+
+
+def _startup(planned: int) -> int:
+    """Optuna's own ten random trials would be all of a small study."""
+    return min(10, max(3, planned // 3))
+
+
+def sampling(settings: SearchSettings, planned: int | None, earlier: int) -> str:
+    """How the values will be chosen, as a clause."""
+    sampler, spread = sampler_for(settings, planned or 0), "spread evenly (Sobol)"
+    if sampler not in ("gp", "tpe"):
+        return {"grid": "taken from a grid", "random": "drawn at random"}.get(sampler, spread)
+    guided = "guided by the results so far" + f" ({sampler})" * bool(planned)
+    if earlier >= 3:
+        return guided
+    if planned is None:
+        return f"{spread} at first, then {guided}"
+    first = _startup(planned)
+    return spread if planned <= first else f"{spread} for {first} trials, then {guided}"
 
 
 def grid(space: SearchSpace) -> list[Params]:

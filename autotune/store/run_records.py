@@ -127,6 +127,14 @@ class HeldOut(Record):
         return cls(step=signals.step, moment="validation", figures=figures)
 
 
+class Shift(Record):
+    """The validation prompts whose reward training moved one way, and the one that moved most."""
+
+    prompts: int
+    before: Sample
+    after: Sample
+
+
 class RunResult(Record):
     """How a run ended. Its figures describe the returned model."""
 
@@ -150,6 +158,10 @@ class RunResult(Record):
     """Whether validation alone shows a gain. Unlike `learned`, it owes nothing to the test."""
     one_answer: bool = False
     """Whether it has learned only to give the same answer to every prompt."""
+    guesses: bool = False
+    """Whether its responses score as well on other prompts as on their own."""
+    rescored: bool = False
+    """Whether the reward changed, so that the starting model's responses were scored again."""
     gain: float | None = None
     """Over the starting model, paired by held-out prompt, on all of them that chose nothing."""
     gain_error: float | None = None
@@ -163,6 +175,8 @@ class RunResult(Record):
     """A response of median reward."""
     initial_sample: Sample | None = None
     """The starting model's response to the same prompt."""
+    fixed: Shift | None = None
+    broke: Shift | None = None
     initial_score: float | None = None
     score: float | None = None
     score_error: float | None = None

@@ -6,6 +6,7 @@ from typing import Literal, TypeGuard
 from pydantic import JsonValue
 
 from autotune.store.run_records import FORMAT, Message, Record, RunResult, Value
+from autotune.watchdog.verdict import apart
 
 TrialState = Literal["complete", "pruned", "failed", "running"]
 
@@ -215,6 +216,10 @@ class Rerun(Record):
     comparison: Comparison | None = None
     equal_length_gain: float | None = None
 
+    @property
+    def failures(self) -> int:
+        return round(self.failure_rate * len(self.seeds))
+
 
 class Confirmation(Record):
     reruns: list[Rerun]
@@ -227,7 +232,7 @@ class Confirmation(Record):
 def over_budget(kl: float | None, kl_budget: float | None) -> str | None:
     if kl is None or kl_budget is None or kl <= kl_budget:
         return None
-    return f"its KL of {kl:.3g} is over the budget of {kl_budget:g}"
+    return "its KL of {} is over the budget of {}".format(*apart(kl, kl_budget))
 
 
 def is_feasible(result: RunResult, kl_budget: float | None) -> bool:

@@ -31,6 +31,7 @@ from autotune.config.run_config import RunConfig
 from autotune.judge import ranking
 from autotune.pilot import lr_schedule
 from autotune.pilot.actions import CONFIG_KEYS, as_value, config_key, plain_note
+from autotune.report.advice import why_no_winner
 from autotune.run.loop import TrainingLoop
 from autotune.run.steering import Requests, in_force
 from autotune.store import files
@@ -318,5 +319,5 @@ def _run_at(path: Path) -> RunFolder:
     trials = study.read_trials()
     if best := ranking.best_trial(trials, study.read_confirmation()):
         return study.run(best.number)
-    reason = ranking.why_no_winner(study.read_manifest(), trials)
+    reason = " ".join(why_no_winner(study.read_manifest(), trials))
     raise InputError(f"{study.path} has no winner to go on from. {reason}")

@@ -21,6 +21,7 @@ from autotune.outside.export import Export
 from autotune.outside.trl.export import to_trl
 from autotune.outside.verl.export import overrides, to_verl
 from autotune.pilot.lr_schedule import found_schedule, tuned_rates
+from autotune.report.advice import why_no_winner
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.report.text import setting
@@ -35,7 +36,7 @@ from trainer.errors import InputError
 from trainer.signals import Signals
 
 Target = Literal["autotune", "verl", "trl", "model"]
-_DOUBTFUL = ("no gain", "unclear", "unreliable")
+_DOUBTFUL = ("no gain", "unclear", "unreliable", "worse", "one answer", "unmeasured")
 _ENOUGH_OF_A_RUN = 0.6
 
 
@@ -54,6 +55,8 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     overview = read_overview(folder)
     if (answer := answer_for(overview)).standing in _DOUBTFUL:
         choice.notes.append(f"warning: {answer.headline}")
+    elif overview.manifest:
+        choice.notes.append(f"{answer.headline} {dict(answer.facts).get('How sure', '')}")
     if overview.manifest and not overview.finished:
         ended = f"{len(overview.ended)} of {overview.asked} trials have ended"
         choice.notes.append(f"warning: it is only the best so far, since {ended}.")
@@ -79,17 +82,11 @@ def _winner(study: StudyFolder) -> _Choice:
     trials, confirmation = study.read_trials(), study.read_confirmation()
     best = ranking.best_trial(trials, confirmation)
     if best is None:
-        reason = ranking.why_no_winner(study.read_manifest(), trials)
+        reason = " ".join(why_no_winner(study.read_manifest(), trials))
         raise InputError(f"{study.path} has no winner to export. {reason}")
     reruns = confirmation.reruns if confirmation else []
     tested = any(r.number == best.number and r.settled and not r.failure_rate for r in reruns)
-    standing = "confirmed on fresh seeds" if confirmation else "unconfirmed"
-    if any(r.number == best.number and not r.settled and r.failure_rate for r in reruns):
-        standing = "though it failed on some fresh seeds"
-    if confirmation and confirmation.tied_with:
-        standing = f"in a tie on fresh seeds with {', '.join(map(str, confirmation.tied_with))}"
-    note = f"Trial {best.number} is the winner, {standing}."
-    return _Choice(study.run(best.number), best, tested, [note])
+    return _Choice(study.run(best.number), best, tested, [])
 
 
 def _run(run: RunFolder) -> _Choice:

@@ -71,8 +71,3 @@ class WatchdogConfig(Section):
     recovery: RecoveryConfig = RecoveryConfig()
     snapshots: SnapshotConfig = SnapshotConfig()
     health: HealthConfig = HealthConfig()
-
-
-def smaller_steps(auto_lr: bool) -> str:
-    """The advice that makes a run's steps smaller, as a clause."""
-    return "set a small watchdog.guard.target_kl" if auto_lr else "lower actor.lr"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from autotune.watchdog.change import FEW, LEFT, RECENT, Change, Need, lasting_change, still
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.history import History, Track
-from autotune.watchdog.verdict import Severity, Verdict
+from autotune.watchdog.verdict import Severity, Verdict, apart
 
 PAST_CHECKS = 16
 """How far back the table's rows look for a peak or a low."""
@@ -54,7 +54,7 @@ class RunView(NamedTuple):
         value, limit = self.checked(name), getattr(self.config.table, rule)
         if value is None or value <= limit:
             return None
-        seen = f"{words} was {value:.3g}, above {limit:g}"
+        seen = "{} was {}, above {}".format(words, *apart(value, limit))
         return self.breach(rule, seen, onset, **{name: value})
 
     def checked(self, name: str) -> float | None:

@@ -47,6 +47,11 @@ def test_help_names_every_command_and_imports_nothing_heavy(tmp_path):
     ("arguments", "message"),
     [
         (["task=arithmetic", "actor.lrr=1"], "did you mean `actor.lr`"),
+        (["task=arithmetic", "model.load_in_4bit=true"], "asks for quantisation"),
+        (["task=arithmetic", "torch_dtype=bfloat16"], "did you mean `model.dtype`"),
+        (["task=arithmetic", 'changes=["10:data.train=x"]'], "data.train cannot change during"),
+        (["task=arithmetic", 'changes=["10:actor.lr=auto"]'], "it needs a number above 0"),
+        (["task=arithmetic", 'changes=["10:actor.lr="]'], "it needs a number above 0"),
         (["missing.yaml"], "cannot read missing.yaml"),
         (["task=arithmetic", "steps", "3"], "KEY=VALUE"),
         (["task=arithmetic", "--preset", "bold"], "choose one of"),

@@ -9,11 +9,11 @@ import threading
 import time
 from pathlib import Path
 
+from autotune.training import load_run_config, run_folder
 from surface import cli
 
 import autotune
 from autotune.cluster.connection import ray_cluster
-from autotune.training import load_run_config, run_folder
 
 TREE = Path(sys.argv[1])
 assert Path(autotune.__file__).is_relative_to(TREE)

@@ -4,6 +4,7 @@ import pytest
 
 from autotune.judge import learned as learning
 from autotune.outside.curve import LoggedCurve
+from autotune.report.advice import advice_for
 from autotune.store.run_records import RunResult
 from tests.pilot.support import small
 from trainer.signals import Signals
@@ -40,6 +41,7 @@ def test_a_kl_that_is_always_zero_was_not_measured_and_so_wins_no_tie(logged, kl
 def test_a_rising_training_reward_is_no_gain_if_validation_did_not_rise(score, validated, learned):
     figures = {"initial_score": 0.5, "score": score, "validated": validated, "kl": 0.1}
     result = RunResult(status="completed", healthy=True, returned_step=40, **figures)
-    result = learning.explained(result, small(), records(0.5, score), [])
+    result = learning.concluded(result, small(), records(0.5, score))
     assert result.learned is learned
-    assert any("from 0.5 to 0.48" in line for line in result.advice) == (not learned)
+    advice = advice_for(result, small(), records(0.5, score), [])
+    assert any("0.480, down from 0.500" in line for line in advice) == (not learned)

@@ -12,7 +12,7 @@ from autotune.run.snapshots import thin
 from autotune.store.run_records import RunResult
 from autotune.watchdog.config import WatchdogConfig
 from tests.pilot.support import small
-from trainer.interface import Evaluation
+from trainer.interface import Evaluation, Sample
 
 
 def policy(rewards=(0.0, 1.0) * 50, **measures):
@@ -195,8 +195,21 @@ def test_a_loss_that_a_small_validation_set_hid_is_called_worse():
         reward_kind="checked",
         **learning.held_out_gain(pairs),
     )
-    result = learning.explained(result, small(), [], [])
+    result = learning.concluded(result, small(), [])
     assert (result.healthy, result.learned, result.why_not_learned) == (True, False, "worse")
+
+
+def test_the_prompts_that_moved_most_each_way_are_kept_with_how_many_moved():
+    before = policy((0.0, 0.5, 0.2, 1.0, math.nan), responses=tuple("abcde"))
+    after = policy((0.3, 0.5, 0.9, 0.0, 1.0), responses=tuple("ABCDE"), prompts=tuple("12345"))
+    fixed, broke = learning.shifts(before, after).values()
+    assert (fixed.prompts, fixed.before, fixed.after) == (
+        2,
+        Sample("3", "c", 0.2),
+        Sample("3", "C", 0.9),
+    )
+    assert (broke.prompts, broke.after) == (1, Sample("4", "D", 0.0))
+    assert learning.shifts(after, after) == learning.shifts(policy(before.rewards), after) == {}
 
 
 @pytest.mark.parametrize("real_gain", [0.0, 0.3])

@@ -185,6 +185,10 @@ def test_a_good_run_gives_its_cost_beside_its_gain(tmp_path):
     assert result.gain > 2 * result.gain_error > 0
     assert result.kl > 0 and result.forgetting > 0 and result.unscored == 0
     assert result.sample.prompt == result.initial_sample.prompt
+    assert (result.fixed.before.reward, result.fixed.after.reward) == (0, 1)
+    assert (
+        str(sum(map(int, result.fixed.after.prompt[:-1].split("+")))) == result.fixed.after.response
+    )
 
 
 def test_with_a_learned_reward_auto_holds_back_a_run_that_would_drift_too_far(tmp_path):

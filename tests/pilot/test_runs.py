@@ -196,7 +196,7 @@ def test_the_test_prompts_decide_neither_health_nor_rank(tmp_path):
     learner.evaluate = inverted_test
     result = fly(config, tmp_path, learner).read_result()
     assert (result.healthy, result.beats_start, result.returned_step) == (True, True, 12)
-    assert result.why_not_learned == "worse" and "made the model worse" in result.advice[0]
+    assert result.why_not_learned == "worse" and "Keep the starting model" in result.advice[0]
 
 
 def test_the_independent_score_exposes_a_hacked_reward(tmp_path):

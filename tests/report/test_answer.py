@@ -5,7 +5,7 @@ import pytest
 from autotune.report.answer import answer_for
 from autotune.report.overview import read_overview
 from autotune.store.lock import locked
-from autotune.store.run_records import Incident
+from autotune.store.run_records import Incident, Shift
 from autotune.store.study_records import Comparison, Range
 from autotune.verbs.exporting import export
 from tests.report.folders import confirm, make_run, make_study
@@ -30,9 +30,9 @@ def commands(folder, **options):
 def test_the_winner_is_compared_in_test_score_and_called_unconfirmed(tmp_path):
     study = make_study(tmp_path, [*PRESETS, HACKED, {"score": 0.8}])
     said = answer(study)
-    assert said.headline == "Use trial 3: test score 0.790, 0.390 above the starting model."
+    assert said.headline == "Use trial 3: test score 0.790, up from 0.400."
     assert said.standing == "unconfirmed"
-    assert facts(study)["Against baselines"] == (
+    assert facts(study)["Baselines"] == (
         "It is 0.300 above the conservative preset (0.490) "
         "and 0.200 above the aggressive preset (0.590)."
     )
@@ -46,7 +46,7 @@ def test_a_confirmed_winner_is_reported_by_its_fresh_seeds(tmp_path):
     said = answer(study)
     assert (said.standing, said.headline[:29]) == ("confirmed", "Use trial 3: test score 0.700")
     assert "95% interval 0.675 to 0.725" in facts(study)["How sure"]
-    assert "0.150 above the aggressive preset (0.550)" in facts(study)["Against baselines"]
+    assert "0.150 above the aggressive preset (0.550)" in facts(study)["Baselines"]
     assert not any("--confirm" in command for command in commands(study))
 
 
@@ -54,7 +54,7 @@ def test_a_tie_is_called_a_tie(tmp_path):
     study = make_study(tmp_path, [*PRESETS, {"score": 0.62}])
     confirm(study, {1: 0.6, 2: 0.61}, winner=2, tied_with=[1])
     assert answer(study).standing == "tie"
-    assert "tie with trial 1 (aggressive)" in facts(study)["How sure"]
+    assert "ties with the aggressive preset" in facts(study)["How sure"]
 
 
 def test_a_baseline_that_scores_higher_but_fails_is_shown_as_it_is(tmp_path):
@@ -63,7 +63,7 @@ def test_a_baseline_that_scores_higher_but_fails_is_shown_as_it_is(tmp_path):
     confirmation = study.read_confirmation()
     confirmation.reruns[0] = confirmation.reruns[0].model_copy(update={"failure_rate": 1 / 3})
     study.write_confirmation(confirmation)
-    assert facts(study)["Against baselines"] == (
+    assert facts(study)["Baselines"] == (
         "It is 0.100 below the aggressive preset (0.900, 1 of 3 seeds failed)."
     )
 
@@ -71,8 +71,8 @@ def test_a_baseline_that_scores_higher_but_fails_is_shown_as_it_is(tmp_path):
 def test_a_trainer_without_a_test_is_compared_by_its_own_score(tmp_path):
     untested = {"test_score": None, "initial_test_score": None}
     study = make_study(tmp_path, [{"baseline": "yours", "score": 0.7, **untested}, untested])
-    assert answer(study).headline == "Use trial 1: validation score 0.800."
-    assert facts(study)["Against baselines"] == "It is 0.100 above your own settings (0.700)."
+    assert answer(study).headline == "Use trial 1: validation score 0.800, up from 0.400."
+    assert facts(study)["Baselines"] == "It is 0.100 above your own settings (0.700)."
     assert answer(study).bars == []
 
 
@@ -88,11 +88,6 @@ def test_keep_yours(tmp_path):
     assert answer(study).headline.startswith("Keep yours")
 
 
-def test_a_gain_inside_the_noise_is_flagged(tmp_path):
-    assert "may be noise" in facts(make_study(tmp_path / "a", [{"score": 0.43}]))["How sure"]
-    assert "may be noise" not in facts(make_study(tmp_path / "b", [{"score": 0.6}]))["How sure"]
-
-
 @pytest.mark.parametrize(
     ("trial", "manifest", "expected"),
     [
@@ -104,15 +99,8 @@ def test_a_gain_inside_the_noise_is_flagged(tmp_path):
 def test_without_a_winner_it_says_what_to_change(tmp_path, trial, manifest, expected):
     study = make_study(tmp_path, [trial, trial], **manifest)
     assert answer(study).standing == "no winner"
-    assert expected in facts(study)["What to change"]
+    assert expected in facts(study)["Advice"]
     assert not any("export" in command for command in commands(study))
-
-
-def test_settled_values_stand_beside_sampled_ones(tmp_path):
-    study = make_study(tmp_path, [{"rollback": True}])
-    assert answer(study).settings[0] == ("actor.lr", "3e-5", "1e-5")
-    assert "untested" in facts(study)["Settled values"]
-    assert facts(study)["Watchdog"].startswith("It rolled back once (collapse)")
 
 
 def test_a_winner_at_the_edge_of_a_range(tmp_path):
@@ -124,7 +112,7 @@ def test_a_winner_at_the_edge_of_a_range(tmp_path):
 def test_a_winner_no_better_than_the_start_is_not_recommended(tmp_path):
     study = make_study(tmp_path, [{"score": 0.42, "test_score": 0.39}])
     assert answer(study).headline == (
-        "No gain was found. The best is trial 0: test score 0.390, 0.010 below the starting model."
+        "No gain was found. The best is trial 0: test score 0.390, down from 0.400."
     )
     assert answer(study).standing == "no gain"
 
@@ -178,7 +166,7 @@ def test_another_objective_is_what_the_answer_compares(tmp_path):
         study.write_trial(trial.model_copy(update={"objective": monitor}))
     assert answer(study).headline.startswith("Use trial 1: monitor 0.600; test score 0.690")
     said = facts(study)
-    assert said["Against baselines"] == "In monitor, it is 0.400 above your own settings (0.200)."
+    assert said["Baselines"] == "In monitor, it is 0.400 above your own settings (0.200)."
     assert said["Pareto front"].endswith("monitor and a lower KL than trial 1 (0.600 at KL 0.150).")
 
 
@@ -188,14 +176,13 @@ def test_the_starting_model_is_no_success(tmp_path, kind):
     folder = make_run(tmp_path, **start) if kind == "run" else make_study(tmp_path, [start])
     assert "only the starting model" in answer(folder).headline
     assert answer(folder).tone != "good"
-    assert "actor.lr" in facts(folder)["What to change"]
 
 
 def test_an_unhealthy_run_is_refused_whatever_its_score(tmp_path):
     run = make_run(tmp_path, config={"watchdog": {"mode": "off"}}, **HACKED)
     assert answer(run).headline.startswith("Do not use")
     assert facts(run)["Watchdog"] == "It was off."
-    assert "watchdog.mode=auto" in facts(run)["What to change"]
+    assert facts(run)["Not healthy"] == "its text is repetitive."
 
 
 def test_an_observing_watchdog_takes_no_credit(tmp_path):
@@ -245,13 +232,89 @@ def one(kind, path, result):
 @pytest.mark.parametrize("kind", ["run", "study"])
 def test_the_cost_stands_beside_the_gain(tmp_path, kind):
     said = facts(one(kind, tmp_path, COSTLY))
-    assert all(part in said["Cost"] for part in ("KL of 0.200", "1.50 times", "25% of its"))
+    assert all(part in said["Cost"] for part in ("12 steps in 7 s", "0.200 nats", "1.5 times"))
     assert "“four <b>”; the starting model wrote “five”" in said["Sample"]
-    assert said["Caveats"] == COSTLY["advice"][0]
-    assert (said["Reward parts"], said["Validation sets"]) == (
-        "format 0.900 (from 0.200).",
-        "math 0.500.",
+    assert said["Advice"] == COSTLY["advice"][0]
+    assert said["Validation"] == (
+        "Score 0.800, up from 0.400; set math 0.500; reward part format 0.900, up from 0.200."
     )
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+@pytest.mark.parametrize(
+    ("config", "drawn"),
+    [
+        ({"rollout": {"temperature": 0.7}}, "sampled at temperature 0.7. Greedy decoding may"),
+        ({"eval": {"greedy": True}}, "with greedy decoding."),
+    ],
+)
+def test_a_score_says_what_it_is_and_how_it_was_drawn(tmp_path, kind, config, drawn):
+    said = facts(one(kind, tmp_path, {"config": config}))["Score"]
+    assert said.startswith(f"The mean reward on 64 test prompts (standard error 0.020), {drawn}")
+
+
+def test_a_training_reward_that_stands_in_for_a_score_says_so_and_which_way_it_went(tmp_path):
+    logged = {"test_score": None, "initial_test_score": None, "validated": False}
+    run = make_run(tmp_path, initial_score=1.5, why_not_learned="too_few_prompts", **logged)
+    assert answer(run).headline.endswith("training reward 0.800, down from 1.500.")
+    assert "no validation was logged" in facts(run)["Score"]
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+def test_a_prompt_that_was_fixed_stands_beside_one_that_broke(tmp_path, kind):
+    wrong, right = COSTLY["initial_sample"], Sample("2+2=", "4", 1.0)
+    fixed, broke = (
+        Shift(prompts=9, before=wrong, after=right),
+        Shift(prompts=1, before=right, after=wrong),
+    )
+    said = facts(one(kind, tmp_path / "a", COSTLY | {"fixed": fixed, "broke": broke}))
+    assert said["Fixed"] == (
+        "9 validation prompts score higher. "
+        "To “2+2=” it wrote “five” (reward 0), and now “4” (reward 1)."
+    )
+    assert said["Broke"].startswith("1 validation prompt scores lower.") and "Sample" not in said
+    assert facts(one(kind, tmp_path / "b", {"fixed": fixed}))["Broke"] == "None scores lower."
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+def test_settings_are_those_that_were_in_force(tmp_path, kind):
+    said = facts(one(kind, tmp_path, {"rollback": True, "settled": {"actor.lr": 2e-6}}))
+    assert said["Settings"].startswith("actor.lr=3e-5 (in force 1e-5 to 3e-5)")
+    assert said["Watchdog"] == "It rolled back once (collapse)."
+
+
+@pytest.mark.parametrize("kind", ["run", "study"])
+@pytest.mark.parametrize(
+    ("result", "standing", "words"),
+    [
+        ({"one_answer": True, "learned": True}, "one answer", "only the commonest answer"),
+        ({"learned": False, "why_not_learned": "worse"}, "worse", "made the model worse"),
+        ({"why_not_learned": "unscored"}, "unmeasured", "could not be measured"),
+    ],
+)
+def test_a_run_and_a_winner_are_judged_alike_and_an_export_warns(
+    tmp_path, kind, result, standing, words
+):
+    said = answer(one(kind, tmp_path, result | {"config": {"task": "arithmetic"}}))
+    assert said.standing == standing and words in said.headline and said.tone != "good"
+    assert f"warning: {said.headline}" in export(tmp_path, "autotune", None)[1]
+
+
+@pytest.mark.parametrize(("kl", "shown"), [(-1.9e-6, "0.000"), (2e-4, "2.0e-4"), (-0.5, "-0.500")])
+def test_a_kl_that_only_noise_made_negative_is_zero(tmp_path, kl, shown):
+    assert f"is {shown} nats" in facts(make_run(tmp_path, kl=kl))["Cost"]
+
+
+def test_a_ruined_models_figures_stay_short(tmp_path):
+    said = facts(make_run(tmp_path, forgetting=522245103660187.88, **HACKED))
+    assert "5.22e14 times" in said["Cost"] and "Score" not in said
+
+
+def test_a_winner_whose_result_is_damaged_is_told_from_its_record(tmp_path):
+    study = make_study(tmp_path, [{}])
+    (study.run(0).path / "result.json").write_text("{")
+    assert answer(study).headline == "Use trial 0: test score 0.790, up from 0.400."
+    assert "trials/000/result.json" in facts(study)["Damaged files"]
 
 
 @pytest.mark.parametrize("kind", ["run", "study"])
@@ -267,7 +330,7 @@ def test_a_healthy_model_that_learned_nothing_is_no_success(tmp_path, kind, resu
     said = answer(folder)
     assert (said.standing, said.tone) == (standing, "caution")
     assert "healthy" not in said.headline and not said.headline.startswith("Use")
-    assert facts(folder)["What to change"] == "Raise actor.lr."
+    assert facts(folder)["Advice"] == "Raise actor.lr."
 
 
 def test_an_unclear_winner_does_not_hide_a_trial_that_clearly_learned(tmp_path):
@@ -276,18 +339,11 @@ def test_an_unclear_winner_does_not_hide_a_trial_that_clearly_learned(tmp_path):
     assert answer(study).headline.startswith("The winner shows no clear gain, though trial 1 does.")
 
 
-def test_a_failing_reward_is_not_blamed_on_the_learning_rate(tmp_path):
-    failing = {"problem_rules": ["invalid_reward"], "why_not_learned": "unscored"}
-    run = make_run(tmp_path, **HACKED, **failing, advice=["Mend the reward."])
-    assert "actor.lr" not in " ".join(facts(run).values())
-
-
 def test_beating_a_preset_that_could_not_learn_is_no_boast(tmp_path):
     study = make_study(tmp_path, [PRESETS[0] | TOO_SLOW, {"score": 0.8}])
-    assert facts(study)["Against baselines"] == (
-        "The contest with the conservative preset was not fair: "
-        "its learning rate was too low to learn."
-    )
+    assert facts(study)["Baselines"].endswith("preset (0.490, its learning rate was too low).")
+    study = make_study(tmp_path / "short", [PRESETS[0] | {"steps": 4}, {"score": 0.8}])
+    assert facts(study)["Baselines"].endswith("preset (0.490, in only 4 steps).")
 
 
 def test_a_winner_below_the_top_score_says_why(tmp_path):
@@ -297,4 +353,4 @@ def test_a_winner_below_the_top_score_says_why(tmp_path):
     study.write_trial(study.read_trials()[1].model_copy(update={"comparison": comparison}))
     assert answer(study).headline.startswith("Use trial 1")
     assert "within noise" in facts(study)["Why this one"]
-    assert "KL of 0.900, against 0.200" in facts(study)["Why this one"]
+    assert "KL is 0.200, and trial 0's 0.900" in facts(study)["Why this one"]

@@ -432,7 +432,7 @@ def test_each_figure_on_the_page_is_the_folders(visit, tmp_path):
     fresh = {one["number"]: one for one in confirmation["reruns"] if not one["settled"]}
     winner = confirmation["winner"]
     mean, start = fresh[winner]["mean"], trials[winner]["initial_test_score"]
-    assert_shows(page.inner_text("h1").partition(":")[2], mean, mean - start)
+    assert_shows(page.inner_text("h1").partition(":")[2], mean, start)
     bars = page.locator("#answer .bars .number").all_inner_texts()
     rivals = [fresh[number]["mean"] for number in sorted(fresh) if number != winner]
     assert_shows(" ".join(bars), start, *rivals, mean)

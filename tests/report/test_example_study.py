@@ -40,7 +40,7 @@ def test_it_is_small_and_holds_no_weights_database_or_machine_paths(checkout):
 def test_report_and_ui_work_and_leave_the_checkout_clean(checkout, monkeypatch):
     report.command([EXAMPLE])
     page = Path("reports/example.html").read_text()
-    assert re.search(r"<h1>Use .*: test score 0\.\d+, 0\.\d+ above the starting model", page)
+    assert re.search(r"<h1>Use .*: test score 0\.\d+, up from 0\.\d+", page)
     assert "task=arithmetic steps=30 " in page
 
     # test_mirrors.py starts the server itself. Here `serve` does all that comes before it.

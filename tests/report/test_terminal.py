@@ -10,15 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from autotune.cli import report
-from autotune.report import progress
+from autotune.cli import report, sweep
+from autotune.report import live, progress, summary
 from autotune.report.live import live_view
 from autotune.report.summary import print_summary, status_json
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident
+from autotune.store.run_records import Incident, Shift
+from autotune.store.study_records import Comparison
 from autotune.watchdog.rules import RULES, title_of
 from tests.report.folders import add_trial, make_run, make_study, signals, varied_trials
 from trainer.errors import InputError
+from trainer.interface import Sample
 
 
 def test_status_json_keeps_the_contract(tmp_path):
@@ -56,6 +58,16 @@ def test_report_puts_several_folders_side_by_side(tmp_path, monkeypatch):
     assert "<h1>No clear winner. a is level with b" in Path("reports/a-vs-b.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("study", "page"), [("studies/a", "here/reports/a.html"), ("../far/a", "far/a/report.html")]
+)
+def test_a_sweeps_report_goes_where_its_study_is_kept(tmp_path, monkeypatch, study, page):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    sweep._conclude(make_study(Path(study), [{}]).path)
+    assert list(tmp_path.rglob("*.html")) == [tmp_path / page]
+
+
 def test_a_damaged_config_is_named(tmp_path):
     run = make_run(tmp_path)
     run.write_config("actor:\n\tlr: 1\n")
@@ -84,24 +96,52 @@ def test_plain_lines_tell_each_event_once_and_skip_old_news(tmp_path, capsys):
         add_trial(study, 1, rollback=True)
         add_trial(study, 2, state="failed")
     assert capsys.readouterr().out.splitlines() == [
-        "trial 1, step 6: collapse (rolled back): Reward fell from 0.61 to 0.08; "
-        "rolled back (a fine film).",
-        "trial 1 healthy: 12 steps, score 0.800, KL 0.200, 1 intervention",
+        "trial 1, step 6: Reward fell from 0.61 to 0.08; rolled back (a fine film).",
+        "trial 1 healthy: 12 steps, validation 0.800, KL 0.200, 1 intervention",
         "trial 2 failed: 1 step (out of memory)",
     ]
 
 
-def test_rules_are_shown_in_plain_words(tmp_path, capsys):
+def test_every_action_that_is_counted_was_printed_and_an_idle_threshold_was_not(tmp_path, capsys):
     run = make_run(tmp_path, ended=False)
+    events = {"kl_high": "adjust", "entropy_low": "note", "kl_relaxed": "adjust"}
     with live_view(run):
-        run.append_incident(Incident(step=3, rule="step_guard", action="undo", message="Large."))
-        run.append_metrics(signals(13, 12))
-    run.append_incident(Incident(step=4, rule="step_room", action="adjust", message="Raised."))
+        for rule, action in (events | {"step_guard": "undo", "checkpoint": "note"}).items():
+            run.append_incident(Incident(step=3, rule=rule, action=action, message=rule))
+    told = re.findall(r"^step 3: (\w+)", capsys.readouterr().out, re.M)
+    assert told == ["kl_high", "kl_relaxed", "step_guard", "checkpoint"]
     print_summary(run)
-    out = capsys.readouterr().out
-    assert "step 3: update size (undone): Large." in out
-    assert "(update size, room for a higher learning rate)" in out
+    deeds = "undid 1 step (update size) and adjusted settings twice (KL high, KL back in range)"
+    assert deeds in capsys.readouterr().out
     assert [name for name in RULES if "_" in title_of(name)] == []
+
+
+def test_a_sweeps_lines_hold_no_note_and_its_highest_score_never_falls(tmp_path):
+    study = make_study(tmp_path, [{"score": 0.82}, {"score": 0.8}, {"state": "running"}])
+    study.run(2).append_incident(Incident(step=4, rule="entropy_low", action="note", message="."))
+    close = Comparison(
+        rival=0, score=0.8, rival_score=0.82, error=0.1, paired=True, decided_by="drift"
+    )
+    study.write_trial(study.read_trials()[1].model_copy(update={"comparison": close}))
+    now = progress.Watcher(study).poll()
+    assert now.overview.best.number == 1
+    assert live._status(now) == "2 of 3 trials ended, highest score 0.820"
+    line = live._run_line(now.running[0], now.overview)
+    assert re.fullmatch(r"trial 2, step 12/12: reward \S+, validation 0.800, KL \S+", line)
+
+
+def test_a_runs_summary_fits_half_a_screen(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    long = Sample("A long prompt. " * 99, "A long response. " * 99, 0.5)
+    shift = Shift(prompts=9, before=long, after=long)
+    run = make_run(tmp_path / "run", rollback=True, forgetting=1.2, fixed=shift, broke=shift)
+    run.model_path.mkdir()
+    monkeypatch.setattr(summary, "_PIPE_WIDTH", 100)
+    print_summary(run)
+    lines = capsys.readouterr().out.splitlines()
+    labels = [found[1] for line in lines if (found := re.match(r"  (\w+)  ", line))]
+    assert labels == ["Score", "Fixed", "Broke", "Cost", "Watchdog", "Settings"]
+    assert len(lines) <= 24
 
 
 def test_a_damaged_folder_cannot_fail_the_run(tmp_path, capsys):
@@ -152,11 +192,10 @@ def test_the_view_reaches_the_terminal_while_noise_goes_to_the_log(tmp_path):
     while b"afterwards" not in screen:
         screen += os.read(ours, 65536)
     os.close(ours)
-    shown = ["12/12", "0.800", "collapse (rolled back)", "best so far trial 0", "for [the] user"]
+    shown = ["12/12", "0.800", "highest score 0.800", "for [the] user"]
     assert [text for text in shown if text not in screen.decode()] == []
     assert b"noise" not in screen
     lines = re.sub(r"\x1b\[[\d;?]*\w", "", screen.decode()).splitlines()
     assert max(map(len, lines)) <= 80
-    assert "from 0.61 to 0.08; rolled back (a fine film)." in " ".join(" ".join(lines).split())
     log = study.log_path.read_text()
     assert all(f"noise from {source}" in log for source in ("Python", "C", "a child 1"))

@@ -90,6 +90,17 @@ def test_a_chosen_trial_without_a_rate_gets_one_that_its_mode_allows(tmp_path, m
     assert isinstance(chosen.params["actor.lr"], kind)
 
 
+@pytest.mark.parametrize(
+    ("trials", "how"),
+    [
+        (3, "spread evenly (Sobol)"),
+        (4, "spread evenly (Sobol) for 3 trials, then guided by the results so far (gp)"),
+    ],
+)
+def test_a_sampler_is_named_only_if_it_gets_a_trial(tmp_path, trials, how):
+    assert f"Values are {how}" in plan_of(tmp_path, trials=trials, baselines=[]).describe("here")
+
+
 def test_a_budget_must_leave_room_for_a_trial_and_its_confirmation(tmp_path):
     check_budget(plan_of(tmp_path, budget=20), None)
     with pytest.raises(InputError, match="one trial takes 8, and --confirm keeps 72 more"):

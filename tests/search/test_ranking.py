@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.judge.ranking import best_trial, edge_notes, pareto_front, why_no_winner
+from autotune.judge.ranking import best_trial, edges, pareto_front
 from autotune.search.confirmation import Candidate, Measured, beats, choose, interval
 from autotune.search.noise import Estimate
 from autotune.store.run_records import RunResult
@@ -42,21 +42,10 @@ def test_the_front_is_what_nothing_dominates(points):
 
 def test_a_winner_at_the_edge_of_a_range_is_noted():
     edge = trial(0, params={"actor.lr": 1.1e-5, "actor.epochs": 4, "data.batch_size": 8})
-    lower, upper = edge_notes(MANIFEST, edge)
-    assert "actor.lr=1.1e-05 is at the lower edge" in lower and "upper" in upper
-    assert edge_notes(MANIFEST, trial(0, params={"actor.lr": 3e-5, "actor.epochs": 2})) == []
-
-
-@pytest.mark.parametrize(
-    ("fields", "advice"),
-    [
-        (HACKED | {"params": {"actor.lr": 4e-4}}, "Search actor.lr below 0.0004"),
-        ({"feasible": False, "kl": 0.7}, "the lowest KL was 0.7"),
-        (HACKED | {"state": "failed", "reason": "out of memory"}, "out of memory"),
-    ],
-)
-def test_without_a_winner_it_says_what_to_change(fields, advice):
-    assert advice in why_no_winner(MANIFEST, [trial(0, 0.9, **fields)])
+    assert edges(MANIFEST, edge) == {"actor.lr": "lower", "actor.epochs": "upper"}
+    moved = edge.model_copy(update={"settled": {"actor.lr": 5e-6}})
+    assert edges(MANIFEST, moved) == {"actor.epochs": "upper"}
+    assert edges(MANIFEST, trial(0, params={"actor.lr": 3e-5, "actor.epochs": 2})) == {}
 
 
 def test_the_interval_and_the_test_are_students():

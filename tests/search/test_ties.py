@@ -10,8 +10,7 @@ from autotune.search.study import Study
 from autotune.store.ownership import write_folder
 from autotune.store.run_records import HeldOut, RunResult
 from autotune.store.study_folder import StudyFolder
-from autotune.store.study_records import Manifest, Range
-from tests.search.support import RATES, plan_of, trial
+from tests.search.support import RATES, plan_of
 from trainer.errors import InputError
 
 HARDNESS = [random.Random(prompt).random() for prompt in range(64)]
@@ -96,17 +95,3 @@ def test_presets_get_auto_or_the_middle_of_a_swept_rate_that_nothing_sets(tmp_pa
     own = {"task": None, "model.path": "a/model", "data.train": "a/set", "reward.grader": "exact"}
     assert set(rates(own).values()) == {"auto"}
     assert set(rates(own | {"watchdog.mode": "observe"}).values()) == {0.0001732}
-
-
-def test_a_baseline_that_had_no_chance_is_labelled():
-    ranges = {"actor.lr": Range(low=1e-5, high=1e-3, log=True), "steps": Range(choices=[24, 96])}
-    manifest, best = Manifest(name="", trials=2, parameters=ranges), trial(1, steps=96)
-
-    def handicap(rate, baseline="aggressive", steps=96, **fields):
-        other = trial(0, baseline=baseline, params={"actor.lr": rate}, steps=steps, **fields)
-        return ranking.handicap(manifest, other, best)
-
-    assert "1e-06, below the searched range" in handicap(1e-6)
-    assert "too low" in handicap(2e-5, learned=False, why_not_learned="rate_too_low")
-    assert "24 steps, against 96" in handicap(1e-4, steps=24)
-    assert handicap(1e-4) is handicap(1e-6, "yours") is handicap(1e-6, learned=True) is None

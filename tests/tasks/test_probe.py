@@ -23,11 +23,11 @@ def returning(tmp_path, expression):
 def test_a_sound_task():
     found = run()
     assert found.rewards == (0, 1)
-    assert found.truncated < 0.1
-    assert found.no_signal_groups < 0.9
-    # Rewards of 0 and 1 near a quarter have a spread of about 0.43.
-    assert found.detectable_gain == pytest.approx(2.8 * 0.43 * math.sqrt(2 / 256), rel=0.25)
     text = "\n".join(found.lines)
+    assert "cut off" not in text and "same reward" not in text
+    # Rewards of 0 and 1 near a quarter have a spread of about 0.43.
+    gain = float(re.search(r"a gain under about (\S+)", text)[1])
+    assert gain == pytest.approx(2.8 * 0.43 * math.sqrt(2 / 256), rel=0.25)
     assert all(
         part in text for part in ("256 validation", "The model reads '", "exact grader reads")
     )
@@ -55,7 +55,10 @@ def test_the_user_may_insist(tmp_path):
 
 def test_a_rare_reward_is_not_taken_for_a_constant_one(tmp_path):
     rare = returning(tmp_path, "next(calls) == 200\nimport itertools\ncalls = itertools.count()")
-    assert run(rare).rewards == (0, 1)
+    found = run(rare, "rollout.max_response_tokens=2")
+    assert found.rewards == (0, 1)
+    text = "\n".join(found.lines)
+    assert "cut off at rollout.max_response_tokens=2" in text and "the same reward" in text
 
 
 def test_replay_may_start_from_a_model_that_never_scores(tmp_path):

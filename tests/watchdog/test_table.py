@@ -81,6 +81,20 @@ def test_a_breach_is_a_note_once_a_check_with_its_numbers():
     assert verdicts[0].seen == "mean KL was 0.17, above 0.15"
 
 
+@pytest.mark.parametrize(
+    ("columns", "seen"),
+    [
+        ({"entropy": 0.19996}, "entropy was 0.19996, below 0.2"),
+        ({"kl": 0.15004}, "mean KL was 0.15004, above 0.15"),
+        ({"value_loss": 0.5002}, "value loss was 0.5002, above 0.5"),
+        ({"kl": -1.9e-6}, "mean KL was 0, below 0.01"),
+        ({"reward": [1.5] * 12 + [0.8] * 12}, "mean reward went from 1.5 to 0.8 over 12 steps"),
+    ],
+)
+def test_a_breach_never_contradicts_its_own_numbers(columns, seen):
+    assert seen in {verdict.seen for verdict in fired(columns)}
+
+
 def test_thresholds_are_settings():
     config = WatchdogConfig.model_validate({"table": {"kl_high": 0.05, "check_steps": 6}})
     assert [(v.rule, v.step) for v in fired({"kl": 0.06}, config)] == [

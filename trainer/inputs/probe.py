@@ -26,18 +26,14 @@ _RESPONSES, _FEWEST_GROUPS, _LARGEST_GROUP = 32, 8, 8
 _MOST_RESPONSES, _MOST_TOKENS = 256, 24_000
 _STANDARD_ERRORS = 2.8
 """A gain of this many passes a test at the 5% level four times in five."""
+_WORTH_TELLING = 0.25
+"""A share of responses that are cut off, or of prompts that are left with anything to teach."""
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
     rewards: tuple[float, float]
     """The lowest and the highest seen."""
-    truncated: float
-    """Share of the responses that reached the length limit."""
-    no_signal_groups: float | None
-    """Share of the prompts whose responses all scored the same; `None` without groups."""
-    detectable_gain: float
-    """The smallest gain in score that the validation set shows reliably."""
     lines: tuple[str, ...]
     """Plain text for the user, the data's notices included."""
 
@@ -73,22 +69,24 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
     flat = statistics.fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
     gain = _STANDARD_ERRORS * statistics.pstdev(rewards) * math.sqrt(2 / len(setup.val))
     summary = (
-        f"Probe: {len(responses)} responses of the starting model score "
-        f"{statistics.fmean(rewards):.3g} ({min(rewards):.3g} to {max(rewards):.3g}); "
-        f"{truncated:.0%} are truncated"
-        + ("." if flat is None else f"; {flat:.0%} of groups have no signal.")
+        f"Before training, {len(responses)} sampled responses get a mean reward of "
+        f"{statistics.fmean(rewards):.3g} (lowest {min(rewards):.3g}, highest {max(rewards):.3g})."
     )
     lines = [*_data_lines(setup), summary, *_sample_lines(setup, responses)]
+    if truncated > _WORTH_TELLING:
+        limit = f"rollout.max_response_tokens={config.rollout.max_response_tokens}"
+        lines.append(f"  {truncated:.0%} of the responses are cut off at {limit}.")
     if _varies(rewards):
-        lines.append(
-            f"  {len(setup.val)} validation prompts can detect a gain of about {gain:.2g}."
-        )
+        if flat and 1 - flat < _WORTH_TELLING:
+            lines.append(f"  For {flat:.0%} of the prompts, every response gets the same reward.")
+        prompts = f"{len(setup.val):,} validation prompts"
+        lines.append(f"  With {prompts}, a gain under about {gain:.2g} may be lost in noise.")
         lines += [*_idle_components(setup, responses), *_cautions(config, rewards, flat)]
     else:
         lines.append(_constant(config, setup, responses, truncated))
     if failures:
         lines.append(f"  {len(failures)} could not be scored. The first: {failures[0]}")
-    return Probe((min(rewards), max(rewards)), truncated, flat, gain, tuple(lines))
+    return Probe((min(rewards), max(rewards)), tuple(lines))
 
 
 def _sample_until_varied(config: TrainerConfig, setup: Setup, group: int) -> list[_Response]:
@@ -245,7 +243,9 @@ def _idle_components(setup: Setup, responses: Sequence[_Response]) -> Iterator[s
 
 
 def _data_lines(setup: Setup) -> list[str]:
-    sizes = f"{len(setup.train)} training, {len(setup.val)} validation and {len(setup.test)} test"
+    sizes = (
+        f"{len(setup.train):,} training, {len(setup.val):,} validation and {len(setup.test):,} test"
+    )
     return [f"Data: {sizes} prompts.", *(f"  {notice}" for notice in setup.notices)]
 
 
@@ -255,7 +255,7 @@ def _sample_lines(setup: Setup, responses: Sequence[_Response]) -> list[str]:
     for part in setup.reward.parts:
         name = part.name[0].upper() + part.name[1:]
         lines.append(f"  {name} reads {part.scorer.shown(shown.prompt, shown.text)}")
-    return [*lines, f"  That response scores {shown.reward:.3g}."]
+    return [*lines, f"  That response gets a reward of {shown.reward:.3g}."]
 
 
 def _cautions(config: TrainerConfig, rewards: Sequence[float], flat: float | None) -> Iterator[str]:

@@ -98,6 +98,7 @@ class Evaluator:
             monitor_rewards=None if monitored is None else prompt_means(monitored.values, n),
             samples=tuple(Sample(p.plain, t, r if math.isfinite(r) else None) for p, t, r in shown),
             responses=tuple(texts[::n]) if split == "val" else (),
+            prompts=tuple(one.plain for one in prompts) if split == "val" else (),
             unscored=sum(map(math.isnan, scores.values)) / len(texts),
             general_perplexity=self.general_text.perplexity() if split == "val" else None,
             distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),

@@ -3,17 +3,25 @@
 import os
 from pathlib import Path
 
+from autotune.report import text
 from autotune.report.answer.run import run_answer
-from autotune.report.answer.sentences import Answer
+from autotune.report.answer.sentences import Answer, Fact
 from autotune.report.answer.study import study_answer
 from autotune.report.overview import Folder, Overview
 
+_MOST_FILES = 8
+
 
 def answer_for(overview: Overview, *, shared: bool = False) -> Answer:
-    path = folder_argument(overview.folder, shared=shared)
-    if overview.manifest is None:
-        return run_answer(overview, path)
-    return study_answer(overview, overview.manifest, path)
+    path, manifest = folder_argument(overview.folder, shared=shared), overview.manifest
+    answer = study_answer(overview, manifest, path) if manifest else run_answer(overview, path)
+    # These make the figures less comparable, or less complete, than they seem.
+    if accepted := overview.accepted:
+        answer.facts.append(Fact("Changed inputs", " ".join(accepted)))
+    if damaged := overview.damaged:
+        left_out = f"{text.listed(damaged[:_MOST_FILES])} could not be read"
+        answer.facts.append(Fact("Damaged files", f"{left_out}, so a better trial may be missing."))
+    return answer
 
 
 def folder_argument(folder: Folder, *, shared: bool) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autotune.report import text
 from autotune.report.answer import answer_for
-from autotune.report.answer.sentences import Answer, Command, Fact, chosen_values
+from autotune.report.answer.sentences import Answer, Command, Fact
 from autotune.report.configs import read_settings
 from autotune.report.html.comparison import side_by_side
 from autotune.report.html.curves import log_panels, series_of
@@ -17,6 +17,7 @@ from autotune.report.html.sides import sides_of
 from autotune.report.html.standings import standings
 from autotune.report.html.study import study_view
 from autotune.report.html.trials import curves_view, trial_view
+from autotune.report.in_force import chosen_values
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, Value
@@ -84,7 +85,6 @@ def write_log_report(
     answer = Answer(
         headline,
         standing=(caution or "healthy") if healthy else "not healthy",
-        tone=("caution" if caution else "good") if healthy else "bad",
         facts=[Fact(*fact) for fact in facts],
         commands=[Command(*command) for command in commands],
     )

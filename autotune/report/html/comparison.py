@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from autotune.report import text
-from autotune.report.html.in_force import span
 from autotune.report.html.sides import Side
+from autotune.report.in_force import span
 from autotune.report.overview import outcome
 
 Rows = dict[str, list[str]]
@@ -45,8 +45,6 @@ def _figures(side: Side) -> dict[str, str]:
         "Starting model's test score": start,
         "Training reward" if result and not result.validated else "Validation score": trial.score,
         **{name: value for name, value in named.items() if not name.startswith("error/")},
-        "KL": trial.kl,
-        "Forgetting": trial.forgetting,
     }
     seeds = f"\nmean on {text.count(len(rerun.seeds), 'fresh seed')}" if rerun else ""
     interval = map(text.figure, rerun.interval or ()) if rerun else ()
@@ -59,6 +57,8 @@ def _figures(side: Side) -> dict[str, str]:
         "Its 95% interval over seeds": " to ".join(interval) or text.MISSING,
         "Gain": text.gain(None if start is None or side.score is None else side.score - start),
         **{label: text.figure(value) for label, value in numbers.items()},
+        "KL": text.kl(trial.kl),
+        "Forgetting": text.figure(trial.forgetting),
         "Learning rate in force": span(rates["lr"][1]) if rates else text.MISSING,
         "Steps": str(trial.steps or text.MISSING),
         "Interventions": str(trial.interventions),

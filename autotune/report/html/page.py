@@ -46,7 +46,7 @@ def write_page(page: Page, out: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = text.figure
+    environment.filters.update(figure=text.figure, kl=text.kl)
     panels = page.panels or panels_of(name for view in page.trials for name in view.curves)
     data = {"trials": page.trials, "study": page.study, "panels": panels, "opening": page.opening}
     html = environment.get_template("page.html").render(

@@ -25,7 +25,7 @@ class Side:
 
     @property
     def score(self) -> float | None:
-        return self.rerun.mean if self.rerun else self.trial.test_score
+        return self.overview.test_score(self.trial)
 
     @property
     def tests(self) -> list[HeldOut | None]:
@@ -57,8 +57,6 @@ def sides_of(overviews: Sequence[Overview]) -> list[Side]:
 def _side(name: str, overview: Overview) -> Side:
     unstarted = TrialRecord(number=0, state="running", params={})
     trial = min(overview.trials, key=overview.rank, default=unstarted)
-    reruns = overview.confirmation.reruns if overview.confirmation else []
-    rerun = next((r for r in reruns if r.number == trial.number and not r.settled), None)
     run, settings = overview.run(trial), {}
     for key, value in (read_settings(run) | trial.params).items():
         shown = paths.last_part(key, value)
@@ -73,4 +71,4 @@ def _side(name: str, overview: Overview) -> Side:
             for key, fingerprint in inputs.fingerprints.items():
                 mark = name if inputs.accepted and home != folder else fingerprint.digest[:8]
                 settings[key] = f"{settings.get(key, '')} ({mark})"
-    return Side(name, overview, trial, rerun, settings)
+    return Side(name, overview, trial, overview.rerun(trial), settings)

@@ -23,7 +23,7 @@ def standings(sides: Sequence[Side]) -> Answer:
     left_out = [Fact("Not ranked", f"{name} {flaw}.") for name, flaw in flaws.items() if flaw]
     if len(group) < 2:
         headline = f"They cannot be ranked: {left_out[0].text}"
-        return Answer(headline, "not ranked", "caution", left_out[1:])
+        return Answer(headline, "not ranked", left_out[1:])
     top, *others = sorted(group, key=lambda side: -(side.score or 0.0))
     # A lead that is in doubt comes first.
     (clear, lead, sure), *rest = sorted((_lead(top, o) for o in others), key=lambda one: one[0])
@@ -32,8 +32,8 @@ def standings(sides: Sequence[Side]) -> Answer:
         facts.append(Fact("Seeds", f"{text.listed(once)} ran on one seed, which may be luck."))
     lead = lead if all(side.overview.finished for side in group) else f"So far, {lead}"
     if clear:
-        return Answer(lead, "ranked", "good", facts + left_out)
-    return Answer(f"No clear winner. {lead}", "tie", "caution", facts + left_out)
+        return Answer(lead, "ranked", facts + left_out)
+    return Answer(f"No clear winner. {lead}", "tie", facts + left_out)
 
 
 def _flaw(side: Side) -> str | None:

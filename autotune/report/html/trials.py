@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.report import text
+from autotune.report.answer.reasons import why
 from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
-from autotune.report.html.in_force import message_in_force, settings_in_force
-from autotune.report.html.reasons import why
 from autotune.report.html.responses import Responses, clip, cut, responses_of
+from autotune.report.in_force import message_in_force, settings_in_force
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
@@ -67,7 +67,8 @@ def trial_view(
     result, incidents = run.read_result(), run.read_incidents()
     returned = result.returned_step if result and trial.state == "complete" else None
     marks = {} if returned is None else {"returned": returned}
-    view = curves_view(run.read_curves(SIGNALS, named=True), incidents, marks, trials)
+    series = run.read_curves(SIGNALS, named=True)
+    view = curves_view(series, incidents, marks, trials)
     troubles = {event.step for event in view.events if event.kind != "note"}
     room = _RESPONSE_BYTES // trials + best * _RESPONSE_BYTES // 2
     components = [
@@ -75,8 +76,7 @@ def trial_view(
         for name, value in (result.named if result else {}).items()
         if name.startswith("val_reward/")
     ]
-    figures = {"objective": trial.objective, "score": trial.score, "KL": trial.kl}
-    said = [f"{name} {text.figure(value)}" for name, value in figures.items() if value is not None]
+    said = text.figures({"objective": trial.objective, "score": trial.score}, trial.kl)
     return replace(
         view,
         key=str(trial.number),
@@ -88,7 +88,7 @@ def trial_view(
         record=trial,
         outcome=outcome(trial),
         best=best,
-        settings=settings_in_force(trial, settings, view.curves),
+        settings=settings_in_force(trial, settings, series),
         moments=_moments(run.read_samples(), trials),
     )
 

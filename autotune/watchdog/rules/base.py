@@ -58,7 +58,5 @@ class Rule:
     """Whether its alarm means that the run has collapsed."""
     logs_only: bool = False
     """Whether only the doctor runs it. A live run has better evidence of its own."""
-    routine: bool = False
-    """Whether it is everyday tuning, which reports list last."""
     title: str = ""
     """What people read, where the words of the name do not say it. Records keep the name."""

@@ -3,7 +3,7 @@
 import math
 
 from autotune.watchdog.rules.base import Check, Rule
-from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.verdict import Verdict, apart
 from autotune.watchdog.view import PAST_CHECKS, RunView
 from trainer.knobs import FALLBACK
 
@@ -13,12 +13,12 @@ def unfit(run: RunView) -> Verdict | None:
     if loss is None or not run.warmed_up:
         return None
     if loss > table.value_loss:
-        seen = f"value loss was {loss:.3g}, above {table.value_loss:g}"
+        seen = "value loss was {}, above {}".format(*apart(loss, table.value_loss))
         return run.breach("critic_unfit", seen, value_loss=loss)
     explained = run.history["explained_variance"].mean(table.check_steps)
     if explained is None or explained >= table.explained_variance:
         return None
-    seen = f"explained variance was {explained:.2g}, below {table.explained_variance:g}"
+    seen = "explained variance was {}, below {}".format(*apart(explained, table.explained_variance))
     return run.breach("critic_unfit", seen, explained_variance=explained)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from autotune.watchdog.rules.base import Check, Remedy, Rule
-from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.verdict import Verdict, apart, without_noise
 from autotune.watchdog.view import RunView
 
 _MUST_BE_FINITE = ("kl", "entropy", "policy_loss", "update_kl")
@@ -26,7 +26,8 @@ def runaway(run: RunView) -> Verdict | None:
         checks += 1
     if kl is None or checks < table.kl_runaway_checks:
         return None
-    seen = f"KL stayed above {table.kl_runaway:g} for {checks} checks, and is {kl:.3g}"
+    now, limit = apart(kl, table.kl_runaway)
+    seen = f"KL stayed above {limit} for {checks} checks, and is {now}"
     return run.breach("kl_runaway", seen, kl=kl, checks=checks)
 
 
@@ -38,7 +39,8 @@ def low(run: RunView) -> Verdict | None:
     kl, limit = run.checked("kl"), run.config.table.kl_low
     if kl is None or kl >= limit or not run.warmed_up:
         return None
-    return run.breach("kl_low", f"mean KL was {kl:.3g}, below {limit:g}", kl=kl)
+    seen = "mean KL was {}, below {}".format(*apart(without_noise(kl), limit))
+    return run.breach("kl_low", seen, kl=kl)
 
 
 def unsteady(run: RunView) -> Verdict | None:

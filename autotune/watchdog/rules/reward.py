@@ -20,7 +20,7 @@ def flat(run: RunView) -> Verdict | None:
     now, before = track.mean(span), track.mean(span, skip=span)
     if now is None or before is None or now > before:
         return None
-    seen = f"reward stopped rising: {before:.3g}, then {now:.3g} over {span} steps"
+    seen = f"mean reward went from {before:.3g} to {now:.3g} over {span} steps"
     return run.breach("reward_flat", seen, before=before, reward=now)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from autotune.watchdog.config import WatchdogConfig
 from autotune.watchdog.rules.base import Cause, Check, Rule
-from autotune.watchdog.verdict import Verdict
+from autotune.watchdog.verdict import Verdict, apart
 from autotune.watchdog.view import RunView
 from trainer.knobs import Knobs
 
@@ -38,7 +38,8 @@ def entropy_low(run: RunView) -> Verdict | None:
     if entropy is None or entropy >= max(table.entropy_note, table.entropy_low):
         return None
     limit = table.entropy_low if entropy < table.entropy_low else table.entropy_note
-    return run.breach("entropy_low", f"entropy was {entropy:.3g}, below {limit:g}", entropy=entropy)
+    seen = "entropy was {}, below {}".format(*apart(entropy, limit))
+    return run.breach("entropy_low", seen, entropy=entropy)
 
 
 def _entropy_bonus(knobs: Knobs, config: WatchdogConfig, verdict: Verdict) -> dict[str, float]:

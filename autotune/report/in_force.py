@@ -4,34 +4,43 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from autotune.judge.ranking import YOURS
 from autotune.report import text
-from autotune.report.answer.sentences import settings_table
-from autotune.report.html.curves import Curve
 from autotune.store.run_records import Incident, Value
 from autotune.store.study_records import TrialRecord, is_number
+
+SIGNALS = ("lr", "kl_coef")
 
 
 def span(values: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(map(text.setting, (min(values), max(values)))))
 
 
+def chosen_values(trial: TrialRecord) -> dict[str, Value]:
+    """What sets a trial apart. A preset does more than its swept values show."""
+    preset = {"preset": trial.baseline} if trial.baseline not in (None, YOURS) else {}
+    return {**preset, **trial.params}
+
+
 def settings_in_force(
-    trial: TrialRecord, settings: Mapping[str, Value], curves: Mapping[str, Curve]
+    trial: TrialRecord,
+    settings: Mapping[str, Value],
+    series: Mapping[str, tuple[list[int], list[float]]],
 ) -> dict[str, list[str]]:
     """Each swept or moved key's value, and then what became of it."""
-    rows = {
-        key: [sampled, f"settled at {settled}"] if settled else [sampled]
-        for key, sampled, settled in settings_table(trial, settings)
-    }
+    rows = {key: [text.setting(value)] for key, value in chosen_values(trial).items()}
+    for key, settled in trial.settled.items():
+        if settled != (value := trial.params.get(key, settings.get(key))):
+            rows[key] = [text.setting(value), f"settled at {text.setting(settled)}"]
     coefficient = "kl.coef" if settings.get("kl.loss_coef") is None else "kl.loss_coef"
-    for key, signal in (("actor.lr", "lr"), (coefficient, "kl_coef")):
-        values = curves[signal].values if signal in curves else []
+    for key, signal in zip(("actor.lr", coefficient), SIGNALS, strict=True):
+        values = list(filter(math.isfinite, series[signal][1])) if signal in series else []
         # Another trainer reads only the keys that its command is given.
         if not values or (settings.get("command") and key not in rows):
             continue
         row = rows.get(key, [text.setting(settings.get(key))])
-        settled = trial.settled.get(key) if signal == "lr" else None
-        if is_number(settled) and not min(values) <= float(f"{settled:.6g}") <= max(values):
+        rate = trial.settled.get(key) if signal == "lr" else None
+        if is_number(rate) and not min(values) <= rate <= max(values):
             del row[1:]
         if span(values) != row[0]:
             rows[key] = [*row, f"in force {span(values)}"]

@@ -38,7 +38,7 @@ def _ranked(overview: Overview, trial: TrialRecord, measure: str) -> str:
             trial = trial.model_copy(update={"comparison": None})
         return _compared(trial, best, measure) + " It was not rerun on fresh seeds." * bool(fresh)
     if own.failure_rate > min(rerun.failure_rate for rerun in fresh.values()) or not overview.best:
-        failed = f"{own.failure_rate:.0%} of its {text.count(len(own.seeds), 'fresh seed')} failed"
+        failed = f"{own.failures} of its {text.count(len(own.seeds), 'fresh seed')} failed"
         return f"{failed}, and the most reliable candidates come first."
     if own.score is None:  # The first release chose by the test score.
         return f"on fresh seeds, its mean test score was {text.figure(own.mean)}."
@@ -57,12 +57,12 @@ def _compared(own: TrialRecord | Rerun, best: TrialRecord | Rerun, measure: str)
     if seen is None:
         return said
     said += " The gap" if rival == seen.rival else " Its gap to the highest other score"
-    noise = f"noise (a standard error of {text.figure(seen.error)}{', by prompt' * seen.paired})"
+    noise = f"noise (standard error {text.figure(seen.error)})"
     if seen.decided_by == "score":
         return f"{said} is beyond {noise}."
     if seen.decided_by == "learned":
         return f"{said} is within {noise}, but only the higher one learned anything."
-    drift = f"Its KL is {text.figure(kl)}, and trial {rival}'s {text.figure(their_kl)}."
+    drift = f"Its KL is {text.kl(kl)}, and trial {rival}'s {text.kl(their_kl)}."
     return f"{said} is within {noise}, and among such trials the least drift wins. {drift}"
 
 
