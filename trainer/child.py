@@ -1,58 +1,71 @@
-"""A helper process that talks over a pipe, can be ended at any time and never outlives us."""
+"""Processes that can be ended at any time, and never outlive the one that started them."""
 
-import contextlib
 import os
+import pkgutil
 import signal
-import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import IO
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, Any
 
 GONE = (EOFError, ConnectionError)
 """What a connection raises once the process at its other end has ended."""
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 """Each asks a run to finish its step and save."""
-# A process of its own, since no thread of a child that is stuck in C code gets to run.
-_GUARD = "trap '' INT TERM HUP USR1; read _; kill -s KILL -- -$0"
 
 
-class Child:
-    """Runs `module`, which calls `connect`. `stop` also runs when this object is dropped."""
+def upon_death(*command: object) -> Callable[[], None]:
+    """Have `command` run once this process dies, even by `kill -9`. The result calls that off."""
+    # A shell waits for its input to close, which the system sees to however we die.
+    shell = ["/bin/sh", "-c", "trap '' INT TERM HUP USR1; read _; \"$@\"", "sh"]
+    waiting = Popen([*shell, *map(str, command)], stdin=PIPE, start_new_session=True)
+
+    def call_off() -> None:
+        with waiting:
+            waiting.kill()
+
+    return call_off
+
+
+class Program:
+    """`stop` ends it, with all that it has started. So does dropping this object, or our death."""
+
+    def __init__(self, command: Sequence[str], log: IO[bytes] | None, **options: Any) -> None:
+        # Ctrl-C is for us alone: the step that is under way may still need the program.
+        self.process: Popen[bytes] = Popen(
+            command, stdin=DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
+        )
+        # From outside, since no thread of a program that is stuck in C code gets to run.
+        call_off = upon_death("kill", "-s", "KILL", "--", -self.process.pid)
+        self.stop = weakref.finalize(self, _end, self.process, call_off, os.getpid())
+
+
+class Child(Program):
+    """Calls `main` in a new Python, with the other end of `connection`."""
 
     def __init__(
-        self, module: str, env: Mapping[str, str] | None = None, log: IO[bytes] | None = None
+        self,
+        main: Callable[[Connection], None],
+        env: Mapping[str, str] | None = None,
+        log: IO[bytes] | None = None,
     ) -> None:
         self.connection, theirs = Pipe()
         with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=env,
-                pass_fds=[theirs.fileno()],
-                # Ctrl-C is for us alone: the step that is under way still needs the child.
-                start_new_session=True,
-            )
-        # The system closes the guard's input however we die.
-        guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(self.process.pid)],
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-        )
-        self.stop = weakref.finalize(self, _end, self.process, guard, os.getpid())
+            arguments = [f"{main.__module__}:{main.__name__}", str(theirs.fileno())]
+            command = [sys.executable, "-Pum", __name__, *arguments]
+            super().__init__(command, log, env=env, pass_fds=[theirs.fileno()])
 
 
-def connect() -> Connection:
-    """The child's end of the pipe."""
-    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not passed on to programs.
-    _handle(lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: _handle(signal.SIG_DFL))
-    os.set_inheritable(descriptor := int(sys.argv[1]), False)
-    return Connection(descriptor)
+def _end(process: Popen[bytes], call_off: Callable[[], None], owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        call_off()
+        process.wait()
 
 
 def _handle(handler: Callable[..., None] | signal.Handlers) -> None:
@@ -60,11 +73,10 @@ def _handle(handler: Callable[..., None] | signal.Handlers) -> None:
         signal.signal(number, handler)
 
 
-def _end(process: "subprocess.Popen[bytes]", guard: "subprocess.Popen[bytes]", owner: int) -> None:
-    """End the child's process group, with any program that it started."""
-    if os.getpid() == owner:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with guard:
-            guard.kill()
-        process.wait()
+if __name__ == "__main__":
+    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not passed on to programs.
+    _handle(lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: _handle(signal.SIG_DFL))
+    os.set_inheritable(descriptor := int(sys.argv[2]), False)
+    with suppress(*GONE):
+        pkgutil.resolve_name(sys.argv[1])(Connection(descriptor))

@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 from autotune.cluster import leftovers, machine
+from autotune.process.environment import variables
 from autotune.process.telemetry import switch_off_telemetry
 from trainer.errors import InputError
 
@@ -76,7 +77,7 @@ def local_only(scratch: Path) -> Iterator[None]:
         # At Ray's own niceness of 15, any other program on the machine would starve the trials.
         "RAY_worker_niceness": "0",
     }
-    with mock.patch.dict(os.environ, environment):
+    with variables(environment):
         from ray._private import node, ray_constants, services
 
         with (

@@ -2,20 +2,21 @@
 
 Each Ray that we start has a scratch folder. Its processes carry that folder's name in their
 environment, and its owner holds a lock inside it. No process without the mark is ever touched.
-Run as a program, this module waits for the lock and then clears the folder.
+Run as a program, this module clears the folder of an owner that has died.
 """
 
 import contextlib
 import fcntl
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from trainer.child import upon_death
 
 MARK = "AUTOTUNE_RAY_SCRATCH"
 _PREFIX = "autotune-"
@@ -36,19 +37,12 @@ def scratch_folder() -> Iterator[Path]:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         # Named only once it is held, so that nobody takes a new folder for an abandoned one.
         (folder / "new").rename(folder / _LOCK)
-        janitor = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(folder)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        call_off = upon_death(sys.executable, "-Pm", __name__, folder)
         try:
             yield folder
         finally:
             _clear(folder)
-            janitor.kill()
-            janitor.wait()
+            call_off()
 
 
 def clear_abandoned(parent: Path) -> None:
@@ -56,7 +50,9 @@ def clear_abandoned(parent: Path) -> None:
     for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.lstat().st_uid == os.getuid():
-                _clear_when_free(folder, wait=False)
+                with (folder / _LOCK).open("r+") as lock:
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _clear(folder)
 
 
 def marked_processes(folder: Path) -> list[psutil.Process]:
@@ -65,12 +61,6 @@ def marked_processes(folder: Path) -> list[psutil.Process]:
         for process in psutil.process_iter(["environ"])
         if (process.info["environ"] or {}).get(MARK) == str(folder)
     ]
-
-
-def _clear_when_free(folder: Path, *, wait: bool) -> None:
-    with (folder / _LOCK).open("r+") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        _clear(folder)
 
 
 def _clear(folder: Path) -> None:
@@ -87,4 +77,4 @@ def _clear(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _clear_when_free(Path(sys.argv[1]), wait=True)
+    _clear(Path(sys.argv[1]))

@@ -1,15 +1,16 @@
 """Says on the terminal why a process died, when it could not say so itself.
 
 Out of memory, a process is killed by the kernel, or aborted by a library whose last words go to
-the log file. So a second process, this file run as a program, waits for the first one to end.
+the log file. So this module is run as a program once the process has died.
 """
 
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from trainer.child import upon_death
 
 _ALLOCATION = re.compile(
     r"(?im)^.*(?:memory allocation|bad_alloc|MemoryError|out of memory|(?:not|n't|to) allocate).*$"
@@ -22,15 +23,14 @@ ADVICE = "Ask for more memory, or lower data.batch_size, rollout.n or model.max_
 @contextmanager
 def death_notice(log: Path) -> Iterator[None]:
     """Enter it before standard error is sent to `log`."""
-    known = str(log), str(log.stat().st_size if log.exists() else 0), str(_kills())
-    command = [sys.executable, "-I", "-S", __file__, *known]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher:
-        try:
-            yield
-        except MemoryError:
-            raise MemoryError(f"the run lacks memory. {ADVICE}") from None
-        finally:
-            watcher.communicate(b"ended in order")
+    start = log.stat().st_size if log.exists() else 0
+    call_off = upon_death(sys.executable, "-Pm", __name__, log, start, _kills())
+    try:
+        yield
+    except MemoryError:
+        raise MemoryError(f"the run lacks memory. {ADVICE}") from None
+    finally:
+        call_off()
 
 
 def _kills() -> int:
@@ -54,6 +54,6 @@ def _cause(log: Path, start: int, kills: int) -> str:
     return f"the run was killed or crashed, perhaps for lack of memory; see {log}."
 
 
-if __name__ == "__main__" and not sys.stdin.buffer.read():
+if __name__ == "__main__":
     cause = _cause(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
     print(f"\nerror: {cause} The same command resumes it.", file=sys.stderr)

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
 
+from autotune.process.environment import variables
 from autotune.process.redaction import file_mode, hide
 from autotune.report.text import printable
 
@@ -96,15 +97,8 @@ def _flush() -> None:
             stream.flush()
 
 
-@contextmanager
-def _without_progress_bars() -> Iterator[None]:
-    # transformers reads the hub's switch on import, here and in every child process.
-    unset = [name for name in _BAR_SWITCHES if name not in os.environ]
-    os.environ.update(dict.fromkeys(unset, "1"))
+def _without_progress_bars() -> AbstractContextManager[None]:
     if logging := sys.modules.get("transformers.utils.logging"):
         logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        for name in unset:
-            os.environ.pop(name, None)
+    # transformers reads the hub's switch on import, here and in every child process.
+    return variables({name: os.environ.get(name, "1") for name in _BAR_SWITCHES})

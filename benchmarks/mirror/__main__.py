@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from autotune.process.telemetry import switch_off_telemetry
-from autotune.report.mirrors import database_path, thinning
+from autotune.report.mirrors import thinning
 from autotune.report.overview import read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -22,6 +22,7 @@ _METRICS = [name for name in MEASURES if name not in ("score", "healthy")][:24]
 
 def cost_s(folder: Path, steps: int) -> float:
     """Of the last sync, with its report. Making the database costs the same for any run."""
+    from autotune.report.mirrors.mlflow_database import database_path
     from autotune.report.mirrors.to_mlflow import MlflowMirror
 
     run, draw = RunFolder(folder), random.Random(0)

@@ -5,7 +5,6 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 from autotune.config.loading import load_run_config
 from autotune.report.mirrors import ui
@@ -31,7 +30,7 @@ def offered(folder):
 
 def test_every_command_on_a_page_runs(tmp_path, monkeypatch):
     # test_mirrors.py starts the server itself. Here `ui` does all that comes before it.
-    monkeypatch.setattr(ui, "subprocess", SimpleNamespace(Popen=lambda *_, **__: sys.exit(0)))
+    monkeypatch.setattr(ui, "Program", lambda *_, **__: sys.exit(0))
     monkeypatch.chdir(tmp_path)
     Path("space.yaml").write_text(SPACE)
     cli("sweep", "space.yaml", "--study", "my study")

@@ -44,11 +44,11 @@ def test_report_and_ui_work_and_leave_the_checkout_clean(checkout, monkeypatch):
     assert "task=arithmetic steps=30 " in page
 
     # test_mirrors.py starts the server itself. Here `serve` does all that comes before it.
-    def no_server(command, **_):
+    def no_server(*_, **__):
         raise InterruptedError
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(ui.subprocess, "Popen", no_server)
+        patch.setattr(ui, "Program", no_server)
         ui.serve(open_folder(EXAMPLE), None)
     assert len(list(EXAMPLE.glob("mlartifacts/**/config.yaml"))) == 7
     assert git("ls-files", "--modified", "--others", "--exclude-standard") == ""

@@ -10,10 +10,12 @@ import httpx
 import psutil
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from autotune.report import mirrors
-from autotune.report.mirrors import database_path, mirroring, thinning
-from autotune.report.mirrors.mlflow_database import database_uri
+from autotune.report.mirrors import mirroring, thinning
+from autotune.report.mirrors.mlflow_database import database_path, database_uri
 from autotune.report.mirrors.to_mlflow import MlflowMirror
 from autotune.report.overview import read_overview
 from autotune.store.run_folder import RunFolder
@@ -116,16 +118,16 @@ def test_no_step_is_recorded_twice_across_resumes(database, tmp_path):
 def test_a_writer_that_dies_between_batches_leaves_no_stale_step(database, tmp_path, monkeypatch):
     run = make_run(tmp_path / "run", steps=100, ended=False)
     database(run)
-    log_batch, batches = MlflowClient.log_batch, []
+    log_batch, batches = SqlAlchemyStore.log_batch, []
 
-    def dying(client, run_id, metrics=(), **others):
+    def dying(store, run_id, metrics=(), **others):
         batches.extend([1] * bool(metrics))
         if len(batches) == 2:
             raise SystemExit
-        log_batch(client, run_id, metrics, **others)
+        log_batch(store, run_id, metrics, **others)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(MlflowClient, "log_batch", dying)
+        patch.setattr(SqlAlchemyStore, "log_batch", dying)
         sync(run)
     run.cut_back(4)
     sync(run)
@@ -155,10 +157,12 @@ def test_a_deleted_experiment_stays_deleted_and_an_id_is_honoured(database, tmp_
     monkeypatch.setenv("MLFLOW_TRACKING_URI", database_uri(shared))
     client, run = MlflowClient(database_uri(shared)), make_run(tmp_path / "run")
     client.delete_experiment(deleted := client.create_experiment("run"))
+    sync(run)
+    assert list(runs_of(shared, "run-2")[1]) == ["run"]
     for wanted in (deleted, "999"):
         monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", wanted)
-        sync(run)
-        assert list(runs_of(shared, "run-2")[1]) == ["run"]
+        with pytest.raises(MlflowException, match=wanted):
+            sync(run)
     assert client.get_experiment(deleted).lifecycle_stage == "deleted"
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.create_experiment("team"))
     sync(run)

@@ -6,12 +6,10 @@ calls too, it answers each with `(number, None)` as it starts and `(number, outc
 
 import asyncio
 from collections.abc import Awaitable, Iterator
-from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
 
-from trainer.child import GONE, connect
 from trainer.errors import InputError
 from trainer.rewards.reward import Unscored
 from trainer.rewards.user_function import UserFunction
@@ -19,10 +17,10 @@ from trainer.rewards.user_function import UserFunction
 CONCURRENT_CALLS = 32
 
 
-def main() -> None:
-    connection, load = connect(), cache(UserFunction)
+def main(connection: Connection) -> None:
+    load = cache(UserFunction)
     # One loop for the whole run, since clients that a function keeps are bound to it.
-    with asyncio.Runner() as runner, suppress(*GONE):
+    with asyncio.Runner() as runner:
         while True:
             place, calls, timeout_s = connection.recv()
             try:
@@ -67,7 +65,3 @@ async def _await_all(
             connection.send((number, outcomes))
 
     await asyncio.gather(*map(finish, waiting))
-
-
-if __name__ == "__main__":
-    main()

@@ -38,7 +38,7 @@ class FunctionCall:
 
 @dataclass(eq=False)
 class _Process:
-    child: Child = field(default_factory=lambda: Child(function_process.__name__))
+    child: Child = field(default_factory=lambda: Child(function_process.main))
     loaded: dict[FunctionSpec, Signature] = field(default_factory=dict)
     open_calls: list[int] = field(default_factory=list)
     """The numbers of the calls that it has yet to answer; the one that began last is first."""

@@ -19,7 +19,7 @@ from trainer.models.placement import gpu_share
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.request import Request
-from trainer.rollout.vllm_process import EngineSettings, SharedTensor
+from trainer.rollout.vllm_process import EngineSettings, SharedTensor, main
 from trainer.rollout.weight_sync import adapter_rank, checkpoint_tensors, write_adapter
 from trainer.sequences import Sampled
 from trainer.step.batch import from_tokens
@@ -66,7 +66,7 @@ class VllmEngine:
         self._scratch = tempfile.TemporaryDirectory(prefix="autotune-vllm-")
         self._log = Path(self._scratch.name, "vllm.log")
         with self._log.open("wb") as log:
-            self._child = Child("trainer.rollout.vllm_process", _environment(policy.device), log)
+            self._child = Child(main, _environment(policy.device), log)
         try:
             self._call("start", settings)
             self._call("sleep")

@@ -13,8 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainer.child import GONE, connect
-
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes that vLLM can make room for."""
 
@@ -155,21 +153,13 @@ def _repack(model: Any) -> None:
             layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
 
-def main() -> None:
+def main(connection: Connection) -> None:
     """Answer each `(method, arguments)` with `(result, None)` or `(None, error)`."""
-    connection = connect()
     server = Server(connection)
     while True:
-        try:
-            method, arguments = connection.recv()
-        except GONE:
-            return
+        method, arguments = connection.recv()
         try:
             connection.send((getattr(server, method)(*arguments), None))
         except Exception as error:
             traceback.print_exc()
             connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"))
-
-
-if __name__ == "__main__":
-    main()

@@ -2,17 +2,16 @@
 
 import codecs
 import os
-import select
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from autotune.process.reaper import reap
 from autotune.process.redaction import file_mode
+from trainer.child import GONE, Child
 
-_REAPER = Path(__file__).with_name("reaper.py")
 _CHUNK_BYTES = 1 << 16
 _POLL_S = 0.05
 _KILL_WAIT_S = 30
@@ -38,16 +37,8 @@ class TrainerProcess:
         self._heard = time.monotonic()
         log.touch(file_mode())
         with log.open("wb") as output:
-            self._reaper = subprocess.Popen(
-                [sys.executable, "-P", str(_REAPER), str(grace_s), *arguments],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=output,
-                env=_environment(env),
-                cwd=cwd,
-                start_new_session=True,
-            )
-        self._reaper.wait()  # it forks, and the half that we started returns at once
+            self._reaper = Child(reap, log=output)
+        self._reaper.connection.send((arguments, _environment(env), cwd, grace_s))
         self._log = log.open("rb", buffering=0)
 
     @property
@@ -67,18 +58,20 @@ class TrainerProcess:
 
     def end(self) -> None:
         """Return when every process of the trainer is gone, and so its GPUs are free."""
-        assert self._reaper.stdin and self._reaper.stdout
-        self._reaper.stdin.close()
+        with suppress(*GONE):
+            self._reaper.connection.send("end")
         self._wait(self._grace_s + _KILL_WAIT_S)
         if self.status is None:
             self.status = -signal.SIGKILL
-        self._reaper.stdout.close()
+        self._reaper.stop()
         self._log.close()
 
     def _wait(self, seconds: float) -> None:
-        report = self._reaper.stdout
-        if self.status is None and report and select.select([report], [], [], seconds)[0]:
-            self.status = int(report.readline() or -signal.SIGKILL)
+        try:
+            if self.status is None and self._reaper.connection.poll(seconds):
+                self.status = self._reaper.connection.recv()
+        except GONE:
+            self.status = -signal.SIGKILL
 
 
 def _environment(added: Mapping[str, str]) -> dict[str, str]:

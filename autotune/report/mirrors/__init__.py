@@ -6,27 +6,27 @@ happens to it, such as a tracker that hangs, the run goes on and the folder stay
 
 import importlib.util
 import os
-import subprocess
+import pkgutil
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
 from autotune.process.redaction import file_mode
-from autotune.report.overview import Folder
+from autotune.process.telemetry import switch_off_telemetry
+from autotune.report.overview import Folder, read_overview
 from autotune.report.quiet import say
 from autotune.store.ownership import claim
-from trainer.child import Child
+from trainer.child import GONE, Child
 
-_FINISH_S = 300
-_FINISH_REMOTE_S = 60
-_INTERRUPTED_S = 2
+_MIRRORS = {"mlflow": "to_mlflow:MlflowMirror", "wandb": "to_wandb:WandbMirror"}
+_FIRST_POLL_S, _POLL_S = 0.5, 10
+_FINISH_S, _FINISH_REMOTE_S, _INTERRUPTED_S = 300, 60, 2
 _SILENT_S = 10
-
-
-def database_path(folder: Folder) -> Path:
-    return folder.path / "mlflow.db"
 
 
 def log_path(folder: Folder) -> Path:
@@ -47,56 +47,59 @@ def mirroring(folder: Folder, tracking: Sequence[str]) -> Iterator[None]:
     if "wandb" in tracking and importlib.util.find_spec("wandb") is None:
         say("note: nothing is sent to W&B, because it is not installed: pip install wandb")
         tracking = [name for name in tracking if name != "wandb"]
-    if "wandb" in tracking:
-        claim(folder, ["wandb"])
-    try:
-        process = _start(folder, tracking) if tracking else None
-    except OSError as error:
-        say(f"note: nothing is sent to {', '.join(tracking)}: {error}")
-        process = None
-    if process is None:
+    if not tracking:
         yield
         return
-    try:
-        yield
-    except Exception:
-        _finish(process, _patience_s(tracking))
-        raise
-    except BaseException:
-        # The user, or a scheduler, is waiting. The next start catches up.
-        _finish(process, _INTERRUPTED_S)
-        raise
-    else:
-        if not _finish(process, _patience_s(tracking)):
-            say(
-                f"note: the mirror to {', '.join(tracking)} is behind (see {log_path(folder)}). "
-                "The folder is complete, and running this command again catches up."
-            )
-
-
-def _patience_s(tracking: Sequence[str]) -> float:
-    return _FINISH_REMOTE_S if chosen_tracking_uri() or "wandb" in tracking else _FINISH_S
-
-
-def _start(folder: Folder, tracking: Sequence[str]) -> Child:
+    if "wandb" in tracking:
+        claim(folder, ["wandb"])
     folder.path.mkdir(parents=True, exist_ok=True)
     log_path(folder).touch(file_mode())
     with log_path(folder).open("ab") as log:
-        child = Child(f"{__name__}.worker", log=log)
+        child = Child(_follow, log=log)
     child.connection.send((type(folder)(folder.path.absolute()), list(tracking)))
-    return child
+    patience_s = _FINISH_REMOTE_S if chosen_tracking_uri() or "wandb" in tracking else _FINISH_S
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        patience_s = _INTERRUPTED_S  # The user, or a scheduler, is waiting.
+        raise
+    finally:
+        if not _finish(child, patience_s) and patience_s != _INTERRUPTED_S:
+            say(
+                f"note: the mirror to {', '.join(tracking)} is behind (see {log_path(folder)}). "
+                "Nothing is lost, and running this command again catches up."
+            )
 
 
 def _finish(child: Child, patience_s: float) -> bool:
+    """Whether every tracker is level."""
     try:
-        with suppress(OSError):
+        with suppress(*GONE):
             child.connection.send("finish")
-        if patience_s > _SILENT_S:
-            with suppress(subprocess.TimeoutExpired):
-                return child.process.wait(_SILENT_S) == 0
-            say("Waiting for the tracker to catch up. Ctrl-C here loses nothing.")
-        return child.process.wait(patience_s) == 0
-    except subprocess.TimeoutExpired:
+            if patience_s > _SILENT_S and not child.connection.poll(_SILENT_S):
+                say("Waiting for the tracker to catch up. Ctrl-C here loses nothing.")
+            return bool(child.connection.poll(patience_s) and child.connection.recv())
         return False
     finally:
         child.stop()
+
+
+def _follow(parent: Connection) -> None:
+    folder, tracking = parent.recv()
+    switch_off_telemetry()
+    mirrors: dict[str, Any] = {}
+    last, pause_s = False, _FIRST_POLL_S
+    with sole_writer(folder):
+        while not last:
+            last, pause_s = parent.poll(pause_s), _POLL_S
+            for name in tracking if folder.exists() else ():
+                try:
+                    kind = pkgutil.resolve_name(f"{__name__}.{_MIRRORS[name]}")
+                    # After an error, what a mirror remembers may be wrong, so it is opened afresh.
+                    mirror = mirrors.pop(name, None) or kind(folder)
+                    mirror.sync(read_overview(folder), last=last)
+                    mirrors[name] = mirror
+                except Exception:
+                    traceback.print_exc(limit=-2, chain=False)
+    parent.recv()
+    parent.send(mirrors.keys() == {*tracking} or not folder.exists())

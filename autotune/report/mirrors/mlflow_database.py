@@ -8,14 +8,17 @@ from pathlib import Path
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import URL
 
-from autotune.report.mirrors import database_path
 from autotune.report.overview import Folder
 
 _ARTIFACTS = "mlartifacts"
 
 
+def database_path(folder: Folder) -> Path:
+    return folder.path / "mlflow.db"
+
+
 def database_uri(folder: Folder) -> str:
-    return _uri(database_path(folder))
+    return URL.create("sqlite", database=str(database_path(folder).resolve())).render_as_string()
 
 
 def artifacts_uri(folder: Folder) -> str:
@@ -24,31 +27,22 @@ def artifacts_uri(folder: Folder) -> str:
 
 def prepare_database(folder: Folder) -> None:
     database = database_path(folder)
-    if not database.exists() or not database.stat().st_size:
-        _create(folder)
-    try:
-        _point_at(database, artifacts_uri(folder))
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise
-        database.replace(database.with_suffix(".damaged"))
-        _create(folder)
-
-
-def _uri(path: Path) -> str:
-    return URL.create("sqlite", database=str(path.resolve())).render_as_string()
-
-
-def _create(folder: Folder) -> None:
+    if database.exists() and database.stat().st_size:
+        try:
+            _point_at(database, artifacts_uri(folder))
+            return
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise
+            database.replace(database.with_suffix(".damaged"))
     # MLflow builds its tables in dozens of migrations, and cannot open a database left halfway.
     with tempfile.TemporaryDirectory(prefix="autotune-mlflow-") as scratch:
-        draft = Path(scratch, "mlflow.db")
-        SqlAlchemyStore(_uri(draft), artifacts_uri(folder)).engine.dispose()
-        partial = folder.path / ".mlflow.db"
+        draft, partial = Path(scratch, "mlflow.db"), folder.path / ".mlflow.db"
+        SqlAlchemyStore(f"sqlite:///{draft}", artifacts_uri(folder)).engine.dispose()
         partial.write_bytes(draft.read_bytes())
     # SQLite would play an earlier database's journal into this one.
-    Path(f"{database_path(folder)}-journal").unlink(missing_ok=True)
-    partial.replace(database_path(folder))
+    Path(f"{database}-journal").unlink(missing_ok=True)
+    partial.replace(database)
 
 
 def _point_at(database: Path, artifacts: str) -> None:

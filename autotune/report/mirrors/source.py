@@ -1,17 +1,15 @@
 """A trial as every tracker is shown it: parameters, curves, final figures and tags."""
 
-import hashlib
 import math
-import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import xxhash
 from pydantic_core import from_json
 
 from autotune.report.configs import read_settings
-from autotune.report.overview import Folder, Overview, outcome
+from autotune.report.overview import Overview, outcome
 from autotune.store import files
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Incident, RunResult, Value
@@ -30,9 +28,9 @@ class Source:
     final: dict[str, float]
     tags: dict[str, str]
 
-    def digest_of(self, count: int) -> str:
-        """Of the first `count` records."""
-        return xxhash.xxh3_64_hexdigest("\n".join(self.lines[:count]).encode())
+    def digest_of(self, count: int, final: Mapping[str, float] | None = None) -> str:
+        """Of the first `count` records, and of what else a tracker cannot take back."""
+        return digest(self.params, "\n".join(self.lines[:count]), final or {})
 
 
 def read_source(overview: Overview, trial: TrialRecord) -> Source:
@@ -53,13 +51,6 @@ def read_source(overview: Overview, trial: TrialRecord) -> Source:
     )
 
 
-def change_marker(overview: Overview, trial: TrialRecord) -> str:
-    """Changes whenever the trial's source may have, and costs no reading of its curves."""
-    path = overview.run(trial).metrics_path
-    size = path.stat().st_size if path.exists() else 0
-    return digest([trial.model_dump_json(), size, trial == overview.best])
-
-
 def curves(line: str) -> tuple[int, dict[str, float]]:
     """A record's step and its metrics; none for a damaged line."""
     try:
@@ -72,16 +63,8 @@ def curves(line: str) -> tuple[int, dict[str, float]]:
         return 0, {}
 
 
-def digest(records: Sequence[object]) -> str:
-    return hashlib.sha256(repr(records).encode(errors="replace")).hexdigest()[:16]
-
-
-def identity(folder: Folder) -> str:
-    """Tells this folder's runs from others on a shared tracker, wherever the folder is moved."""
-    path = folder.path / ".mirror-id"
-    if not path.exists():
-        files.write_atomic(path, uuid.uuid4().hex[:12])
-    return path.read_text().strip()
+def digest(*values: object) -> str:
+    return xxhash.xxh3_64_hexdigest(" ".join(map(str, values)).encode(errors="replace"))
 
 
 def _final(trial: TrialRecord, result: RunResult | None) -> dict[str, float]:

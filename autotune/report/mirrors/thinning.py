@@ -4,11 +4,11 @@ A choice never depends on later steps, so what has been sent stays right as the 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from statistics import median
 
-Point = tuple[int, float]
-"""A record's place in its window, and its value."""
+Point = tuple[str, int, float]
+"""A metric's name, a step and the value there."""
 
 _WHOLE_RECORDS = 1000
 _MOST_WINDOWS = 600
@@ -30,14 +30,22 @@ def windows(start: int, stop: int, planned: int, *, ended: bool) -> Iterator[ran
         start += width
 
 
-def chosen(points: Sequence[Point]) -> set[Point]:
-    """Of one metric in one window: the last, and one that is not finite or stands far out."""
-    if broken := [point for point in points if not math.isfinite(point[1])]:
-        return {broken[0], points[-1]}
-    if len(points) < 3:
-        return set(points)
-    level = median(value for _, value in points)
-    spread = median(abs(value - level) for _, value in points)
-    farthest = max(points, key=lambda point: abs(point[1] - level))
-    is_spike = abs(farthest[1] - level) > _SPIKE_DEVIATIONS * spread
-    return {farthest, points[-1]} if is_spike else {points[-1]}
+def chosen(records: Iterable[tuple[int, dict[str, float]]]) -> Iterator[Point]:
+    """Of each metric in a window: its last value, and one that is not finite or stands far out."""
+    series: dict[str, dict[int, float]] = {}
+    for step, values in records:
+        for name, value in values.items():
+            series.setdefault(name, {})[step] = value
+    for name, curve in series.items():
+        yield from ((name, step, curve[step]) for step in sorted({*_odd(curve), max(curve)}))
+
+
+def _odd(curve: dict[int, float]) -> list[int]:
+    if broken := [step for step, value in curve.items() if not math.isfinite(value)]:
+        return broken[:1]
+    if len(curve) < 3:
+        return list(curve)
+    level = median(curve.values())
+    gaps = {step: abs(value - level) for step, value in curve.items()}
+    farthest = max(gaps, key=gaps.__getitem__)
+    return [farthest] if gaps[farthest] > _SPIKE_DEVIATIONS * median(gaps.values()) else []

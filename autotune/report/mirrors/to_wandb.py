@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import wandb
 
-from autotune.report.mirrors.source import Source, curves, read_source
+from autotune.report.mirrors.source import Source, curves, digest, read_source
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
 from autotune.store.study_records import TrialRecord
@@ -39,15 +39,14 @@ class WandbMirror:
     def _send(self, overview: Overview, source: Source) -> None:
         trial = source.trial
         mirrored = self._open.get(trial.number)
-        if mirrored and mirrored.sent_digest != source.digest_of(mirrored.sent):
+        if mirrored and mirrored.sent_digest != digest(source.lines[: mirrored.sent]):
             self._close(trial.number, "superseded")
         if trial.number not in self._open:
             self._open[trial.number] = _Open(_start(overview, source))
         mirrored = self._open[trial.number]
         for step, values in map(curves, source.lines[mirrored.sent :]):
             mirrored.run.log(values, step=step, commit=True)
-        mirrored.sent = len(source.lines)
-        mirrored.sent_digest = source.digest_of(mirrored.sent)
+        mirrored.sent, mirrored.sent_digest = len(source.lines), digest(source.lines)
         if trial.state != "running":
             mirrored.run.config.update(source.params, allow_val_change=True)
             mirrored.run.summary.update({**source.tags, **source.final})

@@ -1,22 +1,24 @@
 """Serve MLflow's UI for a folder, after rebuilding whatever its mirror lacks."""
 
 import os
-import signal
 import socket
-import subprocess
 import sys
 import time
 from contextlib import suppress
 
 from filelock import Timeout
 
+from autotune.process.interrupts import deferred_signals
 from autotune.report.mirrors import chosen_tracking_uri, log_path, sole_writer
 from autotune.report.overview import Folder, read_overview
 from autotune.report.quiet import log_to, say
 from autotune.store.ownership import MIRROR_NAMES, claim
+from trainer.child import Program
 from trainer.errors import InputError
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
+# These are for MLflow's other products, and the jobs would take gigabytes.
+_LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
 
 
 def serve(folder: Folder, port: int | None) -> int:
@@ -29,7 +31,7 @@ def serve(folder: Folder, port: int | None) -> int:
         return 0
     port = _free_port(port)
     say("Starting MLflow...")
-    page = _catch_up(folder)
+    page = f"http://{_HOST}:{port}/{_catch_up(folder)}"
     from autotune.report.mirrors.mlflow_database import artifacts_uri, database_uri
 
     command = [
@@ -37,27 +39,19 @@ def serve(folder: Folder, port: int | None) -> int:
         *("--backend-store-uri", uri or database_uri(folder), "--workers", "1"),
         *("--default-artifact-root", artifacts_uri(folder), "--no-serve-artifacts"),
     ]
-    # These are for MLflow's other products, and the jobs would take gigabytes.
-    environment = os.environ | {
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_ENABLE_AI_GATEWAY": "false",
-    }
-    with log_path(folder).open("ab") as log:
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        while server.poll() is None and not _answers(port):
+    with log_path(folder).open("ab") as log, deferred_signals() as stop:
+        server, announced = Program(command, log, env=os.environ | _LEAN), False
+        while server.process.poll() is None and not stop.signal:
             time.sleep(0.2)
-        if server.poll() is None:
-            print(f"Ctrl-C stops it. Open:\nhttp://{_HOST}:{port}/{page}", flush=True)
-        server.wait()
+            with suppress(OSError):  # It is not listening yet.
+                if not announced:
+                    socket.create_connection((_HOST, port), timeout=1).close()
+                    announced = True
+                    print(f"Ctrl-C stops it. Open:\n{page}", flush=True)
+        server.stop()
+    if not stop.signal:
         print(f"error: MLflow's server ended; see {log_path(folder)}", file=sys.stderr)
-        return 1
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+    return 128 + stop.signal if stop.signal else 1
 
 
 def _catch_up(folder: Folder) -> str:
@@ -69,7 +63,7 @@ def _catch_up(folder: Folder) -> str:
 
         mirror = MlflowMirror(folder)
         mirror.sync(overview, last=not overview.active)
-        return mirror.save_view(overview)
+        return f"#/experiments/{mirror.experiment}/runs?workflowType=machine_learning"
     return ""
 
 
@@ -78,9 +72,3 @@ def _free_port(asked: int | None) -> int:
         with suppress(OSError), socket.create_server((_HOST, port)) as probe:
             return int(probe.getsockname()[1])
     raise InputError(f"port {asked} is in use or not allowed; choose another with --port")
-
-
-def _answers(port: int) -> bool:
-    with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
-        return True
-    return False

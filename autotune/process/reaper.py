@@ -1,50 +1,45 @@
-"""A program that runs a trainer, and ends all its processes when the supervisor goes.
-
-The supervisor holds the other end of our standard input, which the system closes even after
-`kill -9`. We write the trainer's exit status to standard output once nothing of it is left. The
-trainer writes to our standard error, which is its log.
-
-Usage: reaper.py GRACE_SECONDS PROGRAM [ARGUMENT...]
-"""
+"""Runs a trainer, and ends all its processes when the supervisor asks, or is gone."""
 
 import contextlib
 import ctypes
 import os
-import select
 import signal
 import subprocess
 import sys
 import time
+from multiprocessing.connection import Connection
 
 import psutil
+
+from trainer.child import STOP_SIGNALS
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
 
 
-def main(grace_s: float, command: list[str]) -> None:
-    # Ray kills the children of a worker that ends, which would leave the trainer unguarded.
+def reap(supervisor: Connection) -> None:
+    """Sends the trainer's exit status once nothing of it is left."""
+    command, env, cwd, grace_s = supervisor.recv()
+    # This must outlive the supervisor, and Ray kills the children of a worker that ends.
     if os.fork():
         return
+    os.setsid()
     if sys.platform == "linux":
         # torchrun and Ray move their workers out of the group. Orphans now stay our children.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _frame: signals.append(received))
     try:
-        trainer = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
-        )
+        trainer = subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True)
     except OSError as error:
-        print(f"RuntimeError: cannot start {command[0]}: {error.strerror}", file=sys.stderr)
-        _report(127)
+        print(f"RuntimeError: cannot start {command[0]}: {error.strerror}")
+        supervisor.send(127)
         return
-    while trainer.poll() is None and not signals:
-        if select.select([sys.stdin], [], [], _POLL_S)[0]:
-            break
+    while trainer.poll() is None and not signals and not supervisor.poll(_POLL_S):
+        pass
     _end_all(trainer, grace_s)
-    _report(trainer.wait())
+    supervisor.send(trainer.wait())
 
 
 def _end_all(trainer: "subprocess.Popen[bytes]", grace_s: float) -> None:
@@ -72,12 +67,3 @@ def _alive() -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
     return alive
-
-
-def _report(status: int) -> None:
-    with contextlib.suppress(OSError):
-        os.write(sys.stdout.fileno(), f"{status}\n".encode())
-
-
-if __name__ == "__main__":
-    main(float(sys.argv[1]), sys.argv[2:])
