@@ -101,11 +101,6 @@ class Dispatcher:
         # Until the probe has answered, a job may load its models but takes no step.
         return Order("wait") if self._probing and not progress.step else None
 
-    def warm_up(self) -> None:
-        """While the first jobs load their models, so that no later one waits for an import."""
-        if len(self._study.trials) < self._study.capacity:
-            self._proposer.warm_up(self._plan.trials - len(self._plan.baselines))
-
     def stop(self, error: Exception | None = None) -> None:
         self.stopping = True
         self._error = self._error or error

@@ -4,7 +4,6 @@ A proposal depends only on the seed and on the trials so far, so a resumed sweep
 state and never repeats its first sample.
 """
 
-import importlib
 import itertools
 import math
 import random
@@ -55,13 +54,6 @@ class Proposer:
                 "run; narrow its ranges"
             )
         return repeat
-
-    def warm_up(self, planned: int) -> None:
-        sampler = sampler_for(self._space.settings, planned)
-        if sampler not in ("grid", "random"):
-            importlib.import_module("scipy.stats.qmc")
-        if sampler == "gp":
-            importlib.import_module("torch")
 
     def _candidates(self, sampled: Sequence[TrialRecord], planned: int) -> Iterator[Params]:
         settings = self._space.settings

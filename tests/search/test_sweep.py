@@ -21,6 +21,7 @@ from tests.search.support import RATES, write_space
 from trainer.inputs.setup import model_folder
 
 TRIALS = 7
+SPYING = os.pathsep.join(map(str, [Path(__file__).with_name("spy"), Path(__file__).parents[2]]))
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def story(tmp_path_factory):
         sampler="qmc",
         resources={"concurrent": 2},
     )
-    env = {"PYTHONPATH": str(Path(__file__).with_name("spy")), "SPY_LOG": str(home / "spy.txt")}
+    env = {"PYTHONPATH": SPYING, "SPY_LOG": str(home / "spy.txt")}
     seen = SimpleNamespace(home=home, study=study, sockets=set(), survivors=[], finished={})
 
     def look():
@@ -156,7 +157,7 @@ def test_it_listens_on_loopback_only_and_contacts_nothing_else(story):
 )
 def test_bad_input_gets_one_message_before_ray_starts(tmp_path, argument, message):
     write_space(tmp_path, base={"data.batch_size": 4096, "model.device": "cpu"})
-    env = {"PYTHONPATH": str(Path(__file__).with_name("spy")), "SPY_LOG": str(tmp_path / "spy")}
+    env = {"PYTHONPATH": SPYING, "SPY_LOG": str(tmp_path / "spy")}
     with Sweep(tmp_path, "space.yaml", argument, env=env) as sweep:
         assert sweep.wait() == 2
     assert message in sweep.output and sweep.output.count("error:") == 1
