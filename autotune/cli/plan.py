@@ -50,7 +50,8 @@ def command(
     print(f"{subject} {'fits' if needs.fits else 'does not fit'} {needs.hardware}.\n")
     for label, text in _rows(needs):
         print(f"  {label:<14}{text}")
-    print("".join(f"\n{sentence}" for sentence in needs.advice()))
+    if advice := needs.advice():
+        print("", *advice, sep="\n")
 
 
 def _parts(needs: "Needs") -> dict[str, float]:
@@ -74,22 +75,15 @@ def _as_json(needs: "Needs") -> dict[str, object]:
 
 
 def _rows(needs: "Needs") -> Iterator[tuple[str, str]]:
-    from autotune.cluster.planning import BANDWIDTH, FLOPS
-
     config, footprint, kept = needs.config, needs.footprint, needs.snapshots
     if not footprint.parameters:
         yield "Model", "the task's own, which is tiny"
         return
-    trained = footprint.trained_parameters
-    yield (
-        "Model",
-        f"{footprint.parameters / 1e6:,.0f}M parameters; {trained / 1e6:,.1f}M are trained",
-    )
+    size, trained = footprint.parameters / 1e6, footprint.trained_parameters / 1e6
+    yield "Model", f"{size:,.0f}M parameters; {trained:,.1f}M are trained"
     if needs.hardware.gpus:
-        yield (
-            "Each GPU",
-            f"{_gb(needs.gpu_bytes):g} GB at the peak, {_gb(needs.least_bytes):g} GB at least",
-        )
+        peak, least = _gb(needs.gpu_bytes), _gb(needs.least_bytes)
+        yield "Each GPU", f"{peak:g} GB at the peak, {least:g} GB at least"
     yield from ((f"  {name}", f"{size:g} GB") for name, size in _parts(needs).items())
     yield "Host memory", f"{_gb(needs.host_bytes):g} GB"
     yield "Disk", f"up to {_gb(needs.disk_bytes):g} GB; fewer snapshots are kept if there is less"
@@ -102,11 +96,7 @@ def _rows(needs: "Needs") -> Iterator[tuple[str, str]]:
     if needs.hardware.gpus:
         yield (
             "GPU-hours",
-            f"very roughly {steps * needs.step_gpu_hours:.2g} {span}, for those tokens,",
-        )
-        yield (
-            "",
-            f"assuming {FLOPS / 1e12:g} TFLOP/s and {BANDWIDTH / 1e12:g} TB/s, and no validation",
+            f"very roughly {steps * needs.step_gpu_hours:.2g} {span}, for those tokens",
         )
 
 

@@ -3,7 +3,6 @@
 It reads each model's config.json, and no weights or data.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,11 +18,9 @@ from trainer.footprint import GB, Footprint, estimate
 
 CUDA_BYTES = 1.5 * GB
 """What CUDA and its libraries take from a card."""
-FLOPS, BANDWIDTH = 300e12, 1.5e12
+_FLOPS, _BANDWIDTH = 300e12, 1.5e12
 """Per second, about a third and a half of an H100's. They are assumed, not measured."""
 _USUAL_CARD_GB = 80
-_MOST_CHANGES = 3
-_TIGHT = 0.85
 
 
 @dataclass(frozen=True)
@@ -126,59 +123,36 @@ class Needs:
         )
         own_critic = algorithm_named(config.algorithm).needs_critic and not config.critic.shared
         passes = 2 + (2 + config.actor.epochs * update) * (1 + own_critic)
-        arithmetic_s = passes * self.footprint.parameters * self.step_tokens / FLOPS
+        arithmetic_s = passes * self.footprint.parameters * self.step_tokens / _FLOPS
         read = estimate(config, on_gpu=True).sampling * config.rollout.max_response_tokens
-        return (arithmetic_s + config.workers * read / BANDWIDTH) / 3600
+        return (arithmetic_s + config.workers * read / _BANDWIDTH) / 3600
 
     def advice(self) -> list[str]:
+        """For a run that does not fit: why, and the usual remedies as far as they are needed."""
         config, hardware = self.config, self.hardware
         if self.fits:
-            return list(self._cautions())
+            return []
         problem = f"It needs at least {self.least_bytes / GB:.3g} GB, and has {hardware}."
         if 0 < hardware.gpus < config.workers:
-            problem = (
-                f"`workers` is {config.workers}, and each needs one of {hardware.gpus} GPU(s)."
-            )
-        fixes = list(itertools.islice(self._smallest_fixes(), _MOST_CHANGES))
-        return [problem, *(fixes or ["No few settings make it fit: it needs more or larger GPUs."])]
+            problem = f"`workers` is {config.workers}, and there are {hardware.gpus} GPU(s)."
+        for values in _remedies(config, hardware.gpus):
+            with suppress(InputError):  # It does not go with the rest of the config.
+                if (changed := Needs.of(with_values(config, values), hardware)).fits:
+                    words = " ".join(f"{key}={str(value).lower()}" for key, value in values.items())
+                    lora = ", which trains LoRA adapters" * ("model.lora_rank" in values)
+                    size = f"{changed.least_bytes / GB:.3g} GB"
+                    return [problem, f"It fits with {words}{lora}, in {size}."]
+        return [problem]
 
-    def _cautions(self) -> Iterator[str]:
-        workers, hardware = self.config.workers, self.hardware
-        if hardware.gpus > workers:
-            yield f"A run uses {workers} of the {hardware.gpus} GPUs; `workers` sets that."
-        tight = self.least_bytes > _TIGHT * hardware.memory_bytes
-        if tight and not self.config.model.gradient_checkpointing:
-            yield "It is a tight fit; model.gradient_checkpointing=true leaves more room."
 
-    def _smallest_fixes(self) -> Iterator[str]:
-        changes, found = list(self._changes()), list[set[int]]()
-        for count in range(1, _MOST_CHANGES + 1):
-            for chosen in itertools.combinations(range(len(changes)), count):
-                values = {key: value for i in chosen for key, value in changes[i].items()}
-                with suppress(InputError):  # these changes do not go together
-                    changed = Needs.of(with_values(self.config, values), self.hardware)
-                    if changed.fits and not any(fewer <= set(chosen) for fewer in found):
-                        found.append(set(chosen))
-                        words = " ".join(f"{key}={str(v).lower()}" for key, v in values.items())
-                        size = f"{changed.least_bytes / GB:.3g}"
-                        lora = ", which trains LoRA adapters" * ("model.lora_rank" in values)
-                        yield f"It fits with {words}{lora}, in {size} GB."
-
-    def _changes(self) -> Iterator[dict[str, object]]:
-        """Those that leave what is learned alone come first."""
-        config, gpus = self.config, self.hardware.gpus
-        yield {"model.gradient_checkpointing": True}
-        yield {
-            "model.max_tokens": config.data.max_prompt_tokens + config.rollout.max_response_tokens
-        }
-        if gpus > 1:
-            yield {"workers": gpus, "strategy": "fsdp2"}
-            yield {"parallel.offload": True}
-        elif config.workers > 1:
-            yield {"workers": 1}
-        if not (config.model.lora_rank or config.model.adapter):
-            yield {"model.lora_rank": 32}
-        yield {"critic.shared": True}
+def _remedies(config: RunConfig, gpus: int) -> Iterator[dict[str, object]]:
+    """Each adds to the one before. Only the last changes what is learned."""
+    values: dict[str, object] = {"workers": gpus} if 0 < gpus != config.workers else {}
+    yield values
+    yield (values := values | {"model.gradient_checkpointing": True})
+    if gpus > 1:
+        yield (values := values | {"strategy": "fsdp2"})
+    yield values | {"model.lora_rank": 32}
 
 
 def heaviest(configs: Sequence[RunConfig], hardware: Hardware) -> Needs:
