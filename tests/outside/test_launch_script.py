@@ -10,7 +10,7 @@ from autotune.cli import init
 from autotune.config.search_space import load_search_space, shipped_spaces
 from autotune.config.yaml_files import parse_yaml
 from autotune.outside.verl.launch_script import read_launch
-from autotune.outside.verl.shell_script import Script
+from autotune.outside.verl.shell_syntax import follow
 from autotune.outside.verl.starting_space import space_from_script
 from trainer.errors import InputError
 
@@ -62,7 +62,6 @@ def test_where_the_script_is_silent_verls_defaults_hold():
         """a='x  y'; b="$a"z; c=; show $b "$b" '$b' \\$b "" $c "$c" a\\ b a#b # c""",
         'a=(1 "2 3"\n # 4\n 5); a+=(6); show "${a[@]}" ${a[@]} "${a[*]}" ${a[1]} $a "x${a[@]}y"',
         'e=; show ${u:-a b} "${u:-"a b"}" ${e-x} ${e:-y} ${u:=z} $u ${e:+p} ${u:+q} "$@" ${1:-one}',
-        "p=/a/b.c.d; show ${p##*/} ${p#*/} ${p%.*} ${p%%.*} ${p/./_} ${p//./_}",
         "n=6; export m=$((n * 2 + $n / 4)); show $m $(( (m - 1) % 5 )) $((2 ** 10)) $((-7 / 2))",
         "x=2; if [ $x -gt 2 ]; then y=a; elif [[ $x == 2 ]]; then y=b; else y=c; fi; show $y",
         'x=; [ -z "$x" ] && x=a || x=b; [ -z "$x" ] && y=a || y=b; show $x $y',
@@ -78,13 +77,14 @@ def test_where_the_script_is_silent_verls_defaults_hold():
         "a=(); for k in 1 2; do a+=(k$k=$k); done; unset k; show ${a[@]} ${#a[@]} ${k:-gone}",
         "d=$(false && echo npu || echo gpu); n=; case $d in gpu) n=8;; (npu) n=16;; esac; show $n",
         "while [ $# -gt 0 ]; do x=$1; shift; done; e=$1; show ${x:-none} ${e:-none}",
+        "d=$(echo a); (d=b); n=0; until true; do n=1; done; show $d $n",
         "a=x b=y; show f=[$a,$b] p=$a/$b.c",
     ],
 )
 def test_words_come_out_as_bash_makes_them(text):
     show = "show() { printf '%s\\0' \"$@\"; }\n"
     real = subprocess.run(["bash", "-c", show + text], capture_output=True, text=True, check=True)
-    (ours,) = [command for command in Script(text).commands if command[0].text == "show"]
+    (ours,) = [command for command in follow(text).commands if command[0].text == "show"]
     assert [word.text for word in ours[1:]] == real.stdout.split("\0")[:-1]
 
 
@@ -122,6 +122,12 @@ def test_nothing_is_run_and_what_only_running_could_tell_must_be_filled_in():
     assert not Path("ran").exists()
     with pytest.raises(InputError, match="fill in"):
         space_of(Path("run.sh"))
+
+
+@pytest.mark.parametrize("cut", ["##*/", "%.*", "/./_", ":1:2"])
+def test_a_value_that_is_cut_out_of_another_must_be_filled_in(cut):
+    job = read_launch(written(f"p=/a/b.c; {LAUNCH} actor_rollout_ref.model.path=${{p{cut}}}"))
+    assert list(job.unknowable) == ["model.path"]
 
 
 def test_verls_test_for_an_npu_comes_out_as_on_a_gpu():

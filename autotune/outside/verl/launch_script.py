@@ -10,7 +10,8 @@ from autotune.config import keys
 from autotune.config.layers import Layer, Setting, leaves, parse_overrides
 from autotune.config.verl import translation
 from autotune.config.yaml_files import read_limited, read_yaml
-from autotune.outside.verl.shell_script import Script, Word
+from autotune.outside.verl.shell_script import Shell, Word
+from autotune.outside.verl.shell_syntax import follow
 from autotune.outside.verl.shell_words import UNKNOWN, UNSET, ShellError
 from trainer.errors import InputError
 
@@ -36,7 +37,7 @@ class VerlJob:
 
 def read_launch(path: Path) -> VerlJob:
     try:
-        script = Script(read_limited(path))
+        script = follow(read_limited(path))
         launches = list(_launches(script))
     except ShellError as error:
         raise InputError(f"{path} cannot be read as a shell script: {error}") from None
@@ -65,7 +66,7 @@ def read_launch(path: Path) -> VerlJob:
     return job
 
 
-def _launches(script: Script) -> Iterator[list[list[Word]]]:
+def _launches(script: Shell) -> Iterator[list[list[Word]]]:
     """Each job, as its command and any that a comment or a lost backslash has cut off it."""
     jobs: list[list[list[Word]]] = []
     for command in script.commands:
@@ -83,7 +84,7 @@ def _quoted_launches(command: list[Word]) -> Iterator[list[list[Word]]]:
     """The job in `bash -c "python3 -m ..."`, or in `eval`."""
     for word in command:
         if re.search(r"\s-m\s", word.text):
-            for job in _launches(Script(word.text)):
+            for job in _launches(follow(word.text)):
                 yield [[Word(w.text, word.line + w.line - 1) for w in part] for part in job]
 
 
@@ -166,7 +167,7 @@ def _read_argument(job: VerlJob, text: str, place: str) -> None:
         job.settings[key] = Setting("???" if value else None, key, place)
 
 
-def _doubts(script: Script, job: VerlJob) -> Iterator[str]:
+def _doubts(script: Shell, job: VerlJob) -> Iterator[str]:
     for command in script.commands:
         if command[0].text in ("source", "."):
             yield f"Line {command[0].line} sources a file, which was not read: check what it sets."

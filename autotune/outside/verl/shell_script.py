@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
-from autotune.outside.verl import shell_syntax as syntax
 from autotune.outside.verl.shell_words import UNKNOWN, UNSET, ShellError, Token, Variables
 
 _MAX_WORK = 200_000
@@ -22,6 +21,8 @@ _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
 }
 
 Status = bool | None
+Step = Callable[[], Status]
+"""Follows one statement."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,44 +31,18 @@ class Word:
     line: int
 
 
-class Script:
-    def __init__(self, text: str) -> None:
+class Shell:
+    def __init__(self, parse: Callable[[str], Step]) -> None:
+        self.parse = parse
         self.variables = Variables(self._output_of)
         self.commands: list[list[Word]] = []
         self.undecided: dict[str, int] = {}
         """The variables in tests that could not be decided, each with the test's line."""
         self.taken_as_empty: set[str] = set()
         """The variables in tests that nothing has set."""
-        self._functions: dict[str, syntax.Statement] = {}
+        self.functions: dict[str, Step] = {}
         self._locals: list[dict[str, list[str] | None]] = [{}]
         self._work = self._doubts = 0
-        self._run(syntax.parse(text))
-
-    def _run(self, statement: syntax.Statement) -> Status:
-        self._spend(1)
-        match statement:
-            case syntax.Simple(words):
-                return self._command(words)
-            case syntax.Chain():
-                return self._chain(statement)
-            case syntax.Not(inner):
-                return _not(self._run(inner))
-            case syntax.If(branches):
-                return self._choose((partial(self._run, test), body) for test, body in branches)
-            case syntax.Case(subject, branches):
-                return self._choose(
-                    (partial(self._matches, subject, p), body) for p, body in branches
-                )
-            case syntax.For(name, items, body):
-                for item in [text for word in items for text in self.variables.words(word.text)]:
-                    self.variables.values[name] = [item]
-                    self._choose([(partial(_known, item), body)])
-            case syntax.While(condition, body):
-                if self._run(condition) is not False:
-                    self._choose([(lambda: None, body)])
-            case syntax.ShellFunction(name, body):
-                self._functions[name] = body
-        return None
 
     def _spend(self, work: int) -> None:
         self._work += work
@@ -78,30 +53,38 @@ class Script:
         self._spend(len(self.variables.values) // 20)
         return dict(self.variables.values)
 
-    def _chain(self, chain: syntax.Chain) -> Status:
-        before = self._saved() if chain.subshell else None
+    def chain(self, links: list[tuple[str, Step]]) -> Status:
+        """Each statement comes with the operator before it."""
+        self._spend(1 + len(links))
         status: Status = True
-        for joint, statement in chain.links:
+        for joint, step in links:
             follows = {"&&": status, "||": _not(status)}.get(joint, True)
-            if follows:
-                status = self._run(statement)
-            elif follows is None:
-                status = self._choose([(lambda: None, statement)])
-        if before is not None:
-            self.variables.values = before
+            if follows is not False:
+                status = step() if follows else self.choose([(lambda: None, step)])
         return status
 
-    def _choose(self, branches: Iterable[tuple[Callable[[], Status], syntax.Statement]]) -> Status:
+    def subshell(self, body: Step) -> Status:
+        before, self.variables.values = self.variables.values, self._saved()
+        status = body()
+        self.variables.values = before
+        return status
+
+    def each(self, name: str, items: list[Token], body: Step) -> None:
+        for item in [text for word in items for text in self.variables.words(word.text)]:
+            self.variables.values[name] = [item]
+            self.choose([(partial(_known, item), body)])
+
+    def choose(self, branches: Iterable[tuple[Step, Step]]) -> Status:
         """Follow the first branch whose test holds, and every earlier one whose test might."""
         outcomes, status = [], None
         for test, body in branches:
             if holds := test():
-                status = self._run(body)
+                status = body()
                 break
             if holds is None:
                 self._doubts += 1
                 before = self._saved()
-                self._run(body)
+                body()
                 outcomes.append(self.variables.values)
                 self.variables.values = before
         last = self.variables.values
@@ -113,15 +96,13 @@ class Script:
 
     def _output_of(self, text: str) -> str:
         """What `$(text)` gives, where it only echoes."""
-        commands, self.commands = self.commands, []
-        before, doubts = self.variables.values, self._doubts
-        self.variables.values = self._saved()
-        self._run(syntax.parse(text))
+        commands, self.commands, doubts = self.commands, [], self._doubts
+        self.subshell(self.parse(text))
         printed = [_printed([word.text for word in command]) for command in self.commands]
-        self.commands, self.variables.values = commands, before
+        self.commands = commands
         return "".join(printed).rstrip("\n") if self._doubts == doubts else UNKNOWN
 
-    def _command(self, words: list[Token]) -> Status:
+    def command(self, words: list[Token]) -> Status:
         declared = words[0].text if words and words[0].text in _DECLARATIONS else None
         rest = [word for word in words[1:] if word.text[0] != "-"] if declared else words
         before: dict[str, list[str] | None] = {}
@@ -140,7 +121,7 @@ class Script:
         command = [Word(text, w.line) for w in rest for text in self.variables.words(w.text)]
         if not command:
             return True
-        if command[0].text in self._functions:
+        if command[0].text in self.functions:
             return self._call(command)
         self.commands.append(command)
         if command[0].text in ("[", "[[", "test"):
@@ -170,7 +151,7 @@ class Script:
     def _call(self, command: list[Word]) -> Status:
         self._locals.append({"@": self.variables.values.get("@")})
         self.variables.values["@"] = [word.text for word in command[1:]]
-        self._run(self._functions[command[0].text])
+        self.functions[command[0].text]()
         self._restore(self._locals.pop())
         return None
 
@@ -192,7 +173,7 @@ class Script:
                 return False  # how verl's scripts tell an Ascend NPU, which we do not run on
         return {"true": True, ":": True, "echo": True, "false": False}.get(words[0])
 
-    def _matches(self, subject: Token, patterns: list[Token]) -> Status:
+    def matches(self, subject: Token, patterns: list[Token]) -> Status:
         return self._tested([subject, *patterns], _case_matches)
 
     def _tested(self, written: list[Token], test: Callable[[list[str]], Status]) -> Status:
@@ -204,6 +185,10 @@ class Script:
                 for name in re.findall(r"\$\{?([A-Za-z_]\w*)", word.text):
                     self.undecided.setdefault(name, word.line)
         return status
+
+
+def negated(step: Step) -> Status:
+    return _not(step())
 
 
 def _not(status: Status) -> Status:

@@ -1,85 +1,37 @@
-"""Parses the words of a shell script into its statements."""
+"""Parses a shell script into calls on a `Shell`, so that following it is calling the result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
+from autotune.outside.verl.shell_script import Shell, Step, negated
 from autotune.outside.verl.shell_words import UNKNOWN, ShellError, Token, tokens
 
 
-@dataclass(frozen=True)
-class Simple:
-    words: list[Token]
-    """Without redirections. `NAME=(a b)` is `NAME=`, `(`, the items and `)`."""
+def follow(text: str) -> Shell:
+    """The shell once it has been through `text`, with the commands that it would have run."""
+    shell = Shell(lambda inner: _Parser(inner, shell).chain(""))
+    shell.parse(text)()
+    return shell
 
 
-@dataclass(frozen=True)
-class Chain:
-    links: list[tuple[str, "Statement"]]
-    """Each statement with the operator before it."""
-    subshell: bool = False
-
-
-@dataclass(frozen=True)
-class Not:
-    statement: "Statement"
-
-
-@dataclass(frozen=True)
-class If:
-    branches: list[tuple[Chain, Chain]]
-    """Each condition with its body. That of `else` is empty."""
-
-
-@dataclass(frozen=True)
-class Case:
-    subject: Token
-    branches: list[tuple[list[Token], Chain]]
-
-
-@dataclass(frozen=True)
-class For:
-    name: str
-    items: list[Token]
-    body: Chain
-
-
-@dataclass(frozen=True)
-class While:
-    condition: "Statement"
-    body: Chain
-
-
-@dataclass(frozen=True)
-class ShellFunction:
-    name: str
-    body: "Statement"
-
-
-Statement = Simple | Chain | Not | If | Case | For | While | ShellFunction
-
-
-def parse(text: str) -> Chain:
-    return _ShellParser(text).chain("")
-
-
-class _ShellParser:
-    def __init__(self, text: str) -> None:
+class _Parser:
+    def __init__(self, text: str, shell: Shell) -> None:
         self._tokens = [*tokens(text), Token("", text.count("\n") + 1, is_operator=True)]
-        self._position = 0
+        self._shell, self._position = shell, 0
 
-    def chain(self, *ends: str) -> Chain:
+    def chain(self, *ends: str) -> Step:
         links, joint = [], ";"
         while (token := self._peek()).text not in ends:
             if token.text in ("\n", ";", "&", "|", "&&", "||"):
                 joint = joint if self._next().text == "\n" else token.text
-            elif token.text in ("", ")", "}", "fi", "esac", "done", "then", ";;", ";;&"):
-                problem = (
-                    f"`{token.text}` is out of place" if token.text else f"`{ends[-1]}` is missing"
-                )
-                raise ShellError(f"{problem} (line {token.line})")
+            elif not token.text:
+                raise ShellError(f"`{ends[-1]}` is missing (line {token.line})")
+            elif token.text in (")", "}", "fi", "esac", "done", "then", ";;", ";;&"):
+                raise ShellError(f"`{token.text}` is out of place (line {token.line})")
             else:
                 links.append((joint, self._statement()))
                 joint = ";"
-        return Chain(links)
+        return partial(self._shell.chain, links)
 
     def _peek(self, ahead: int = 0) -> Token:
         return self._tokens[min(self._position + ahead, len(self._tokens) - 1)]
@@ -88,7 +40,7 @@ class _ShellParser:
         self._position += 1
         return self._peek(-1)
 
-    def _up_to(self, end: str) -> Chain:
+    def _up_to(self, end: str) -> Step:
         chain = self.chain(end)
         self._next()
         return chain
@@ -103,23 +55,21 @@ class _ShellParser:
             words += [token] * (token.text != "\n")
         return words
 
-    def _statement(self) -> Statement:
-        first = self._next()
+    def _statement(self) -> Step:
+        first, shell = self._next(), self._shell
         match first.text:
             case "!":
-                return Not(self._statement())
+                return partial(negated, self._statement())
             case "(" if self._peek().text == "(":
-                return Simple([replace(first, text="let"), *self._words_up_to(")")])
-            case "(" | "{":
-                return replace(
-                    self._up_to("}" if first.text == "{" else ")"), subshell=first.is_operator
-                )
+                return partial(shell.command, [replace(first, text="let"), *self._words_up_to(")")])
+            case "(":
+                return partial(shell.subshell, self._up_to(")"))
+            case "{":
+                return self._up_to("}")
             case "[[":
-                return Simple([first, *self._words_up_to("]]")])
-            case "if":
-                return self._if()
-            case "case":
-                return self._case()
+                return partial(shell.command, [first, *self._words_up_to("]]")])
+            case "if" | "case":
+                return partial(shell.choose, self._if() if first.text == "if" else self._case())
             case "for" | "while" | "until":
                 return self._loop(first)
         if first.text == "function" or (
@@ -128,53 +78,57 @@ class _ShellParser:
             name = self._next() if first.text == "function" else first
             while self._peek().text in ("(", ")", "\n"):
                 self._next()
-            return ShellFunction(name.text, self._statement())
+            return partial(shell.functions.update, {name.text: self._statement()})
         self._position -= 1
-        return self._simple()
+        return partial(shell.command, self._simple())
 
-    def _if(self) -> If:
+    def _if(self) -> list[tuple[Step, Step]]:
         branches, keyword = [], "if"
         while keyword != "fi":
-            condition = Chain([]) if keyword == "else" else self._up_to("then")
+            condition = (lambda: True) if keyword == "else" else self._up_to("then")
             branches.append((condition, self.chain("elif", "else", "fi")))
             keyword = self._next().text
-        return If(branches)
+        return branches
 
-    def _case(self) -> Case:
-        subject, branches = self._next(), []
+    def _case(self) -> list[tuple[Step, Step]]:
+        subject, branches = self._next(), list[tuple[Step, Step]]()
         self._words_up_to("in")
         while self._peek().text != "esac":
             if self._peek().text in ("\n", "(", ";;"):
                 self._next()
             else:
                 patterns = [word for word in self._words_up_to(")") if not word.is_operator]
-                branches.append((patterns, self.chain(";;", "esac")))
+                matches = partial(self._shell.matches, subject, patterns)
+                branches.append((matches, self.chain(";;", "esac")))
         self._next()
-        return Case(subject, branches)
+        return branches
 
-    def _loop(self, keyword: Token) -> Statement:
-        if keyword.text != "for":
-            condition = self._up_to("do")
-            return While(
-                Not(condition) if keyword.text == "until" else condition, self._up_to("done")
-            )
-        head = [word for word in self._words_up_to("do") if word.text != ";"]
-        if len(head) > 1 and head[1].text == "in":
-            return For(head[0].text, head[2:], self._up_to("done"))
-        return While(Simple([replace(keyword, text="let"), *head]), self._up_to("done"))
+    def _loop(self, keyword: Token) -> Step:
+        shell = self._shell
+        if keyword.text == "for":
+            head = [word for word in self._words_up_to("do") if word.text != ";"]
+            if len(head) > 1 and head[1].text == "in":
+                return partial(shell.each, head[0].text, head[2:], self._up_to("done"))
+            test: Step = partial(shell.command, [replace(keyword, text="let"), *head])
+        else:
+            test = self._up_to("do")
+            test = partial(negated, test) if keyword.text == "until" else test
+        # How often the body runs is left in doubt, unless that is never.
+        return partial(
+            shell.choose, [(lambda: False if test() is False else None, self._up_to("done"))]
+        )
 
-    def _simple(self) -> Simple:
+    def _simple(self) -> list[Token]:
+        """Without redirections. `NAME=(a b)` is `NAME=`, `(`, the items and `)`."""
         words: list[Token] = []
         while not (token := self._peek()).is_operator or set(token.text) & set("(<>"):
             self._next()
             if token.text == "(":
-                inside = self._words_up_to(")")
+                inside = [token, *self._words_up_to(")"), self._peek(-1)]
                 is_array = words and words[-1].text.endswith("=")
-                words += (
-                    [token, *inside, self._peek(-1)] if is_array else [Token(UNKNOWN, token.line)]
-                )
+                words += inside if is_array else [Token(UNKNOWN, token.line)]
             elif not token.is_operator:
                 words.append(token)
             elif self._peek().text != "(":
                 self._next()
-        return Simple(words)
+        return words

@@ -10,7 +10,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from fractions import Fraction
 
 UNKNOWN = "\0"
@@ -28,7 +27,7 @@ _OPERATOR = re.compile(r"\n|;;&?|&&|\|\||&>>?|\d*(?:>>|>&|<&|<<<|<<-?|[<>])|[;&|
 _GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*\n|#.*)*")
 _CONTINUATION = re.compile(r"\\[^\S\n]*\n")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!]")
-_BRACED = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[(\d+|[@*])\])?(:?[-=+?]|##?|%%?|//?)?(.*)", re.S)
+_BRACED = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[(\d+|[@*])\])?(:?[-=+?])?(.*)", re.S)
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -143,13 +142,8 @@ class Variables:
         if len(piece) == 1:
             return piece
         if piece[0] == "\\":
-            return (
-                ""
-                if piece[1] == "\n"
-                else piece
-                if quoted and piece[1] not in '$`"\\'
-                else piece[1]
-            )
+            stays = quoted and piece[1] not in '$`"\\\n'
+            return piece if stays else piece[1].strip("\n")
         if piece[0] in "'\"":
             return piece[1:-1] if piece[0] == "'" else self._expand(piece[1:-1], quoted=True)
         if piece.startswith("$(("):
@@ -171,8 +165,6 @@ class Variables:
         if action is None:
             self.unset.update([name] * (value is None and name.isidentifier()))
             return UNSET if value is None else value
-        if action[0] in "#%/":
-            return _trim(value, action, self._expand(operand, quoted))
         is_set = value is not None and (value.strip(UNSET) != "" or action[0] != ":")
         if action[-1] == "+" and value != UNKNOWN:
             return self._expand(operand, quoted) if is_set else ""
@@ -221,19 +213,3 @@ class Variables:
         if abs(value) >= 2**63:
             raise ValueError("larger than a shell's integers")
         return value
-
-
-def _trim(value: str | None, action: str, pattern: str) -> str:
-    """`${name#pattern}` and its relatives."""
-    if value is None or {UNKNOWN, UNSET} & set(value + pattern) or len(value) > 1000:
-        return UNKNOWN
-    if action[0] == "/":
-        old, _, new = pattern.partition("/")
-        literal = old and not set(old) & set("*?[#%")
-        return value.replace(old, new, -1 if action == "//" else 1) if literal else UNKNOWN
-    for size in sorted(range(len(value) + 1), reverse=len(action) == 2):
-        cut = size if action[0] == "#" else len(value) - size
-        gone, kept = (value[:cut], value[cut:])[:: 1 if action[0] == "#" else -1]
-        if fnmatchcase(gone, pattern):
-            return kept
-    return value
