@@ -232,12 +232,11 @@ def test_only_a_total_is_taken_for_one(tmp_path, last, kept):
     assert (len(found.train), len(found.notices)) == (kept, 2 - kept)
 
 
-@given(st.lists(st.text(max_size=30), min_size=2, max_size=9), st.integers(1, 40), st.booleans())
-def test_json_reads_the_same_in_pieces_of_any_size(texts, size, listed):
+@given(st.lists(st.text(max_size=30), min_size=2, max_size=9), st.booleans())
+def test_json_rows_know_their_lines(texts, listed):
     rows = [{"prompt": text, "n": [1.5, None]} for text in texts]
     text = json.dumps(rows, indent=1) if listed else "\n".join(map(json.dumps, rows))
-    stream = io.StringIO(text)
-    found = list(json_rows("f", "", lambda _: stream.read(size)))
+    found = list(json_rows("f", io.StringIO(text)))
     assert [row.fields for row in found] == rows
     lines = [n for n, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith("{")]
     assert [row.origin for row in found] == [f"f:{n}" for n in lines]

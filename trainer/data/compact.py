@@ -4,9 +4,14 @@ import hashlib
 import pickle
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from operator import attrgetter
 from typing import overload
 
 from trainer.data.examples import Example, Message, StoredResponse
+
+_PLAIN = [field.name for field in fields(Example) if field.name not in ("messages", "stored")]
+_plain_values = attrgetter(*_PLAIN)
 
 
 class Examples(Sequence[Example]):
@@ -66,30 +71,15 @@ def text_hash(text: str) -> int:
 def _packed(example: Example) -> bytes:
     # Plain tuples pickle several times faster than dataclasses, and without their names. Text that
     # is both a message and a column is written once.
-    return pickle.dumps(
-        (
-            [(message.role, message.content, message.fields) for message in example.messages],
-            [(r.text, r.score, r.logprobs, r.tokens, r.ended) for r in example.stored],
-            (example.origin, example.ground_truth, example.data_source, example.extra_info),
-            (example.columns, example.chat, example.held_out_set),
-            (example.tools, example.transcript),
-        )
-    )
+    messages = [(message.role, message.content, message.fields) for message in example.messages]
+    stored = [(r.text, r.score, r.logprobs, r.tokens, r.ended) for r in example.stored]
+    return pickle.dumps((messages, stored, _plain_values(example)))
 
 
 def _unpacked(row: bytes) -> Example:
-    messages, stored, (origin, truth, source, extra), *rest = pickle.loads(row)
-    (columns, chat, name), (tools, transcript) = rest
+    messages, stored, values = pickle.loads(row)
     return Example(
         messages=tuple([Message(*message) for message in messages]),
         stored=tuple([StoredResponse(*response) for response in stored]),
-        origin=origin,
-        ground_truth=truth,
-        data_source=source,
-        extra_info=extra,
-        columns=columns,
-        chat=chat,
-        held_out_set=name,
-        tools=tools,
-        transcript=transcript,
+        **dict(zip(_PLAIN, values, strict=True)),
     )

@@ -43,12 +43,13 @@ def _text_file_rows(path: Path, headings: Headings, notify: Notify) -> Iterator[
     with open_text(path, notify=notify) as stream:
         head = stream.read(_HEAD_CHARS)
         first = head.lstrip().partition("\n")[0]
-        if suffix in _JSON or (suffix not in _TABLES and re.match(r'\{\s*"|\[\s*(\{|$)', first)):
-            yield from json_rows(path, head, stream.read)
-            return
         lines = chain(io.StringIO(head + stream.readline()), stream)
+        if suffix in _JSON or (suffix not in _TABLES and re.match(r'\{\s*"|\[\s*(\{|$)', first)):
+            yield from json_rows(path, lines)
         # Spreadsheets save "Unicode text" as .txt, with tabs.
-        if suffix in _TABLES or ("\t" in first and any(map(headings.is_known, first.split("\t")))):
+        elif suffix in _TABLES or (
+            "\t" in first and any(map(headings.is_known, first.split("\t")))
+        ):
             yield from csv_rows(path, lines, headings, notify)
         elif suffix in _TEXT:
             yield from _line_rows(path, lines)

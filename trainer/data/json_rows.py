@@ -1,94 +1,60 @@
-"""Streams the values of a JSON list, of JSON lines, or of any run of JSON values."""
+"""The values of JSON lines, which are streamed, or of a JSON document, whose text is held whole."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from trainer.data.rows import DataRow
 from trainer.errors import InputError
 
-_CHUNK_CHARS = 2**20
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
+_LINE_BY_LINE = re.compile(r"\s*\S.*[^\s\[{,:]\s*\n\s*[^\s,\]}]")
+"""The first line leaves nothing open, and the next does not go on from it."""
+_HEAD_LINES = 20
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "prompts", "train")
+_DECODER = json.JSONDecoder()
 
 
-def json_rows(path: Path, head: str, read: Callable[[int], str]) -> Iterator[DataRow]:
-    """`head` is what has been read already. An object around a list is held in memory whole."""
-    text = _Window(head + read(_CHUNK_CHARS), read)
-    listed = text.peek() == "[" and not re.match(r"\s*\[.*\][ \t]*\n\s*\[", text.held)
-    text.position += listed
-    rows = _values(path, text, listed)
-    first = next(rows, None)
-    if first and not listed and not text.peek():
-        for name in _WRAPPERS:
-            if isinstance(records := first.fields.get(name), list):
-                yield from (_row(f"{path}, item {n}", one) for n, one in enumerate(records, 1))
-                return
-    if first:
-        yield first
-        yield from rows
+def json_rows(path: Path, lines: Iterator[str]) -> Iterator[DataRow]:
+    head = list(islice(lines, _HEAD_LINES))
+    try:
+        if not _LINE_BY_LINE.match("".join(head)):
+            yield from _document(path, "".join(chain(head, lines)))
+            return
+        for number, line in enumerate(chain(head, lines), 1):
+            try:
+                yield from list(_values(path, line, 0, number))
+            except json.JSONDecodeError as error:
+                problem = f"not valid JSON ({error.msg.removesuffix(' at')})"
+                yield DataRow(f"{path}:{number}", {}, problem)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise InputError(f"{path}: the JSON is nested too deeply") from None
 
 
-class _Window:
-    """The part of a file that is in memory, and the place in it."""
-
-    def __init__(self, held: str, read: Callable[[int], str]) -> None:
-        self.held, self.position = held, 0
-        self._read, self._line, self._counted = read, 1, 0
-
-    def line(self) -> int:
-        self._line += self.held.count("\n", self._counted, self.position)
-        self._counted = self.position
-        return self._line
-
-    def extend(self) -> bool:
-        """Drop what is done with, and at least double the rest. False at the end of the file."""
-        if more := self._read(max(_CHUNK_CHARS, len(self.held) - self.position)):
-            self.line()
-            # One character stays, to tell whether a value opens its line.
-            start = max(self.position - 1, 0)
-            self.held = self.held[start:] + more
-            self.position = self._counted = self.position - start
-        return bool(more)
-
-    def peek(self) -> str:
-        """Move to the next value, and give its first character; nothing at the end."""
-        while True:
-            if separators := _SEPARATORS.match(self.held, self.position):
-                self.position = separators.end()
-            if self.position < len(self.held) or not self.extend():
-                return self.held[self.position : self.position + 1]
+def _document(path: Path, text: str) -> Iterator[DataRow]:
+    if opening := re.match(r"\s*\[", text):
+        text, closing, rest = text.rpartition("]")
+        if not closing or rest.strip():
+            raise InputError(f"{path}: the list that opens the file never closes; is it cut short?")
+        return _values(path, text, opening.end(), 1)
+    rows = list(_values(path, text, 0, 1))
+    for name in _WRAPPERS if len(rows) == 1 else ():
+        if isinstance(records := rows[0].fields.get(name), list):
+            return (_row(f"{path}, item {n}", one) for n, one in enumerate(records, 1))
+    return iter(rows)
 
 
-def _values(path: Path, text: _Window, listed: bool) -> Iterator[DataRow]:
-    decoder = json.JSONDecoder()
-    while first := text.peek():
-        if listed and first == "]":
-            text.position += 1
-            listed = False
-            continue
-        line, start = text.line(), text.position
-        try:
-            value, text.position = decoder.raw_decode(text.held, start)
-        except RecursionError:
-            raise InputError(f"{path}:{line}: the JSON is nested too deeply") from None
-        except json.JSONDecodeError as error:
-            on_last_line = text.held.find("\n", error.pos) < 0
-            if on_last_line and text.extend():
-                continue
-            if on_last_line and listed and not text.held.rstrip().endswith("]"):
-                break
-            if (start and text.held[start - 1] != "\n") or text.held.startswith("{\n", start):
-                # Inside an indented document there is no safe place to go on from.
-                line += text.held.count("\n", start, error.pos)
-                raise InputError(f"{path}:{line}: not valid JSON ({error.msg})") from None
-            yield DataRow(f"{path}:{line}", {}, f"not valid JSON ({error.msg.removesuffix(' at')})")
-            text.position = text.held.find("\n", start) + 1 or len(text.held)
-        else:
-            yield _row(f"{path}:{line}", value)
-    if listed:
-        raise InputError(f"{path}: the list that opens the file never closes; is it cut short?")
+def _values(path: Path, text: str, position: int, line: int) -> Iterator[DataRow]:
+    """Those from `position` on, where `text` begins at `line` of its file."""
+    counted = 0
+    while (gap := _SEPARATORS.match(text, position)) and gap.end() < len(text):
+        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+        value, position = _DECODER.raw_decode(text, counted)
+        yield _row(f"{path}:{line}", value)
 
 
 def _row(origin: str, value: object) -> DataRow:

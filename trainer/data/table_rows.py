@@ -1,11 +1,14 @@
 """The rows of a CSV file or of a workbook."""
 
+import csv
 import datetime
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 from trainer.data.cells import holds_lists, unpacked
 from trainer.data.rows import DataRow, Headings
@@ -48,21 +51,15 @@ def workbook_rows(path: Path, headings: Headings, notify: Notify) -> Iterator[Da
 
 
 def _sheet_table(rows: Iterable[Iterable[object]], headings: Headings) -> Table | None:
-    texts = ([_cell_text(cell) for cell in row] for row in rows)
-    filled = ((number, cells) for number, cells in enumerate(texts, 1) if "".join(cells).strip())
-    head = list(islice(filled, _SAMPLED_ROWS))
-    if not head:
-        return None
-    # The header is found as in a text file, from cells that cannot be mistaken for several.
-    flat = {n: "\t".join(re.sub(r'[\s,;|"]', " ", cell) for cell in cells) for n, cells in head}
-    lines = [flat.get(number, "") + "\t\n" for number in range(head[0][0], head[-1][0] + 1)]
-    if not "".join(lines).strip():
-        return None
-    found = read_table(lines, "the sheet", headings.is_known, headings.is_prompt)
-    line = head[0][0] + found.header_line - 1
-    header = dict(head)[line]
-    body = ((n, cells) for n, cells in chain(head, filled) if n > line and cells != header)
-    return Table(tuple(cell.strip() for cell in header), line, "", body)
+    """Read as the CSV file that it would be saved as, with one string for each row."""
+    lines: list[str] = []
+    writer = csv.writer(
+        SimpleNamespace(write=lines.append), quoting=csv.QUOTE_ALL, lineterminator="\n"
+    )
+    writer.writerows(map(_cell_text, row) for row in rows)
+    with suppress(InputError):  # It is empty.
+        return read_table(lines, "the sheet", headings.is_known, headings.is_prompt, ",")
+    return None
 
 
 def _cell_text(cell: object) -> str:
@@ -94,7 +91,7 @@ def _rows(table: Table, place: str, headings: Headings, notify: Notify) -> Itera
             row = replace(row, as_written=_named(table.header, texts, lists))
         if len(texts) < width or any(texts[width:]):
             problem = f"{len(texts)} cells, but the header has {width}"
-            if len(texts) > width and table.delimiter:
+            if len(texts) > len(names):
                 problem += f"; put quotes around text that holds {table.delimiter!r}"
             row = replace(row, problem=problem)
         yield row

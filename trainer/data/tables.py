@@ -36,6 +36,7 @@ def read_table(
     name: str,
     is_known: Callable[[str], bool],
     is_key: Callable[[str], bool] = lambda _: False,
+    delimiters: str = _DELIMITERS,
 ) -> Table:
     """Find the delimiter and the header, below any title rows.
 
@@ -61,7 +62,7 @@ def read_table(
         fits = _fits(cells, head[number:], delimiter)
         return (True, fits, not in_a_cell, filled > 1, not apart, -number, known, len(cells))
 
-    candidates = list(product(islice(_filled(head), _MAX_TITLE_ROWS), _DELIMITERS))
+    candidates = list(product(islice(_filled(head), _MAX_TITLE_ROWS), delimiters))
     if not candidates:
         raise InputError(f"{name}: the file is empty")
     # `max` keeps the first of equals, so a lone column is read with commas.
