@@ -99,6 +99,21 @@ def test_a_moved_folder_keeps_its_runs_and_artifacts_and_can_grow(mirrored, tmp_
     assert len(history(client, after["trial-001"], "test_score")) == 1
 
 
+def test_runs_that_an_earlier_release_mirrored_to_their_end_are_kept(mirrored, tmp_path):
+    old = StudyFolder(shutil.copytree(mirrored.path, tmp_path / "old"))
+    client, before = runs_of(old, "study")
+    for run in before.values():
+        client.set_tag(run.info.run_id, "autotune.folder", f"{run.data.tags['autotune.folder']}-ab")
+        for tag in {"autotune.sent", "autotune.marker"} & run.data.tags.keys():
+            client.delete_tag(run.info.run_id, tag)
+    sync(old)
+    after = runs_of(old, "study")[1]
+    assert {n: r.info.run_id for n, r in after.items()} == {
+        n: r.info.run_id for n, r in before.items()
+    }
+    assert history(client, after["trial-001"], "reward") == rewards(old.run(1))
+
+
 def test_no_step_is_recorded_twice_across_resumes(database, tmp_path):
     run = make_run(tmp_path / "run", steps=8, ended=False)
     database(run)
