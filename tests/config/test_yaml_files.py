@@ -42,7 +42,7 @@ def test_scalars_mean_what_people_mean():
     assert parse_yaml(text, "f") == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_and_line_ends_change_nothing(tmp_path, encoding):
     path = tmp_path / "c.yaml"
     path.write_bytes("# café\r\nname: né\r\nsteps: 3\r\n".encode(encoding))

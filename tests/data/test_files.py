@@ -28,6 +28,7 @@ SAVED = {
     "cr.csv": CSV.replace("\n", "\r").encode(),
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-unmarked.csv": CSV.encode("utf-16-be"),
+    "windows.csv": CSV.encode("cp1252"),
     "accents-apart.csv": CSV.replace("é", "e\u0301").encode(),
     "spaces.csv": CSV.replace('"Café, 1+1?",2,', '" Café, 1+1? ", 2 ,').encode(),
     "semicolons.csv": SEMICOLONS.encode(),
@@ -62,25 +63,21 @@ def test_a_file_saved_another_way_reads_the_same(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "encoding"),
+    ("prompt", "encoding", "named"),
     [
-        ("Сколько будет 2+2?", "cp1251"),
-        ("5 € or 3 × 4 at 20°C?", "cp1252"),
-        ("Proszę dodać 2 i 2", "cp1250"),
-        ("二加二等于多少？" * 50, "gbk"),
+        ("Сколько будет 2+2?", "cp1251", "Windows-1251"),
+        ("5 € or 3 × 4 at 20°C?", "cp1252", "Windows-1252"),
+        ("二加二等于多少？", "gbk", "GB18030"),
+        ("Café?", "utf-16", "UTF-16"),
+        ("Café?", "utf-8-sig", None),
+        ("A long and plain text. " * 99 + "\x1b[36m(Task pid=1)\x1b[0m", "ascii", None),
     ],
-    ids=range(4),
 )
-def test_a_code_page_is_refused_with_its_line_and_never_guessed(tmp_path, prompt, encoding):
+def test_an_encoding_that_is_not_utf8_is_named(tmp_path, prompt, encoding, named):
     (tmp_path / "rows.csv").write_bytes(f"prompt,answer\n{prompt},4\n".encode(encoding))
-    with pytest.raises(InputError, match=r"rows.csv:2: not utf-8 text; save it as UTF-8"):
-        read(tmp_path / "rows.csv")
-
-
-def test_escape_codes_in_plain_text_are_no_encoding(tmp_path):
-    prompt = "A long and plain text. " * 99 + "\x1b[36m(Task pid=1)\x1b[0m"
-    (tmp_path / "rows.csv").write_text(f"prompt,answer\n{prompt},4\n")
-    assert read(tmp_path / "rows.csv").train[0].plain == prompt
+    found = read(tmp_path / "rows.csv")
+    assert found.train[0].plain == prompt
+    assert [f" as {named}." in notice for notice in found.notices] == [True] * bool(named)
 
 
 @given(st.text("aé€Ж二😀", min_size=1), st.integers(0, 29), st.integers(0x80, 0xFF), st.booleans())

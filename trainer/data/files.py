@@ -40,7 +40,7 @@ def read_rows(path: Path, headings: Headings, notify: Notify) -> Iterator[DataRo
 
 def _text_file_rows(path: Path, headings: Headings, notify: Notify) -> Iterator[DataRow]:
     suffix = suffix_of(path)
-    with open_text(path) as stream:
+    with open_text(path, notify=notify) as stream:
         head = stream.read(_HEAD_CHARS)
         first = head.lstrip().partition("\n")[0]
         lines = chain(io.StringIO(head + stream.readline()), stream)

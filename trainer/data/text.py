@@ -1,6 +1,7 @@
-"""Opens a user's text file: compressed or not, in any form of Unicode, with any line ends."""
+"""Opens a user's text file: compressed or not, in any usual encoding, with any line ends."""
 
 import io
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +13,11 @@ from xopen import xopen
 from trainer.errors import InputError
 
 Notify = Callable[[str], object]
+_log = logging.getLogger(__name__)
 _HEAD_BYTES = 65536
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-"""No code page: any bytes are valid in one, so a wrong guess would go unnoticed."""
+# Offered every code page, chardet takes Windows-1252 with a few `€` or `°` for Russian or Thai.
+_CODE_PAGES = ("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949")
 _DOCUMENTS = (
     "application/pdf",
     "application/zip",
@@ -36,22 +39,34 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def open_text(path: Path, *, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
-    """Stream `path` with `\\n` line ends."""
+def open_text(
+    path: Path, *, errors: str = "strict", notify: Notify = _log.warning
+) -> Iterator[io.TextIOWrapper]:
+    """Stream `path` with `\\n` line ends. `notify` is told of an encoding that is not UTF-8."""
     with open_bytes(path) as binary:
+        head = binary.peek()
+        offered = _UNICODE if _is_mostly_utf8(head) else _UNICODE + _CODE_PAGES
         found = chardet.detect(
-            binary.peek(), include_encodings=_UNICODE, no_match_encoding="utf-8", compat_names=False
+            head, include_encodings=offered, no_match_encoding="utf-8", compat_names=False
         )
         if (found["mime_type"] or "").startswith(_DOCUMENTS):
             raise InputError(f"{path}: this is not text, but {found['mime_type']}")
         encoding = found["encoding"] or "utf-8"
+        if not encoding.startswith("utf-8"):
+            name = encoding.upper().replace("CP125", "Windows-125")
+            notify(f"Read {path} as {name}. If its text looks wrong, save it as UTF-8.")
         try:
             yield io.TextIOWrapper(binary, encoding, errors)
         except UnicodeDecodeError:
-            with open_text(path, errors="replace") as stream:
+            with open_text(path, errors="replace", notify=len) as stream:
                 line = next((n for n, text in enumerate(stream, 1) if "\ufffd" in text), 1)
-            fix = 'save it as UTF-8 (in Excel, "CSV UTF-8" or .xlsx)'
-            raise InputError(f"{path}:{line}: not {encoding} text; {fix}") from None
+            raise InputError(f"{path}:{line}: not {encoding} text; save it as UTF-8") from None
+
+
+def _is_mostly_utf8(head: bytes) -> bool:
+    """Any bytes are valid in a code page, so chardet would take damaged UTF-8 for one."""
+    text = head.decode(errors="replace")
+    return 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 class _NamesDamage(io.RawIOBase):

@@ -80,7 +80,7 @@ class LogSource:
     def _text(self, path: Path) -> Iterator[Signals]:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the log to a file first.")
-        with open_text(path, errors="replace") as stream:
+        with open_text(path, errors="replace", notify=self.recorder.notice) as stream:
             stream.reconfigure(newline="")  # Progress bars redraw themselves with `\r`.
 
             def chunks() -> Iterator[str]:
