@@ -149,14 +149,12 @@ class TrainingStep:
         )
         signals = policy_signals(batch, sampled, self.models.engine.name)
         if self.models.engine.name != "replay":
-            signals = replace(signals, kl=self._reference_kl(batch, signals))
+            signals = replace(signals, kl=self._reference_kl(batch))
         return replace(batch, signals=signals)
 
-    def _reference_kl(self, batch: Batch, signals: Signals) -> float | None:
+    def _reference_kl(self, batch: Batch) -> float:
         if self._config.rollout.truncates:
             return self.models.exact_kl(batch.sequences)
-        if self.knobs.kl_controller != "hold":
-            return signals.kl
         mask_BT = batch.sequences.mask_BT
         return steadiest_kl(batch.old_logprobs_BT[mask_BT], batch.reference_logprobs_BT[mask_BT])
 
