@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 
 import autotune
 from autotune.cluster.connection import ray_cluster
+from autotune.config.upgrades import RETIRED
 from tests.compat.surface import cli
 from tests.search.processes import assert_mlflow_agrees, assert_whole
 
@@ -17,7 +18,11 @@ SENTENCES = {"answer", "standing", "reason", "problems"}
 
 def read(path):
     text = Path(path).read_text()
-    return list(map(json.loads, text.splitlines())) if str(path).endswith("l") else json.loads(text)
+    return (
+        list(map(json.loads, text.splitlines()))
+        if str(path).endswith(".jsonl")
+        else json.loads(text)
+    )
 
 
 def printed(old, command):
@@ -88,7 +93,9 @@ def test_the_doctor_keeps_its_fields(old):
 
 def test_exports_say_all_that_they_did(old):
     for line, then in printed(old, "export"):
-        assert set(then.splitlines()) - set(cli(*line.split()).splitlines()) == set(), line
+        lost = set(then.splitlines()) - set(cli(*line.split()).splitlines())
+        retired = {key.rpartition(".")[2] for key in RETIRED}
+        assert {text.split(":")[0].strip() for text in lost} <= retired, line
     cli("export", "finished-study", "--to", "model", "-o", "weights")
     assert AutoModelForCausalLM.from_pretrained("weights").num_parameters()
 
