@@ -68,7 +68,7 @@ def equal_length_gain(before: Evaluation, after: Evaluation) -> float | None:
     return float(gain - covariance / variance * longer)
 
 
-def shifts(before: Evaluation, after: Evaluation) -> dict[str, Shift]:
+def shifts(before: Evaluation, after: Evaluation) -> dict[str, Any]:
     """The result's `fixed` and `broke`, where both policies' responses are at hand."""
     rewards = zip(before.first_rewards, after.first_rewards, strict=True)
     gaps = [new - old for old, new in rewards] if before.responses and after.prompts else []

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import stdev
 
 from autotune.config.run_config import RunConfig
 from autotune.judge import curve
 from autotune.pilot.recover import from_cause, onset
-from autotune.run.protocols import Assessment, Restorer, RunState
+from autotune.run.protocols import Restorer, RunState
+from autotune.store.run_records import RunResult
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
@@ -48,7 +48,7 @@ class LoggedCurve:
         self._replay(records)
         return None
 
-    def assess(self, state: RunState) -> Assessment:
+    def assess(self, state: RunState) -> RunResult:
         ended_well = state.outcome in ("completed", "cancelled")
         if ended_well and self._ranked_by == "auto" and self.standing().score is None:
             self._ranked_by = (
@@ -57,7 +57,7 @@ class LoggedCurve:
         policy = self.standing()
         if state.outcome == "stopped" and state.reason and state.weights_step == state.step:
             # `table` stops on thresholds of its own, which no detector need agree with.
-            return replace(policy, problems=policy.problems or [state.reason])
+            return policy.model_copy(update={"problems": policy.problems or [state.reason]})
         return policy
 
     @property
@@ -67,12 +67,13 @@ class LoggedCurve:
             return any(record.score is not None for record in self.records)
         return self._ranked_by == "validation"
 
-    def standing(self) -> Assessment:
+    def standing(self) -> RunResult:
         records, validated = self.records, self.validates
         first, last = curve.ends(records, validated=validated)
         problems, kls = [alarm.seen for alarm in self._alarms()], curve.values(records, "kl")
         sigmas = self._config.health.sigmas
-        return Assessment(
+        return RunResult(
+            status="completed",
             initial_score=curve.mean(first),
             score=curve.mean(last),
             score_error=stdev(last) / math.sqrt(len(last)) if len(last) > 1 else None,

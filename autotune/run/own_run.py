@@ -38,10 +38,6 @@ class OwnRun:
             raise
         self._saved_step = self._reached
 
-    @property
-    def state_bytes(self) -> int:
-        return self._do(lambda loop: loop.learner.snapshot_bytes)
-
     def advance(self) -> Signals | None:
         return self._do(self._advance)
 

@@ -7,9 +7,9 @@
 | `command/` | `Restarts`    | `Restarts`  | `LoggedCurve` |
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from autotune.store.run_records import Outcome, RunResult
 from trainer.interface import Sample
@@ -22,10 +22,6 @@ class Run(Protocol):
 
     @property
     def total_steps(self) -> int: ...
-
-    @property
-    def state_bytes(self) -> int:
-        """The size of one copy of the trainable state; 0 where it is not ours to save."""
 
     def advance(self) -> Signals | None:
         """Take one guarded step and record it. `None` once there is no step left to take."""
@@ -55,23 +51,6 @@ class RunState:
     """Where the trouble that stopped it began."""
 
 
-@dataclass(frozen=True)
-class Assessment:
-    """A policy's figures, for the result."""
-
-    initial_score: float | None
-    score: float | None
-    score_error: float | None
-    kl: float | None
-    problems: list[str]
-    validated: bool = True
-    """False where recent training reward stands in for a validation."""
-    initial_named: Mapping[str, float] = field(default_factory=dict)
-    named: Mapping[str, float] = field(default_factory=dict)
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """The fields of `RunResult` that only held-out responses can give."""
-
-
 class Tunable(Protocol):
     @property
     def knobs(self) -> Knobs: ...
@@ -98,4 +77,5 @@ class Judge(Protocol):
     def choose(self, state: RunState) -> tuple[int, str] | None:
         """If the last policy will not do: go back to a better one, and give its step and why."""
 
-    def assess(self, state: RunState) -> Assessment: ...
+    def assess(self, state: RunState) -> RunResult:
+        """The result's fields about the current policy."""

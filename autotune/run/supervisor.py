@@ -170,26 +170,22 @@ class Supervisor:
             self.note("score", "the score is recent training reward, not a validation")
         if kept and returned == 0:
             reason = f"{reason or ''} The returned model is only the starting one.".strip()
-        result = RunResult(
-            status=_STATUS.get(state.outcome, "stopped"),
-            outcome=state.outcome,
-            reason=reason,
-            healthy=not policy.problems and state.outcome != "failed",
-            problems=policy.problems,
-            kl=finite(policy.kl),
-            initial_score=finite(policy.initial_score),
-            score=finite(policy.score),
-            score_error=finite(policy.score_error),
-            validated=policy.validated,
-            initial_named=finite_values(policy.initial_named),
-            named=finite_values(policy.named),
-            initial_test_score=initial_test_score,
-            steps=state.step,
-            returned_step=returned,
-            interventions=self.pilot.memory.interventions,
-            settled=settled,
-            **policy.details,
-        )
+        figures = ("kl", "forgetting", "initial_score", "score", "score_error")
+        ending = {
+            "status": _STATUS.get(state.outcome, "stopped"),
+            "outcome": state.outcome,
+            "reason": reason,
+            "healthy": not policy.problems and state.outcome != "failed",
+            **{name: finite(getattr(policy, name)) for name in figures},
+            "initial_named": finite_values(policy.initial_named),
+            "named": finite_values(policy.named),
+            "initial_test_score": initial_test_score,
+            "steps": state.step,
+            "returned_step": returned,
+            "interventions": self.pilot.memory.interventions,
+            "settled": settled,
+        }
+        result = RunResult.model_validate(dict(policy) | ending)
         if kept:
             result = result.model_copy(update=keep(returned))
             result = learned.concluded(result, config, metrics := self.folder.read_metrics())

@@ -9,9 +9,10 @@ from autotune.config.run_config import RunConfig
 from autotune.judge import drift, health, learned, rightness
 from autotune.judge.health import Problem
 from autotune.run.gate import Gate
-from autotune.run.protocols import Assessment, RunState
+from autotune.run.protocols import RunState
 from autotune.run.snapshots import Snapshots
 from autotune.store.checkpoints import Validated
+from autotune.store.run_records import RunResult
 from autotune.watchdog.verdict import Verdict
 from trainer.interface import Evaluation, Learner, Sample, Split, filled
 
@@ -113,26 +114,30 @@ class Validator:
             return 0, _in_words(found) or "no step was kept"
         return (self.best.step, _in_words(found)) if found else None
 
-    def assess(self, state: RunState) -> Assessment:
+    def assess(self, state: RunState) -> RunResult:
         policy, start = self.current(state.step), self.start
         found, row = self._standard.problems(policy), _typical(policy.samples)
-        forgetting, against = drift.forgetting(policy, start), health.versus(policy, start)
-        details = {
-            "problem_rules": [problem.rule for problem in found],
-            "reward_kind": "learned" if self.learned_reward else "checked",
-            "beats_start": against.outcome() == "better",
-            "one_answer": rightness.gives_one_answer(policy) and not found,
-            "forgetting": forgetting if math.isfinite(forgetting or 0) else None,
-            "unscored": policy.unscored,
-            "sample": policy.samples[row],
-            "initial_sample": start.samples[row],
-            "rescored": bool(self._gate.state.changes),
-            "guesses": rightness.guesses(policy) and not found,
+        return RunResult(
+            status="completed",
+            problems=[problem.seen for problem in found],
+            problem_rules=[problem.rule for problem in found],
+            initial_score=start.score,
+            score=policy.score,
+            score_error=policy.score_error,
+            initial_named=dict(start.named),
+            named=dict(policy.named),
+            kl=policy.kl,
+            forgetting=drift.forgetting(policy, start),
+            unscored=policy.unscored,
+            reward_kind="learned" if self.learned_reward else "checked",
+            beats_start=health.versus(policy, start).outcome() == "better",
+            one_answer=rightness.gives_one_answer(policy) and not found,
+            guesses=rightness.guesses(policy) and not found,
+            sample=policy.samples[row],
+            initial_sample=start.samples[row],
+            rescored=bool(self._gate.state.changes),
             **learned.shifts(start, policy),
-        }
-        figures = start.score, policy.score, policy.score_error, policy.kl
-        problems = [problem.seen for problem in found]
-        return Assessment(*figures, problems, True, start.named, policy.named, details)
+        )
 
     def gain(self, returned: Evaluation, test: Evaluation) -> dict[str, Any]:
         """The result's fields about what the returned policy has gained on held-out prompts."""

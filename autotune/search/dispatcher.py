@@ -10,7 +10,6 @@ from autotune.report.text import count
 from autotune.search import confirmation, population
 from autotune.search.budget import Spending
 from autotune.search.jobs import Job, Order, Progress
-from autotune.search.notices import Notices
 from autotune.search.placement import Placement
 from autotune.search.proposals import Params, Proposer
 from autotune.search.pruning import Pruner, Validation
@@ -19,6 +18,7 @@ from autotune.store.ownership import claim
 from autotune.store.run_folder import OUTSIDE_TRAINER, RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_records import TrialRecord
+from autotune.verbs.preflight import preflight
 from trainer.errors import InputError
 
 
@@ -32,7 +32,6 @@ class Dispatcher:
         self._error: Exception | None = None
         self._study, self._plan, self._say = study, study.plan, say
         self._spending = Spending(study.folder, study.plan, placement, study.trials)
-        self._notices = Notices(study, placement, say)
         self._proposer = Proposer(study.plan.space, study.plan.earlier)
         self._proposal: Params | None = None
         self._pruner = Pruner(study.plan.settings)
@@ -87,9 +86,8 @@ class Dispatcher:
             self._end(job, progress)
         self._spending.count(job, progress)
         self._check_objective(job, progress)
-        self._notices.observe(job, progress)
-        if self._notices.can_estimate:
-            self._notices.estimate(self._expected_trials())
+        self._tell_of_probe(progress)
+        if progress.validated:
             self._study.expect(self._expected_trials())
         self._stop_if_out_of_time()
         if progress.end:
@@ -110,6 +108,15 @@ class Dispatcher:
         if self._error is not None:
             raise self._error
         self._spending.save()
+
+    def _tell_of_probe(self, progress: Progress) -> None:
+        for line in progress.lines:
+            self._say(line)
+        if progress.rewards:
+            known = preflight(self._plan.space)
+            for warning in preflight(self._plan.space, progress.rewards):
+                if warning not in known:
+                    self._say(f"warning: {warning}")
 
     def _job(self, trial: TrialRecord) -> Job:
         return Job(

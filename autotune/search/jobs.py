@@ -56,8 +56,6 @@ class Progress:
     validated: Signals | None = None
     end: End | None = None
     reason: str | None = None
-    state_bytes: int = 0
-    """The size of the run's weights and optimizers."""
     lines: tuple[str, ...] = ()
     """What the probe has to say."""
     rewards: tuple[float, float] | None = None
@@ -113,7 +111,6 @@ class Execution:
         progress = self._probe(job.config) if job.probe else Progress()
         if not progress.end:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
-            progress = replace(progress, state_bytes=self._run.state_bytes)
             self._recall()
             if job.chosen and all(i.rule != "user_try" for i in job.folder.read_incidents()):
                 seen = "the user chose this trial's settings, with --try"

@@ -1,12 +1,9 @@
 """A study that is being written: its trials' records, its journal and its `best.yaml`."""
 
-import shutil
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 
 from autotune.config.fingerprints import InputChanges, fingerprints
-from autotune.config.loading import dump_config, flatten, load_run_config
+from autotune.config.loading import dump_config
 from autotune.judge.ranking import best_trial, leaders, pareto_front, ranked, tied
 from autotune.outside.command import discard_checkpoints
 from autotune.run.steering import Requests
@@ -16,8 +13,7 @@ from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params, grid
 from autotune.search.reopening import identity, reopen
-from autotune.store.input_records import Inputs, read_inputs
-from autotune.store.ownership import claim, remove_folder, write_folder
+from autotune.store.ownership import claim, remove_folder
 from autotune.store.run_records import RunResult, versions
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord
@@ -74,7 +70,6 @@ class Study:
         trial = TrialRecord(
             number=number, state="running", params=params, baseline=baseline, chosen=chosen
         )
-        trial = trial.model_copy(update={"copied_from": self._copy_earlier(trial)})
         self.folder.write_trial(trial)
         self.trials.append(trial)
         self._journal.record(trial)
@@ -123,30 +118,6 @@ class Study:
             return 0
         points = grid(self.plan.space)
         return sum(not (t.baseline or t.chosen or t.params in points) for t in self.current)
-
-    def _copy_earlier(self, trial: TrialRecord) -> str | None:
-        """Take over the run of the `start_from` study that had this very config and inputs."""
-        twin = next((t for t in ranked(self.plan.earlier) if t.params == trial.params), None)
-        if twin is None or twin.changes or self.plan.has_population:
-            return None
-        earlier = StudyFolder(Path(self.plan.settings.start_from or "")).forgiving()
-        source, target = earlier.run(twin.number), self.folder.run(trial.number)
-        config, result = self.plan.config_of(trial), source.read_result()
-        recorded = read_inputs(earlier.path) or Inputs(fingerprints={})
-        inputs = InputChanges(earlier.path, recorded, self._inputs.now)
-        if inputs.lines or recorded.fingerprints.keys() != inputs.now.keys() or config.command:
-            return None
-        old = flatten(load_run_config(source.config_path))
-        lacks_model = config.checkpoint.save_model and not source.model_path.is_dir()
-        if result is None or lacks_model or inputs.settings(old, flatten(config)):
-            return None
-        target.write_config(dump_config(config, target.path))
-        source.copy_records(target)
-        if source.model_path.is_dir():
-            copy = partial(shutil.copytree, source.model_path, dirs_exist_ok=True)
-            write_folder(target.model_path, copy)
-        target.write_result(result)
-        return f"trial {twin.number} of {earlier.path.name}"
 
     def _with_objective(self, trial: TrialRecord, result: RunResult) -> TrialRecord:
         objective, update = self.plan.objective, dict[str, object]()

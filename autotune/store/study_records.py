@@ -129,7 +129,7 @@ class TrialRecord(Record):
     chosen: bool = False
     """The user asked for it, with `--try`."""
     copied_from: str | None = None
-    """The trial of the `start_from` study that had the same config, and was not trained again."""
+    """In a released folder, the trial of the `start_from` study that was taken over as it was."""
     superseded: bool = False
     """It was scored before a change of data, model or code, and so is not ranked."""
     generation: int = 0

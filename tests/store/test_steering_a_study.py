@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shutil
 
 import pytest
 
@@ -91,16 +90,11 @@ def test_a_grid_is_narrowed_and_widened_without_losing_a_trial(tmp_path):
     assert sorted(trial.params["actor.lr"] for trial in study.trials) == [1e-5, 1e-4, 1e-3]
 
 
-def test_start_from_takes_over_a_winner_only_if_it_would_train_the_same(tmp_path):
+def test_start_from_tries_the_earlier_winner_first(tmp_path):
     first = autotune.sweep(write_space(tmp_path, base=BASE, trials=1), study="first")
     space = write_space(tmp_path, base=BASE, trials=1, start_from="first")
-    same = autotune.sweep(space, study="same")
     longer = autotune.sweep(space, ["steps=3"], study="longer")
-    shutil.rmtree("first")
-    assert (same.best.copied_from, same.best.score) == ("trial 0 of first", first.best.score)
-    assert StudyFolder(same.path).read_spent().steps == 0 and assert_whole(same.path, 1)
-    assert StudyFolder(same.path).run(0).model_path.is_dir()
-    assert (longer.best.copied_from, longer.best.params) == (None, first.best.params)
+    assert longer.best.params == first.best.params and assert_whole(longer.path, 1)
 
 
 def test_csv_cells_are_never_formulas(tmp_path):

@@ -49,8 +49,6 @@ def _restarts_schedule(config: RunConfig) -> bool:
 class CommandRun:
     """It ends when the trainer does, so `total_steps` is only what the config expects."""
 
-    state_bytes = 0
-
     def __init__(self, config: RunConfig, folder: RunFolder) -> None:
         check_command(config)
         self._config, self._updates = config, updates_per_step(config)
