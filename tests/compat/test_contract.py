@@ -18,6 +18,8 @@ def broken(cases):
     found = []
     for case in (case for case in cases if RETIRED.isdisjoint(case["set"])):
         free = RETIRED | CHANGED_DEFAULTS - case["set"].keys()
+        if case["set"]["task"] is None:  # These two follow the default algorithm.
+            free |= {"rollout.n", "kl.placement"}
         gives = {key: value for key, value in case["gives"].items() if key not in free}
         try:
             today = flatten(load_run_config(None, case["set"]))
