@@ -41,11 +41,10 @@ def command(
     """Diagnose a log of verl, TRL and others. Exits 3 if the run is not healthy, or crashed."""
     import json
 
-    from autotune.cli import doctor_output as output
-    from autotune.outside.doctor.advice import advise
-    from autotune.outside.doctor.chart import ChartRecords
+    from autotune.cli.doctor_output import print_diagnosis
     from autotune.outside.doctor.doctor import diagnose
-    from autotune.outside.doctor.presentation import as_json as to_json
+    from autotune.report.doctor import words
+    from autotune.report.doctor.advice import advise
     from trainer.errors import InputError
 
     columns, code = _columns(column or []), None
@@ -53,23 +52,25 @@ def command(
         raise InputError("--silence, --notify-command and --notify-webhook need --follow")
     if out is not None and out.exists() and log.exists() and out.samefile(log):
         raise InputError(f"-o would overwrite the log itself, {log}")
-    curve = ChartRecords()
     if follow:
         from autotune.cli.doctor_follow import watch
 
         hook = (notify_command, notify_webhook)
         diagnosis, code = watch(log, columns, run, silence, hook, to_stderr=as_json)
-    if out is not None or not follow:
-        read = diagnose(log, columns=columns, run=run, on_record=curve.add if out else None)
-        diagnosis = diagnosis if follow else read
+    if out is not None:
+        from autotune.report.doctor.page import Curves, write_log_report
+
+        curves = Curves()
+        read = diagnose(log, columns=columns, run=run, on_record=curves.add)
+    if not follow:
+        diagnosis = read if out else diagnose(log, columns=columns, run=run)
     advice = advise(diagnosis)
     if as_json:
-        print(json.dumps(to_json(diagnosis, advice), indent=2))
+        print(json.dumps(words.as_json(diagnosis, advice), indent=2))
     else:
-        output.print_diagnosis(log, diagnosis, advice)
+        print_diagnosis(log, diagnosis, advice)
     if out is not None:
-        written = output.write_report(out, log, diagnosis, advice, curve)
-        typer.echo(f"Wrote {written}", err=True)
+        typer.echo(f"Wrote {write_log_report(out, log, diagnosis, advice, curves)}", err=True)
     raise typer.Exit(code or (0 if diagnosis.sound else NOT_HEALTHY))
 
 

@@ -10,8 +10,8 @@ from autotune.cli.doctor_output import print_finding
 from autotune.config.run_config import NotifyConfig
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.follow import Follower
-from autotune.outside.doctor.presentation import headline
 from autotune.process.interrupts import Interrupted, deferred_signals
+from autotune.report.doctor.words import headline, is_shown
 from autotune.run.notify import Notification, notify
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError
@@ -36,7 +36,8 @@ def watch(
         raise InputError(f"the notification hook cannot be used: {error}") from None
 
     def report(finding: Verdict) -> None:
-        print_finding(finding, to_stderr=to_stderr)
+        if is_shown(finding):
+            print_finding(finding, to_stderr=to_stderr)
         if finding.severity == "alarm" or finding.rule == "stalled":
             notify(config, Notification("alarm", str(log), finding.step, finding.seen))
 

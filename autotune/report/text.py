@@ -4,9 +4,12 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from autotune.store.run_records import Value
 from autotune.watchdog.verdict import without_noise
+
+if TYPE_CHECKING:  # The doctor starts sooner without the records' models.
+    from autotune.store.run_records import Value
 
 MISSING = "–"
 # Escape sequences would let a model's output move the cursor, and lone surrogates cannot be saved.
@@ -63,7 +66,7 @@ def margin(difference: float) -> str:
     return f"{figure(abs(difference))} {'above' if difference > 0 else 'below'}"
 
 
-def setting(value: Value) -> str:
+def setting(value: "Value") -> str:
     """A config value as YAML would spell it, rounded to three digits."""
     if isinstance(value, float):
         if 0 < abs(value) < 0.001 or abs(value) >= 1e7:

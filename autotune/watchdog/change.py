@@ -58,10 +58,12 @@ def lasting_change(
     rising: bool = False,
     fewest: int = 2,
     error: float = 0.0,
+    whole: bool = False,
 ) -> Change | None:
     """The deepest fall, or rise, that holds up to the newest value and for `fewest` records.
 
     `error` is the standard error of one value, where that is known. Else the series shows it.
+    `whole` is for a finished run: neither its first climb nor a dip that passed is this change.
     """
     sign, count = -1 if rising else 1, len(track)
     if count <= fewest:
@@ -73,6 +75,8 @@ def lasting_change(
     for start, end, cut in _falls(values, error or noise(values), sigmas, fewest, error > 0):
         old, new = values[start:end], values[cut:]
         before, after = mean(old), mean(new)
+        if before - after < need(sign * before, 0):
+            continue  # Noise could only ask for more, and is slow to measure.
         spread = error or _spread(values[:cut], new)
         least = need(sign * before, spread)
         if not before - after >= least * (1 + (0 if error else _BRIEF / len(new) ** 2)) > 0:
@@ -84,8 +88,9 @@ def lasting_change(
         if error:
             borne_out = max(new[-fewest:]) < before - sigmas / 2 * error
         else:
-            borne_out = _counted(values, start, end, cut, sigmas)
+            borne_out = _counted(values, start, end, cut, sigmas, start * whole)
         if borne_out and still(track, change, sigmas, fewest):
+            start += _after_dips(values[start:], before, after, sigmas * spread) if whole else 0
             return change._replace(onset=track.steps[start + _turn(values[start:])])
     return None
 
@@ -141,7 +146,7 @@ def _spread(old: list[float], new: list[float]) -> float:
     return spread * (1 + (FEW / (len(old) + len(new))) ** 2)
 
 
-def _counted(values: list[float], start: int, end: int, cut: int, sigmas: float) -> bool:
+def _counted(values: list[float], start: int, end: int, cut: int, sigmas: float, skip: int) -> bool:
     """Whether a fall of the mean holds up when its successes, and its records, are counted."""
     old, new = values[start:end], values[cut:]
     before, after = mean(old), mean(new)
@@ -151,7 +156,7 @@ def _counted(values: list[float], start: int, end: int, cut: int, sigmas: float)
     if before - after < sigmas**2 * success * (1 / len(old) + 1 / len(new)):
         return False
     # Outliers and runs of zeros move a mean too, so low records must be commoner than they were.
-    reached = [at for at in range(cut) if values[at] >= before or start <= at < end]
+    reached = [at for at in range(skip, cut) if values[at] >= before or start <= at < end]
     usual, line = values[reached[0] : reached[-1] + 1], (before + after) / 2
     low_usual, low_new = sum(v < line for v in usual), sum(v < line for v in new)
     if low_usual == 0 and low_new == len(new):
@@ -165,6 +170,16 @@ def _counted(values: list[float], start: int, end: int, cut: int, sigmas: float)
 def _surprise(some: int, count: int) -> float:
     """The negative log-likelihood of `some` in `count`, at their own rate."""
     return -sum(part * math.log(part / count) for part in (some, count - some) if part)
+
+
+def _after_dips(values: list[float], before: float, after: float, margin: float) -> int:
+    """Where the last dip that came back ended, since the onset of this fall lies after it."""
+    size = 2 + int((2 * margin / (before - after)) ** 2)
+    sums = [0.0, *accumulate(values)]
+    windows = zip(sums, sums[size:], strict=False)
+    left = [((end - start) / size - after) / (before - after) for start, end in windows]
+    high = max((at for at, share in enumerate(left) if share > 2 / 3), default=0)
+    return max((at + 1 for at in range(high) if left[at] < 1 / 3), default=0)
 
 
 def _turn(values: list[float]) -> int:

@@ -19,15 +19,20 @@ class RunView(NamedTuple):
     """The troubles that have been seen and have not passed."""
     changes: dict[str, Change]
     """The lasting changes that have been found and have not passed."""
+    patient: bool = False
+    """Whether a brief burst neither begins nor ends a change of behaviour. The doctor sets it."""
 
     def change(
-        self, key: str, track: Track, need: Need, ease: float = 1, **how: Any
+        self, key: str, track: Track, need: Need, ease: float = 1, stays: bool = False, **how: Any
     ) -> Change | None:
         """A change is remembered under `key`, since the level that it left fades from history."""
         old, sigmas = self.changes.pop(key, None), ease * self.config.detectors.sigmas
-        if old and len(track) < RECENT and len(track.between(0, old.until)) < FEW:
-            old, sigmas = None, sigmas * LEFT  # A few first values may be luck: prove it again.
-        found = old and still(track, old, sigmas, how.get("fewest", 2))
+        stays, eased = stays and self.patient, lambda *at: LEFT * need(*at)
+        young = old and len(track) < RECENT and len(track.between(0, old.until)) < FEW
+        # A few first values may be luck, so a change from them must be proved again.
+        if young and not (stays and lasting_change(track, eased, LEFT * sigmas, **how)):
+            old, sigmas = None, sigmas * LEFT
+        found = old and still(track, old, sigmas, FEW if stays else how.get("fewest", 2))
         if found := found or lasting_change(track, need, sigmas, **how):
             self.changes[key] = found
         return found

@@ -32,10 +32,11 @@ class Watchdog:
         detectors: bool = True,
         table: bool = False,
         rules: Collection[Rule] = _LIVE_RULES,
+        patient: bool = False,
     ) -> None:
         self.history = History()
         self.standing: dict[str, Verdict] = {}
-        self.view = RunView(self.history, config, self.standing, {})
+        self.view = RunView(self.history, config, self.standing, {}, patient)
         self._rows = {rule.row: None for rule in rules if rule.row and table}
         self._detectors: dict[Check, list[str]] = {}
         for rule in rules:

@@ -5,13 +5,13 @@ import json
 from pathlib import Path
 from statistics import median
 
-from benchmarks.doctor import harder, real, speed, synthetic
+from benchmarks.doctor import harder, real, speed, synthetic, verdicts
 
 _ROOT = Path(__file__).parents[2]
 _DATA = _ROOT.parent / "shared" / "data"
-_PARTS = ("real", "harder", "synthetic", "speed")
+_PARTS = ("real", "harder", "sealed", "synthetic", "speed")
 _CUTS = 5
-# The thresholds were chosen on seeds below 1,000.
+# The thresholds were chosen on seeds below 1,000, though these were in view for the last changes.
 _SEEDS = range(1000, 1500)
 
 
@@ -19,6 +19,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.doctor", description=__doc__)
     parser.add_argument("--logs", type=Path, default=_DATA / "logs")
     parser.add_argument("--harder", type=Path, default=_DATA / "more-logs")
+    parser.add_argument(
+        "--sealed", type=Path, help="a folder of the logs in sealed.json; ours are trained into it"
+    )
     parser.add_argument("--large", action="store_true", help="also stream a 1 GB log")
     parser.add_argument("--only", nargs="+", choices=_PARTS)
     options = parser.parse_args()
@@ -34,8 +37,11 @@ def main() -> None:
         results["altered"] = _show([_altered_row(cases, name) for name in real.ALTERATIONS])
     if "harder" in parts and (answers := harder.answers(options.harder)):
         results["harder"] = _show(answers)
+    if "sealed" in parts and options.sealed:
+        results["sealed"] = _show(verdicts.rows(options.sealed))
     if "synthetic" in parts:
         results["synthetic"] = _show([_synthetic_row(noise) for noise in synthetic.NOISES])
+        results["eight responses"] = _show([_sinking_row(sinks) for sinks in (True, False)])
     if "speed" in parts:
         results["3 MB"] = _show([{"log": n, **speed.measure(n, 3, 3)} for n in speed.WRITERS])
     if options.large:
@@ -109,6 +115,11 @@ def _synthetic_row(noise: str) -> dict:
             median((t.step - c.onset) / c.every for c, t in caught), 1
         ),
     }
+
+
+def _sinking_row(sinks: bool) -> dict:
+    runs = [real.replay(synthetic.eight_responses(seed, sinks=sinks)) for seed in _SEEDS[:100]]
+    return {"reward": "sinks by 30% to 40%" if sinks else "peaks briefly", **verdicts.count(runs)}
 
 
 def _signs(diagnosis) -> list:

@@ -70,3 +70,15 @@ class _Sampler:
         if self._noise == "drifting":
             error = self._drift = 0.6 * self._drift + 0.8 * error
         return level + error
+
+
+def eight_responses(seed: int, *, sinks: bool) -> list[Signals]:
+    """A noisy reward that loses 30% to 40% for good; or one that only has a brief peak."""
+    rng = random.Random(f"{seed} {sinks}")
+    top, pace, turn = rng.uniform(0.45, 0.8), rng.uniform(5, 25), rng.randrange(80, 140)
+    factor, end = (rng.uniform(0.6, 0.7), 200) if sinks else (rng.uniform(1.2, 1.5), turn + 10)
+    records = []
+    for step in range(1, 201):
+        level = top * (1 - 0.6 * math.exp(-step / pace)) * (factor if turn < step <= end else 1)
+        records.append(Signals(step, reward=sum(rng.random() < level for _ in range(8)) / 8))
+    return records

@@ -4,8 +4,9 @@ import math
 import pytest
 
 from autotune.config.verl.translation import is_verl_key
-from autotune.outside.doctor.advice import advise
 from autotune.outside.doctor.doctor import diagnose
+from autotune.report.doctor.advice import advise
+from autotune.report.doctor.words import as_json, headline
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from benchmarks.doctor import harder, real, synthetic
@@ -54,7 +55,8 @@ def test_a_run_resumed_from_before_its_collapse_is_healthy(read):
 
 
 def test_repeated_lines_count_once(read):
-    assert read(verl_console([row for row in run() for _ in range(2)])) == read(verl_console(run()))
+    twice = read(verl_console([row for row in run() for _ in range(2)]))
+    assert as_json(twice, None) == as_json(read(verl_console(run())), None)
 
 
 def test_a_run_that_came_back_is_healthy_and_says_so(read):
@@ -166,4 +168,4 @@ def test_our_own_runs_result_is_heard(tmp_path):
     failed = own_run(tmp_path / "a", run(), range(1, 61), status="failed", reason="a worker died")
     assert (failed.trouble.onset_step, failed.failure.quote) == (ONSET, "a worker died")
     unwell = own_run(tmp_path / "b", healthy(), range(1, 61), problems=["the text is repetitive"])
-    assert (unwell.verdict, unwell.summary) == ("degraded", "the text is repetitive")
+    assert headline(unwell) == "Degraded: the text is repetitive."

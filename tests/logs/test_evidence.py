@@ -1,13 +1,16 @@
 """What a verdict, a cause and a remedy rest on."""
 
+import json
 import math
 import random
 
 import pytest
 
-from autotune.outside.doctor.advice import advise
-from autotune.outside.doctor.chart import ChartRecords
-from autotune.outside.doctor.presentation import facts, headline
+from autotune.cli.doctor_output import print_diagnosis
+from autotune.report.doctor.advice import advise
+from autotune.report.doctor.page import Curves
+from autotune.report.doctor.words import facts, headline
+from benchmarks.doctor import real
 from tests.logs import samples
 from tests.logs.samples import RAY, healthy, run, verl_console
 from tests.logs.test_endings import OOM, TRACEBACK
@@ -45,7 +48,7 @@ def rules(findings):
         (logged(60), "Healthy: reward rose"),
         (logged(60, reward=lambda step: 0.5), "No fault found, and no clear gain"),
         (logged(4), "Too early to tell"),
-        (logged(200, reward=lambda step: 0.6 - step / 2000), "Warning: reward slipped"),
+        (logged(200, reward=lambda step: 0.6 - step / 2000), "Warning: reward fell"),
     ],
     ids=range(4),
 )
@@ -201,8 +204,7 @@ def test_advice_starts_from_the_learning_rate_in_force(read, write):
     advice = advise(read(write(rows)))
     [change] = [change for change in advice.changes if "lr=" in change or "rate=" in change]
     assert float(change.partition("=")[2]) == pytest.approx(rows[40]["lr"] / 3, rel=0.05)
-    assert "too large" not in advice.cause
-    assert "too large" in advise(read(write(run()))).cause
+    assert advice.reasons[0].startswith(f"The learning rate was {rows[40]['lr']:.3g}.")
 
 
 def trl(rows):
@@ -230,15 +232,112 @@ def test_a_healthy_run_that_breaches_the_tables_collapse_row_has_no_such_finding
     assert not [finding for finding in diagnosis.findings if finding.rule == "table_collapse"]
 
 
-def test_the_chart_keeps_every_spike_in_bounded_memory():
-    chart, spikes = ChartRecords(), {7: 50.0, 11_111: -50.0, 23_457: 60.0}
-    for step in range(1, 30_001):
-        chart.add(
-            Signals(step, reward=spikes.get(step, step % 7), kl=math.nan if step == 99 else 1)
-        )
-    records = chart.records()
-    assert len(records) < 12_000
-    assert {r.step: r.reward for r in records if abs(r.reward or 0) > 9} == spikes
-    assert [r.step for r in records if r.kl != r.kl] == [99]
-    chart.add(Signals(20_000, reward=1))
-    assert chart.records()[-1] == Signals(20_000, reward=1)
+def test_the_chart_leaves_out_what_a_resumed_job_undid():
+    curves = Curves()
+    for order, step in enumerate((1, 2, 3, 4, 3)):
+        curves.add(Signals(step, reward=order, kl=1 if step == 4 else None))
+    assert [list(part) for part in curves["reward"]] == [[1, 2, 3], [0, 1, 4]]
+    assert not curves["kl"][0]
+
+
+def eight_responses(level, seed, steps=200):
+    rng = random.Random(seed)
+    rewards = [sum(rng.random() < level(step) for _ in range(8)) / 8 for step in range(steps)]
+    return real.replay([Signals(step, reward=reward) for step, reward in enumerate(rewards, 1)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_noisy_reward_that_sinks_and_stays_is_degraded_and_a_brief_peak_is_not(seed):
+    sunk = eight_responses(lambda step: 0.7 if step < 100 else 0.45, seed)
+    assert sunk.verdict == "degraded"
+    assert 75 <= sunk.trouble.onset_step <= 115
+    assert eight_responses(lambda step: 0.8 if 90 < step < 100 else 0.45, seed).sound
+
+
+SHORTENS = {"response_length__mean": lambda step: 320 if step < 60 else 30}
+
+
+def test_a_change_of_behaviour_stays_in_the_headline_with_what_would_tell_it_apart(read):
+    diagnosis = read(logged(300, **SHORTENS, reward=lambda step: 0.5 + step / 3000))
+    assert headline(diagnosis).startswith("Warning: response length fell from 320 to 30.")
+    assert "held-out" in advise(diagnosis).remarks[0]
+
+
+def test_a_burst_of_long_responses_neither_undoes_a_shortening_nor_makes_one(read):
+    def length(step):
+        return 250 if 100 <= step < 103 else 50
+
+    assert read(logged(200, response_length__mean=length)).warnings == []
+    shortened = logged(
+        200, response_length__mean=lambda s: 320 if s < 3 else 15 if s < 35 else length(s)
+    )
+    assert "length fell from 320" in headline(read(shortened))
+
+
+def test_with_a_falling_validation_a_change_of_behaviour_is_the_cause(read):
+    def score(step):
+        return None if step % 20 else (301 if step < 70 else 221) / 500
+
+    diagnosis = read(logged(200, **SHORTENS, eval_acc=score))
+    assert diagnosis.verdict == "degraded"
+    assert "validation" in headline(diagnosis)
+    assert "length fell from 320 to 30" in headline(diagnosis)
+    assert "say far less" in advise(diagnosis).cause
+
+
+def test_the_checkpoint_to_take_lies_before_an_earlier_collapse(read):
+    def reward(step):
+        return 0.8 if step < 110 else 0.65 if 125 < step < 155 else 0.1
+
+    diagnosis = read(logged(200, reward=reward))
+    assert (diagnosis.trouble.onset_step, diagnosis.best_stretch.last) == (155, 108)
+    assert dict(facts(diagnosis, None))["Checkpoint"].endswith("to 108.")
+
+
+def test_each_change_has_its_old_value_and_its_reason(read):
+    advice = advise(read(DUMP + verl_console(run())))
+    assert [reason.partition(". ")[0] for reason in advice.reasons] == [
+        "The learning rate was 3e-06",
+        "The KL coefficient was 0.005",
+    ]
+    assert len(advice.changes) == 2
+
+
+def test_a_penalty_that_was_off_is_turned_on_and_its_coefficient_is_the_old_value(read):
+    advice = advise(read(DUMP.replace("True", "False") + verl_console(run())))
+    assert "actor_rollout_ref.actor.use_kl_loss=true" in advice.changes
+    assert advice.reasons[1].startswith("The KL coefficient was 0.005.")
+
+
+def test_a_run_whose_validation_ends_below_its_start_is_not_called_healthy(read):
+    assert "no clear gain" in headline(read(validated(a=([301, 299, 303, 287], 500))))
+
+
+def test_a_validation_in_percent_that_loses_a_third_is_no_collapse(read):
+    scores = [46.2, 45.4, 44.8, 45.2, 41.2, 37.0, 36.0, 33.0, 30.6, 30.0]
+    diagnosis = read(logged(100, eval_acc=lambda s: None if s % 10 else scores[s // 10 - 1]))
+    assert diagnosis.verdict == "degraded"
+
+
+def test_a_reward_that_stays_at_its_floor_has_collapsed_on_any_scale():
+    rewards = [2.5 * (step * 7 % 9) / 8 for step in range(35)] + [0.0] * 25
+    records = [Signals(step, reward=reward) for step, reward in enumerate(rewards, 1)]
+    assert real.replay(records).verdict == "collapsed"
+
+
+def test_a_reward_that_is_no_longer_logged_is_a_warning(read):
+    rows = [row | {"reward": None} if row["step"] > 34 else row for row in healthy()]
+    diagnosis = read("".join(json.dumps(row) + "\n" for row in rows))
+    assert headline(diagnosis).startswith("Warning: no reward was logged after step 34")
+
+
+def test_a_leak_is_told_from_where_it_began(read):
+    text = logged(120, perf__cpu_memory_used_gb=lambda step: 280 if step < 9 else 151 + step)
+    assert "from 160 to 271 GB" in headline(read(text))
+
+
+def test_a_healthy_run_has_nothing_to_change_and_shows_no_fixed_threshold(read, capsys, tmp_path):
+    diagnosis = read(logged(80, actor__kl_loss=lambda step: 0.25))
+    assert "kl_runaway" in [finding.rule for finding in diagnosis.findings]
+    print_diagnosis(tmp_path, diagnosis, advise(diagnosis))
+    assert capsys.readouterr().out.rstrip().endswith("There is nothing to change.")

@@ -1,7 +1,6 @@
 import gzip
 import json
 import math
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -11,6 +10,7 @@ from autotune.outside.doctor.doctor import diagnose
 from autotune.outside.logs.console import ConsoleParser
 from autotune.outside.logs.key_table import KEYS, meaning
 from autotune.outside.logs.keys import KeyMap
+from autotune.report.doctor.words import as_json
 from tests.logs import samples
 from tests.logs.samples import FORMATS, ONSET, RAY, healthy, run
 from trainer.errors import InputError
@@ -33,7 +33,7 @@ class TestEveryFormat:
             (r["step"], r["reward"]) for r in run()
         ]
         assert (diagnosis.verdict, diagnosis.trouble.onset_step) == ("collapsed", ONSET)
-        assert diagnosis.context.last_good_step == ONSET - 1
+        assert diagnosis.last_good_step == ONSET - 1
 
     def test_is_read_however_it_was_saved(self, read, write):
         text = write(run())
@@ -70,7 +70,7 @@ def test_the_size_of_the_pieces_does_not_matter(write, size):
 def test_unrelated_lines_change_nothing(read, write):
     clean = read(write(healthy(40)))
     noisy = read(CHATTER + write(healthy(40)).replace("\n", "\n" + CHATTER))
-    assert replace(noisy, settings={}) == clean
+    assert as_json(noisy, None) == as_json(clean, None)
     assert (clean.verdict, clean.ended) == ("healthy", "unknown")
 
 
@@ -132,7 +132,7 @@ def test_a_kl_summed_over_an_unknown_length_is_kept_apart(read):
     diagnosis = read(line * 20)
     assert {(record.kl, record.entropy) for record in read.records} == {(None, None)}
     assert {(r.summed_kl, r.summed_entropy) for r in read.records} == {(21.6, 90.1)}
-    assert "summed over the response" in " ".join(diagnosis.notices)
+    assert "summed over the response" in " ".join(use.unit for use in diagnosis.keys)
 
 
 def test_columns_can_be_named_by_hand(read):
@@ -224,6 +224,7 @@ def test_json_that_passed_through_other_hands(read):
     lines = samples.verl_jsonl(run()).splitlines()
     assert read(f"[{','.join(lines)}]").records == 60
     assert read(f"```json\n{samples.trainer_state(run())}\n```\n").records == 60
+    assert read(samples.trainer_state(run()).removesuffix("\n}") + ",\n}").ended == "finished"
 
 
 def test_a_reward_that_is_no_number_is_skipped_aloud(read):

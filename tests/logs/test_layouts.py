@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from autotune.outside.doctor.advice import advise
 from autotune.outside.logs.keys import KeyMap
 from autotune.outside.logs.log_format import LoggedCheckpoint
 from autotune.outside.logs.trainers import TRAINERS
+from autotune.report.doctor.advice import advise
 from tests.logs import samples
 from tests.logs.samples import ONSET, healthy, run
 from trainer.errors import InputError
@@ -111,7 +111,8 @@ def drawn(rows, keys=("step", "loss", "reward")):
     head = "".join(f"<th>{key.title()}</th>" for key in keys)
     body = "".join("<tr>\n" + "".join(f"<td>{r[k]}</td>\n" for k in keys) + "</tr>" for r in rows)
     bar = f"<progress value='{len(rows)}' max='60'></progress>"
-    return {"data": {"text/html": [bar, f"<table><thead><tr>{head}</tr></thead>", body]}}
+    table = f'<table border="1"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table><p>'
+    return {"data": {"text/html": [bar, table]}}
 
 
 def test_a_notebook_is_read_from_the_cell_that_trained_longest(read):
@@ -126,7 +127,7 @@ def test_a_notebook_is_read_from_the_cell_that_trained_longest(read):
     other = read(text, "a.ipynb", run="cell-3")
     assert (other.records, other.ended) == (20, "interrupted")
     with pytest.raises(InputError, match="notebook is damaged"):
-        read(text[:-9], "a.ipynb")
+        read(notebook([{"ename": "KeyError"}]), "a.ipynb")
 
 
 def test_a_kaggle_log_that_is_still_open(read):
@@ -196,7 +197,7 @@ def test_json_lines_that_cannot_be_read_are_named(read):
     lines = [json.dumps({"step": step, "reward": 0.5}) for step in range(1, 13)]
     lines[2] = lines[2][:14] + lines[2]
     diagnosis = read("\n".join([*lines, '{"step": 13, "rew']), "log.jsonl")
-    assert diagnosis.notices == ["Skipped lines that are not valid JSON; the first is line 3."]
+    assert diagnosis.notices == ["Skipped lines that are not valid JSON: 1, from line 3."]
 
 
 @pytest.mark.parametrize("trainer", TRAINERS, ids=lambda trainer: trainer.name)

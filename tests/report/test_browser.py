@@ -1,6 +1,5 @@
 import html
 import json
-import math
 import os
 import re
 from decimal import Decimal
@@ -10,8 +9,10 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
-from autotune.report.html import write_comparison, write_log_report, write_report
-from autotune.store.run_records import Incident, Rollout
+from autotune.outside.doctor.doctor import diagnose
+from autotune.report.doctor.page import Curves, write_log_report
+from autotune.report.html import write_comparison, write_report
+from autotune.store.run_records import Rollout
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Range
 from benchmarks.report.browser import find_chromium, launch
@@ -21,7 +22,6 @@ from tests.report.folders import (
     confirm,
     make_run,
     make_study,
-    signals,
     varied_trials,
 )
 
@@ -541,17 +541,10 @@ def test_a_single_run_unfolds_its_other_signals(visit, tmp_path):
 
 
 def test_a_log_with_values_that_are_not_finite(visit, tmp_path):
-    path = write_log_report(
-        tmp_path / "r.html",
-        name="train.log",
-        signals=[
-            signals(n, 9, kl=math.nan, entropy=math.inf if n > 5 else 1) for n in range(1, 10)
-        ],
-        incidents=[Incident(step=6, rule="nan", action="note", severity="alarm", message="NaN")],
-        headline="Collapsed at step 6.",
-        facts=[("Last good step", "5")],
-        healthy=False,
-    )
-    page = visit(path)
+    log, out = tmp_path / "train.csv", tmp_path / "r.html"
+    rows = (f"{n},{n / 10},nan,{'inf' if n > 5 else 1}\n" for n in range(1, 10))
+    log.write_text("step,reward,kl,loss\n" + "".join(rows))
+    curves = Curves()
+    page = visit(write_log_report(out, log, diagnose(log, on_record=curves.add), None, curves))
     assert "not finite" in page.inner_text("#curve-legend")
     assert "alarm" in page.inner_text("#events")

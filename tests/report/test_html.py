@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, load_run_config
+from autotune.report.doctor.page import Curves
 from autotune.report.html import write_report
-from autotune.report.html.curves import curves_of, series_of, thin
+from autotune.report.html.curves import curves_of, thin
 from autotune.report.html.short_config import short_config
 from autotune.report.html.trials import discarded
 from autotune.store.run_records import Incident
@@ -37,8 +38,10 @@ def test_thinning_keeps_the_ends_and_the_extremes(values, most):
 
 def test_spikes_and_non_finite_steps_survive_thinning():
     odd = {137: 5.0, 480: -3.0, 700: math.nan, 911: 4.0}
-    metrics = [signals(n, 1000, **({"kl": odd[n]} if n in odd else {})) for n in range(1, 1001)]
-    curve = curves_of(series_of(metrics), points=600)["kl"]
+    curves = Curves()
+    for n in range(1, 1001):
+        curves.add(signals(n, 1000, **({"kl": odd[n]} if n in odd else {})))
+    curve = curves_of(curves, points=600)["kl"]
     assert len(curve.steps) < 100
     assert {(137, 5.0), (480, -3.0), (911, 4.0)} <= set(zip(curve.steps, curve.values, strict=True))
     assert curve.broken == [700]

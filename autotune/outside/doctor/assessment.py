@@ -1,16 +1,16 @@
 """How a run stands at the end of its log, from the troubles that have not passed."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
-from autotune.outside.doctor.diagnosis import Health
-from autotune.watchdog.change import Change, lasting_change
+from autotune.outside.doctor.diagnosis import Health, Stretch
+from autotune.watchdog.change import RECENT, lasting_change
 from autotune.watchdog.history import KEPT, History, Track
 from autotune.watchdog.noise import mean, noise
 from autotune.watchdog.rules import RULES
-from autotune.watchdog.rules.collapse import share_of
+from autotune.watchdog.rules.collapse import FORETOLD, share_of
 from autotune.watchdog.rules.validation import SET_SHARE, validation_sets, value_error
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
@@ -18,9 +18,12 @@ from autotune.watchdog.view import RunView
 FEW_RECORDS = 8
 
 _RUINED, _WORSE, _SLIPPED = 0.55, 0.2, 0.1
-"""The shares of a score whose loss by the end is a collapse, a degraded run and a warning."""
-_ONE_LOOK = 0.8
+"""The shares of the reward whose loss by the end is a collapse, a degraded run and a warning."""
+_WIPED = 0.7
+"""A validation score that has lost this much is a collapse, whatever the training reward does."""
+_ONE_LOOK = 0.9
 """The end of a log is tested once, and not at every step, so this share of the sigmas will do."""
+_FALLS = ("collapse", "reward_falling")
 
 
 class Trend(NamedTuple):
@@ -30,31 +33,36 @@ class Trend(NamedTuple):
     """The change from start to end, in standard errors."""
 
 
-def assess(run: RunView, raised: Mapping[str, Verdict]) -> tuple[Health, Verdict | None]:
-    """The verdict and the trouble behind it. `raised` holds each trouble as it was first told."""
-    standing, history = run.standing, run.history
-    alarms = [v for v in standing.values() if v.severity == "alarm" and v.rule != "collapse"]
+def assess(run: RunView, findings: list[Verdict]) -> tuple[Health, list[Verdict], list[Verdict]]:
+    """The verdict, its grounds and the other warnings. `findings` holds past troubles too."""
+    fall, lost = _reward_fall(run)
+    standing = [v for v in run.standing.values() if not (fall and v.rule in _FALLS)]
+    alarms = [v for v in standing if v.severity == "alarm" and v.rule != "collapse"]
+    warnings = _distinct([v for v in standing if v.severity == "warning"])
+    warnings += _validation_slips(run) + _reward_missing(run.history)
+    if fall and lost < _WORSE:
+        warnings, fall = [*warnings, replace(fall, severity="warning", onset_step=None)], None
     if skipped := _updates_are_skipped(run):
         alarms = [alarm for alarm in alarms if alarm.rule != "non_finite"]
-    fall, lost = _reward_fall(run)
-    ruin = [alarm for alarm in alarms if RULES[alarm.rule].ruins]
-    if ruin := ruin + [fall] * (lost >= _RUINED and fall.rule == "collapse") if fall else ruin:
-        return "collapsed", min(ruin, key=lambda alarm: alarm.onset_step or 0)
-    if alarms:
-        wiped = run.changes.get("score_falling") or run.changes.get("score_falling once")
+    ruin = [v for v in alarms if RULES[v.rule].ruins] + ([fall] if fall and lost >= _RUINED else [])
+    broken = [v for v in findings if (v.rule, v.severity) == ("non_finite", "alarm")]
+    stall = skipped or _short_stall(run.history) or run.standing.get("stalled")
+    habit = [v for v in warnings if RULES[v.rule].behaviour][:1]
+    worse = [v for v in warnings if RULES[v.rule].after_update][:1]
+    verdict: Health = "degraded"
+    if ruin:
+        verdict, grounds = "collapsed", [min(ruin, key=lambda alarm: alarm.onset_step or 0)]
+    elif stall and not alarms:
+        verdict, grounds = "stalled", [stall]
+    elif fall or alarms:
         # Reward is measured at every step, so it dates the trouble better than validation.
-        return "collapsed" if _lost(
-            history["score"], wiped
-        ) >= _RUINED else "degraded", fall or alarms[0]
-    stall, from_start = standing.get("stalled"), _short_stall(history)
-    if stall := skipped or from_start or stall:
-        return "stalled", stall
-    broken = raised.get("non_finite")
-    if trouble := fall or (broken if broken and broken.severity == "alarm" else None):
-        return "degraded", trouble
-    habit = next((v for v in standing.values() if RULES[v.rule].behaviour), None)
-    worse = {"validation_falling"} & standing.keys() or _validation_slips(run)
-    return ("degraded", habit) if habit and worse else ("healthy", None)
+        grounds = [fall, *(alarms or worse)[-1:]] if fall else alarms
+        led = habit and (habit[0].onset_step or 0) < (grounds[0].onset_step or 0)
+        grounds = habit + grounds if led else grounds + habit
+        verdict = "collapsed" if _validation_is_wiped_out(run) else "degraded"
+    elif not (grounds := broken[-1:] or (habit + worse if habit and worse else [])):
+        verdict = "healthy"
+    return verdict, grounds, [v for v in warnings if not grounds or v.rule != grounds[0].rule]
 
 
 def trend(values: list[float]) -> Trend:
@@ -69,53 +77,85 @@ def trend(values: list[float]) -> Trend:
     return next((found for found in trends if abs(found.sigmas) > 2), trends[0])
 
 
-def slips(run: RunView) -> list[Verdict]:
-    """What ends clearly below its best. No rule says so, as it would too often along the way."""
-    slip = _at_end(run, run.history["reward"], _SLIPPED, fewest=FEW_RECORDS)
-    found = _validation_slips(run)
-    if slip and run.standing.keys().isdisjoint(("reward_falling", "collapse")):
-        seen = slip.words("reward").replace(" fell ", " slipped ")
-        found.insert(0, Verdict("reward_falling", run.history.latest.step, "warning", seen))
-    return found[:3]
+def best_stretch(track: Track, findings: list[Verdict], until: int) -> Stretch | None:
+    """From the best level of reward up to step `until`, or to the first fall that followed it."""
+    values = track.between(0, until)
+    if len(values) < FEW_RECORDS:
+        return None
+    size = len(values) // 4
+    best = max(range(len(values) - size + 1), key=lambda at: (sum(values[at : at + size]), at))
+    falls = (v.onset_step or 0 for v in findings if v.rule in _FALLS and v.step <= until)
+    last = min([until, *(onset - 2 for onset in falls if onset > track.steps[best + size - 1] + 1)])
+    return Stretch(track.steps[best], last, mean(track.between(track.steps[best], last)))
 
 
-def _validation_slips(run: RunView) -> list[Verdict]:
-    if not run.standing.keys().isdisjoint(("score_falling", "validation_falling")):
-        return []
-    return [
-        Verdict(
-            "score_falling", track.steps[-1], "warning", f"validation ended low: {low.words(name)}"
-        )
-        for name, track in validation_sets(run.history).items()
-        if (low := _at_end(run, track, SET_SHARE, fewest=1, error=value_error(track)))
-    ]
-
-
-def _at_end(run: RunView, track: Track, share: float, **how: float) -> Change | None:
-    sigmas = _ONE_LOOK * run.config.detectors.sigmas
-    return lasting_change(track, share_of(track, share), sigmas, **how)  # type: ignore[arg-type]
+def _distinct(warnings: list[Verdict]) -> list[Verdict]:
+    """Changes of behaviour first, and of several changes to one signal only the earliest."""
+    found: dict[str, Verdict] = {}
+    for v in sorted(warnings, key=lambda v: (not RULES[v.rule].behaviour, v.onset_step or 0)):
+        check = RULES[v.rule].detector
+        found.setdefault(check.needs[0] if check and "after" in v.evidence else v.rule, v)
+    return list(found.values())
 
 
 def _reward_fall(run: RunView) -> tuple[Verdict | None, float]:
     """The fall that holds at the end, and the share that it cost. A fresh dip is none."""
-    track, told = run.history["reward"], run.standing.get("collapse")
-    fall = _at_end(run, track, _WORSE, fewest=2 if told else FEW_RECORDS)
-    kept = run.changes.get("collapse" if told else "reward_falling")
-    if kept and (told or len(track.between(kept.onset)) >= FEW_RECORDS):
-        # The level that a long run has left may be gone from its history.
-        fall = max(fall or kept, kept, key=lambda change: _lost(track, change))
-    if fall is None or _lost(track, fall) < _WORSE:
+    track, alarm = run.history["reward"], run.standing.get("collapse")
+    ease = FORETOLD if run.standing.keys() - _FALLS else 1
+    sigmas = ease * _ONE_LOOK * run.config.detectors.sigmas
+    fewest = 2 if alarm else FEW_RECORDS
+    fall = lasting_change(track, share_of(track, _SLIPPED), sigmas, fewest=fewest, whole=True)
+    kept = run.changes.get("collapse" if alarm else "reward_falling")
+    kept = kept if kept and (alarm or len(track.between(kept.onset)) >= FEW_RECORDS) else None
+    # The level that a long run has left may have faded from its history.
+    if (fall := (kept or fall) if len(track) > KEPT else (fall or kept)) is None:
         return None, 0
-    told = told or run.standing.get("reward_falling")
-    told = told or Verdict("reward_falling", track.steps[-1], "warning", "")
-    seen = f"{fall.words('reward')}, starting at step {fall.onset}"
+    # The level up to the onset is freer of luck than the best stretch, which showed the fall.
+    before, since = track.between(fall.since, fall.onset - 1), track.between(fall.onset)
+    # The later half suits a step down, and the last third a fall that is still under way.
+    tails = (len(since) // 2, max(len(since) // 3, min(FEW_RECORDS, len(since) // 2)))
+    now = min(mean(since[-tail:] or [fall.after]) for tail in tails)
+    fall = fall._replace(before=mean(before or [fall.before]), after=now)
+    # A deep fall is beyond doubt, so less of it is put down to noise than of a shallow one.
+    stakes = (share_of(track, 1)(fall.before, noise(track.values) / part) for part in (1, 2))
+    shallow, deep = ((fall.before - now) / stake if stake > 0 else 0 for stake in stakes)
+    lost = deep if alarm or deep >= _RUINED else shallow
+    if lost < _SLIPPED and not alarm:
+        return None, 0
+    unseen = Verdict("reward_falling", track.steps[-1], "warning", "")
+    told = alarm or run.standing.get("reward_falling", unseen)
+    onset = fall.onset if fall.onset <= told.step else told.onset_step
+    seen = f"{fall.words('reward')}, starting at step {onset}"
     evidence = {"before": fall.before, "after": fall.after}
-    return replace(told, seen=seen, onset_step=fall.onset, evidence=evidence), _lost(track, fall)
+    return replace(told, seen=seen, onset_step=onset, evidence=evidence), lost
 
 
-def _lost(track: Track, fall: Change | None) -> float:
-    stake = share_of(track, 1)(fall.before, fall.noise / 2) if fall else 0
-    return (fall.before - fall.after) / stake if fall and stake > 0 else 0
+def _validation_slips(run: RunView) -> list[Verdict]:
+    """What ends clearly below its best. No rule says so, as it would too often along the way."""
+    if not run.standing.keys().isdisjoint(("score_falling", "validation_falling")):
+        return []
+    slips, sigmas = [], _ONE_LOOK * run.config.detectors.sigmas
+    for name, track in validation_sets(run.history).items():
+        need = share_of(track, SET_SHARE)
+        if low := lasting_change(track, need, sigmas, fewest=1, error=value_error(track)):
+            seen = f"validation ended low: {low.words(name)}"
+            slips.append(Verdict("score_falling", track.steps[-1], "warning", seen))
+    return slips[:3]
+
+
+def _validation_is_wiped_out(run: RunView) -> bool:
+    fall = run.changes.get("score_falling") or run.changes.get("score_falling once")
+    return fall is not None and 0 <= fall.after <= (1 - _WIPED) * fall.before
+
+
+def _reward_missing(history: History) -> list[Verdict]:
+    """Some writers turn a NaN into an empty cell or a null, which looks like no measurement."""
+    steps, trained = history["reward"].steps[-RECENT:], history["policy_loss"].steps
+    if len(steps) < 2 or not trained or "reward" in history.not_finite:
+        return []
+    late = trained[-1] - steps[-1] > 3 * max(b - a for a, b in pairwise(steps))
+    seen = f"no reward was logged after step {steps[-1]}, though training went on"
+    return [Verdict("not_a_number", trained[-1], "warning", seen)] * late
 
 
 def _updates_are_skipped(run: RunView) -> Verdict | None:
@@ -123,9 +163,7 @@ def _updates_are_skipped(run: RunView) -> Verdict | None:
     broken, verdict = run.history.not_finite, run.standing.get("non_finite")
     if verdict is None or ("grad_norm" not in broken and verdict.severity == "alarm"):
         return None
-    if "policy_loss" in broken or "value_loss" in broken:
-        return None
-    if not {"collapse", "reward_falling"}.isdisjoint(run.standing):
+    if broken.keys() & {"policy_loss", "value_loss"} or run.standing.keys() & _FALLS:
         return None
     skips = ", so every update is skipped" * ("grad_norm" in broken)
     return replace(verdict, seen=verdict.seen + skips)

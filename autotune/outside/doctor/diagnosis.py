@@ -1,33 +1,21 @@
 """What the doctor concludes from a log."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from autotune.outside.logs.ending import Crash, Ended
 from autotune.outside.logs.keys import KeyUse
 from autotune.outside.logs.log_format import LoggedCheckpoint
+from autotune.watchdog.history import History
 from autotune.watchdog.verdict import Verdict
 
 Health = Literal["healthy", "degraded", "stalled", "collapsed"]
 
 
-@dataclass
-class OnsetContext:
-    """The run around an onset. It is taken at the time, since the history moves on."""
-
-    last_good_step: int | None = None
-    lr: float | None = None
-    """The learning rate that was in force at the onset."""
-    peak_lr: float | None = None
-    """The highest before it."""
-    kl_coef: float | None = None
-    longest_response: float | None = None
-    responses_differ: bool = False
-    """Whether responses to one prompt got different rewards."""
-    start: dict[str, float] = field(default_factory=dict)
-    before: dict[str, float] = field(default_factory=dict)
-    after: dict[str, float] = field(default_factory=dict)
-    end: dict[str, float] = field(default_factory=dict)
+class Stretch(NamedTuple):
+    first: int
+    last: int
+    reward: float
 
 
 @dataclass(frozen=True)
@@ -39,27 +27,32 @@ class Diagnosis:
     keys: list[KeyUse]
     logged_keys: frozenset[str]
     """All of them, used or not."""
+    history: History
     verdict: Health
-    summary: str
-    trouble: Verdict | None
-    """The finding that decides the verdict."""
+    grounds: list[Verdict]
+    """The finding that decides the verdict, then those that bear it out."""
     warnings: list[Verdict]
     """The other troubles that stand at the end of the log."""
-    not_finite: list[str]
-    """The signals whose last value is NaN or infinite."""
-    gained: bool
-    """Whether the reward or the validation score rose beyond its noise."""
-    context: OnsetContext
+    problems: list[str]
+    """What the trainer itself found wrong with its model."""
+    last_good_step: int | None
+    """The last record before the onset; or the last of all, if there is no trouble."""
     newest_sound_step: int
     """The last step after which the weights were still sound."""
+    best_stretch: Stretch | None
+    """Where the reward was best before the trouble."""
     checkpoint: LoggedCheckpoint | None
-    """The newest from before the onset; or, for a sound run that crashed, the newest of all."""
+    """The newest with sound weights."""
     settings: dict[str, str]
     """As the job printed them, by the last part of each name."""
     ended: Ended
     failure: Crash | None
     findings: list[Verdict]
     notices: list[str]
+
+    @property
+    def trouble(self) -> Verdict | None:
+        return next(iter(self.grounds), None)
 
     @property
     def sound(self) -> bool:

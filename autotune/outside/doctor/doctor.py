@@ -57,13 +57,16 @@ def conclude(source: LogSource, replay: Replay) -> Diagnosis:
             "numbers in order, or name the right key with --column step=KEY."
         )
     diagnosis = replay.diagnosis(recorder)
-    if replay.judges:
+    if diagnosis.history["reward"] or diagnosis.verdict != "healthy":
+        if diagnosis.sound and recorder.lost_too_much():
+            raise InputError(
+                f"{source.path}: too little of it can be read to call the run healthy. "
+                + " ".join(diagnosis.notices)
+            )
         return diagnosis
     if diagnosis.failure:
         notice = f"No reward was found. The doctor reads {FORMATS}."
-        return replace(
-            diagnosis, verdict="stalled", notices=[notice], summary="no reward was logged"
-        )
+        return replace(diagnosis, verdict="stalled", notices=[notice])
     found = "no training metrics. If it is a table, name its reward with --column reward=KEY"
     if len(seen) > 1 and (recorder.format or recorder.records):
         found = f"no reward among its keys: {listed}. Name it with --column reward=KEY"

@@ -20,7 +20,8 @@ class LoggedCheckpoints:
         self.root: str | None = None
         """verl's `trainer.default_local_dir`."""
         self._paths: dict[int, str | None] = {}
-        self._every: int | None = None
+        self.every = 0
+        """The steps between checkpoints, where the log gives only that."""
 
     def feed(self, line: str) -> None:
         if "default_local_dir" in line and (root := _ROOT.search(line)) and "$" not in root[1]:
@@ -39,15 +40,12 @@ class LoggedCheckpoints:
         if len(self._paths) < _MOST and not self._paths.get(step):
             self._paths[step] = path
 
-    def saved_every(self, steps: int) -> None:
-        self._every = steps
-
     def latest(self, until: int) -> LoggedCheckpoint | None:
         """The newest one saved at step `until` or earlier."""
         if steps := [step for step in self._paths if 0 < step <= until]:
             step = max(steps)
             fallback = f"{self.root}/global_step_{step}" if self.root else None
             return LoggedCheckpoint(step, self._paths[step] or fallback)
-        if self._every and until >= self._every:
-            return LoggedCheckpoint(until - until % self._every, None)
+        if 0 < self.every <= until:
+            return LoggedCheckpoint(until - until % self.every, None)
         return None

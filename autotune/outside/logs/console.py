@@ -53,7 +53,7 @@ class ConsoleParser:
         self._open: _OpenRecord | None = None
         self._unfinished = ""
         self._line_number = 1
-        self._fewest_values = self._first_damaged = 0
+        self._fewest_values, self._closing = 0, False
         self._bar_values: object = None
 
     def feed(self, text: str) -> list[Signals]:
@@ -72,6 +72,7 @@ class ConsoleParser:
         line, self._unfinished = self._unfinished, ""
         row = self._formats[-1].parse(_COLOUR.sub("", line))
         closed = line.rstrip().endswith(("}", "},"))
+        self._closing = not closed
         torn = row and not (closed or row.part) and len(row.values) < self._fewest_values
         return ([] if torn else self._parts([line])) + self._end_record()
 
@@ -101,21 +102,15 @@ class ConsoleParser:
             line = line.partition("]")[2].strip()
         else:
             self._bar.other_text(line)
-            self._notice_damage(line)
+            in_json = line.startswith('{"') and (self.recorder.format or "").endswith("jsonl")
+            if in_json and not (self._closing or json_object(line)):
+                self.recorder.drop(self._line_number)
         if self._open and line.startswith("Traceback") and _rewards(self._open.values):
             records += self._end_record()  # Or the record would seem to have outlived the error.
         self.recorder.other_text(
             line, self._line_number, in_worker=bool(prefix and _WORKER.search(prefix))
         )
         return records
-
-    def _notice_damage(self, line: str) -> None:
-        whole = line.startswith('{"') and line.endswith(("}", "},"))
-        if whole and (self.recorder.format or "").endswith("jsonl") and not json_object(line):
-            self._first_damaged = self._first_damaged or self._line_number
-            self.recorder.notice(
-                f"Skipped lines that are not valid JSON; the first is line {self._first_damaged}."
-            )
 
     def _continues(self, index: int) -> bool:
         if self._open is None or index < self._open.format:

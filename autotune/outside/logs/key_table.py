@@ -1,5 +1,6 @@
 """Which logged key holds which signal."""
 
+import math
 import re
 from functools import lru_cache
 from itertools import product
@@ -26,8 +27,8 @@ _COMMON = {
     "response_tokens": """response_length response_tokens completion_tokens | gen_length
         generation_length output_length gen_tokens length""",
     "truncated": "truncated truncated_rate truncated_ratio truncation_rate truncation_ratio",
-    "turns": "turns num_turns",
-    "tool_calls": "tool_calls tool_call_counts num_tool_calls",
+    "turns": "turns",
+    "tool_calls": "tool_calls",
     "repetition": "repetition",
     "diversity": "diversity",
     "policy_loss": "policy_loss pg_loss actor_loss loss total_loss grpo_loss ppo_loss",
@@ -68,6 +69,28 @@ _NAMED = (
 )
 _STATISTICS = {"", "std", "var", "max", "min", "median", "all", "overall", "total"}
 
+# People's own names: a signal's words, how the name ends, and the range of the first value.
+DESCRIBED = 1000
+_DESCRIBED = (
+    ("step", r"(step|iter|iteration)(_idx|_index|_id)?", 0, 1e7),
+    (
+        "response_tokens",
+        r"(response|completion|gen\w*|output)_(\w+_)?(length|token)(_count)?",
+        1,
+        1e6,
+    ),
+    ("turns", r"turn(_count)?", 1, 1e4),
+    ("tool_calls", r"tool_(call|use)(_count)?", 0, 1e4),
+    ("kl", r"ref(erence)?_(\w+_)?kl", -1, 20),
+    ("entropy", r"entropy", 0, 13),
+    ("grad_norm", r"grad(ient)?_norm", 0, math.inf),
+)
+# A word that makes it another quantity: an extreme, a time, a part, a setting or validation's.
+_OTHER_QUANTITY = re.compile(
+    r"(^|_)(min|max|std|var|p\d+|total|sum|best|last|slowest|tim(e|ing)|sec(ond)?|per|ratio|rate"
+    r"|frac\w*|prompt|(in)?correct|error|fail\w*|void|(in)?valid\w*|val|eval|test|critic|value"
+    r"|coef\w*|target|warmup|save|start|log(ging)?|accum\w*|reward|loss)(?=_|$)"
+)
 _FILLERS = {"mean", "avg", "average", "train", "training", "batch", "metric", "chart"}
 _SPELLINGS = {"len": "length", "resp": "response"}
 
@@ -98,6 +121,19 @@ def meaning(key: str) -> tuple[str, int] | None:
     for rank, (signal, pattern) in enumerate(_PATTERNS, start=100):
         if pattern.fullmatch(name):
             return signal, rank
+    return None
+
+
+@lru_cache(maxsize=4096)
+def described(key: str, first: float) -> tuple[str, float] | None:
+    """The signal that an unlisted `key` holds by its words and its first value, and a last rank."""
+    name = key_words(key[:300]).replace("_per_episode", "").replace("_per_trajectory", "")
+    for signal, ending, low, high in () if _OTHER_QUANTITY.search(name) else _DESCRIBED:
+        if re.search(rf"(^|_){ending}$", name) and low <= first <= high:
+            # Of several counters, the one that has counted least is the outer loop's.
+            counts = signal == "step"
+            if not counts or (first % 1 == 0 and not key.endswith("s")):
+                return signal, DESCRIBED + counts * first
     return None
 
 

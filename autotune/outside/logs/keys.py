@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from autotune.outside.logs.key_table import KEYS, key_words, meaning, named_signal
+from autotune.outside.logs.key_table import (
+    DESCRIBED,
+    KEYS,
+    described,
+    key_words,
+    meaning,
+    named_signal,
+)
 from autotune.outside.logs.log_format import number
 from trainer.errors import InputError
 from trainer.signals import MEASURES, Signals
@@ -17,6 +24,7 @@ _MOST_KEYS, _MOST_SIGNALS = 20_000, 200
 _OF_TOTAL = re.compile(r"\s*(\d{1,12}) ?/ ?(\d{1,12})\s*")
 _TRL_SET = re.compile(r"eval_(.+)_runtime")
 """Given several validation sets, TRL logs a plain `eval_reward` for each, beside this key."""
+_EVALUATION = re.compile(r"(is_)?(eval(uation)?|val(idation)?|test)(_(step|metrics|summary))?")
 _SUMMED_KEYS = ("objective_kl", "objective_entropy")
 _MOST_ENTROPY = 13.0
 """Nats a token. A uniform choice among 400,000 tokens has less."""
@@ -29,6 +37,8 @@ _UNITS = {
     "summed_kl": "nats, summed over the response",
     "summed_entropy": "nats, summed over the response",
     "response_tokens": "tokens",
+    "turns": "per episode",
+    "tool_calls": "per episode",
     "truncated": "share of responses",
     "no_signal_groups": "share of prompts",
     "clip_fraction": "share of tokens",
@@ -60,7 +70,9 @@ class KeyMap:
         self.unreadable: dict[str, tuple[int, str]] = {}
         """For the step and the reward: how many values were no numbers, and one of them."""
         self._keys: dict[str, str] = {}
-        self._ranks: dict[str, int] = {}
+        self._ranks: dict[str, float] = {}
+        self._labels: set[str] = set()
+        self._marked = ""
         self._scaled: set[str] = set()
         self._summed: set[str] = set()
         self._sets: list[str] = []
@@ -83,15 +95,11 @@ class KeyMap:
                     found |= self._parse(signal, text)
             elif text == 0:
                 found[signal] = 0.0
-        for signal in self._scaled.intersection(found):
-            found[signal] *= 1e-4 if signal == "lr" else found[signal]
-        for signal in self._summed.intersection(found):
-            if "response_tokens" not in self._keys:
-                found[f"summed_{signal}"] = found.pop(signal)
-            elif length := found.get("response_tokens"):
-                found[signal] /= length
-            else:
-                del found[signal]
+        if self._scaled or self._summed:
+            self._convert(found)
+        if self._labels and self._validates(values):
+            found = {"score": found["reward"]} | found if "reward" in found else found
+            found = {k: v for k, v in found.items() if k.startswith((*PLACE, "score"))}
         if "score" in found:
             found |= {name: found["score"] for key, name in self._trl_sets.items() if key in values}
         elif self._sets and "score" not in self._keys and all(name in found for name in self._sets):
@@ -107,23 +115,22 @@ class KeyMap:
 
     def used(self) -> list[KeyUse]:
         uses = []
-        for signal in (*MEASURES, *sorted(name for name in self._keys if "/" in name)):
+        if self._marked and "score" not in self._keys and "reward" in self._keys:
+            uses.append(KeyUse("score", self._keys["reward"], f"validation, where {self._marked}"))
+        steps = ["step"] * self._is_guess("step")
+        for signal in (*steps, *MEASURES, *sorted(name for name in self._keys if "/" in name)):
             if key := self._keys.get(signal):
                 summed = signal in self._summed and "response_tokens" not in self._keys
                 name = f"summed_{signal}" if summed else signal
                 if self._sets == [signal] and "score" not in self._keys:
                     name = "score"
-                uses.append(KeyUse(name, key, self._unit(name, key)))
+                unit = [self._unit(name, key), "matched by its words" * self._is_guess(signal)]
+                uses.append(KeyUse(name, key, "; ".join(filter(None, unit))))
         return uses
 
     def caveats(self) -> list[str]:
         """What looked useful and was not used in full, each with the reason."""
-        caveats = [
-            f"`{use.key}` is summed over the response and the log gives no length, so only its "
-            "trend was used."
-            for use in self.used()
-            if use.signal.startswith("summed_")
-        ]
+        caveats = []
         if "reward" in self.unreadable:
             count, example = self.unreadable["reward"]
             caveats.append(f"Skipped rewards that are not numbers: {count}, such as `{example}`.")
@@ -138,6 +145,33 @@ class KeyMap:
         """The keys named by hand that never held a number."""
         return [key for signal, key in self.columns.items() if signal not in self._keys]
 
+    def disown_step(self, records: int) -> bool:
+        """Give up a key that was taken for the step by its words, and has never moved."""
+        return records == 1 and self._is_guess("step") and bool(self._keys.pop("step"))
+
+    def _convert(self, found: dict[str, float]) -> None:
+        for signal in self._scaled.intersection(found):
+            found[signal] *= 1e-4 if signal == "lr" else found[signal]
+        for signal in self._summed.intersection(found):
+            if "response_tokens" not in self._keys:
+                found[f"summed_{signal}"] = found.pop(signal)
+            elif length := found.get("response_tokens"):
+                found[signal] /= length
+            else:
+                del found[signal]
+
+    def _is_guess(self, signal: str) -> bool:
+        return signal in self._keys and self._ranks.get(signal, 0) >= DESCRIBED
+
+    def _validates(self, values: Mapping[str, object]) -> bool:
+        """Whether a row says that it is an evaluation, as `type: eval` or `is_eval: true` does."""
+        for key in self._labels:
+            label = str(values.get(key)).lower()
+            if _EVALUATION.fullmatch(key.lower() if label == "true" else label):
+                self._marked = f"`{key}` is `{label}`"
+                return True
+        return False
+
     def _parse(self, signal: str, text: object) -> dict[str, float]:
         if (value := number(text)) is not None:
             return {signal: value}
@@ -151,7 +185,9 @@ class KeyMap:
         if len(self.seen) > _MOST_KEYS:
             self.seen.clear()
         for key in [key for key in values if key not in self.seen]:
-            claims = self._claims(key)
+            claims = self._claims(key, values[key])
+            if not claims and str(values[key])[:20].replace("_", "").isalpha():
+                self._labels.add(key)
             value = self._parse(claims[0][0], values[key]).get(claims[0][0]) if claims else 0
             if value is None:
                 continue
@@ -173,10 +209,12 @@ class KeyMap:
         losses = ("actor_entropy", "actor_entropy_loss", "actor_kl_loss") * self.sums_losses
         self._summed = {s for s in ("kl", "entropy") if words.get(s) in (*_SUMMED_KEYS, *losses)}
 
-    def _claims(self, key: str) -> list[tuple[str, int]]:
-        if named := [(signal, 0) for signal, own in self.columns.items() if own == key]:
-            return named
-        claims = [found for found in (meaning(key), named_signal(key)) if found]
+    def _claims(self, key: str, value: object) -> list[tuple[str, float]]:
+        if key in self.named:
+            return [(signal, 0) for signal, own in self.columns.items() if own == key]
+        claims: list[tuple[str, float]] = list(filter(None, (meaning(key), named_signal(key))))
+        if not claims and (first := number(value)) is not None and (guess := described(key, first)):
+            claims = [guess]
         return [
             (signal, rank)
             for signal, rank in claims

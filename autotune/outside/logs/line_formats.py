@@ -1,7 +1,7 @@
 """The shapes that a line of metrics takes on a console: each trainer's, then home-made ones."""
 
 from autotune.outside.logs.home_made import PrintedTable, pairs
-from autotune.outside.logs.key_table import meaning
+from autotune.outside.logs.key_table import described, meaning
 from autotune.outside.logs.log_format import LineFormat, LogRow, json_object
 from autotune.outside.logs.trainers import TRAINERS
 
@@ -11,7 +11,8 @@ _PLACED = ("step", "epoch", "reward")
 def _jsonl(line: str) -> LogRow | None:
     """One JSON object a line."""
     values = flatten(json_object(line))
-    placed = any((found := meaning(key)) and found[0] in _PLACED for key in values)
+    meanings = (meaning(key) or described(key, 0) for key in values)
+    placed = any(found and found[0] in _PLACED for found in meanings)
     return LogRow(values) if placed else None
 
 

@@ -4,12 +4,16 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
+GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}(?:[,'’ ]\d{3})+(?:\.\d+)?")
 _WRAPPED = re.compile(r"[\w.]+\(\[?\s*['\"]?([^\s,'\"\])]+)")
 _LAST_COMMAS = re.compile(r"(?:, ?)?\},?$")
+_JSON = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "none": "null"}
+_BARE = re.compile(r"(?i)(?<=[\s:,\[-])(?:-?nan|inf|none)(?=\s*[,}\]])")
 ITEM = re.compile(
     rf"""['"]([^'"]{{1,200}})['"]: ?(?:[\w.]+\()?['"]?({NUMBER}(?:/\d+)?)(?=['"]?[,)}}])"""
 )
@@ -80,6 +84,8 @@ def number(value: object) -> float | None:
         text = unicodedata.normalize("NFKC", str(value)).strip().replace("−", "-")
     if wrapped := _WRAPPED.match(text):
         text = wrapped[1]
+    elif GROUPED.fullmatch(text):
+        text = re.sub("[,'’ ]", "", text)
     try:
         return float(text[:-1]) / 100 if text.endswith("%") else float(text.strip("'\""))
     except ValueError:
@@ -87,8 +93,9 @@ def number(value: object) -> float | None:
 
 
 def json_object(line: str) -> dict[str, object]:
-    """Empty unless `line` is one. A comma may follow its last item, or the object itself."""
-    try:
-        return json.loads(_LAST_COMMAS.sub("}", line)) if line.startswith("{") else {}
-    except (ValueError, RecursionError):
-        return {}
+    """Empty unless `line` is one, perhaps with a last comma, or Python's `nan` and `inf`."""
+    for mend in (False, True) if line.startswith("{") else ():
+        text = _BARE.sub(lambda word: _JSON[word[0].lower()], line) if mend else line
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(_LAST_COMMAS.sub("}", text)))
+    return {}

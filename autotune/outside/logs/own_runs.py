@@ -3,11 +3,10 @@
 import json
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
-from autotune.outside.logs.log_format import number
 from autotune.outside.logs.records import Recorder
 from autotune.outside.logs.text import LogText
-from autotune.store.run_folder import RunFolder
 from trainer.errors import InputError
 from trainer.signals import MEASURES, Signals, is_named
 
@@ -33,25 +32,23 @@ def _records(text: LogText, recorder: Recorder) -> Iterator[Signals]:
             recorder.records += signals.step > 0 and signals.step != recorder.step
             recorder.step = signals.step
             yield signals
-    folder = RunFolder(text.path.parent)
-    if folder.metrics_path == text.path:
-        _read_result(folder, recorder)
+    _read_result(text.path, recorder)
 
 
 def _decode(line: str, recorder: Recorder) -> Signals:
     row = json.loads(line)
-    values = {
-        name: math.nan if (value := number(row[name])) is None else value
-        for name in row
-        if name in _MEASURES or is_named(name)
-    }
+    measured = [name for name in row if name in _MEASURES or is_named(name)]
+    values = {name: math.nan if row[name] is None else float(row[name]) for name in measured}
     recorder.keys.adopt(_MEASURES.intersection(values))
-    position = row.get("policy_step")
-    place = {"step": int(row["step"]), "policy_step": None if position is None else int(position)}
+    place = {name: int(row[name]) for name in ("step", "policy_step") if row.get(name) is not None}
     return Signals.of_row(values | place)
 
 
-def _read_result(folder: RunFolder, recorder: Recorder) -> None:
+def _read_result(path: Path, recorder: Recorder) -> None:
+    from autotune.store.run_folder import RunFolder  # Slow to import, and other logs do without.
+
+    if (folder := RunFolder(path.parent)).metrics_path != path:
+        return
     result = folder.read_result()
     if result is None:
         return

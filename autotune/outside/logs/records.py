@@ -1,13 +1,14 @@
 """Turns rows into one record a step, and gathers what else the log says about the job."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from autotune.outside.logs.checkpoints import LoggedCheckpoints
 from autotune.outside.logs.ending import Ending
 from autotune.outside.logs.keys import KeyMap, record
 from autotune.outside.logs.log_format import LogRow, number
 from autotune.outside.logs.settings import PrintedSettings
+from autotune.process.redaction import hide
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -34,6 +35,8 @@ class Recorder:
         self.step: int | None = None
         self.at_last_step = False
         """Whether the newest record said that it is the last, as `100/100` does."""
+        self._dropped = self._first_dropped = self._dropped_at_end = 0
+        """Lines of metrics that could not be read: how many, the first, and how many came last."""
         self._counted = False
         self._total_epochs = 0.0
         self._jumps = self._repeats = 0
@@ -60,6 +63,8 @@ class Recorder:
         if step is None:
             return None
         self.at_last_step = False
+        if "reward" in found:
+            self._dropped_at_end = 0
         if total is not None and training:
             more_epochs = self._epoch < self._total_epochs > 0
             self.at_last_step = step - self._offset >= total and not more_epochs
@@ -71,6 +76,15 @@ class Recorder:
 
     def add_all(self, rows: Iterable[LogRow]) -> Iterator[Signals]:
         return filter(None, map(self.add, rows))
+
+    def drop(self, line: int) -> None:
+        self._dropped, self._first_dropped = self._dropped + 1, self._first_dropped or line
+        self._dropped_at_end += 1
+
+    def lost_too_much(self) -> bool:
+        """Whether what could not be read may hide a fall: the end, or a fifth of the records."""
+        lost = self._dropped + self.keys.unreadable.get("reward", (0,))[0]
+        return self._dropped_at_end > 1 or 4 * (lost - 1) > self.records
 
     def other_text(self, line: str, number: int, *, in_worker: bool) -> None:
         """A line of the console that holds no record."""
@@ -113,6 +127,20 @@ class Recorder:
         if text not in self.notices:
             self.notices.append(text)
 
+    def all_notices(self) -> list[str]:
+        notices = self.notices + self.keys.caveats()
+        if self._dropped:
+            lines = f"{self._dropped:,}, from line {self._first_dropped:,}"
+            notices.append(f"Skipped lines that are not valid JSON: {lines}.")
+        if (caught := self.ending.suspect) and caught.caught:
+            notices.append(
+                f"A worker printed an error at line {caught.line:,}, and nothing shows that it "
+                f"ended the job: {hide(caught.quote)}"
+            )
+        if times := self.ending.survived:
+            notices.append(f"Training went on after an error {times} time{'s' * (times > 1)}.")
+        return notices
+
     def _place(self, logged: float | None, epoch: float | None, training: bool) -> int | None:
         last = self.step
         if logged is None:
@@ -147,7 +175,7 @@ class Recorder:
         if step == self.step:
             if "reward" in self._given and abs(found.get("reward", math.nan) - self._reward) > 0:
                 self._repeats += 1
-                if self._repeats == _FEWEST_REPEATS:
+                if self._repeats == _FEWEST_REPEATS and not self.keys.disown_step(self.records):
                     self.notice(
                         "Many steps are logged with several rewards. Each one's first was used."
                     )
@@ -161,8 +189,8 @@ class Recorder:
         return record(step, found)
 
 
-def _trains(names: Iterable[str]) -> bool:
-    return any(not name.startswith(_VALIDATION) for name in names)
+def _trains(names: Collection[str]) -> bool:
+    return "reward" in names or any(not name.startswith(_VALIDATION) for name in names)
 
 
 def _drop_padding(found: dict[str, float]) -> None:

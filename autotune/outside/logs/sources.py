@@ -1,13 +1,15 @@
 """Finds out what kind of log a path holds, and streams its records."""
 
+import io
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.outside.logs import console, json_logs, notebooks, own_runs, tables
+from autotune.outside.logs import console, json_logs, own_runs, tables
 from autotune.outside.logs.records import Recorder
 from autotune.outside.logs.text import LogText
-from trainer.data.text import open_text
+from trainer.data.text import open_bytes
 from trainer.errors import InputError
 from trainer.signals import Signals
 
@@ -18,7 +20,7 @@ FORMATS = (
 )
 
 # The first reader that knows a text reads it. The console's takes any.
-_READERS = (own_runs.read, notebooks.read, json_logs.read, tables.read, console.read)
+_READERS = (own_runs.read, json_logs.read, tables.read, console.read)
 _EVENT_FILES = "*tfevents*"
 _CHUNK = 1 << 18
 
@@ -80,8 +82,10 @@ class LogSource:
     def _text(self, path: Path) -> Iterator[Signals]:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the log to a file first.")
-        with open_text(path, errors="replace", notify=self.recorder.notice) as stream:
-            stream.reconfigure(newline="")  # Progress bars redraw themselves with `\r`.
+        with open_bytes(path) as binary:
+            # Metrics are ASCII, so only the form of Unicode matters. Bars redraw with `\r`.
+            encoding = json.detect_encoding(binary.peek())
+            stream = io.TextIOWrapper(binary, encoding, "replace", newline="")
 
             def chunks() -> Iterator[str]:
                 while (chunk := stream.read(_CHUNK)) or (

@@ -3,11 +3,11 @@
 import csv
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, groupby, islice
 
 from autotune.outside.logs.key_table import key_words, meaning, named_signal
-from autotune.outside.logs.log_format import LogRow, number
+from autotune.outside.logs.log_format import GROUPED, LogRow, number
 from autotune.outside.logs.records import Recorder
 from autotune.outside.logs.text import LogText
 from trainer.data.tables import Table, read_table
@@ -15,12 +15,9 @@ from trainer.errors import InputError
 from trainer.signals import Signals
 
 _NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’ \u00a0\u202f]\d{3})+(?:\.\d+)?")
-_DECIMAL_COMMA = re.compile(
-    r"[-+]?(?:\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+),\d+(?:[eE][-+]?\d+)?%?"
-)
-_POINTED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
-_MOST_REVERSED, _MOST_VALUES = 20_000, 1_000_000
+_WITH_COMMA = re.compile(r"[-+−]?([1-9]\d{0,2}([. \xa0\u202f]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?%?")
+"""A number as it is written where the comma is the decimal mark."""
+_SAMPLED, _MOST_REVERSED, _MOST_VALUES = 200, 20_000, 1_000_000
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
@@ -29,7 +26,7 @@ def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
         return None
     recorder.format = "csv"
     header = _one_run(table.header, recorder, text.run)
-    cells = _cells(islice(text.lines(), table.header_line, None), table)
+    cells = _cells(text, table)
     names = [key_words(cell) for cell in header]
     if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
         return recorder.add_all(_long_rows(cells, header, recorder.keys.named))
@@ -43,7 +40,7 @@ def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
     def is_known(cell: str) -> bool:
         return cell in named or (len(cell) < 300 and meaning(_metric(cell)) is not None)
 
-    lines = [line[:100_000] + "\n" for line in head.splitlines()[:200]]
+    lines = [line[:100_000] + "\n" for line in head.splitlines()[:_SAMPLED]]
     try:
         table = read_table(lines, name, is_known)
     except (InputError, csv.Error):
@@ -54,7 +51,7 @@ def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
     # A line of a console may have commas and the word `reward` too, but no numbers below that word.
     known = [place for place, cell in enumerate(table.header) if is_known(cell)]
     below = (row[place] for row in rows for place in known if place < len(row))
-    numeric = any(number(cell.replace(",", ".")) is not None for cell in below)
+    numeric = any(number(_with_point(cell)) is not None for cell in below)
     stray = table.header_line > 1 and (len(table.header) == 1 or not rows)
     if stray or table.header[0].startswith("{") or not known:
         return None
@@ -82,46 +79,31 @@ def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> li
     return names
 
 
-def _cells(lines: Iterable[str], table: Table) -> Iterator[list[str]]:
-    last = ""
-
-    def remembered() -> Iterator[str]:
-        nonlocal last
-        for line in lines:
-            last = line
-            yield line
-
-    reader = csv.reader(remembered(), delimiter=table.delimiter, skipinitialspace=True)
-    respell = _respelling(table.delimiter)
+def _cells(text: LogText, table: Table) -> Iterator[list[str]]:
+    # A last line without its end is torn if it lacks cells, and its last number may be cut short.
+    lines = (
+        line
+        for line in islice(text.lines(), table.header_line, None)
+        if line.endswith("\n") or line.count(table.delimiter) + 1 >= len(table.header)
+    )
+    reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
+    sample = csv.reader(text.head.splitlines()[table.header_line :], delimiter=table.delimiter)
     try:
-        for cells in reader:
-            if not last.endswith("\n") and len(cells) < len(table.header):
-                return  # Torn: its last number may be cut short.
-            if '"' in last or (table.delimiter != "," and "," in last) or not last.isascii():
-                cells = [respell(cell) for cell in cells]
-            yield cells
+        # `1,234` has a decimal comma between semicolons, or if a cell such as `0,5` shows it.
+        commas = any(
+            _WITH_COMMA.fullmatch(cell) and (table.delimiter == ";" or not GROUPED.fullmatch(cell))
+            for cell in map(str.strip, chain.from_iterable(islice(sample, _SAMPLED)))
+            if "," in cell
+        )
+        yield from (list(map(_with_point, cells)) for cells in reader) if commas else reader
     except csv.Error as error:
         line = table.header_line + reader.line_num
         raise InputError(f"line {line} is not valid CSV ({error})") from None
 
 
-def _respelling(delimiter: str) -> Callable[[str], str]:
-    """`1,234` is a decimal between semicolons, or once a cell such as `0,5` has shown it.
-
-    Only once one has is `1.234` over a thousand.
-    """
-    shown = False
-
-    def respell(cell: str) -> str:
-        nonlocal shown
-        text = cell.strip().replace("−", "-")
-        grouped, decimal = _GROUPED.fullmatch(text), _DECIMAL_COMMA.fullmatch(text)
-        shown |= bool(decimal and not grouped)
-        if (decimal and (shown or delimiter == ";")) or (shown and _POINTED.fullmatch(text)):
-            return re.sub(r"[.\s]", "", text).replace(",", ".")
-        return re.sub(r"[,'’\s]", "", text) if grouped else cell
-
-    return respell
+def _with_point(cell: str) -> str:
+    is_number = _WITH_COMMA.fullmatch(cell.strip())
+    return re.sub(r"[.\s]", "", cell).replace(",", ".") if is_number else cell
 
 
 def _step_column(header: list[str]) -> str | None:

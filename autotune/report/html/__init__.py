@@ -1,27 +1,24 @@
 """The HTML report: one file that works offline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autotune.report import text
 from autotune.report.answer import answer_for
-from autotune.report.answer.sentences import Answer, Command, Fact
 from autotune.report.configs import read_settings
 from autotune.report.html.comparison import side_by_side
-from autotune.report.html.curves import log_panels, series_of
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.provenance import provenance
 from autotune.report.html.short_config import short_config
 from autotune.report.html.sides import sides_of
 from autotune.report.html.standings import standings
 from autotune.report.html.study import study_view
-from autotune.report.html.trials import curves_view, trial_view
+from autotune.report.html.trials import trial_view
 from autotune.report.in_force import chosen_values
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, Value
-from trainer.signals import Signals
+from autotune.store.run_records import Value
 
 
 def write_report(folder: Folder, out: Path) -> Path:
@@ -61,37 +58,6 @@ def write_comparison(folders: Sequence[Folder], out: Path) -> Path:
     return write_page(
         Page("Comparison", name, standings(sides), views, opening, cards, tables), out
     )
-
-
-def write_log_report(
-    out: Path,
-    *,
-    name: str,
-    signals: list[Signals],
-    incidents: list[Incident],
-    headline: str,
-    facts: list[tuple[str, str]],
-    healthy: bool,
-    caution: str = "",
-    commands: Sequence[tuple[str, str]] = (),
-    cited: Sequence[str] = (),
-    marks: Mapping[str, int] | None = None,
-) -> Path:
-    """Write the report of another trainer's log.
-
-    `facts` are a label and a sentence each, and `commands` a text to copy and its purpose.
-    `caution` is the badge of a run that has no fault, and yet no clean bill.
-    """
-    answer = Answer(
-        headline,
-        standing=(caution or "healthy") if healthy else "not healthy",
-        facts=[Fact(*fact) for fact in facts],
-        commands=[Command(*command) for command in commands],
-    )
-    series = series_of(signals)
-    view = curves_view(series, incidents, marks or {})
-    page = Page("Log", name, answer, [view], [view.key], panels=log_panels(series, cited))
-    return write_page(page, out)
 
 
 def _settings(overview: Overview) -> dict[int, dict[str, Value]]:

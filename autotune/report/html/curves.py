@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.signals import Signals
-
 
 @dataclass(frozen=True)
 class Panel:
@@ -57,7 +55,7 @@ _NAMED = {
     "score/": "Validation: ",
     "pass@": "pass@",
 }
-Series = tuple[list[int], list[float]]
+Series = tuple[Sequence[int], Sequence[float]]
 """Steps, and the value at each."""
 
 _WEIGHT_OF_MAIN = 2
@@ -82,17 +80,6 @@ def thin(values: NDArray[np.float64], most: int) -> NDArray[np.intp]:
     starts = np.arange(len(padded)) * width
     extremes = [starts + padded.argmin(axis=1), starts + padded.argmax(axis=1)]
     return np.unique(np.concatenate([[0, len(values) - 1], *extremes]))
-
-
-def series_of(metrics: Sequence[Signals]) -> dict[str, Series]:
-    """What `RunFolder.read_curves` gives, for signals that are already in memory."""
-    series: dict[str, Series] = {}
-    for row in map(Signals.row, metrics):
-        for name, value in row.items():
-            steps, values = series.setdefault(name, ([], []))
-            steps.append(int(row["step"]))
-            values.append(value)
-    return series
 
 
 def panels_of(signals: Iterable[str]) -> list[Panel]:

@@ -49,8 +49,6 @@ def rule_named(name: str) -> Rule:
 
 
 def title_of(name: str) -> str:
-    """An incident's rule in plain words. The doctor puts `table_` before a fixed threshold's."""
-    if name.startswith("table_"):
-        return f"fixed threshold for {title_of(name.removeprefix('table_'))}"
+    """An incident's rule in plain words."""
     words = ("KL" if word == "kl" else word for word in name.split("_"))
     return rule_named(name).title or " ".join(words)

@@ -15,13 +15,13 @@ _COLLAPSED = 0.4
 """The share whose loss is an alarm. Sound runs were not seen to lose as much for long."""
 _GAINS, _NOISES = 2, 12
 """Where zero may mean nothing, there is this many times the gain, or the noise, to lose."""
-_FORETOLD = 0.75
+FORETOLD = 0.75
 """The share of the proof that a collapse needs while a warning about another signal stands."""
 
 
 def falling_reward(run: RunView) -> Verdict | None:
     track = run.history["reward"]
-    ease = _FORETOLD if run.standing.keys() - {"collapse", "reward_falling", "stalled"} else 1
+    ease = FORETOLD if run.standing.keys() - {"collapse", "reward_falling", "stalled"} else 1
     if fall := run.change("collapse", track, share_of(track, ease * _COLLAPSED), ease):
         return run.changed("collapse", "alarm", "reward", fall)
     fall = run.change("reward_falling", track, share_of(track, MATERIAL), fewest=FEW)
@@ -32,13 +32,13 @@ def share_of(track: Track, share: float) -> Need:
     """A share of what there is to lose, which for a score between 0 and 1 is its level."""
     values = track.values
     start, lowest = mean(values[: 1 + len(values) // FEW**2] or [0]), min(values, default=0)
+    if lowest >= 0 and max(values, default=0) <= 1:
+        return lambda level, _: share * level
     floor = 0 if start >= 0 else -math.inf
     # A reward that comes back to the same lowest value again and again can go no lower.
     floor = lowest if values.count(lowest) >= FEW else floor
 
     def need(level: float, spread: float) -> float:
-        if lowest >= 0 and max(values) <= 1:
-            return share * level
         return share * min(level - floor, max(_GAINS * (level - start), _NOISES * spread))
 
     return need

@@ -20,7 +20,8 @@ def flat(run: RunView) -> Verdict | None:
     now, before = track.mean(span), track.mean(span, skip=span)
     if now is None or before is None or now > before:
         return None
-    seen = f"mean reward went from {before:.3g} to {now:.3g} over {span} steps"
+    steps = track.steps[-1] - track.steps[-span - 1]
+    seen = f"mean reward went from {before:.3g} to {now:.3g} over {steps} steps"
     return run.breach("reward_flat", seen, before=before, reward=now)
 
 

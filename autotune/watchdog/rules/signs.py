@@ -34,12 +34,12 @@ _STEADY = 0.7
 """The share of records at which a leak adds to it. Other use comes and goes."""
 NAMES = {
     "response_tokens": "response length",
-    "truncated": "the share of responses cut off at the length limit",
-    "turns": "turns an episode",
-    "tool_calls": "tool calls an episode",
+    "truncated": "the share of responses cut off",
+    "turns": "the number of turns",
+    "tool_calls": "the number of tool calls",
     "grad_norm": "the gradient norm",
     "entropy": "entropy",
-    "summed_entropy": "entropy, summed over the response,",
+    "summed_entropy": "entropy",
     "kl": "KL",
     "summed_kl": "KL",
     "engine_kl": "the KL between engine and trainer",
@@ -65,13 +65,19 @@ class Sign(NamedTuple):
         values = whole.last(self.records)
         if len(values) < _RECORDS**2:
             return None
-        if key not in run.changes and max(values) - min(values) < self.need(min(values)):
+        if key not in run.changes and max(values) - (low := min(values)) < self.need(low):
             return None  # Most records end here.
         track = Track(whole.steps[-self.records :], values)
         if self.signal == "grad_norm":  # It is 0 for a batch whose rewards were all alike.
             track = Track(compress(track.steps, values), filter(None, values))
-        change = run.change(key, track, self.need, rising=self.factor >= 1, fewest=_RECORDS)
+        rising = self.factor >= 1
+        change = run.change(key, track, self.need, stays=stays, rising=rising, fewest=_RECORDS)
         if change is None:
+            return None
+        # A burst that the window happens to begin with is no level at which the run began.
+        edge = change.since == track.steps[0] > whole.steps[0] and self.records
+        if edge and stays and run.patient and len(track.between(0, change.until)) < FEW:
+            del run.changes[key]
             return None
         share = self.excused_by
         excused = share is not None and gained(run.history["reward"], change, share)
@@ -98,9 +104,9 @@ def _habit(name: str, signal: str, text: str) -> Rule:
     """A lasting loss of length, turns or tool calls. Only a real gain in reward pays for one."""
     signs = [Sign(signal, 1 / _FAR, _COUNT, MATERIAL, records) for records in (RECENT, 0)]
     check = (
-        "This is sound if the model has become efficient: then held-out scores hold or rise, and "
-        "its responses still do the work. If they guess, give up or skip steps, it is not. "
-        "Compare a checkpoint from before with the last on held-out prompts, and read a few."
+        "A model that has only become efficient keeps its held-out score, and its responses still "
+        "do the work. One that has found a shortcut guesses, gives up or skips steps. To tell "
+        "which, compare a checkpoint from before with the last on held-out prompts, and read a few."
     )
     gone = Sign(signal, 1 / _GONE, _COUNT, records=0)
     return _rule(name, Cause(text, check=check), *signs, gone, behaviour=True)
@@ -138,20 +144,22 @@ def mode_collapse(run: RunView) -> Verdict | None:
 def host_memory_growing(run: RunView) -> Verdict | None:
     track = run.history["host_memory_gb"]
     steps, values = track.steps[-RECENT:], track.last(RECENT)
-    rose = [before < after for before, after in pairwise(values)]
-    if sum(rose) <= _STEADY * len(rose):
+    if sum(before < after for before, after in pairwise(values)) <= _STEADY * len(values):
         return None
     halves = (slice(len(values) // 2), slice(len(values) // 2, None))
     need, sigmas = Sign("", 1 + _LEAK).need, run.config.detectors.sigmas
-    rises = [lasting_change(Track(steps[h], values[h]), need, sigmas, rising=True) for h in halves]
-    if not (rises[0] and rises[1]):
+    if not all(
+        lasting_change(Track(steps[h], values[h]), need, sigmas, rising=True) for h in halves
+    ):
         return None
-    pace = (values[-1] - rises[0].before) / max(steps[-1] - rises[0].since, 1)
+    low, since = min(zip(track.values, track.steps, strict=True))
+    pace = (values[-1] - low) / max(steps[-1] - since, 1)
+    always = all(before < after for before, after in pairwise(track.between(since)))
     seen = (
-        f"the host's memory grew {'at every step' if all(rose) else 'steadily'}, from "
-        f"{rises[0].before:.4g} to {values[-1]:.4g} GB, by {pace:.2g} GB a step"
+        f"the host's memory grew {'at every step' if always else 'steadily'}, from "
+        f"{low:.4g} to {values[-1]:.4g} GB, by {pace:.2g} GB a step"
     )
-    return run.verdict("host_memory_growing", "warning", seen, rises[0].onset, gb_per_step=pace)
+    return run.verdict("host_memory_growing", "warning", seen, since, gb_per_step=pace)
 
 
 _READ = "Read a few responses."

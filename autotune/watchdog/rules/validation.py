@@ -54,7 +54,7 @@ def set_falling(run: RunView) -> Verdict | None:
     return run.verdict(
         "validation_falling",
         "alarm" if 2 * len(fallen) > len(sets) else "warning",
-        "validation fell: " + ", and ".join(f"{name} {fall.span}" for name, fall in fallen.items()),
+        "validation fell: " + ", ".join(f"{name} {fall.span}" for name, fall in fallen.items()),
         first.onset,
         before=first.before,
         after=first.after,
