@@ -39,8 +39,10 @@ def command(
     ] = None,
 ) -> None:
     """Diagnose a log of verl, TRL and others. Exits 3 if the run is not healthy, or crashed."""
+    import gc
     import json
 
+    gc.set_threshold(100_000)  # Imports and records make many objects, and hardly any cycles.
     from autotune.cli.doctor_output import print_diagnosis
     from autotune.outside.doctor.doctor import diagnose
     from autotune.report.doctor import words

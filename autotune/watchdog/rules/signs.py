@@ -1,6 +1,6 @@
 """Which lasting change of which signal is which warning."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Sign(NamedTuple):
 
     def change(self, run: RunView, *, stays: bool = True) -> Change | None:
         """Unless it `stays`, a change passes once it is no longer recent."""
-        whole, key = run.history[self.signal], str(self[:])
+        whole, key = run.history[self.signal], _key(self)
         values = whole.last(self.records)
         if len(values) < _RECORDS**2:
             return None
@@ -85,6 +85,11 @@ class Sign(NamedTuple):
             del run.changes[key]
             return None
         return None if excused else change
+
+
+@cache
+def _key(sign: Sign) -> str:
+    return str(sign[:])
 
 
 def _first(rule: str, signs: tuple[Sign, ...], stays: bool, run: RunView) -> Verdict | None:
