@@ -19,7 +19,7 @@ def of_half(made: Mapping[Kind, Runs]) -> dict:
     for arm in watched:
         every = [run for runs in made.values() for run in runs[arm]]
         # The kinds are fixed, so each seed gives one measurement of their mean.
-        by_seed = zip(*(_kept(runs, arm) for runs in made.values()), strict=True)
+        by_seed = zip(*filter(None, (_kept(runs, arm) for runs in made.values())), strict=True)
         times = (_seconds(runs[arm]) / _seconds(runs["unguarded"]) for runs in made.values())
         overall[arm] = {
             "kept": interval(list(map(fmean, by_seed))),
@@ -37,7 +37,10 @@ def table(report: dict) -> str:
     lines.append("|---" * (4 + len(watched)) + "|")
     for name, kind in report["kinds"].items():
         known = f"{kind['lr']:g} | {kind['start']:.2f} | {kind['unguarded']['gain']['mean']:.2f}"
-        shares = " | ".join(_share(kind[arm]["kept"]) for arm in watched)
+        shares = " | ".join(
+            _share(own["kept"]) if own["kept"] else f"gains {own['gain']['mean']:.2f}"
+            for own in map(kind.get, watched)
+        )
         lines.append(f"| `{name}` | {known} | {shares} |")
     overall = report["overall"].values()
     lines.append(f"| Mean | | | | {' | '.join(_share(arm['kept']) for arm in overall)} |")
@@ -51,7 +54,7 @@ def _of_kind(kind: Kind, runs: Runs) -> dict:
     by_arm = {
         arm: {
             "gain": interval([run.gain for run in own]),
-            "kept": interval(_kept(runs, arm)),
+            "kept": interval(kept) if (kept := _kept(runs, arm)) else None,
             "rolled_back": sum(run.rolled_back for run in own),
             "called_unhealthy": sum(not run.result["healthy"] for run in own),
             "cpu_seconds": round(_seconds(own), 1),
@@ -67,12 +70,10 @@ def _of_kind(kind: Kind, runs: Runs) -> dict:
 
 
 def _kept(runs: Runs, arm: str) -> list[float]:
-    """For each seed, the share of the unguarded runs' mean gain."""
-    whole, pairs = (
-        fmean(run.gain for run in runs["unguarded"]),
-        zip(runs[arm], runs["unguarded"], strict=True),
-    )
-    return [1 + (own.gain - other.gain) / whole for own, other in pairs]
+    """For each seed, the share of the unguarded runs' mean gain; nothing if they gained none."""
+    whole = fmean(run.gain for run in runs["unguarded"])
+    pairs = zip(runs[arm], runs["unguarded"], strict=True)
+    return [1 + (own.gain - other.gain) / whole for own, other in pairs if whole > 0]
 
 
 def _seconds(runs: Sequence[Outcome]) -> float:
