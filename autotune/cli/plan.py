@@ -86,7 +86,7 @@ def _rows(needs: "Needs") -> Iterator[tuple[str, str]]:
         yield "Each GPU", f"{peak:g} GB at the peak, {least:g} GB at least"
     yield from ((f"  {name}", f"{size:g} GB") for name, size in _parts(needs).items())
     yield "Host memory", f"{_gb(needs.host_bytes):g} GB"
-    yield "Disk", f"up to {_gb(needs.disk_bytes):g} GB; fewer snapshots are kept if there is less"
+    yield "Disk", f"up to {_gb(needs.disk_bytes):g} GB; a smaller disk keeps fewer snapshots"
     copies = {"state": "yes", "weights": "yes, of the weights alone", None: "no"}
     yield "Undo", copies[kept.undo]
     where = f"yes, to {kept.keep} snapshots {'in memory' if kept.in_memory else 'on disk'}"

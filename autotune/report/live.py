@@ -139,7 +139,7 @@ def _frame(progress: FolderProgress) -> Group:
 
 def _run_line(run: RunProgress, overview: Overview) -> str:
     place = f"step {run.step}" + f"/{run.total_steps}" * bool(run.total_steps)
-    figures = text.figures({"reward": run.reward, "validation": run.score}, run.kl)
+    figures = text.figures({"reward": run.reward, "last validation": run.score}, run.kl)
     line = "loading" if run.step is None else f"{place}: {', '.join(figures)}"
     return f"{run.label}, {line}" if overview.manifest else line
 

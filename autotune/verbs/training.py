@@ -156,7 +156,7 @@ def run_to_end(
         if address:
             nodes.check_shared(folder.path, [config])
         resumption.record(config)
-        _take_over(origin, config, folder, show_progress)
+        _take_over(origin, config, folder)
         try:
             return _drive(config, folder)
         except InputError:
@@ -168,9 +168,9 @@ def run_to_end(
             return result
 
 
-def _take_over(origin: "Origin | None", config: RunConfig, folder: RunFolder, show: bool) -> None:
+def _take_over(origin: "Origin | None", config: RunConfig, folder: RunFolder) -> None:
     if origin:
-        (quiet.say if show else logger.info)(f"The run {origin.start(config, folder)}.")
+        logger.info("The run %s.", origin.start(config, folder))
     elif folder.origin_path.exists() and folder.checkpoints.read() is None:
         raise InputError(f"{folder.path} has no checkpoint; start it again with its --from")
 

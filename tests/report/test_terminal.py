@@ -127,7 +127,7 @@ def test_a_sweeps_lines_hold_no_note_and_its_highest_score_never_falls(tmp_path)
     assert now.overview.best.number == 1
     assert live._status(now) == "2 of 3 trials ended, highest score 0.820"
     line = live._run_line(now.running[0], now.overview)
-    assert re.fullmatch(r"trial 2, step 12/12: reward \S+, validation 0.800, KL \S+", line)
+    assert re.fullmatch(r"trial 2, step 12/12: reward \S+, last validation 0.800, KL \S+", line)
 
 
 def test_a_runs_summary_fits_half_a_screen(tmp_path, capsys, monkeypatch):

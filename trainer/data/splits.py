@@ -65,7 +65,7 @@ def split(given: Splits, size: int) -> Splits:
     held_test = test or _topped_up(kept & was_test, fresh[::-1], count)
     held = held_val | held_test | kept
     if kept:
-        notices.append(f"Held out {len(kept)} prompts again, as in the model's earlier training.")
+        notices.append(f"{len(kept)} prompts stay held out, as they were in the earlier run.")
     if trained and not (held_val and held_test):
         raise InputError(_ALL_TRAINED)
     drawn = [len(keys) for keys, named in ((held_val, val), (held_test, test)) if not named]

@@ -69,7 +69,7 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
     flat = statistics.fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
     gain = _STANDARD_ERRORS * statistics.pstdev(rewards) * math.sqrt(2 / len(setup.val))
     summary = (
-        f"Before training, {len(responses)} sampled responses get a mean reward of "
+        f"Untrained, the model's {len(responses)} sampled responses get a mean reward of "
         f"{statistics.fmean(rewards):.3g} (lowest {min(rewards):.3g}, highest {max(rewards):.3g})."
     )
     lines = [*_data_lines(setup), summary, *_sample_lines(setup, responses)]

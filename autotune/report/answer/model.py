@@ -114,7 +114,7 @@ def _validation(result: RunResult) -> str:
         f"{kind}{name.removeprefix(prefix)} {text.change(result.initial_named.get(name), value)}"
         for prefix, kind in _NAMED.items()
         for name, value in result.named.items()
-        if name.startswith(prefix)
+        if name.startswith(prefix) and (prefix, value) != ("val_reward/", result.score)
     ]
     if more := shown[_MOST_NAMED:]:
         shown = [*shown[:_MOST_NAMED], f"and {len(more)} more"]
