@@ -56,12 +56,22 @@ def _config_tables() -> Iterator[str]:
     yield "These stand at the top level of a [search space](search-spaces.md).\n"
     yield from _key_table(SearchSettings, list(keys.fields(SearchSettings)))
     yield "\n## Advanced keys"
-    sections: dict[str, list[str]] = {}
-    for key in (key for key in keys.fields() if not keys.marked(key, Is.BASIC)):
-        sections.setdefault(key.rpartition(".")[0], []).append(key)
-    for section, names in sections.items():
-        yield f"\n### {f'`{section}`' if section else 'Top level'}\n"
-        yield from _key_table(RunConfig, names)
+    advanced = [key for key in keys.fields() if not keys.marked(key, Is.BASIC)]
+    table = [key for key in advanced if key.startswith("watchdog.table.")]
+    rest = [key for key in advanced if key not in table and not _repeats_actor(key)]
+    repeated = (f"`{key}`" for key in advanced if _repeats_actor(key))
+    yield f"\nThese have the meanings and defaults of the actor's: {', '.join(repeated)}.\n"
+    yield from _key_table(RunConfig, rest)
+    yield "\n## The monitoring table\n"
+    yield "These are the thresholds and factors of [its rules](monitoring-table.md).\n"
+    yield from _key_table(RunConfig, table)
+
+
+def _repeats_actor(key: str) -> bool:
+    own, actors = (keys.fields().get(name) for name in (key, key.replace("critic.", "actor.")))
+    if own is None or actors is None or not key.startswith("critic."):
+        return False
+    return (own.default, own.description) == (actors.default, actors.description)
 
 
 def _key_table(model: type[BaseModel], names: list[str]) -> Iterator[str]:
@@ -74,9 +84,8 @@ def _key_table(model: type[BaseModel], names: list[str]) -> Iterator[str]:
         meaning = _cell(field.description)
         if any(f"`{choice}`" not in meaning for choice in choices):
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
-        if keys.marked(key, Is.FREE_ON_RESUME):
-            meaning += " It may change on resume."
-        yield f"| `{key}` | `{default}` | {meaning} |"
+        free = "†" * keys.marked(key, Is.FREE_ON_RESUME)
+        yield f"| `{key}`{free} | `{default}` | {meaning} |"
 
 
 def _metrics_table() -> Iterator[str]:

@@ -30,5 +30,5 @@ def gym(name: str, count: int, **settings: object) -> list[dict]:
 
 def _rows(name: str) -> list[dict]:
     if not (path := DATA / name).exists():
-        raise SystemExit(f"{path} is missing; docs/autopilot-benchmark.md says what it holds")
+        raise SystemExit(f"{path} is missing; docs/benchmarks.md says what it holds")
     return [json.loads(line) for line in path.read_text().splitlines()]

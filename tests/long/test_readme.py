@@ -41,8 +41,7 @@ def test_every_command_works(tmp_path):
     assert status == 200
     assert (clone / "report.html").stat().st_size > 1_000_000
 
-    (space,) = blocks(clone / "README.md", "yaml")
-    _check_the_example(clone, space)
+    _check_the_examples(clone)
 
 
 @pytest.mark.parametrize("guide", ["tutorial", "preferences"])
@@ -73,12 +72,14 @@ def _status_of_the_first_page(lines):
     return None
 
 
-def _check_the_example(clone, space):
+def _check_the_examples(clone):
+    (space,), (run,) = (blocks(clone / "README.md", kind) for kind in ("yaml", "bash"))
     (clone / "mine.yaml").write_text(space)
-    prompts = [[{"role": "user", "content": f"Count to {n}."}] for n in range(600)]
-    pd.DataFrame({"prompt": prompts}).to_parquet(clone / "train.parquet")
+    prompts = [f"Count to {n}." for n in range(600)]
+    pd.DataFrame({"prompt": prompts}).to_csv(clone / "prompts.csv", index=False)
     (clone / "reward.py").write_text(
         "def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n"
         "    return len(solution_str)\n"
     )
-    subprocess.run([".venv/bin/autotune", "sweep", "mine.yaml", "--dry-run"], cwd=clone, check=True)
+    for words in (run.split()[1:], ["sweep", "mine.yaml"]):
+        subprocess.run([".venv/bin/autotune", *words, "--dry-run"], cwd=clone, check=True)
