@@ -44,9 +44,9 @@ def command(
 
     gc.set_threshold(100_000)  # Imports and records make many objects, and hardly any cycles.
     from autotune.cli.doctor_output import print_diagnosis
+    from autotune.outside.doctor import words
+    from autotune.outside.doctor.advice import advise
     from autotune.outside.doctor.doctor import diagnose
-    from autotune.report.doctor import words
-    from autotune.report.doctor.advice import advise
     from trainer.errors import InputError
 
     columns, code = _columns(column or []), None
@@ -60,7 +60,7 @@ def command(
         hook = (notify_command, notify_webhook)
         diagnosis, code = watch(log, columns, run, silence, hook, to_stderr=as_json)
     if out is not None:
-        from autotune.report.doctor.page import Curves, write_log_report
+        from autotune.outside.doctor.page import Curves, write_log_report
 
         curves = Curves()
         read = diagnose(log, columns=columns, run=run, on_record=curves.add)

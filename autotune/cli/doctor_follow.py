@@ -10,8 +10,8 @@ from autotune.cli.doctor_output import print_finding
 from autotune.config.run_config import NotifyConfig
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.follow import Follower
+from autotune.outside.doctor.words import headline, is_shown
 from autotune.process.interrupts import Interrupted, deferred_signals
-from autotune.report.doctor.words import headline, is_shown
 from autotune.run.notify import Notification, notify
 from autotune.watchdog.verdict import Verdict
 from trainer.errors import InputError

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import typer
 
+from autotune.outside.doctor import words
+from autotune.outside.doctor.advice import Advice
 from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.report.doctor import words
-from autotune.report.doctor.advice import Advice
 from autotune.report.text import printable
 from autotune.watchdog.verdict import Verdict
 

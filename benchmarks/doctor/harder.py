@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune.outside.doctor.advice import advise
 from autotune.outside.doctor.doctor import diagnose
-from autotune.report.doctor.advice import advise
-from autotune.report.doctor.words import facts, headline
+from autotune.outside.doctor.words import facts, headline
 
 
 class Expected(NamedTuple):

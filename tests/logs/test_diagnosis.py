@@ -4,9 +4,9 @@ import math
 import pytest
 
 from autotune.config.verl.translation import is_verl_key
+from autotune.outside.doctor.advice import advise
 from autotune.outside.doctor.doctor import diagnose
-from autotune.report.doctor.advice import advise
-from autotune.report.doctor.words import as_json, headline
+from autotune.outside.doctor.words import as_json, headline
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from benchmarks.doctor import harder, real, synthetic

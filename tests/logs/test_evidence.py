@@ -7,9 +7,9 @@ import random
 import pytest
 
 from autotune.cli.doctor_output import print_diagnosis
-from autotune.report.doctor.advice import advise
-from autotune.report.doctor.page import Curves
-from autotune.report.doctor.words import facts, headline
+from autotune.outside.doctor.advice import advise
+from autotune.outside.doctor.page import Curves
+from autotune.outside.doctor.words import facts, headline
 from benchmarks.doctor import real
 from tests.logs import samples
 from tests.logs.samples import RAY, healthy, run, verl_console

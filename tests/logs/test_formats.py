@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.outside.doctor.doctor import diagnose
+from autotune.outside.doctor.words import as_json
 from autotune.outside.logs.console import ConsoleParser
 from autotune.outside.logs.key_table import KEYS, meaning
 from autotune.outside.logs.keys import KeyMap
-from autotune.report.doctor.words import as_json
 from tests.logs import samples
 from tests.logs.samples import FORMATS, ONSET, RAY, healthy, run
 from trainer.errors import InputError

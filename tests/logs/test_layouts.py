@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
+from autotune.outside.doctor.advice import advise
 from autotune.outside.logs.keys import KeyMap
 from autotune.outside.logs.log_format import LoggedCheckpoint
 from autotune.outside.logs.trainers import TRAINERS
-from autotune.report.doctor.advice import advise
 from tests.logs import samples
 from tests.logs.samples import ONSET, healthy, run
 from trainer.errors import InputError

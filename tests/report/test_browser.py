@@ -10,7 +10,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 from autotune.outside.doctor.doctor import diagnose
-from autotune.report.doctor.page import Curves, write_log_report
+from autotune.outside.doctor.page import Curves, write_log_report
 from autotune.report.html import write_comparison, write_report
 from autotune.store.run_records import Rollout
 from autotune.store.study_folder import StudyFolder

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.report.doctor.page import Curves
+from autotune.outside.doctor.page import Curves
 from autotune.report.html import write_report
 from autotune.report.html.curves import curves_of, thin
 from autotune.report.html.short_config import short_config

@@ -4,10 +4,10 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from autotune.outside.doctor.advice import Advice
 from autotune.outside.doctor.assessment import FEW_RECORDS, trend
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.replay import FIXED
-from autotune.report.doctor.advice import Advice
 from autotune.report.text import count
 from autotune.watchdog.verdict import Verdict
 

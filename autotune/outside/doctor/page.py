@@ -4,11 +4,11 @@ from array import array
 from bisect import bisect_left
 from pathlib import Path
 
+from autotune.outside.doctor import words
+from autotune.outside.doctor.advice import Advice
+from autotune.outside.doctor.causes import signs
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.report.answer.sentences import Answer, Command, Fact
-from autotune.report.doctor import words
-from autotune.report.doctor.advice import Advice
-from autotune.report.doctor.causes import signs
 from autotune.report.html.curves import log_panels
 from autotune.report.html.page import Page, write_page
 from autotune.report.html.trials import curves_view

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from autotune.outside.doctor.causes import likely_cause
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.logs.key_table import key_words
 from autotune.outside.logs.log_format import TrainerLog, number
 from autotune.outside.logs.settings import last_name
 from autotune.outside.logs.trainers import TRAINERS
-from autotune.report.doctor.causes import likely_cause
 from autotune.watchdog.rules.base import Cure
 
 _LR_CUT, _KL_RAISE, _LEAST_KL = 3, 4, 0.01

@@ -1,1 +1,0 @@
-"""A diagnosis in words: the same sentences for the terminal, JSON and the page."""
