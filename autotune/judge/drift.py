@@ -8,10 +8,10 @@ checked reward a right answer is right however far the model has moved, and drif
 import math
 from typing import NamedTuple
 
-from autotune.config.run_config import RunConfig
-from autotune.watchdog.config import HealthConfig
+from autotune.watchdog.config import HealthConfig, WatchdogConfig
 from autotune.watchdog.verdict import apart
 from trainer.interface import Evaluation
+from trainer.rewards.config import RewardConfig
 
 RULE = "over_optimisation"
 _FEWEST_TOKENS = 10
@@ -19,13 +19,10 @@ _FEWEST_TOKENS = 10
 _FEWEST_VALUES, _NEARLY_ALL = 8, 0.9
 
 
-def reward_is_learned(config: RunConfig, start: Evaluation) -> bool:
+def reward_is_learned(config: WatchdogConfig, reward: RewardConfig, start: Evaluation) -> bool:
     """A function that gives nearly every response a value of its own is taken to wrap a model."""
-    from trainer.inputs.sources import reward_config
-
-    if config.watchdog.reward_kind != "auto":
-        return config.watchdog.reward_kind == "learned"
-    reward = reward_config(config) if config.task else config.reward
+    if config.reward_kind != "auto":
+        return config.reward_kind == "learned"
     values = [value for value in start.first_rewards if math.isfinite(value)]
     graded_finely = len(set(values)) >= max(_FEWEST_VALUES, _NEARLY_ALL * len(values))
     return bool(reward.model or reward.judge.url or (reward.function and graded_finely))

@@ -14,6 +14,7 @@ from autotune.run.snapshots import Snapshots
 from autotune.store.checkpoints import Validated
 from autotune.store.run_records import RunResult
 from autotune.watchdog.verdict import Verdict
+from trainer.inputs.sources import reward_config
 from trainer.interface import Evaluation, Learner, Sample, Split, filled
 
 _MORE_FAILURES = 0.1
@@ -32,7 +33,8 @@ class Validator:
     ) -> None:
         self._learner, self._snapshots, self._gate = learner, snapshots, gate
         self._mode, self.initial_test = config.watchdog.mode, initial_test
-        self.learned_reward = drift.reward_is_learned(config, start)
+        reward = reward_config(config) if config.task else config.reward
+        self.learned_reward = drift.reward_is_learned(config.watchdog, reward, start)
         self._standard = health.Standard(start, config.watchdog.health, self.learned_reward)
         self._standard = replace(self._standard, start=self._with_swap(start))
         self.best = Validated(step=0, evaluation=self.start)

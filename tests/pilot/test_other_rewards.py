@@ -16,6 +16,7 @@ from autotune.store.run_folder import RunFolder
 from tests.judge.test_health import policy
 from tests.pilot.support import fly, make_learner, small
 from tests.pilot.test_runs import actions
+from trainer.inputs.sources import reward_config
 
 FORM = "so the final answer that I give you is {} ."
 
@@ -216,7 +217,8 @@ def test_with_a_learned_reward_auto_holds_back_a_run_that_would_drift_too_far(tm
 )
 def test_a_learned_reward_is_told_from_a_checked_one(values, answers, distinct, learned):
     start = policy([n % distinct / 64 for n in range(64)], distinct_answers=answers)
-    assert drift.reward_is_learned(small(**values), start) is learned
+    config = small(**values)
+    assert drift.reward_is_learned(config.watchdog, reward_config(config), start) is learned
 
 
 def test_a_target_that_is_missed_by_far_is_named(tmp_path):
