@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -113,7 +114,9 @@ def test_a_closed_terminal_and_a_signal_to_every_process_still_let_the_run_save(
     ours, theirs = pty.openpty()
     command = [AUTOTUNE, *RUN, "steps=999", "eval.prompts=16", "reward.function=r.py", "--out", "a"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen(command, cwd=tmp_path, **streams) as process:
+    # The tests themselves may be running under `nohup`.
+    hears_hangup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=hears_hangup, **streams) as process:
         metrics = tmp_path / "a" / "metrics.jsonl"
         while process.poll() is None and not (metrics.exists() and metrics.stat().st_size > 2000):
             if select.select([ours], [], [], 0.005)[0]:

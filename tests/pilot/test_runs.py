@@ -68,7 +68,7 @@ def test_early_stop_skips_the_remaining_mini_batches():
 
 
 def test_passing_the_kl_limit_raises_the_coefficient_and_the_metrics_show_it(tmp_path):
-    folder = fly(small(steps=16), tmp_path)
+    folder = fly(small(steps=16, watchdog__table__kl_high=0.02), tmp_path)
     step = next(i.step for i in actions(folder, "adjust") if i.rule == "kl_high")
     metrics = folder.read_metrics()
     assert metrics[step + 1].kl_coef == pytest.approx(1.5 * metrics[step].kl_coef)
