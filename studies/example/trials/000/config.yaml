@@ -23,6 +23,7 @@ data:
   train: null
   val: null
   test: null
+  history: null
   batch_size: 16
   max_prompt_tokens: 512
   long_prompts: filter
@@ -33,7 +34,7 @@ data:
   chat_template: true
   system_prompt: null
 rollout:
-  engine: native
+  engine: auto
   n: 8
   max_response_tokens: 4
   temperature: 1.0
@@ -45,6 +46,7 @@ rollout:
 reward:
   grader: null
   function: null
+  with_prompt: false
   timeout_s: 30.0
   workers: 1
   model: null
@@ -174,56 +176,21 @@ watchdog:
     perplexity_factor: 1.5
   detectors:
     sigmas: 3.5
-    falling_share: 0.25
-    collapse_share: 0.4
-    entropy_factor: 3.0
-    length_factor: 1.6
-    kl_factor: 4.0
-    gradient_factor: 10.0
-    negative_kl: 0.02
-    engine_kl: 0.02
-    repetition: 0.3
-    diversity: 0.3
-    stalled_steps: 20
   guard:
     form: auto
     max_copy_gb: 8.0
     target_kl: 0.001
-    momentum: 0.9
-    cut_above: 3.0
-    cut_by: 1.5
-    undo_above: 6.0
-    rollback_above: 15.0
-    deepest_cut: 0.1
-    climb_below: 0.4
-    climb_by: 1.15
     max_lr_factor: 1.0
-    max_retries: 8
   gate:
     max_steps: 30
-    sigmas: 4.0
-    min_jump: 0.3
-    rescore_steps: 4
-    outlier_ranges: 10.0
-    max_invalid: 0.5
   recovery:
     max_rollbacks: 3
-    probation_steps: 8
-    cooldown_steps: 4
-    lr_factor: 0.5
-    drift_factor: 4.0
-    drift_min_coef: 0.05
-    min_coef: 0.001
-    max_coef_factor: 60.0
   snapshots:
     keep: 6
     every_steps: 2
-    max_time_share: 0.05
-    timed_above_gb: 1.0
     memory_gb: 16.0
   health:
     sigmas: 3.0
-    return_sigmas: 2.0
     far_drift: 1.0
     max_forgetting: 1.9
 checkpoint:
