@@ -20,7 +20,7 @@ from trainer.models.policy import Policy
 from trainer.rollout.vllm import VllmEngine
 from trainer.rollout.vllm_process import Server
 
-GRPO = {"algorithm": "grpo", "model.dtype": "float32"}
+GRPO = {"algorithm": "grpo", "model.dtype": "float32", "rollout.engine": "native"}
 
 
 def messages(learner, rule):
