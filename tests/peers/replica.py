@@ -18,8 +18,8 @@ def main(out, cramped):
     changes = {"learning_rate": 3e-2, "max_steps": 30, "per_device_train_batch_size": 64}
     trainer = grpo_trainer(out, ddp_backend="gloo", **changes)
     # Snapshots go to disk, and count as large and slow.
-    costly = {"memory_gb": 1e-9, "timed_above_gb": 1e-9, "max_time_share": 1e-4}
-    callback = AutopilotCallback(trainer, {f"watchdog.snapshots.{k}": v for k, v in costly.items()})
+    snapshots._MOST_TIME, snapshots._TIMED_ABOVE_GB = 1e-4, 1e-9
+    callback = AutopilotCallback(trainer, {"watchdog.snapshots.memory_gb": 1e-9})
     trainer.add_callback(callback)
     seen = {}
 

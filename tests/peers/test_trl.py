@@ -170,7 +170,7 @@ def test_a_command_that_collapses_is_restarted_at_a_lower_rate(tmp_path):
     folder = RunFolder(tmp_path)
     result = folder.read_result()
     assert "rollback" in actions(folder)
-    assert folder.read_metrics()[-1].lr < 2e-3
+    assert folder.read_metrics()[-1].lr <= 1e-2 / 2 ** actions(folder).count("rollback")
     assert result.healthy and result.score > result.initial_score + 0.1
 
 
