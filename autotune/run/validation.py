@@ -33,8 +33,7 @@ class Validator:
     ) -> None:
         self._learner, self._snapshots, self._gate = learner, snapshots, gate
         self._mode, self.initial_test = config.watchdog.mode, initial_test
-        reward = reward_config(config) if config.task else config.reward
-        self.learned_reward = drift.reward_is_learned(config.watchdog, reward, start)
+        self.learned_reward = drift.reward_is_learned(config.watchdog, reward_config(config), start)
         self._standard = health.Standard(start, config.watchdog.health, self.learned_reward)
         self._standard = replace(self._standard, start=self._with_swap(start))
         self.best = Validated(step=0, evaluation=self.start)
