@@ -54,13 +54,21 @@ class Signals:
     """Entropy summed over the response, likewise."""
 
     response_tokens: float | None = None
-    """Mean length of a response."""
+    """Mean length of a response. In an episode, only the model's own tokens count."""
     truncated: float | None = None
     """Share of responses cut off at the length limit."""
     turns: float | None = None
-    """Mean number of turns in an episode, where another trainer logs it."""
+    """Mean number of the model's turns in an episode."""
     tool_calls: float | None = None
-    """Mean number of tool calls in an episode, likewise."""
+    """Mean number of tool calls in an episode."""
+    tool_errors: float | None = None
+    """Share of the tool calls, and of an environment's steps, that raised or were malformed."""
+    void_turns: float | None = None
+    """Share of turns that hold neither a call nor an answer: blank, cut off or malformed."""
+    repeated_turns: float | None = None
+    """Share of turns that say the same as the one before."""
+    turn_limit: float | None = None
+    """Share of episodes that `rollout.max_turns` ended."""
     repetition: float | None = None
     """Share of a response that repeats its own earlier text, from 0 to 1."""
     diversity: float | None = None
