@@ -107,7 +107,9 @@ class Pilot:
             return self.issue([self._undo(course, signals, danger, lr)], knobs)
         if not lr or self._abilities.undo:
             return self._stand(course, signals)
-        if danger and not signals.update_kl <= _RUINOUS * danger.evidence["limit"]:
+        # Now overruled, the pace makes no allowance for Adam's first steps. That tells a sound rate
+        # from a wrong one, but a step does the same harm whenever it comes.
+        if danger and not signals.update_kl <= _RUINOUS * pace.limit(course, signals.entropy):
             changes = {"lr": pace.start_over(course)}
             return self.issue([self._roll_back(danger, knobs, changes, points)], knobs)
         pace.follow(signals)

@@ -109,11 +109,22 @@ def test_tries_are_bounded():
     assert [incident.action for incident in cockpit.acts()] == ["stop"] and cockpit.tries == 8
 
 
-@pytest.mark.parametrize(("lr", "action"), [(5e-3, "adjust"), (0.1, "rollback")])
-def test_without_a_copy_only_a_ruinous_step_is_rolled_back(lr, action):
+@pytest.mark.parametrize(
+    ("before", "size", "action"),
+    [(20, 0.15, "adjust"), (20, 0.5, "rollback"), (0, 0.5, "rollback")],
+)
+def test_without_a_copy_a_ruinous_step_is_rolled_back_whenever_it_comes(before, size, action):
+    cockpit = fixed(1e-3, NO_COPY)
+    for one in [*[0.02] * before, size]:
+        cockpit.train(lambda lr, one=one: one)
+    assert [incident.action for incident in cockpit.acts()] == [action]
+
+
+@pytest.mark.parametrize("lr", [5e-3, 0.1])
+def test_without_a_copy_a_dangerous_rate_gives_way_to_the_target_in_one_incident(lr):
     cockpit = fixed(lr, NO_COPY)
     assert cockpit.train(MODEL, steps=5) == pytest.approx(1e-3)
-    assert [incident.action for incident in cockpit.acts()] == [action]
+    assert len(cockpit.acts()) == 1
 
 
 def test_a_rollback_before_the_search_does_not_cap_what_it_finds():
