@@ -38,7 +38,7 @@ test-newest-trl: .venv
 	$(PYTHON) -m venv .venv-trl
 	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-trl/bin/python $(SITE))/ours.pth"
 	.venv-trl/bin/pip install -q --upgrade trl
-	.venv-trl/bin/python -m pytest -q tests/peers/test_trl.py tests/drivers -k trl $(ARGS)
+	.venv-trl/bin/python -m pytest -q tests/peers/test_trl*.py tests/drivers -k trl $(ARGS)
 
 # As above, once with the oldest transformers and peft that pyproject.toml allows, and once with today's.
 test-families: test-families-lowest test-families-highest

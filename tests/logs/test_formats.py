@@ -125,6 +125,12 @@ def test_each_kl_goes_to_its_own_field_in_nats_per_token():
     assert KeyMap().signals({"actor/lr(1e-4)": "0.010"}, 1).lr == pytest.approx(1e-6)
 
 
+def test_verls_turns_and_tool_calls_are_not_taken_from_its_timings_or_its_validation():
+    logged = {"timing_s/agent_loop/tool_calls/mean": 9, "val-aux/num_turns/mean": 9}
+    signals = KeyMap().signals(logged | {"tool_call_counts/mean": 2, "num_turns/mean": 5}, 1)
+    assert (signals.tool_calls, signals.turns) == (2, 5)
+
+
 def test_a_kl_summed_over_an_unknown_length_is_kept_apart(read):
     line = (
         "{'objective/kl': 21.6, 'objective/entropy': 90.1, 'objective/scores': 0.4, 'episode': 4}\n"

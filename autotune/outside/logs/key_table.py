@@ -29,6 +29,7 @@ _COMMON = {
     "truncated": "truncated truncated_rate truncated_ratio truncation_rate truncation_ratio",
     "turns": "turns",
     "tool_calls": "tool_calls",
+    "tool_errors": "tool_errors",
     "repetition": "repetition",
     "diversity": "diversity",
     "policy_loss": "policy_loss pg_loss actor_loss loss total_loss grpo_loss ppo_loss",

@@ -39,6 +39,7 @@ _UNITS = {
     "response_tokens": "tokens",
     "turns": "per episode",
     "tool_calls": "per episode",
+    "tool_errors": "share of tool calls",
     "truncated": "share of responses",
     "no_signal_groups": "share of prompts",
     "clip_fraction": "share of tokens",

@@ -51,6 +51,8 @@ TRL = TrainerLog(
         "no_signal_groups": "frac_reward_zero_std",
         "response_tokens": "completions/mean_length",
         "truncated": "completions/clipped_ratio",
+        "tool_calls": "tools/call_frequency",
+        "tool_errors": "tools/failure_frequency",
         "clip_fraction": "clip_ratio/region_mean",
     },
     settings={

@@ -65,6 +65,8 @@ VERL = TrainerLog(
         "effective_sample_size": "rollout_corr/rollout_is_eff_sample_size",
         "entropy": "actor/entropy | actor/entropy_loss",
         "truncated": "response_length/clip_ratio",
+        "turns": "num_turns/mean",
+        "tool_calls": "tool_call_counts/mean",
         "policy_loss": "actor/pg_loss",
         "value_loss": "critic/vf_loss",
         "explained_variance": "critic/vf_explained_var",
