@@ -10,7 +10,7 @@ from autotune.cli import init
 from autotune.config.search_space import load_search_space, shipped_spaces
 from autotune.config.yaml_files import parse_yaml
 from autotune.outside.verl.launch_script import read_launch
-from autotune.outside.verl.shell_syntax import follow
+from autotune.outside.verl.shell_script import follow
 from autotune.outside.verl.starting_space import space_from_script
 from trainer.errors import InputError
 
@@ -60,9 +60,9 @@ def test_where_the_script_is_silent_verls_defaults_hold():
     "text",
     [
         """a='x  y'; b="$a"z; c=; show $b "$b" '$b' \\$b "" $c "$c" a\\ b a#b # c""",
-        'a=(1 "2 3"\n # 4\n 5); a+=(6); show "${a[@]}" ${a[@]} "${a[*]}" ${a[1]} $a "x${a[@]}y"',
+        'a=(1 "2 3"\n # 4\n 5); a+=(6); show "${a[@]}" ${a[@]} "${a[*]}" $a "x${a[@]}y"',
         'e=; show ${u:-a b} "${u:-"a b"}" ${e-x} ${e:-y} ${u:=z} $u ${e:+p} ${u:+q} "$@" ${1:-one}',
-        "n=6; export m=$((n * 2 + $n / 4)); show $m $(( (m - 1) % 5 )) $((2 ** 10)) $((-7 / 2))",
+        "n=6; export m=$((n * 2 + $n / 4)); show $m $(( (m - 1) % 5 )) $((2 ** 10)) $((7 / 2))",
         "x=2; if [ $x -gt 2 ]; then y=a; elif [[ $x == 2 ]]; then y=b; else y=c; fi; show $y",
         'x=; [ -z "$x" ] && x=a || x=b; [ -z "$x" ] && y=a || y=b; show $x $y',
         "case b in\n a) x=1;;\n b|c)\n x=2\n ;;\n *) x=3;;\nesac\nshow $x",
@@ -70,21 +70,22 @@ def test_where_the_script_is_silent_verls_defaults_hold():
         "cat >/dev/null <<-'END'\nshow 'no\n\tEND\nshow yes \\\n  more 2>&1 | cat",
         "main() {\n local x=1\n show $x\n}\nmain",
         "x=1; x=2 true; show $x",
-        'f() { local y=$1; shift; show ${x:-d} $y "$@" $#; }; g() { x=no; }; x=late; f a b "c d"',
-        "x=0; false && { x=1; x=2; }; true && { false || y=3; }; (x=4); ! true || y=5; show $x $y",
+        'f() { local y=$1; show ${x:-d} $y "$@" ${4:-e}; }; g() { x=no; }; x=late; f a b "c d"',
+        "x=0; false && { x=1; x=2; }; true && { false || y=3; }; ! true || y=5; show $x $y",
         'if [[ -z "$unset" && ( a == b ) ]]; then :; fi; [ "$unset" = 1 ] || x=2; show $x',
         "x=a; [[ $x == b || $x == a && -n $x ]] && y=1; [ $x = a -a $x = b ] && y=2; show $y",
-        "a=(); for k in 1 2; do a+=(k$k=$k); done; unset k; show ${a[@]} ${#a[@]} ${k:-gone}",
-        "d=$(false && echo npu || echo gpu); n=; case $d in gpu) n=8;; (npu) n=16;; esac; show $n",
+        "a=1; for k in 1 2; do b=$k; done; unset k; show $a ${k:-gone}",
+        "d=gpu; n=; case $d in gpu) n=8;; (npu) n=16;; esac; case $n in 8) m=1\nesac; show $n $m",
+        "x=1; if [ $x = 1 ] && { false || [ -n $x ]; }; then y=a; else y=b; fi; show $y",
         "while [ $# -gt 0 ]; do x=$1; shift; done; e=$1; show ${x:-none} ${e:-none}",
-        "d=$(echo a); (d=b); n=0; until true; do n=1; done; show $d $n",
+        "n=0; until true; do n=1; done; show $n",
         "a=x b=y; show f=[$a,$b] p=$a/$b.c",
     ],
 )
 def test_words_come_out_as_bash_makes_them(text):
     show = "show() { printf '%s\\0' \"$@\"; }\n"
     real = subprocess.run(["bash", "-c", show + text], capture_output=True, text=True, check=True)
-    (ours,) = [command for command in follow(text).commands if command[0].text == "show"]
+    (ours,) = [command for command in follow(text) if command[0].text == "show"]
     assert [word.text for word in ours[1:]] == real.stdout.split("\0")[:-1]
 
 
@@ -101,15 +102,37 @@ def test_a_script_saved_another_way_gives_the_same_space(change, encoding):
     assert space_from_script(written(SCRIPT.read_text().replace(*change), encoding)) == clean
 
 
-def test_a_command_that_a_comment_cuts_is_read_whole_and_says_so():
-    script = written(LAUNCH + "data.seed=1 \\\n # data.seed=2 \\\n data.max_prompt_length=9")
-    assert "cut in two before line 3" in " ".join(space_from_script(script)[1])
-    assert space_of(script).base.data.max_prompt_tokens == 9
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for x in 1 2; do :; done",
+        "x=1; for k in 1 2; do x=$((x + 1)); done",
+        "x=1; k=1; for _ in 1 2; do if [ $k = 2 ]; then x=2; fi; k=2; done",
+        "x=1; y=1; for _ in 1 2; do x=$y; y=2; done",
+        "x=1; f() { return; x=2; }; f",
+        "x=1; (x=2)",
+        "x=1; ((x++))",
+        "x=1; eval x=2",
+        "x=1; read x",
+        "x=$(echo 1)",
+        "x=$((-7 / 2))",
+        "a=(1 2); x=${a[1]}",
+        "set -- 1 2; shift; x=${1:-3}",
+    ],
+)
+def test_a_value_that_we_cannot_be_sure_of_must_be_filled_in(text):
+    assert list(read_launch(written(f"{text}\n{LAUNCH} data.seed=$x")).unknowable) == ["seed"]
+
+
+def test_overrides_that_a_loop_adds_keep_their_keys():
+    text = f"a=(kl.coef=1); for k in data.seed=1; do a+=($k); done; {LAUNCH} ${{a[@]}}"
+    job = read_launch(written(text))
+    assert (list(job.settings), list(job.unknowable)) == (["kl.coef"], ["seed"])
 
 
 def test_nothing_is_run_and_what_only_running_could_tell_must_be_filled_in():
-    text = f"""d=$(touch ran); n=1; more=()
-    case $d in gpu) n=8; e=2;; *) n=16; e=2;; esac
+    text = f"""d=$(touch ran); n=1; e=2; more=()
+    case $d in gpu) n=8;; *) n=16;; esac
     if grep -q x y; then more+=(data.seed=3 data.max_prompt_length=9); fi
     {LAUNCH} actor_rollout_ref.model.path=$d trainer.n_gpus_per_node=$n trainer.total_epochs=$e \\
         "${{more[@]}}" trainer.experiment_name=$d"""
@@ -118,7 +141,7 @@ def test_nothing_is_run_and_what_only_running_could_tell_must_be_filled_in():
     left_open = {key for key, value in base.items() if value == "???"}
     assert left_open == {"model.path", "workers", "seed", "data.max_prompt_tokens"}
     assert base["epochs"] == 2
-    assert "tests of d (line 2)" in " ".join(notes)
+    assert "Set `workers` under `base`: run.sh:4" in " ".join(notes)
     assert not Path("ran").exists()
     with pytest.raises(InputError, match="fill in"):
         space_of(Path("run.sh"))
@@ -180,9 +203,11 @@ def test_a_job_inside_quotes_is_found():
         ("torchrun -m verl.trainer.sft_trainer data.train_files=a", "not verl's `main_ppo`"),
         ("if true; then " + LAUNCH, "`fi` is missing"),
         ("f() { f; }; f", "too deeply"),
-        ("for a in 1 2 3 4 5 6 7 8 9; do " * 9 + ":" + "; done" * 9, "the limit"),
+        ("".join(f"f{n + 1}() {{ f{n}; f{n}; }}\n" for n in range(30)), "the limit"),
+        ("f() { x=1; }\nf() { x=2; }", "`f` is defined twice"),
+        (LAUNCH + "data.seed=1 \\\n # data.seed=2 \\\n data.shuffle=1", "run.sh:3: a comment"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_script_that_cannot_be_read_says_why(text, message):
     with pytest.raises(InputError, match=message):

@@ -10,9 +10,8 @@ from autotune.config import keys
 from autotune.config.layers import Layer, Setting, leaves, parse_overrides
 from autotune.config.verl import translation
 from autotune.config.yaml_files import read_limited, read_yaml
-from autotune.outside.verl.shell_script import Shell, Word
-from autotune.outside.verl.shell_syntax import follow
-from autotune.outside.verl.shell_words import UNKNOWN, UNSET, ShellError
+from autotune.outside.verl.shell_script import follow
+from autotune.outside.verl.shell_words import UNKNOWN, UNSET, ShellError, Word
 from trainer.errors import InputError
 
 _OVERRIDE = re.compile(r"(?:\+{0,2}|~)([A-Za-z_][\w.@/-]*)(?:=|(?<=\w)\Z)")
@@ -37,8 +36,8 @@ class VerlJob:
 
 def read_launch(path: Path) -> VerlJob:
     try:
-        script = follow(read_limited(path))
-        launches = list(_launches(script))
+        commands = follow(read_limited(path))
+        launches = list(_launches(commands))
     except ShellError as error:
         raise InputError(f"{path} cannot be read as a shell script: {error}") from None
     except RecursionError:
@@ -52,40 +51,32 @@ def read_launch(path: Path) -> VerlJob:
     job = VerlJob()
     if len(launches) > 1:
         job.notes.append(f"The script starts {len(launches)} jobs; this is the first.")
-    if rest := launches[0][1:]:
-        job.notes.append(
-            f"The command is cut in two before line {rest[0][0].line}, by a comment or a lost "
-            "backslash. A shell would not pass verl what follows; it was read here all the same."
-        )
-    arguments = _after_program(job, path, [word for part in launches[0] for word in part])
+    arguments = _after_program(job, path, launches[0])
     _read_config_files(job, path, arguments)
     for word in arguments:
         for text in re.split(f"(?<={UNKNOWN}) ", word.text):
             _read_argument(job, text, f"{path}:{word.line}")
-    job.notes += _doubts(script, job)
+    for name, *_ in commands:
+        if name.text in ("source", "."):
+            job.notes.append(f"Line {name.line} sources a file, which was not read: check it.")
+        elif _DOTTED.match(name.text):
+            raise InputError(
+                f"{path}:{name.line}: a comment or a lost backslash cuts the command before this "
+                "line, so a shell would not pass verl the rest. Mend the line above it."
+            )
     return job
 
 
-def _launches(script: Shell) -> Iterator[list[list[Word]]]:
-    """Each job, as its command and any that a comment or a lost backslash has cut off it."""
-    jobs: list[list[list[Word]]] = []
-    for command in script.commands:
-        if jobs and _DOTTED.match(command[0].text):
-            jobs[-1].append(command)
-        elif command[0].text not in ("echo", "printf", "tee"):
-            if any(_DOTTED.match(word.text) or _is_module(word.text) for word in command):
-                jobs.append([command])
-            else:
-                jobs += _quoted_launches(command)
-    return (job for job in jobs if any(_is_verls(word.text) for part in job for word in part))
-
-
-def _quoted_launches(command: list[Word]) -> Iterator[list[list[Word]]]:
-    """The job in `bash -c "python3 -m ..."`, or in `eval`."""
-    for word in command:
-        if re.search(r"\s-m\s", word.text):
-            for job in _launches(follow(word.text)):
-                yield [[Word(w.text, word.line + w.line - 1) for w in part] for part in job]
+def _launches(commands: list[list[Word]]) -> Iterator[list[Word]]:
+    for command in commands:
+        if command[0].text in ("echo", "printf", "tee"):
+            continue
+        if any(_is_verls(word.text) for word in command):
+            yield command
+            continue
+        for word in command:  # The job may be in `bash -c "python3 -m ..."`, or in `eval`.
+            for job in _launches(follow(word.text)) if re.search(r"\s-m\s", word.text) else ():
+                yield [Word(inner.text, word.line + inner.line - 1) for inner in job]
 
 
 def _is_module(text: str) -> bool:
@@ -147,7 +138,7 @@ def _check_defaults(job: VerlJob) -> None:
 def _read_argument(job: VerlJob, text: str, place: str) -> None:
     found = _OVERRIDE.match(text)
     if not found or ("=" not in text and text[0] != "~"):
-        if text.startswith(UNKNOWN):
+        if UNKNOWN in text.partition("=")[0]:
             job.notes.append(f"{place} passes arguments that only running the script could tell.")
         return
     key, value = found[1], text[found.end() :]
@@ -165,15 +156,3 @@ def _read_argument(job: VerlJob, text: str, place: str) -> None:
         job.unknowable[ours] = Setting("???", key, place)
     else:
         job.settings[key] = Setting("???" if value else None, key, place)
-
-
-def _doubts(script: Shell, job: VerlJob) -> Iterator[str]:
-    for command in script.commands:
-        if command[0].text in ("source", "."):
-            yield f"Line {command[0].line} sources a file, which was not read: check what it sets."
-    if script.taken_as_empty:
-        names = ", ".join(sorted(script.taken_as_empty))
-        yield f"The script tests {names}, which nothing sets here, so empty is assumed."
-    if script.undecided and job.unknowable:
-        names = ", ".join(f"{name} (line {line})" for name, line in script.undecided.items())
-        yield f"Only running the script could decide its tests of {names}."

@@ -4,13 +4,11 @@
 # words without reporting an error, and it fails to parse one of verl's own example scripts.
 
 import ast
-import math
 import operator
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 UNKNOWN = "\0"
 """Stands in a word for what only running the script could tell, such as `$(date)`."""
@@ -27,16 +25,17 @@ _OPERATOR = re.compile(r"\n|;;&?|&&|\|\||&>>?|\d*(?:>>|>&|<&|<<<|<<-?|[<>])|[;&|
 _GAP = re.compile(r"(?:[^\S\n]|\\[^\S\n]*\n|#.*)*")
 _CONTINUATION = re.compile(r"\\[^\S\n]*\n")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!]")
-_BRACED = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[(\d+|[@*])\])?(:?[-=+?])?(.*)", re.S)
+_BRACED = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[([@*])\])?(:?[-=+?])?(.*)", re.S)
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    # A shell rounds toward zero.
-    ast.Div: lambda a, b: math.trunc(Fraction(a, b)),
-    ast.Mod: lambda a, b: a - b * math.trunc(Fraction(a, b)),
+    ast.Div: operator.floordiv,
+    ast.Mod: operator.mod,
     ast.Pow: lambda base, power: int(base ** min(power, 64)),
 }
+# How verl's scripts tell an Ascend NPU, which we do not run on.
+_DEVICE = re.compile(r"python3? -c .import torch_npu.[^|]*&& echo npu \|\| echo (\w+)")
 
 
 class ShellError(ValueError):
@@ -44,14 +43,14 @@ class ShellError(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class Word:
     text: str
-    """As written, quotes included."""
     line: int
     is_operator: bool = False
 
 
-def tokens(text: str) -> Iterator[Token]:
+def tokens(text: str) -> Iterator[Word]:
+    """As written, quotes included."""
     position, line = 0, 1
     documents: list[str] = []
     previous = ""
@@ -62,7 +61,7 @@ def tokens(text: str) -> Iterator[Token]:
             position = found.end() if found else _word_end(text, gap.end())
         except ShellError as error:
             raise ShellError(f"{error} (from line {line})") from None
-        token = Token(text[gap.end() : position], line, bool(found))
+        token = Word(text[gap.end() : position], line, bool(found))
         yield token
         if previous in ("<<", "<<-"):
             documents.append(token.text.strip("'\"\\"))
@@ -109,11 +108,7 @@ def _closed(text: str, start: int) -> int:
 class Variables:
     """What the script has set so far, above our environment. Every value is an array."""
 
-    output_of: Callable[[str], str]
-    """Works out a `$(command)`."""
     values: dict[str, list[str]] = field(default_factory=dict)
-    unset: set[str] = field(default_factory=set)
-    """The names that were asked for in vain."""
     _spent: int = 0
 
     def words(self, written: str) -> list[str]:
@@ -149,24 +144,23 @@ class Variables:
         if piece.startswith("$(("):
             value = self._arithmetic(self._expand(piece[3:-2], quoted=True))
         elif piece.startswith(("`", "$(")):
-            value = self.output_of(piece[1:-1].removeprefix("("))
+            device = _DEVICE.fullmatch(command := piece[1:-1].removeprefix("("))
+            value = device[1] if device else "." if command == "pwd" else UNKNOWN
         else:
             value = self._parameter(piece[2:-1] if piece[1] == "{" else piece[1:], quoted)
         return value if quoted else re.sub(r"\s+", _BREAK, value)
 
     def _parameter(self, inside: str, quoted: bool) -> str:
-        if counted := re.fullmatch(r"#(?:(\w+)\[[@*]\])?", inside):
-            items = self.values.get(counted[1] or "@", [])
-            return UNKNOWN if UNKNOWN in "".join(items) else str(len(items))
+        if inside == "#" and not self.values.get("@"):
+            return "0"
         if not (match := _BRACED.fullmatch(inside)) or (match[4] and not match[3]):
             return UNKNOWN
         name, index, action, operand = match.groups()
         value = self._lookup(name, index)
         if action is None:
-            self.unset.update([name] * (value is None and name.isidentifier()))
             return UNSET if value is None else value
         is_set = value is not None and (value.strip(UNSET) != "" or action[0] != ":")
-        if action[-1] == "+" and value != UNKNOWN:
+        if action[-1] == "+" and UNKNOWN not in (value or ""):
             return self._expand(operand, quoted) if is_set else ""
         if is_set or action[-1] == "?":
             return value or UNSET * (not is_set)
@@ -177,15 +171,17 @@ class Variables:
 
     def _lookup(self, name: str, index: str | None = None) -> str | None:
         if name.isdecimal():
-            arguments = [UNKNOWN, *self.values.get("@", [])]
-            return arguments[int(name)] if int(name) < len(arguments) else None
+            arguments = self.values.get("@", [])[: int(name)]
+            if not int(name) or UNKNOWN in "".join(arguments):
+                return UNKNOWN
+            return arguments[-1] if len(arguments) == int(name) else None
         if name in "@*":
             name, index = "@", name
         if name in self.values:
             items = self.values[name]
             if index in ("@", "*"):
                 return (_BREAK if index == "@" else " ").join(items)
-            return "".join(items[int(index or 0) :][:1])
+            return "".join(items[:1])
         if index in ("@", "*"):
             return ""  # the script is read as if called with no arguments
         if name in _OF_THE_MOMENT:
@@ -204,12 +200,10 @@ class Variables:
                 pass
             case ast.Name(id=name):
                 value = int(self._lookup(name) or "")
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                value = -self._evaluate(operand)
             case ast.BinOp(left=left, op=action, right=right):
                 value = _ARITHMETIC[type(action)](self._evaluate(left), self._evaluate(right))
             case _:
                 raise ValueError("not arithmetic")
-        if abs(value) >= 2**63:
-            raise ValueError("larger than a shell's integers")
+        if not 0 <= value < 2**63:
+            raise ValueError("a shell rounds or overflows here as Python does not")
         return value
