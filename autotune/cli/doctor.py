@@ -56,9 +56,12 @@ def command(
         raise InputError(f"-o would overwrite the log itself, {log}")
     if follow:
         from autotune.cli.doctor_follow import watch
+        from autotune.outside.logs.records import Recorder
 
         hook = (notify_command, notify_webhook)
-        diagnosis, code = watch(log, columns, run, silence, hook, to_stderr=as_json)
+        diagnosis, code = watch(
+            log, lambda: Recorder(columns, run), silence, hook, to_stderr=as_json
+        )
     if out is not None:
         from autotune.outside.doctor.page import Curves, write_log_report
 

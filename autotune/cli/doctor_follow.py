@@ -1,7 +1,7 @@
 """`autotune doctor --follow`: prints findings as they come, and passes alarms to the hook."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import typer
@@ -9,8 +9,9 @@ import typer
 from autotune.cli.doctor_output import print_finding
 from autotune.config.run_config import NotifyConfig
 from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.outside.doctor.follow import Follower
+from autotune.outside.doctor.follow import follow
 from autotune.outside.doctor.words import headline, is_shown
+from autotune.outside.logs.records import Recorder
 from autotune.process.interrupts import Interrupted, deferred_signals
 from autotune.run.notify import Notification, notify
 from autotune.watchdog.verdict import Verdict
@@ -19,8 +20,7 @@ from trainer.errors import InputError
 
 def watch(
     log: Path,
-    columns: Mapping[str, str],
-    run: str | None,
+    new_recorder: Callable[[], Recorder],
     silence_s: float | None,
     hook: tuple[str | None, str | None],
     *,
@@ -43,9 +43,8 @@ def watch(
 
     typer.echo(f"Following {log} until its job ends. Ctrl-C stops.", err=True)
     with deferred_signals() as stop:
-        follower = Follower(log, report, columns, run, silence_s, lambda: stop.signal is not None)
         try:
-            diagnosis = follower.follow()
+            diagnosis = follow(log, new_recorder, report, silence_s, lambda: bool(stop.signal))
         except InputError:
             if stop.signal:
                 raise typer.Exit(Interrupted(stop.signal).exit_code) from None

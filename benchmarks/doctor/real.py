@@ -11,7 +11,6 @@ from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.doctor import diagnose, examine
 from autotune.outside.doctor.replay import Replay
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.sources import LogSource
 from trainer.signals import Signals
 
 Alteration = Callable[[list[Signals]], list[Signals]]
@@ -71,7 +70,7 @@ def replay(records: list[Signals]) -> Diagnosis:
     examination = Replay()
     for record in records:
         examination.observe(record)
-    return examination.diagnosis(Recorder())
+    return Diagnosis(examination, Recorder())
 
 
 def cuts_that_change_findings(case: Case, cuts: int) -> int:
@@ -81,7 +80,7 @@ def cuts_that_change_findings(case: Case, cuts: int) -> int:
         for _ in range(cuts):
             path, steps = Path(folder) / case.path.name, [0]
             path.write_bytes(data[: rng.randrange(len(data) // 20, len(data))])
-            cut = examine(LogSource(path), lambda record, steps=steps: steps.append(record.step))
+            cut = examine(path, Recorder(), lambda record, steps=steps: steps.append(record.step))
             early = [
                 [(f.step, f.rule, f.severity, f.seen) for f in findings if f.step < steps[-1]]
                 for findings in (cut.findings, case.diagnosis.findings)

@@ -1,12 +1,13 @@
 import pytest
 
-from autotune.outside.doctor.follow import Follower
+from autotune.outside.doctor.follow import follow as follow_log
+from autotune.outside.logs.records import Recorder
 from tests.logs import samples
 from tests.logs.samples import healthy, run, verl_console
 from tests.logs.test_endings import DONE, OOM, TRACEBACK
 
 
-def follow(path, writes, until_s=10_000, **options):
+def follow(path, writes, until_s=10_000, silence_s=None):
     """Follow `path` on a made-up clock. `writes` maps a second to what the file holds by then."""
     now, told = [0.0], []
 
@@ -16,16 +17,17 @@ def follow(path, writes, until_s=10_000, **options):
             path.write_text(writes[now[0]], newline="")
 
     path.write_text(writes[0], newline="")
-    diagnosis = Follower(
+    diagnosis = follow_log(
         path,
+        Recorder,
         lambda finding: (
             told.append((now[0], finding.rule)) if finding.severity == "alarm" else None
         ),
+        silence_s,
         stopped=lambda: now[0] >= until_s,
         clock=lambda: now[0],
         sleep=sleep,
-        **options,
-    ).follow()
+    )
     return diagnosis, told, now[0]
 
 

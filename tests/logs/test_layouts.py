@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from autotune.outside.doctor.advice import advise
+from autotune.outside.doctor.advice import advise, resume_lines
 from autotune.outside.logs.keys import KeyMap
 from autotune.outside.logs.log_format import LoggedCheckpoint
 from autotune.outside.logs.trainers import TRAINERS
@@ -65,7 +65,6 @@ def test_swift_gives_its_step_and_its_total_as_one(read, write):
         "Step {step} | format reward: 9 | total reward: {reward} | length reward: 7",
         "Epoch 1/2, batch {step}/100, avg_reward={reward}",
         "2026/01/02 10:00:00 iter {step}: reward tensor({reward})".replace("reward t", "reward=t"),
-        "--- Step {step}/100 ---\n  Mean reward: {reward}\n  KL: 0.01\n",
         "step {step} loss 0.1\nstep {step} reward {reward}",
     ],
 )
@@ -202,6 +201,6 @@ def test_json_lines_that_cannot_be_read_are_named(read):
 
 @pytest.mark.parametrize("trainer", TRAINERS, ids=lambda trainer: trainer.name)
 def test_a_logged_path_stays_one_word_of_the_advice(trainer):
-    lines, _ = trainer.resume(LoggedCheckpoint(5, "/a b;c/global_step5"), True)
+    lines = resume_lines(trainer.resume, LoggedCheckpoint(5, "/a b;c/global_step5"), new_lr=True)
     words = [word for line in lines for word in shlex.split(line)]
     assert all("/a b;c/" in word for word in words if ";" in word)

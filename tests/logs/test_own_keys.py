@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from autotune.outside.logs.key_table import described
+from autotune.outside.logs.key_table import meaning
 from trainer.errors import InputError
 
 
@@ -14,40 +14,36 @@ def jsonl(rows):
 
 
 @pytest.mark.parametrize(
-    ("key", "first", "signal"),
+    ("key", "signal"),
     [
-        ("grpo_step", 1, "step"),
-        ("outerIter", 0, "step"),
-        ("avg_response_token_length", 287, "response_tokens"),
-        ("policy/mean_completion_len", 40, "response_tokens"),
-        ("num_turns/mean", 8, "turns"),
-        ("agent/tool_calls_per_episode", 0, "tool_calls"),
-        ("reference_kl", 0.01, "kl"),
-        ("warmup_steps", 10, None),
-        ("best_step", 3, None),
-        ("wall_step", 1.7, None),
-        ("max_response_length", 512, None),
-        ("response_length_std", 20, None),
-        ("relative_response_length", 0.3, None),
-        ("val-aux/num_turns/mean", 4, None),
-        ("timing_s/agent_loop/tool_calls/mean", 1.3, None),
-        ("sequence_entropy", 80, None),
+        ("grpo_step", "step"),
+        ("outerIter", "step"),
+        ("avg_response_token_length", "response_tokens"),
+        ("policy/mean_completion_len", "response_tokens"),
+        ("num_turns/mean", "turns"),
+        ("agent/tool_calls_per_episode", "tool_calls"),
+        ("reference_kl", "kl"),
+        ("warmup_steps", None),
+        ("best_step", None),
+        ("wall_step", None),
+        ("decay_step", None),
+        ("max_response_length", None),
+        ("response_length_std", None),
+        ("relative_response_length", None),
+        ("val-aux/num_turns/mean", None),
+        ("timing_s/agent_loop/tool_calls/mean", None),
+        ("sequence_entropy", None),
     ],
 )
-def test_a_key_is_matched_by_its_words_and_its_value(key, first, signal):
-    assert (described(key, first) or [None])[0] == signal
+def test_a_key_is_matched_by_its_words(key, signal):
+    assert (meaning(key) or [None])[0] == signal
 
 
 def test_the_outer_counter_is_the_step_and_the_match_is_shown(read):
     rows = [{"optimizer_step": 4 * n, "grpo_step": n, "reward": n / 20} for n in range(1, 13)]
     diagnosis = read(jsonl(rows))
     assert diagnosis.last_step == 12
-    assert ("grpo_step", "matched by its words") in [(use.key, use.unit) for use in diagnosis.keys]
-
-
-def test_a_key_that_sounds_like_a_step_and_never_moves_is_given_up(read):
-    diagnosis = read(jsonl({"decay_step": 5, "reward": n / 50} for n in range(40)))
-    assert diagnosis.records > 30
+    assert ("step", "grpo_step") in [(use.signal, use.key) for use in diagnosis.keys]
 
 
 @pytest.mark.parametrize(

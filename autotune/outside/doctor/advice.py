@@ -2,13 +2,14 @@
 
 import math
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.outside.doctor.causes import likely_cause
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.logs.key_table import key_words
-from autotune.outside.logs.log_format import TrainerLog, number
+from autotune.outside.logs.log_format import LoggedCheckpoint, Resume, TrainerLog, number
 from autotune.outside.logs.settings import last_name
 from autotune.outside.logs.trainers import TRAINERS
 from autotune.watchdog.rules.base import Cure
@@ -90,11 +91,19 @@ def advise(diagnosis: Diagnosis) -> Advice | None:
     if trainer is _OURS and diagnosis.trouble and diagnosis.verdict != "stalled":
         changes.append("watchdog.mode=auto")
         reasons.append("With the watchdog on, a run goes back to its better model by itself.")
-    resume, remarks = trainer.resume(diagnosis.checkpoint, "lr" in cause.remedies)
-    if not diagnosis.resumable or diagnosis.newest_sound_step < 1:
-        resume, remarks = [], []
-    remarks = [cause.check, *remarks, *(trainer.remarks.get(r, "") for r in cause.remedies)]
+    resume, remarks = [], [cause.check, *(trainer.remarks.get(r, "") for r in cause.remedies)]
+    if diagnosis.resumable and diagnosis.newest_sound_step >= 1:
+        new_lr = "lr" in cause.remedies
+        resume = resume_lines(trainer.resume, diagnosis.checkpoint, new_lr=new_lr)
+        remarks.insert(1, trainer.resume.remark if new_lr else "")
     return Advice(cause.text, changes, reasons, resume, list(filter(None, remarks)))
+
+
+def resume_lines(how: Resume, checkpoint: LoggedCheckpoint | None, *, new_lr: bool) -> list[str]:
+    step = checkpoint.step if checkpoint else "<N>"
+    path = (checkpoint and checkpoint.path) or how.folder.format(step=step)
+    names = {"step": step, "path": path, "quoted": shlex.quote(path), "copy": f"{path}-restart"}
+    return (how.with_new_lr if new_lr else how.as_it_was).format(**names).splitlines()
 
 
 def _trainer(log_format: str, keys: set[str]) -> TrainerLog:

@@ -3,9 +3,8 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from autotune.outside.doctor.diagnosis import Health, Stretch
 from autotune.watchdog.change import RECENT, lasting_change
 from autotune.watchdog.history import KEPT, History, Track
 from autotune.watchdog.noise import mean, noise
@@ -15,6 +14,7 @@ from autotune.watchdog.rules.validation import SET_SHARE, validation_sets, value
 from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.view import RunView
 
+Health = Literal["healthy", "degraded", "stalled", "collapsed"]
 FEW_RECORDS = 8
 
 _RUINED, _WORSE, _SLIPPED = 0.55, 0.2, 0.1
@@ -24,6 +24,12 @@ _WIPED = 0.7
 _ONE_LOOK = 0.9
 """The end of a log is tested once, and not at every step, so this share of the sigmas will do."""
 _FALLS = ("collapse", "reward_falling")
+
+
+class Stretch(NamedTuple):
+    first: int
+    last: int
+    reward: float
 
 
 class Trend(NamedTuple):

@@ -1,119 +1,82 @@
-"""Watches a log while its job runs."""
+"""Watches a log while its job runs, by reading it again whenever it has changed."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from pathlib import Path
 
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.doctor import conclude, examine
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.sources import LogSource
+from autotune.outside.logs.sources import log_files
+from autotune.watchdog.history import Track
 from autotune.watchdog.verdict import Verdict
-from trainer.signals import Signals
 
-_POLL_S = 0.25
+_POLL_S, _REST = 0.25, 4
+"""It rests that many times as long as it has read, so a large log does not take a whole core."""
 _SETTLE_S = 2.0
 """How long a job that has said it is over may still add its last words."""
 _SILENT_GAPS, _LEAST_SILENCE_S, _UNKNOWN_SILENCE_S = 5, 60.0, 900.0
 
 
-@dataclass
-class Follower:
-    """Reports each finding as it appears, until the job ends or `stopped` says so."""
+def follow(
+    path: Path,
+    new_recorder: Callable[[], Recorder],
+    on_finding: Callable[[Verdict], None],
+    silence_s: float | None,
+    stopped: Callable[[], bool],
+    clock: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Diagnosis:
+    """Reports each finding as it appears, until the job ends or `stopped` says so.
 
-    path: Path
-    on_finding: Callable[[Verdict], None]
-    columns: Mapping[str, str] | None = None
-    run: str | None = None
-    silence_s: float | None = None
-    """How long the job may go without a step. By default, five times its longest pause so far."""
-    stopped: Callable[[], bool] = lambda: False
-    clock: Callable[[], float] = time.monotonic
-    sleep: Callable[[float], None] = time.sleep
-    _silences: list[Verdict] = field(default_factory=list, init=False)
-    _told: set[tuple[str, int]] = field(default_factory=set, init=False)
-
-    def follow(self) -> Diagnosis:
-        self._progress: object = None
-        self._moved_at = self._grew_at = self.clock()
-        self._longest_gap_s, self._last_step, self._silent = 0.0, 0, False
-        self._over = False
-        while True:
-            self._source = LogSource(self.path, Recorder(self.columns), self.run, self._wait)
-            self._files, self._replaced = self._stat(), False
-            replay = examine(self._source, self._pace, self._tell)
-            # Some formats cannot be read as they grow, and verl empties its file at each launch.
-            read = self._files
-            while not self._replaced and self._files == read and self._wait():
-                pass
-            if self._over:
-                diagnosis = conclude(self._source, replay)
-                findings = sorted(diagnosis.findings + self._silences, key=lambda f: f.step)
-                return replace(diagnosis, findings=findings)
-
-    def _wait(self) -> bool:
-        """Called at the end of what is written so far. Returns whether to read on."""
-        if self._over or self._replaced:
-            return False
-        recorder, now = self._source.recorder, self.clock()
-        progress = (recorder.records, recorder.ending.advances)
-        if progress != self._progress:
-            if self._progress is not None and not self._silent:
-                self._longest_gap_s = max(self._longest_gap_s, now - self._moved_at)
-            self._progress, self._moved_at, self._silent = progress, now, False
-        quiet = now - self._moved_at >= self._limit_s()
+    `silence_s` is how long the job may go without a step. By default it follows the longest pause.
+    """
+    files, progress, longest_gap_s = None, None, 0.0
+    silent = (
+        True  # Neither the time before the first look nor a silence is one of the job's pauses.
+    )
+    told: set[tuple[str, int]] = set()
+    silences: list[Verdict] = []
+    moved_at = clock()
+    while True:
+        now, found = clock(), _stat(path, new_recorder())
+        if files is None or (found and found != files):
+            files, grew_at = found, now
+            replay = examine(path, recorder := new_recorder())
+            for finding in [one for one in replay.findings if (one.rule, one.step) not in told]:
+                told.add((finding.rule, finding.step))
+                on_finding(finding)
+        if (latest := (recorder.records, recorder.ending.advances)) != progress:
+            logged_s = _pause_s(replay.watchdog.history["step_seconds"])
+            longest_gap_s = max(longest_gap_s, logged_s, (now - moved_at) * (not silent))
+            progress, moved_at, silent = latest, now, False
+        usual_s = max(_LEAST_SILENCE_S, _SILENT_GAPS * longest_gap_s)
+        quiet = now - moved_at >= (silence_s or (usual_s if longest_gap_s else _UNKNOWN_SILENCE_S))
         ended = recorder.ending.ended
         # A bare exception may be one that the run survives, which only silence can rule out.
         dead = quiet if ended == "error" else ended != "unknown"
-        self._over = self.stopped() or (dead and now - self._grew_at >= _SETTLE_S)
-        if quiet and ended in ("unknown", "error") and not self._silent and not self._over:
-            self._fall_silent(now)
-        if self._over:
-            return False
-        self.sleep(_POLL_S)
-        self._look_again()
-        return not self._replaced
+        if stopped() or (dead and now - grew_at >= _SETTLE_S):
+            diagnosis = conclude(path, recorder, replay)
+            diagnosis.findings = sorted(replay.findings + silences, key=lambda one: one.step)
+            return diagnosis
+        if quiet and ended in ("unknown", "error") and not silent:
+            seconds, step, silent = now - moved_at, replay.last_step or 0, True
+            seen = f"the log has been silent for {seconds:.0f} s, so the job may have hung or died"
+            silences.append(Verdict("silent", step, "alarm", seen, {"seconds": seconds}))
+            on_finding(silences[-1])
+        for _ in range(1 + int(_REST * (clock() - now) / _POLL_S)):
+            sleep(0 if stopped() else _POLL_S)
 
-    def _look_again(self) -> None:
-        old, files = self._files, self._stat()
-        if files and files != old:
-            self._files, self._grew_at = files, self.clock()
-            self._replaced = any(
-                name in old and (inode != old[name][0] or size < old[name][1])
-                for name, (inode, size, _) in files.items()
-            )
 
-    def _limit_s(self) -> float:
-        if self.silence_s is not None:
-            return self.silence_s
-        if not self._longest_gap_s:
-            return _UNKNOWN_SILENCE_S
-        return max(_LEAST_SILENCE_S, _SILENT_GAPS * self._longest_gap_s)
+def _pause_s(step_seconds: Track) -> float:
+    """What was logged before we came shows how long the job takes between records."""
+    steps = step_seconds.steps[-2:]
+    pause_s = max(step_seconds.values, default=0) * (steps[1] - steps[0] if steps[1:] else 1)
+    return pause_s if pause_s < 86400 else 0
 
-    def _pace(self, signals: Signals) -> None:
-        """What was logged before we came shows how long the job takes between records."""
-        steps = min(signals.step - self._last_step, 1 if not self._last_step else 1000)
-        if signals.step_seconds and steps * signals.step_seconds < 86400:
-            self._longest_gap_s = max(self._longest_gap_s, steps * signals.step_seconds)
-        self._last_step = signals.step
 
-    def _fall_silent(self, now: float) -> None:
-        seconds, self._silent = now - self._moved_at, True
-        seen = f"the log has been silent for {seconds:.0f} s, so the job may have hung or died"
-        self._silences.append(
-            Verdict("silent", self._last_step, "alarm", seen, {"seconds": seconds})
-        )
-        self.on_finding(self._silences[-1])
-
-    def _tell(self, finding: Verdict) -> None:
-        if (finding.rule, finding.step) not in self._told:
-            self._told.add((finding.rule, finding.step))
-            self.on_finding(finding)
-
-    def _stat(self) -> dict[Path, tuple[int, int, int]]:
-        try:
-            stats = {path: path.stat() for path in self._source.files()}
-        except OSError:
-            return {}  # It is being replaced.
-        return {path: (s.st_ino, s.st_size, s.st_mtime_ns) for path, s in stats.items()}
+def _stat(path: Path, recorder: Recorder) -> list[tuple[int, int]]:
+    try:
+        return [(one.st_size, one.st_mtime_ns) for one in map(Path.stat, log_files(path, recorder))]
+    except OSError:
+        return []  # It is being replaced.

@@ -1,16 +1,13 @@
 """Reads a trainer's console output as it arrives."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import chain
 
-from autotune.outside.logs.key_table import meaning
 from autotune.outside.logs.line_formats import line_formats
-from autotune.outside.logs.log_format import LineFormat, LogRow, json_object
+from autotune.outside.logs.log_format import LONGEST_LINE, LineFormat, LogRow, LogText, json_object
 from autotune.outside.logs.progress import ProgressBar
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.text import LONGEST_LINE, LogText
 from trainer.signals import Signals
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|␛|#033)\[[0-9;?]*[A-Za-z]")
@@ -22,23 +19,11 @@ _PREFIX = re.compile(
 
 _WORKER = re.compile(r"\((?!raylet)[^()]*pid=\d")
 _STEP_KEYS = ("step", "global_step", "global_step/max_steps", "iteration")
-_MOST_LINES_BETWEEN = 3
-
-
-@dataclass
-class _OpenRecord:
-    """A record that spans lines, as far as it has come."""
-
-    values: dict[str, object]
-    step: int | None
-    format: int
-    """The place among the line formats of the one that gave its reward, or else began it."""
-    line_number: int
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals]:
     parser = ConsoleParser(recorder)
-    for chunk in chain([text.head], text.rest):
+    for chunk in chain([text.head], iter(lambda: text.rest.read(LONGEST_LINE), "")):
         yield from parser.feed(chunk)
     yield from parser.close()
 
@@ -50,7 +35,9 @@ class ConsoleParser:
         self.recorder = recorder or Recorder()
         self._bar = ProgressBar()
         self._formats = line_formats()
-        self._open: _OpenRecord | None = None
+        self._open = LogRow({})
+        self._open_format: LineFormat | None = None
+        """Set while a record that spans lines is still to end."""
         self._unfinished = ""
         self._line_number = 1
         self._fewest_values, self._closing = 0, False
@@ -87,16 +74,10 @@ class ConsoleParser:
         is_bar = self._follow_bar(line, blank=not line and raw.endswith("  "))
         if not line:
             return []
-        records: list[Signals] = []
-        for index, line_format in enumerate(self._formats):
+        for line_format in self._formats:
             row = line_format.parse(line)
-            if row and row.part is None:
-                return self._end_record() + self._take(index, row)
-            if row and (row.part == "first" or self._continues(index)):
-                records = self._gather(index, row)
-                if not line_format.loose:
-                    return records
-                break
+            if row and (row.part in (None, "first") or line_format is self._open_format):
+                return self._gather(line_format, row)
         if is_bar:
             # A traceback or a scheduler's message may start on the bar's own line.
             line = line.partition("]")[2].strip()
@@ -105,59 +86,30 @@ class ConsoleParser:
             in_json = line.startswith('{"') and (self.recorder.format or "").endswith("jsonl")
             if in_json and not (self._closing or json_object(line)):
                 self.recorder.drop(self._line_number)
-        if self._open and line.startswith("Traceback") and _rewards(self._open.values):
-            records += self._end_record()  # Or the record would seem to have outlived the error.
+        # A record that is still open would seem to have outlived the error.
+        ends = line.startswith("Traceback") and "reward" in str(self._open.values).lower()
+        records = self._end_record() if ends else []
         self.recorder.other_text(
             line, self._line_number, in_worker=bool(prefix and _WORKER.search(prefix))
         )
         return records
 
-    def _continues(self, index: int) -> bool:
-        if self._open is None or index < self._open.format:
-            return False
-        near = self._line_number - self._open.line_number <= _MOST_LINES_BETWEEN + 1
-        return near or not self._formats[index].loose
-
-    def _gather(self, index: int, row: LogRow) -> list[Signals]:
-        records, record = [], self._open
-        if row.part == "first" or record is None:
-            # A line that names only the epoch belongs to the step that follows it.
-            epoch = (
-                record.values
-                if record and "total_epochs" in record.values and record.step is None
-                else {}
-            )
+    def _gather(self, line_format: LineFormat, row: LogRow) -> list[Signals]:
+        records = []
+        if row.part in (None, "first"):
             records = self._end_record()
-            record = self._open = _OpenRecord(dict(epoch), row.step, index, 0)
-        if rewards := _rewards(row.values):
-            if self._formats[index].loose and not record.values.keys().isdisjoint(rewards):
-                self._open = None  # These are the rewards of single responses.
-                return records
-            if not _rewards(record.values):
-                record.format = index
-        record.values.update(row.values)
-        record.line_number = self._line_number
-        return records + self._end_record() if row.part == "last" else records
+            self._open_format, self._open = line_format, row
+        else:
+            self._open = self._open._replace(values={**self._open.values, **row.values})
+        return records + self._end_record() if row.part in (None, "last") else records
 
     def _end_record(self) -> list[Signals]:
-        record, self._open = self._open, None
-        if record is None:
-            return []
-        if self._formats[record.format].loose:
-            # `Step 2:` in a response, with its `Reward: 1` below, is no record.
-            bare = len(record.values) < 3 and not any("/" in str(v) for v in record.values.values())
-            if bare or not any("reward" in key.lower() for key in _rewards(record.values)):
-                return []
-        return self._take(record.format, LogRow(record.values, record.step))
-
-    def _take(self, index: int, row: LogRow) -> list[Signals]:
-        line_format = self._formats[index]
-        record = self._add(line_format, row)
-        if record is None:
+        line_format, self._open_format = self._open_format, None
+        if line_format is None or (record := self._add(line_format, self._open)) is None:
             return []
         if record.reward is not None:
-            self._formats = self._formats[: index + 1]
-            self._fewest_values = min(self._fewest_values or 1 << 30, len(row.values))
+            self._formats = self._formats[: self._formats.index(line_format) + 1]
+            self._fewest_values = min(self._fewest_values or 1 << 30, len(self._open.values))
         if record.reward is not None or not self.recorder.format:
             self.recorder.format = line_format.name
         return [record]
@@ -205,7 +157,3 @@ class ConsoleParser:
         if self._bar.total is None and not self._bar.interval_known:
             self.recorder.notice("The log gives no steps, so records are counted in their place.")
         return LogRow(values, step)
-
-
-def _rewards(values: Mapping[str, object]) -> list[str]:
-    return [key for key in values if (found := meaning(key)) and found[0] == "reward"]

@@ -1,40 +1,25 @@
 """The scalars in TensorBoard's event files."""
 
-import heapq
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from autotune.outside.logs.log_format import LogRow
-
 _LONGEST_EVENT = 1 << 20
 
 
-def event_rows(files: list[Path]) -> Iterator[LogRow]:
-    """A row for each step, file by file. A file's name starts with the time of its launch."""
-    for path in sorted(files):
-        for step, group in groupby(_in_order(path), key=lambda scalar: scalar[0]):
-            yield LogRow({tag: value for _, tag, value in group}, step)
-
-
-def _in_order(path: Path) -> Iterator[tuple[int, str, float]]:
-    """Some writers log one tag's whole curve before the next, so nearby events are sorted."""
-    waiting: list[tuple[int, str, float]] = []
+def scalars(path: Path) -> Iterator[tuple[int, str, float]]:
+    """Each with its step and its tag."""
     for event in _events(path):
         for value in event.summary.value:
             if value.HasField("simple_value"):
-                heapq.heappush(waiting, (event.step, value.tag, value.simple_value))
+                yield event.step, value.tag, value.simple_value
             elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
                 from tensorboard.util.tensor_util import make_ndarray  # Slow: it imports NumPy.
 
                 if (scalar := make_ndarray(value.tensor)).dtype.kind == "f":
-                    heapq.heappush(waiting, (event.step, value.tag, float(scalar)))
-        while len(waiting) > 200_000:
-            yield heapq.heappop(waiting)
-    yield from sorted(waiting)
+                    yield event.step, value.tag, float(scalar)
 
 
 def _events(path: Path) -> Iterator[Event]:

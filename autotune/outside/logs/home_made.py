@@ -16,13 +16,12 @@ _MAY_COUNT = re.compile(
 )
 _COUNTERS = ("episode", "batch", "round")
 _VALIDATES = re.compile(r"(?i)(?<![a-z/_])(?:eval|evaluation|val|validation|test)(?![\w/-])")
-_WORDS = re.compile(r"[^\W\d_]{3,}")
 _CELL_BREAKS = tuple(map(re.compile, (r"\t", r"[|│┃]", r" {2,}", r"[ ,]+")))
 _LONGEST = 2000
 
 
 def pairs(line: str) -> LogRow | None:
-    """`step 12 | reward=0.4 | kl: 0.01` or `7/100 reward=0.4`, on one line or on several."""
+    """`step 12 | reward=0.4 | kl: 0.01` or `7/100 reward=0.4`."""
     if len(line) > _LONGEST or not (found := list(_PAIR.finditer(line))):
         return None
     values = _named({pair[1]: pair[2] for pair in found})
@@ -33,17 +32,13 @@ def pairs(line: str) -> LogRow | None:
         if count := next(counters, bare and bare[1]):
             values["step"] = count
             signals.add("step")
-    if "step" in signals and "score" not in signals and _VALIDATES.search(line, 0, found[0].end()):
+    if "step" not in signals:
+        return None
+    if "score" not in signals and _VALIDATES.search(line, 0, found[0].end()):
         return _validation(values)
     # An `accuracy` or a `score` in running text may be anything.
-    if "step" in signals and (
-        "score" in signals or ("reward" in signals and "reward" in line.lower())
-    ):
-        return LogRow(values)
-    # A record on several lines must be little else than numbers, or sample text would pass for one.
-    if not signals or len(_WORDS.findall(_PAIR.sub("", line))) > 2:
-        return None
-    return LogRow(values, part="first" if "step" in signals else "next")
+    measured = "score" in signals or ("reward" in signals and "reward" in line.lower())
+    return LogRow(values) if measured else None
 
 
 def _named(phrases: dict[str, str]) -> dict[str, object]:

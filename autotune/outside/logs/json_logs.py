@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -12,9 +11,8 @@ from pydantic_core import from_json
 
 from autotune.outside.logs import console, notebooks
 from autotune.outside.logs.line_formats import flatten
-from autotune.outside.logs.log_format import LogRow, number
+from autotune.outside.logs.log_format import LogRow, LogText, number
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.text import LogText
 from autotune.outside.logs.trainers.verl import file_record
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -28,19 +26,18 @@ def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
     head = _LEAD_IN.sub("", text.head)
     if not _is_document(head):
         return None
-    text.read_as_it_grows = False
-    document = _parse(head, text.rest)
+    document = _parse(head + text.rest.read(_LONGEST_MB << 20))
     parts = flatten(document) if isinstance(document, dict) else {"": document}
     lists = {key: part for key, part in parts.items() if isinstance(part, list)}
     found = (part for part in lists.values() if part and isinstance(part[0], dict))
     items = [item for item in lists.get("log_history") or next(found, []) if isinstance(item, dict)]
     if "cells" in lists:
-        printed = notebooks.chosen_output(items, text.run, recorder)
+        printed = notebooks.chosen_output(items, recorder)
     elif items and "stream_name" in items[0]:  # Kaggle's log.
         printed = "".join(str(item.get("data", "")) for item in items)
     else:
         return _records(items or _columns(lists), parts, text, recorder)
-    return console.read(replace(text, head=printed, rest=iter(())), recorder)
+    return console.read(text._replace(head=printed), recorder)
 
 
 def _is_document(head: str) -> bool:
@@ -51,14 +48,11 @@ def _is_document(head: str) -> bool:
     return bool(re.match(r'\[\s*\{\s*"', head) or (has_list and not many))
 
 
-def _parse(head: str, chunks: Iterator[str]) -> Any:
+def _parse(text: str) -> Any:
     """A document that is still being written is read up to its last whole record."""
-    pieces, size = [head], len(head)
-    for chunk in chunks:
-        pieces.append(chunk)
-        if (size := size + len(chunk)) > _LONGEST_MB << 20:
-            raise InputError(f"JSON is read up to {_LONGEST_MB} MB; save it as CSV or JSONL")
-    text = _LAST_COMMA.sub("}", "".join(pieces))
+    if len(text) > _LONGEST_MB << 20:
+        raise InputError(f"JSON is read up to {_LONGEST_MB} MB; save it as CSV or JSONL")
+    text = _LAST_COMMA.sub("}", text)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

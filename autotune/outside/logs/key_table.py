@@ -1,6 +1,5 @@
 """Which logged key holds which signal."""
 
-import math
 import re
 from functools import lru_cache
 from itertools import product
@@ -50,11 +49,18 @@ for _side, _table in product((0, 2), [*(trainer.keys for trainer in TRAINERS), _
     for _signal, _keys in _table.items():
         KEYS.setdefault(_signal, []).extend(_keys.partition("|")[_side].split())
 
-# Keys that hold a name of the user's own, such as a data set's. They rank below those above.
-_PATTERNS = (
-    ("score", re.compile(r"val_test_score")),
-    ("reward", re.compile(r"reward_(reward|total)(_fn|_func|_function)?")),
-)
+# People's own names, by their words. They rank below those above. Only the words that are listed
+# may stand around a signal's, since most others (`max`, `warmup`, `val`) make it another quantity.
+_PATTERNS = {
+    "score": r"val_test_score",
+    "reward": r"reward_(reward|total)(_fn|_func|_function)?",
+    "step": r"(grpo|ppo|rloo|dapo|rl|outer)_(step|iter|iteration)|(step|iter)_(idx|index)",
+    "response_tokens": r"(policy_)?(response|completion|generation)(_token|_length)+(_count)?",
+    "turns": r"((episode|agent|env)_)?(num_|n_)?turn(_count)?(_per_episode)?",
+    "tool_calls": r"((episode|agent|env)_)?(num_|n_)?tool_(call|use)(_count)?(_per_episode)?",
+    "kl": r"(policy_)?ref(erence)?_(model_|policy_)?kl",
+    "entropy": r"(policy|response)(_token)?_entropy",
+}
 # A validation set or a reward component, and its name. Exports may write `_` for `/` and `@`.
 _NAMED = (
     (
@@ -70,28 +76,6 @@ _NAMED = (
 )
 _STATISTICS = {"", "std", "var", "max", "min", "median", "all", "overall", "total"}
 
-# People's own names: a signal's words, how the name ends, and the range of the first value.
-DESCRIBED = 1000
-_DESCRIBED = (
-    ("step", r"(step|iter|iteration)(_idx|_index|_id)?", 0, 1e7),
-    (
-        "response_tokens",
-        r"(response|completion|gen\w*|output)_(\w+_)?(length|token)(_count)?",
-        1,
-        1e6,
-    ),
-    ("turns", r"turn(_count)?", 1, 1e4),
-    ("tool_calls", r"tool_(call|use)(_count)?", 0, 1e4),
-    ("kl", r"ref(erence)?_(\w+_)?kl", -1, 20),
-    ("entropy", r"entropy", 0, 13),
-    ("grad_norm", r"grad(ient)?_norm", 0, math.inf),
-)
-# A word that makes it another quantity: an extreme, a time, a part, a setting or validation's.
-_OTHER_QUANTITY = re.compile(
-    r"(^|_)(min|max|std|var|p\d+|total|sum|best|last|slowest|tim(e|ing)|sec(ond)?|per|ratio|rate"
-    r"|frac\w*|prompt|(in)?correct|error|fail\w*|void|(in)?valid\w*|val|eval|test|critic|value"
-    r"|coef\w*|target|warmup|save|start|log(ging)?|accum\w*|reward|loss)(?=_|$)"
-)
 _FILLERS = {"mean", "avg", "average", "train", "training", "batch", "metric", "chart"}
 _SPELLINGS = {"len": "length", "resp": "response"}
 
@@ -119,22 +103,9 @@ def meaning(key: str) -> tuple[str, int] | None:
     name = key_words(key)
     if name in _RANKS:
         return _RANKS[name]
-    for rank, (signal, pattern) in enumerate(_PATTERNS, start=100):
-        if pattern.fullmatch(name):
+    for rank, (signal, pattern) in enumerate(_PATTERNS.items(), start=100):
+        if re.fullmatch(pattern, name):
             return signal, rank
-    return None
-
-
-@lru_cache(maxsize=4096)
-def described(key: str, first: float) -> tuple[str, float] | None:
-    """The signal that an unlisted `key` holds by its words and its first value, and a last rank."""
-    name = key_words(key[:300]).replace("_per_episode", "").replace("_per_trajectory", "")
-    for signal, ending, low, high in () if _OTHER_QUANTITY.search(name) else _DESCRIBED:
-        if re.search(rf"(^|_){ending}$", name) and low <= first <= high:
-            # Of several counters, the one that has counted least is the outer loop's.
-            counts = signal == "step"
-            if not counts or (first % 1 == 0 and not key.endswith("s")):
-                return signal, DESCRIBED + counts * first
     return None
 
 

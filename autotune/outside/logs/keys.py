@@ -5,14 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from autotune.outside.logs.key_table import (
-    DESCRIBED,
-    KEYS,
-    described,
-    key_words,
-    meaning,
-    named_signal,
-)
+from autotune.outside.logs.key_table import KEYS, key_words, meaning, named_signal
 from autotune.outside.logs.log_format import number
 from trainer.errors import InputError
 from trainer.signals import MEASURES, Signals
@@ -118,15 +111,13 @@ class KeyMap:
         uses = []
         if self._marked and "score" not in self._keys and "reward" in self._keys:
             uses.append(KeyUse("score", self._keys["reward"], f"validation, where {self._marked}"))
-        steps = ["step"] * self._is_guess("step")
-        for signal in (*steps, *MEASURES, *sorted(name for name in self._keys if "/" in name)):
+        for signal in ("step", *MEASURES, *sorted(name for name in self._keys if "/" in name)):
             if key := self._keys.get(signal):
                 summed = signal in self._summed and "response_tokens" not in self._keys
                 name = f"summed_{signal}" if summed else signal
                 if self._sets == [signal] and "score" not in self._keys:
                     name = "score"
-                unit = [self._unit(name, key), "matched by its words" * self._is_guess(signal)]
-                uses.append(KeyUse(name, key, "; ".join(filter(None, unit))))
+                uses.append(KeyUse(name, key, self._unit(name, key)))
         return uses
 
     def caveats(self) -> list[str]:
@@ -146,10 +137,6 @@ class KeyMap:
         """The keys named by hand that never held a number."""
         return [key for signal, key in self.columns.items() if signal not in self._keys]
 
-    def disown_step(self, records: int) -> bool:
-        """Give up a key that was taken for the step by its words, and has never moved."""
-        return records == 1 and self._is_guess("step") and bool(self._keys.pop("step"))
-
     def _convert(self, found: dict[str, float]) -> None:
         for signal in self._scaled.intersection(found):
             found[signal] *= 1e-4 if signal == "lr" else found[signal]
@@ -160,9 +147,6 @@ class KeyMap:
                 found[signal] /= length
             else:
                 del found[signal]
-
-    def _is_guess(self, signal: str) -> bool:
-        return signal in self._keys and self._ranks.get(signal, 0) >= DESCRIBED
 
     def _validates(self, values: Mapping[str, object]) -> bool:
         """Whether a row says that it is an evaluation, as `type: eval` or `is_eval: true` does."""
@@ -186,7 +170,7 @@ class KeyMap:
         if len(self.seen) > _MOST_KEYS:
             self.seen.clear()
         for key in [key for key in values if key not in self.seen]:
-            claims = self._claims(key, values[key])
+            claims = self._claims(key)
             if not claims and str(values[key])[:20].replace("_", "").isalpha():
                 self._labels.add(key)
             value = self._parse(claims[0][0], values[key]).get(claims[0][0]) if claims else 0
@@ -210,15 +194,12 @@ class KeyMap:
         losses = ("actor_entropy", "actor_entropy_loss", "actor_kl_loss") * self.sums_losses
         self._summed = {s for s in ("kl", "entropy") if words.get(s) in (*_SUMMED_KEYS, *losses)}
 
-    def _claims(self, key: str, value: object) -> list[tuple[str, float]]:
+    def _claims(self, key: str) -> list[tuple[str, int]]:
         if key in self.named:
             return [(signal, 0) for signal, own in self.columns.items() if own == key]
-        claims: list[tuple[str, float]] = list(filter(None, (meaning(key), named_signal(key))))
-        if not claims and (first := number(value)) is not None and (guess := described(key, first)):
-            claims = [guess]
         return [
             (signal, rank)
-            for signal, rank in claims
+            for signal, rank in filter(None, (meaning(key), named_signal(key)))
             if signal not in self.columns
             if not (signal.startswith("score/") and "score" in self.columns)
         ]

@@ -1,7 +1,7 @@
 """The shapes that a line of metrics takes on a console: each trainer's, then home-made ones."""
 
 from autotune.outside.logs.home_made import PrintedTable, pairs
-from autotune.outside.logs.key_table import described, meaning
+from autotune.outside.logs.key_table import meaning
 from autotune.outside.logs.log_format import LineFormat, LogRow, json_object
 from autotune.outside.logs.trainers import TRAINERS
 
@@ -11,8 +11,7 @@ _PLACED = ("step", "epoch", "reward")
 def _jsonl(line: str) -> LogRow | None:
     """One JSON object a line."""
     values = flatten(json_object(line))
-    meanings = (meaning(key) or described(key, 0) for key in values)
-    placed = any(found and found[0] in _PLACED for found in meanings)
+    placed = any(found and found[0] in _PLACED for found in map(meaning, values))
     return LogRow(values) if placed else None
 
 
@@ -22,7 +21,7 @@ def line_formats() -> tuple[LineFormat, ...]:
         *(line_format for trainer in TRAINERS for line_format in trainer.line_formats),
         LineFormat("jsonl", _jsonl),
         LineFormat("table", PrintedTable().parse),
-        LineFormat("text", pairs, loose=True),
+        LineFormat("text", pairs),
     )
 
 

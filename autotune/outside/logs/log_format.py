@@ -1,13 +1,20 @@
 """How a trainer's log is described, and the pieces from which its lines are parsed."""
 
+import io
 import json
 import re
+import sys
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from itertools import chain
+from pathlib import Path
+from typing import Literal, NamedTuple, TextIO
 
+LONGEST_LINE = 1 << 20
+"""Characters. The rest of a console's longer line is skipped."""
 NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|[nN]a[nN]\b|[iI]nf(?:inity)?\b)"
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}(?:[,'’ ]\d{3})+(?:\.\d+)?")
 _WRAPPED = re.compile(r"[\w.]+\(\[?\s*['\"]?([^\s,'\"\])]+)")
@@ -22,10 +29,20 @@ PAIR = re.compile(rf"(?<![\w/.-])([A-Za-z][\w/.-]{{0,80}}) ?[=: ] *({NUMBER}%?)"
 """A number in running text: `reward=0.4`."""
 
 
+class LogText(NamedTuple):
+    path: Path
+    head: str
+    """The first lines, by which a reader knows its format."""
+    rest: TextIO
+
+    def lines(self) -> Iterator[str]:
+        return chain(io.StringIO(self.head, newline=""), self.rest)
+
+
 class LogRow(NamedTuple):
     values: Mapping[str, object]
     """Under the trainer's own keys, and left as written, since most are never needed."""
-    step: int | None = None
+    step: float | None = None
     """Set where the step stands outside `values`."""
     part: Literal["first", "next", "last"] | None = None
     """Set where a record spans lines. It ends at its `last` part, or where another begins."""
@@ -39,8 +56,6 @@ class LineFormat(NamedTuple):
     """The line is a progress bar, which shows the same values many times."""
     steps_from_bar: bool = False
     """The line has no step, which a progress bar gives instead."""
-    loose: bool = False
-    """Other output may pass for it, so the lines of one record must lie close together."""
 
 
 class LoggedCheckpoint(NamedTuple):
@@ -49,8 +64,18 @@ class LoggedCheckpoint(NamedTuple):
     """None where the log shows that one was saved, but not where."""
 
 
-Resume = tuple[list[str], list[str]]
-"""The overrides or commands that go on from a checkpoint, and remarks on them."""
+class Resume(NamedTuple):
+    """How to go on from a checkpoint, as lines to paste.
+
+    They may hold its `{step}`, its `{path}`, the path `{quoted}` for a shell, and a `{copy}`'s.
+    """
+
+    folder: str = ""
+    """Stands in for the path, where the log gives none."""
+    as_it_was: str = ""
+    with_new_lr: str = ""
+    remark: str = ""
+    """On the new learning rate."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +94,15 @@ class TrainerLog:
     """What takes the place of `settings` in a run that logs a key, or printed a `name=value`."""
     remarks: Mapping[str, str] = field(default_factory=dict)
     """What else there is to know about a remedy."""
-    resume: Callable[[LoggedCheckpoint | None, bool], Resume] = lambda checkpoint, new_lr: ([], [])
+    resume: Resume = field(default_factory=Resume)
+
+
+def by_step(values: Iterable[tuple[float, str, object]]) -> Iterator[LogRow]:
+    """Rows from single values in any order. Some writers log one whole curve before the next."""
+    rows: dict[float, dict[str, object]] = defaultdict(dict)
+    for step, key, value in values:
+        rows[step][sys.intern(key)] = value
+    return (LogRow(rows[step], step) for step in sorted(rows))
 
 
 def number(value: object) -> float | None:

@@ -13,14 +13,14 @@ from trainer.errors import InputError
 _FULL_BAR = re.compile(r"""<progress value=['"](\d+)['"] max=['"]\1['"]""")
 
 
-def chosen_output(cells: list[dict[str, Any]], run: str | None, recorder: Recorder) -> str:
+def chosen_output(cells: list[dict[str, Any]], recorder: Recorder) -> str:
     """Each cell that trained is a run of its own. If none did, any may show why."""
     try:
         outputs = {f"cell-{n}": _output(cell.get("outputs", [])) for n, cell in enumerate(cells, 1)}
     except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"the notebook is damaged ({error})") from None
     sizes = {name: size for name, output in outputs.items() if (size := _rewards(output, recorder))}
-    run = recorder.choose_run(sorted(sizes, key=sizes.__getitem__)[::-1], run, "notebook")
+    run = recorder.choose_run(sorted(sizes, key=sizes.__getitem__)[::-1], "notebook")
     return outputs[run] if run else "\n".join(outputs.values())
 
 

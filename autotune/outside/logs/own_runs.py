@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from autotune.outside.logs.log_format import LogText
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.text import LogText
 from trainer.errors import InputError
 from trainer.signals import MEASURES, Signals, is_named
 
@@ -20,7 +20,7 @@ def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
 
 
 def _records(text: LogText, recorder: Recorder) -> Iterator[Signals]:
-    recorder.format, text.read_as_it_grows = "autotune", False
+    recorder.format = "autotune"
     for count, line in enumerate(text.lines(), 1):
         try:
             signals = _decode(line, recorder) if line.strip() else None

@@ -20,8 +20,9 @@ _SAVE_TIMES = ("timing_s/save_checkpoint", "timing_s_save_checkpoint")
 class Recorder:
     """Steps only go back where the job did. A step logged twice adds only what is new in it."""
 
-    def __init__(self, columns: Mapping[str, str] | None = None) -> None:
-        self.keys = KeyMap(columns)
+    def __init__(self, columns: Mapping[str, str] | None = None, run: str | None = None) -> None:
+        """`run` says which to read, where a file or folder holds several."""
+        self.keys, self._run = KeyMap(columns), run
         self.ending = Ending()
         self.checkpoints = LoggedCheckpoints()
         self.settings = PrintedSettings()
@@ -43,7 +44,8 @@ class Recorder:
         self._odd_step: float | None = None
         self._reward = math.nan
         self._given: set[str] = set()
-        self._epoch = -math.inf
+        self._epoch = self._named_epoch = -math.inf
+        """That of the last record, and the last that was named, perhaps on a line of its own."""
         self._first_logged = 0.0
         self._offset = 0
 
@@ -51,7 +53,8 @@ class Recorder:
         if number(row.values.get("train_runtime") or row.values.get("train/train_runtime")):
             self.ending.finish()
         found = self.keys.read(row.values)
-        logged, epoch = found.pop("step", None), found.pop("epoch", None)
+        logged = found.pop("step", None)
+        epoch = self._named_epoch = found.pop("epoch", self._named_epoch)
         total = found.pop("total_steps", None)
         self._total_epochs = found.pop("total_epochs", self._total_epochs)
         if "score" in found or "monitor_score" in found:
@@ -94,9 +97,9 @@ class Recorder:
             self.settings.feed(line)
             self.keys.sums_losses |= self.settings.get("loss_agg_mode") == "seq-mean-token-sum"
 
-    def choose_run(self, runs: list[str], wanted: str | None, holder: str) -> str | None:
+    def choose_run(self, runs: list[str], holder: str) -> str | None:
         """The run that was asked for, or else the first."""
-        if wanted is not None and wanted not in runs:
+        if (wanted := self._run) is not None and wanted not in runs:
             listed = ", ".join(runs) or "one"
             raise InputError(f"there is no run `{wanted}` in this {holder}. It has: {listed}")
         if wanted is None and len(runs) > 1:
@@ -141,7 +144,7 @@ class Recorder:
             notices.append(f"Training went on after an error {times} time{'s' * (times > 1)}.")
         return notices
 
-    def _place(self, logged: float | None, epoch: float | None, training: bool) -> int | None:
+    def _place(self, logged: float | None, epoch: float, training: bool) -> int | None:
         last = self.step
         if logged is None:
             if self.keys.key("step") and last is not None:
@@ -158,7 +161,7 @@ class Recorder:
         if last is not None and step < last:
             if not training:
                 return None
-            if epoch is not None and epoch > self._epoch and logged <= self._first_logged:
+            if epoch > self._epoch and logged <= self._first_logged:
                 self.notice("The log's steps start again at each epoch, so they were added up.")
                 self._offset += last + max(1, int(logged)) - step
                 step = int(logged) + self._offset
@@ -167,15 +170,14 @@ class Recorder:
                 self.settings.clear()  # The new launch may have had others.
         if self.records == 0:
             self._first_logged = logged
-        if epoch is not None:
-            self._epoch = epoch
+        self._epoch = epoch
         return step
 
     def _record(self, step: int, found: dict[str, float], training: bool) -> Signals | None:
         if step == self.step:
             if "reward" in self._given and abs(found.get("reward", math.nan) - self._reward) > 0:
                 self._repeats += 1
-                if self._repeats == _FEWEST_REPEATS and not self.keys.disown_step(self.records):
+                if self._repeats == _FEWEST_REPEATS:
                     self.notice(
                         "Many steps are logged with several rewards. Each one's first was used."
                     )

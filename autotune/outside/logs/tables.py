@@ -2,14 +2,12 @@
 
 import csv
 import re
-import sys
-from collections.abc import Collection, Iterator
-from itertools import chain, groupby, islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 
-from autotune.outside.logs.key_table import key_words, meaning, named_signal
-from autotune.outside.logs.log_format import GROUPED, LogRow, number
+from autotune.outside.logs.key_table import key_words, meaning
+from autotune.outside.logs.log_format import GROUPED, LogRow, LogText, by_step, number
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.text import LogText
 from trainer.data.tables import Table, read_table
 from trainer.errors import InputError
 from trainer.signals import Signals
@@ -17,7 +15,7 @@ from trainer.signals import Signals
 _NAME_COLUMNS = ("key", "tag", "name", "variable", "")  # "metric" is reduced to "".
 _WITH_COMMA = re.compile(r"[-+−]?([1-9]\d{0,2}([. \xa0\u202f]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?%?")
 """A number as it is written where the comma is the decimal mark."""
-_SAMPLED, _MOST_REVERSED, _MOST_VALUES = 200, 20_000, 1_000_000
+_SAMPLED = 200
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
@@ -25,13 +23,15 @@ def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
     if table is None:
         return None
     recorder.format = "csv"
-    header = _one_run(table.header, recorder, text.run)
+    header = _one_run(table.header, recorder)
     cells = _cells(text, table)
     names = [key_words(cell) for cell in header]
+    ranks = [(m[1], at) for at, key in enumerate(header) if (m := meaning(key)) and m[0] == "step"]
+    step = min(ranks)[1] if ranks else None
     if "value" in names and any(name in names for name in _NAME_COLUMNS) and len(names) < 10:
-        return recorder.add_all(_long_rows(cells, header, recorder.keys.named))
-    rows = (LogRow(dict(zip(header, row, strict=False))) for row in cells)
-    return recorder.add_all(_oldest_first(rows, header))
+        return recorder.add_all(_long_rows(cells, names, step))
+    rows = _oldest_first(cells, step)
+    return recorder.add_all(LogRow(dict(zip(header, row, strict=False))) for row in rows)
 
 
 def _find_table(head: str, name: str, named: Collection[str]) -> Table | None:
@@ -63,11 +63,11 @@ def _metric(cell: str) -> str:
     return cell.rpartition(" - ")[2]
 
 
-def _one_run(header: tuple[str, ...], recorder: Recorder, run: str | None) -> list[str]:
+def _one_run(header: tuple[str, ...], recorder: Recorder) -> list[str]:
     """The header, with the columns of other runs and W&B's `__MIN` and `__MAX` left unnamed."""
     owners = [cell.rpartition(" - ")[0] for cell in header]
     runs = list(dict.fromkeys(filter(None, owners)))
-    wanted = ("", recorder.choose_run(runs, run, "file") or "")
+    wanted = ("", recorder.choose_run(runs, "file") or "")
     names: list[str] = []
     taken: set[str] = set()
     for cell, owner in zip(header, owners, strict=True):
@@ -84,7 +84,7 @@ def _cells(text: LogText, table: Table) -> Iterator[list[str]]:
     lines = (
         line
         for line in islice(text.lines(), table.header_line, None)
-        if line.endswith("\n") or line.count(table.delimiter) + 1 >= len(table.header)
+        if line.endswith(("\n", "\r")) or line.count(table.delimiter) + 1 >= len(table.header)
     )
     reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
     sample = csv.reader(text.head.splitlines()[table.header_line :], delimiter=table.delimiter)
@@ -106,41 +106,21 @@ def _with_point(cell: str) -> str:
     return re.sub(r"[.\s]", "", cell).replace(",", ".") if is_number else cell
 
 
-def _step_column(header: list[str]) -> str | None:
-    ranked = [(found[1], key) for key in header if (found := meaning(key)) and found[0] == "step"]
-    return min(ranked)[1] if ranked else None
-
-
-def _long_rows(
-    cells: Iterator[list[str]], header: list[str], named: Collection[str]
-) -> Iterator[LogRow]:
-    """`step,metric,value`. Such files are often sorted by metric, so steps are gathered first."""
-    names = [key_words(cell) for cell in header]
-    key = next(names.index(name) for name in _NAME_COLUMNS if name in names)
-    value, step = names.index("value"), _step_column(header)
+def _long_rows(cells: Iterator[list[str]], names: list[str], step: int | None) -> Iterator[LogRow]:
+    """`step,metric,value`."""
     if step is None:
         raise InputError("a table with a row for each value needs a `step` column")
-    place = header.index(step)
-    useful = (
-        (at, sys.intern(row[key]), number(row[value]))
+    key, value = next(names.index(n) for n in _NAME_COLUMNS if n in names), names.index("value")
+    return by_step(
+        (at, row[key], row[value])
         for row in cells
-        if len(row) > max(key, value, place) and (at := number(row[place])) is not None
-        if row[key] in named or meaning(row[key]) or named_signal(row[key])
+        if len(row) > max(key, value, step) and (at := number(row[step])) is not None
     )
-    kept = list(islice(useful, _MOST_VALUES))
-    if next(useful, None):
-        raise InputError(f"it has over {_MOST_VALUES:,} values; give each metric a column")
-    for at, group in groupby(sorted(kept, key=lambda cell: cell[0]), key=lambda cell: cell[0]):
-        yield LogRow({"step": at, **{name: text for _, name, text in group}})
 
 
-def _oldest_first(rows: Iterator[LogRow], header: list[str]) -> Iterator[LogRow]:
-    step = _step_column(header) or ""
-    head = list(islice(rows, 3))
-    steps = [at for row in head if (at := number(row.values.get(step))) is not None]
-    if len(steps) < 3 or not steps[0] > steps[1] > steps[2]:
-        return chain(head, rows)
-    head += islice(rows, _MOST_REVERSED)
-    if next(rows, None):
-        raise InputError(f"the table has over {_MOST_REVERSED:,} rows; sort it oldest first")
-    return reversed(head)
+def _oldest_first(cells: Iterator[list[str]], step: int | None) -> Iterable[list[str]]:
+    head = list(islice(cells, 3))
+    found = (number(row[step]) for row in head if step is not None and step < len(row))
+    steps = [at for at in found if at is not None]
+    falls = len(steps) == 3 and steps[0] > steps[1] > steps[2]
+    return [*head, *cells][::-1] if falls else chain(head, cells)

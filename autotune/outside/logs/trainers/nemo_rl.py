@@ -19,7 +19,7 @@ def _console(line: str) -> LogRow | None:
         return LogRow({label: value}, part="next") if label in _RESULTS else None
     if banner := _BANNER.match(line):
         if banner[1] == "Epoch":  # Steps start again with each epoch.
-            return LogRow({"epoch": banner[2], "total_epochs": banner[3]}, part="first")
+            return LogRow({"epoch": banner[2], "total_epochs": banner[3]})
         return LogRow({"total_steps": banner[3]}, int(banner[2]), "first")
     return LogRow({}, 0, "first") if line.endswith("Starting validation at step 0...") else None
 

@@ -1,17 +1,8 @@
 """OpenRLHF's log: its console, and how to act on advice. Its keys are the common names."""
 
 import re
-import shlex
 
-from autotune.outside.logs.log_format import (
-    ITEM,
-    PAIR,
-    LineFormat,
-    LoggedCheckpoint,
-    LogRow,
-    Resume,
-    TrainerLog,
-)
+from autotune.outside.logs.log_format import ITEM, PAIR, LineFormat, LogRow, Resume, TrainerLog
 
 _STEP = re.compile(r"Global step (\d{1,12}): (?=\{)")
 _EPISODE_BAR = re.compile(r"Episode \[\d+/\d+\]:.*?\[[^\]]*?, (\w+=[^\]]*)\]")
@@ -27,18 +18,6 @@ def _bar(line: str) -> LogRow | None:
     """Older releases show the step's metrics only at the end of the `Episode [1/3]` bar."""
     bar = _EPISODE_BAR.search(line) if "Episode [" in line else None
     return LogRow(dict(PAIR.findall(bar[1]))) if bar else None
-
-
-def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
-    if not new_lr:
-        return ["--load_checkpoint"], []
-    path = "<checkpoint folder>/global_step_N_hf"
-    if checkpoint and checkpoint.path:
-        path = shlex.quote(f"{checkpoint.path.replace('/_actor/', '/')}_hf")
-    return [f"--pretrain {path}"], [
-        "That folder exists if the job had --save_hf_ckpt, and it becomes the reference model. "
-        "Leave out --load_checkpoint, which restores the newest weights and the old rate."
-    ]
 
 
 OPENRLHF = TrainerLog(
@@ -57,5 +36,10 @@ OPENRLHF = TrainerLog(
         "correction": "--enable_vllm_is_correction",
         "memory": "--micro_train_batch_size <half>",
     },
-    resume=_resume,
+    resume=Resume(
+        as_it_was="--load_checkpoint",
+        with_new_lr="--pretrain <ckpt_path>/global_step{step}_hf",
+        remark="That folder exists if the job had --save_hf_ckpt, and it becomes the reference "
+        "model. Leave out --load_checkpoint, which restores the newest weights and the old rate.",
+    ),
 )

@@ -2,14 +2,7 @@
 
 import re
 
-from autotune.outside.logs.log_format import (
-    ITEM,
-    LineFormat,
-    LoggedCheckpoint,
-    LogRow,
-    Resume,
-    TrainerLog,
-)
+from autotune.outside.logs.log_format import ITEM, LineFormat, LogRow, Resume, TrainerLog
 
 _LINE = re.compile(r"\b(rollout|step|eval) (\d{1,12}): (?=\{'(?:rollout|train|eval)/)")
 _VALIDATION_SET = re.compile(r"eval/(?!step$)[^/]+(?<!-truncated_ratio)(?<!@\d)(?<!@\d\d)")
@@ -33,11 +26,6 @@ def _console(line: str) -> LogRow | None:
     return LogRow(values, part="next")
 
 
-def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
-    flags = [f"--ckpt-step {checkpoint.step if checkpoint else '<N>'}"]
-    return [*flags, *["--override-opt_param-scheduler"] * new_lr], []
-
-
 SLIME = TrainerLog(
     "slime",
     line_formats=(LineFormat("slime-console", _console),),
@@ -57,5 +45,5 @@ SLIME = TrainerLog(
         "correction": "--use-tis",
         "memory": "--max-tokens-per-gpu <half>",
     },
-    resume=_resume,
+    resume=Resume("", "--ckpt-step {step}", "--ckpt-step {step}\n--override-opt_param-scheduler"),
 )

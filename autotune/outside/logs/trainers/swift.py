@@ -1,16 +1,6 @@
 """ms-swift's log. Its console and `logging.jsonl` are TRL's, with steps written `5/1000`."""
 
-import shlex
-
-from autotune.outside.logs.log_format import LoggedCheckpoint, Resume, TrainerLog
-
-
-def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
-    path = f"<output_dir>/checkpoint-{checkpoint.step if checkpoint else 'N'}"
-    if checkpoint and checkpoint.path:
-        path = shlex.quote(checkpoint.path)
-    return [f"--resume_from_checkpoint {path}", *["--resume_only_model true"] * new_lr], []
-
+from autotune.outside.logs.log_format import Resume, TrainerLog
 
 SWIFT = TrainerLog(
     "swift",
@@ -22,5 +12,9 @@ SWIFT = TrainerLog(
         "length": "--max_completion_length {}",
         "memory": "--per_device_train_batch_size <half> --gradient_accumulation_steps <twice>",
     },
-    resume=_resume,
+    resume=Resume(
+        "<output_dir>/checkpoint-{step}",
+        "--resume_from_checkpoint {quoted}",
+        "--resume_from_checkpoint {quoted}\n--resume_only_model true",
+    ),
 )

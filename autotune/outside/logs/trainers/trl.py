@@ -1,17 +1,17 @@
 """TRL's log: its console, its keys, and how to act on advice."""
 
-import shlex
-
-from autotune.outside.logs.log_format import (
-    ITEM,
-    LineFormat,
-    LoggedCheckpoint,
-    LogRow,
-    Resume,
-    TrainerLog,
-)
+from autotune.outside.logs.log_format import ITEM, LineFormat, LogRow, Resume, TrainerLog
 
 _SMALLER_BATCHES = "per_device_train_batch_size=<half> gradient_accumulation_steps=<twice>"
+_RESUME = Resume(
+    "<output_dir>/checkpoint-{step}",
+    "trainer.train(resume_from_checkpoint={path!r})",
+    "cp -r {quoted} {quoted}-restart\nrm {quoted}-restart/scheduler.pt\n"
+    "trainer.train(resume_from_checkpoint={copy!r})",
+    "A saved schedule brings back the old learning rate. Without it the optimizer and the "
+    "schedule start afresh: confirm it in learning_rate. Under DeepSpeed, load the weights as "
+    "the model instead.",
+)
 
 
 def _console(line: str) -> LogRow | None:
@@ -24,23 +24,6 @@ def _console(line: str) -> LogRow | None:
     placed = not values.keys().isdisjoint(("epoch", "step", "global_step", "episode"))
     trained = "loss" in values and ("reward" in values or "learning_rate" in values)
     return LogRow(values) if placed or trained or "train_runtime" in values else None
-
-
-def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
-    step = checkpoint.step if checkpoint else "N"
-    path = (checkpoint and checkpoint.path) or f"<output_dir>/checkpoint-{step}"
-    if not new_lr:
-        return [f"trainer.train(resume_from_checkpoint={path!r})"], []
-    copy = f"{path}-restart"
-    return [
-        f"cp -r {shlex.quote(path)} {shlex.quote(copy)}",
-        f"rm {shlex.quote(copy + '/scheduler.pt')}",
-        f"trainer.train(resume_from_checkpoint={copy!r})",
-    ], [
-        "A saved schedule brings back the old learning rate. Without it the optimizer and the "
-        "schedule start afresh: confirm it in learning_rate. Under DeepSpeed, load the weights as "
-        "the model instead."
-    ]
 
 
 TRL = TrainerLog(
@@ -63,7 +46,7 @@ TRL = TrainerLog(
         "correction": "vllm_importance_sampling_correction=True",
         "memory": _SMALLER_BATCHES,
     },
-    resume=_resume,
+    resume=_RESUME,
 )
 
 TRL_PPO = TrainerLog(
@@ -89,5 +72,5 @@ TRL_PPO = TrainerLog(
         "length": "response_length={}",
         "memory": _SMALLER_BATCHES,
     },
-    resume=_resume,
+    resume=_RESUME,
 )

@@ -2,11 +2,9 @@
 
 import math
 import re
-import shlex
 
 from autotune.outside.logs.log_format import (
     LineFormat,
-    LoggedCheckpoint,
     LogRow,
     Resume,
     TrainerLog,
@@ -15,6 +13,7 @@ from autotune.outside.logs.log_format import (
 )
 
 _ACTOR = "actor_rollout_ref.actor."
+_RESUME = "trainer.resume_mode=resume_path\ntrainer.resume_from_path={quoted}"
 _STEP = re.compile(r"(?<![\w/])step:(\d{1,12}) - (?=[^\s:][^:]*:\S)")
 
 
@@ -37,19 +36,6 @@ def file_record(record: dict[str, object]) -> LogRow | None:
 
 def _jsonl(line: str) -> LogRow | None:
     return file_record(json_object(line)) if '"data"' in line else None
-
-
-def _resume(checkpoint: LoggedCheckpoint | None, new_lr: bool) -> Resume:
-    path = f"<trainer.default_local_dir>/global_step_{checkpoint.step if checkpoint else 'N'}"
-    if checkpoint and checkpoint.path:
-        path = shlex.quote(checkpoint.path)
-    overrides = ["trainer.resume_mode=resume_path", f"trainer.resume_from_path={path}"]
-    if not new_lr:
-        return overrides, []
-    return [*overrides, f"'{_ACTOR}checkpoint.load_contents=[model,optimizer]'"], [
-        "Without load_contents, verl keeps the old learning rate for good. With it, the old rate "
-        "lasts one step and the schedule starts again from its beginning: confirm it in actor/lr."
-    ]
 
 
 VERL = TrainerLog(
@@ -99,5 +85,11 @@ VERL = TrainerLog(
         "ppo_micro_batch_size_per_gpu. If vLLM ran out, lower "
         "actor_rollout_ref.rollout.gpu_memory_utilization."
     },
-    resume=_resume,
+    resume=Resume(
+        "<trainer.default_local_dir>/global_step_{step}",
+        _RESUME,
+        f"{_RESUME}\n'{_ACTOR}checkpoint.load_contents=[model,optimizer]'",
+        "Without load_contents, verl keeps the old learning rate for good. With it, the old rate "
+        "lasts one step and the schedule starts again from its beginning: confirm it in actor/lr.",
+    ),
 )
