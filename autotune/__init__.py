@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from autotune.outside.trl.callback import AutopilotCallback
     from autotune.search.api import StudyResult, load_study, sweep
-    from autotune.store.run_records import RunResult
-    from autotune.verbs.training import train
+    from autotune.verbs.training import RunResult, train
     from trainer.errors import InputError
 
 __all__ = [
@@ -26,7 +25,7 @@ __all__ = [
 _HOMES = {
     "AutopilotCallback": "autotune.outside.trl.callback",
     "InputError": "trainer.errors",
-    "RunResult": "autotune.store.run_records",
+    "RunResult": "autotune.verbs.training",
     "StudyResult": "autotune.search.api",
     "load_study": "autotune.search.api",
     "sweep": "autotune.search.api",

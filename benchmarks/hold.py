@@ -23,7 +23,7 @@ def held(target: float, coef: float, seed: int) -> dict[str, float]:
     values |= {"kl.controller": "hold", "kl.target": target, "kl.coef": coef}
     values |= {"eval.prompts": 16, "eval.every_steps": _STEPS, "checkpoint.save_model": False}
     with tempfile.TemporaryDirectory() as folder:
-        autotune.train(None, values, out=folder)
+        autotune.train(None, values, out=folder, progress=False)
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
     late = [json.loads(line) for line in lines[-_STEPS // 3 :]]
     return {

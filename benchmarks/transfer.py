@@ -34,7 +34,7 @@ def measured(path: str, rank: int, lr: float | str, seed: int) -> dict[str, floa
     values = {"model.path": path, "model.lora_rank": rank, "actor.lr": lr, "seed": seed}
     values |= {"watchdog.mode": "auto" if lr == "auto" else "off", "eval.every_steps": 16}
     with tempfile.TemporaryDirectory() as out:
-        result = autotune.train(None, verbs.settings() | values, out=out)
+        result = autotune.train(None, verbs.settings() | values, out=out, progress=False)
         steps = [one for one in RunFolder(Path(out)).read_metrics() if one.update_kl]
     return {
         "gain": result.test_score - result.initial_test_score,

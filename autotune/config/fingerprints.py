@@ -14,6 +14,7 @@ from autotune.config.loading import differences, load_run_config, with_values
 from autotune.config.run_config import RunConfig
 from autotune.store.input_records import Fingerprint, Inputs, read_inputs, write_inputs
 from autotune.store.ownership import checksum
+from trainer.cache import is_from_python
 from trainer.errors import InputError
 from trainer.section import Is
 
@@ -148,6 +149,8 @@ def _files(key: str, value: str) -> tuple[list[Path], str]:
 
 @lru_cache(maxsize=1024)
 def _digest(path: Path, size: int, _changed_ns: int) -> str:
+    if path.suffix == ".py" and is_from_python(path):
+        return path.name  # One callable pickles to other bytes in each process.
     if size <= _SAMPLES * _SAMPLE_BYTES or not any(map(path.match, _WEIGHTS)):
         return checksum(path)
     digest = xxhash.xxh3_128(str(size).encode())

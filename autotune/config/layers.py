@@ -16,7 +16,6 @@ from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
 from autotune.process.redaction import hide
 from trainer.errors import InputError
-from trainer.rewards.callables import as_specs
 
 logger = logging.getLogger(__name__)
 
@@ -151,11 +150,6 @@ def leaves(values: Mapping[str, object], prefix: str = "", place: str = "") -> I
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
-    if callable(value):
-        try:
-            return as_specs(value)
-        except ValueError as error:
-            raise InputError(str(error)) from None
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 

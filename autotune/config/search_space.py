@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from autotune.config import keys, paths
+from autotune.config.from_python import kept
 from autotune.config.layers import (
     Layer,
     Setting,
@@ -60,6 +61,13 @@ class SearchSpace:
         """Whether the base, or its task, gives this key a value."""
         return key in self._base_layer or key in TASKS.get(self.base.task or "", {})
 
+    def kept_in(self, home: Path) -> "SearchSpace":
+        """The same, with what came from Python copied to `home`."""
+        base = {key: replace(s, value=kept(s.value, home)) for key, s in self._base_layer.items()}
+        listed = {key: p for key, p in self.parameters.items() if isinstance(p, Choices)}
+        choices = {key: Choices(kept(p.values, home)) for key, p in listed.items()}
+        return replace(self, parameters=self.parameters | choices, _base_layer=base)
+
     def config_for(self, params: Mapping[str, Value]) -> RunConfig:
         """Raises `InputError` for a combination that cannot run."""
         return self._resolve(stack(self._base_layer, self._layer(params)))
@@ -108,8 +116,8 @@ class SearchSpace:
         for preset in self.settings.baselines:
             # A preset stays below the file, except on swept keys, or it would repeat `yours`.
             swept = self.parameters.keys() & PRESETS[preset].keys()
-            kept = {key: value for key, value in self._base_layer.items() if key not in swept}
-            layers[preset] = kept | {"preset": Setting(preset, "preset")}
+            rest = {key: value for key, value in self._base_layer.items() if key not in swept}
+            layers[preset] = rest | {"preset": Setting(preset, "preset")}
         configs: dict[str, RunConfig] = {}
         for name, layer in layers.items():
             try:

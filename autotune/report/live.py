@@ -1,13 +1,15 @@
-"""The live view: lines that are redrawn in a terminal, and printed now and then anywhere else."""
+"""The live view: lines that are redrawn in a terminal or a notebook, or printed now and then."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from rich.console import Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -34,8 +36,12 @@ def live_view(folder: Folder) -> Iterator[None]:
     """Show the folder's progress until the block ends. It only reads, and cannot fail the block."""
     console = terminal()
     with ExitStack() as stack:
-        live = None
-        if console.is_terminal and not console.is_dumb_terminal:
+        draw: Callable[[Padding], object] | None = None
+        if console.is_jupyter:
+            from IPython.display import display
+
+            draw = display(Padding(""), display_id=True).update
+        elif console.is_terminal and not console.is_dumb_terminal:
             live = Live(
                 console=console,
                 auto_refresh=False,
@@ -45,7 +51,8 @@ def live_view(folder: Folder) -> Iterator[None]:
             )
             live.start()
             stack.callback(_stop, live)
-        view = _View(folder, live)
+            draw = partial(live.update, refresh=True)
+        view = _View(folder, draw)
         done = threading.Event()
         thread = threading.Thread(target=view.follow, args=(done,), name="live-view", daemon=True)
         thread.start()
@@ -60,9 +67,9 @@ def _stop(live: Live) -> None:
 
 
 class _View:
-    def __init__(self, folder: Folder, live: Live | None) -> None:
+    def __init__(self, folder: Folder, draw: Callable[[Padding], object] | None) -> None:
         self._folder = folder
-        self._live = live
+        self._draw = draw
         self._watcher = Watcher(folder)
         self._last_line_s = -_LINE_EVERY_S / 2
         self._last_runs: list[str] = []
@@ -94,8 +101,8 @@ class _View:
             say(line)
         # A run of days should not fill its batch job's log.
         gap_s = min(max(_LINE_EVERY_S, progress.elapsed_s / 30), _LONGEST_GAP_S)
-        if self._live:
-            self._live.update(_frame(progress), refresh=True)
+        if self._draw:
+            self._draw(_frame(progress))
         elif progress.elapsed_s - self._last_line_s >= gap_s:
             runs = [_run_line(run, progress.overview) for run in progress.running if run.step]
             if runs and runs != self._last_runs:
@@ -126,7 +133,7 @@ def _is_news(incident: Incident) -> bool:
     return acted or incident.severity != "note" or rule_named(incident.rule).row is None
 
 
-def _frame(progress: FolderProgress) -> Group:
+def _frame(progress: FolderProgress) -> Padding:
     table = Table.grid(padding=(0, 2))
     for run in progress.running:
         done = (run.step or 0) if run.total_steps else 0
@@ -134,7 +141,7 @@ def _frame(progress: FolderProgress) -> Group:
         table.add_row(bar, Text(text.printable(_run_line(run, progress.overview))))
     elapsed = "" if progress.left_s else f"{text.duration(progress.elapsed_s)} elapsed"
     status = ", ".join(filter(None, [_status(progress), elapsed]))
-    return Group(Text(), table, Text(text.printable(status), "bold"))
+    return Padding(Group(table, Text(text.printable(status), "bold")), (1, 0, 0, 0), expand=False)
 
 
 def _run_line(run: RunProgress, overview: Overview) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from warnings import warn
 
+from autotune.config.from_python import as_files
 from autotune.config.loading import ConfigSource, Overrides
 from autotune.judge import ranking
 from autotune.process.telemetry import switch_off_telemetry
@@ -47,12 +48,9 @@ class StudyResult:
 
     def metrics(self, number: int) -> "pandas.DataFrame":
         """A row for each step of one trial."""
-        import pandas
-
         if number not in (trial.number for trial in self.trials):
             raise KeyError(f"{self.path} has no trial {number}")
-        frame = pandas.DataFrame(StudyFolder(self.path).run(number).read_metrics())
-        return frame if frame.empty else frame.dropna(axis="columns", how="all").set_index("step")
+        return StudyFolder(self.path).run(number).metrics_frame()
 
 
 def load_study(path: str | Path) -> StudyResult:
@@ -82,6 +80,7 @@ def sweep(
     switch_off_telemetry()
     limit = None if budget is None else str(budget)
     folder = None if study is None else Path(study)
+    space, overrides = as_files(space), as_files(overrides)
     request = SweepRequest(space, overrides, folder, trials, limit, confirm, preset, address, tries)
     plan = request.plan()
     parse_tries(plan, tries)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.config import paths
+from autotune.config.from_python import kept
 from autotune.config.layers import parse_overrides
 from autotune.config.loading import ConfigSource, Overrides, flatten
 from autotune.config.search_space import load_search_space
@@ -44,13 +45,13 @@ class SweepRequest:
 
     def command(self) -> list[str]:
         """The command that repeats the sweep, without this machine's absolute paths."""
-        if isinstance(self.space, Mapping) or any(map(callable, self._overrides().values())):
+        if isinstance(self.space, Mapping):
             return []  # only Python can repeat it
         words = ["autotune", "sweep", os.path.relpath(self.space)]
         for key, value in self._overrides().items():
             if key == "accept_changes":
                 continue  # it was meant for one change, not for every later one
-            value = paths.relative(key, value, Path())
+            value = paths.relative(key, kept(value, self.folder.from_python_path), Path())
             words.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
         options = {
             "--study": self.study and os.path.relpath(self.study),

@@ -19,7 +19,7 @@ from autotune.run.snapshots import disk_room
 from autotune.search.budget import check_budget
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.placement import Placement, place
-from autotune.search.plan import Plan
+from autotune.search.plan import Plan, make_plan
 from autotune.search.reopening import refuse_changes
 from autotune.search.request import SweepRequest
 from autotune.search.study import Study
@@ -77,6 +77,8 @@ def run_sweep(
         folder.stop_path.unlink(missing_ok=True)  # It was meant for a sweep that has since died.
         stack.callback(folder.stop_path.unlink, missing_ok=True)
         stack.enter_context(quiet.log_to(folder.log_path))
+        if (space := plan.space.kept_in(folder.from_python_path)) != plan.space:
+            plan = make_plan(space, confirm=plan.confirm)
         scratch = None
         if placement is None:
             stack.enter_context(ray_cluster(request.address, say=quiet.say))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json
 
@@ -22,7 +22,11 @@ from autotune.store.run_records import (
     SampleSet,
     Steering,
 )
+from trainer.cache import FROM_PYTHON
 from trainer.signals import Signals, is_named
+
+if TYPE_CHECKING:
+    import pandas
 
 T = TypeVar("T")
 OUTSIDE_TRAINER = "trainer"
@@ -45,6 +49,7 @@ class RunFolder:
     """The returned model, or its LoRA adapter."""
     log_path = Entry("run.log")
     """What libraries print, kept off the terminal."""
+    from_python_path = Entry(FROM_PYTHON)
     origin_path = Entry("origin.json")
     history_path = Entry(".earlier-prompts")
     """What its model was trained on and held out from, before its present data."""
@@ -106,6 +111,12 @@ class RunFolder:
 
     def read_metrics(self) -> list[Signals]:
         return self._read(self.metrics_path, _decode)
+
+    def metrics_frame(self) -> "pandas.DataFrame":
+        import pandas
+
+        frame = pandas.DataFrame(signals.row() for signals in self.read_metrics())
+        return frame if frame.empty else frame.set_index("step")
 
     def last_step(self) -> int:
         """The last step on record; 0 if none has been taken."""

@@ -16,6 +16,7 @@ from autotune.store.study_records import (
     Spent,
     TrialRecord,
 )
+from trainer.cache import FROM_PYTHON
 from trainer.errors import InputError
 
 UNREADABLE = "its trial.json is damaged; the next sweep on this folder mends it"
@@ -33,6 +34,7 @@ class StudyFolder:
     """What libraries print, kept off the terminal."""
     scratch_path = Entry(".ray")
     """Ray Tune's own files while a sweep runs on a cluster. Nothing reads them back."""
+    from_python_path = Entry(FROM_PYTHON)
     stop_path = Entry(".stop")
     """While it is there, `autotune stop` is waiting for the sweep to end."""
     _manifest_path = Entry("study.json")

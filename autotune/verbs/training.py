@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autotune.cluster import machine, nodes
 from autotune.cluster.connection import check_address, ray_cluster, ray_is_running
 from autotune.config.fingerprints import without_acceptance
+from autotune.config.from_python import as_files, kept
 from autotune.config.layers import Layer
 from autotune.config.loading import (
     ConfigSource,
@@ -18,6 +19,7 @@ from autotune.config.loading import (
     load_run_config,
     read_layer,
     resolve,
+    with_values,
 )
 from autotune.config.run_config import RunConfig
 from autotune.config.upgrades import same_defaults
@@ -26,18 +28,32 @@ from autotune.process.telemetry import switch_off_telemetry
 from autotune.report import quiet
 from autotune.report.live import live_view
 from autotune.report.mirrors import mirroring
+from autotune.report.summary import print_summary
 from autotune.run.resuming import Resumption
+from autotune.store import run_records
 from autotune.store.ownership import owned, refuse_taken, remove_folder
 from autotune.store.run_folder import OUTSIDE_TRAINER, RunFolder
-from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from autotune.verbs.opening import open_run
 from trainer.errors import InputError
+from trainer.progress import show_on_stderr
 
 if TYPE_CHECKING:
+    import pandas
+
     from autotune.verbs.continuing import Origin
 
 logger = logging.getLogger(__name__)
+
+
+class RunResult(run_records.RunResult):
+    """How a run ended, and where it is."""
+
+    path: Path
+
+    def metrics(self) -> "pandas.DataFrame":
+        """A row for each step."""
+        return RunFolder(self.path).metrics_frame()
 
 
 def train(
@@ -48,15 +64,21 @@ def train(
     preset: str | None = None,
     address: str | None = None,
     start_from: str | Path | None = None,
+    progress: bool = True,
 ) -> RunResult:
-    """Do what `autotune train` does, without the terminal view. Bad input raises `InputError`."""
+    """Do what `autotune train` does. Bad input raises `InputError`."""
     switch_off_telemetry()
+    if progress:
+        show_on_stderr()
     out = Path(out) if out else None
-    resolved, origin = load(config or None, overrides, preset, start_from, out)
+    resolved, origin = load(as_files(config) or None, as_files(overrides), preset, start_from, out)
     check(resolved)
     check_workers(resolved, address)
     folder = run_folder(resolved, out, origin)
-    return run_to_end(resolved, folder, address, origin=origin)
+    result = run_to_end(resolved, folder, address, show_progress=progress, origin=origin)
+    if progress:
+        print_summary(folder)
+    return RunResult(**dict(result), path=folder.path)
 
 
 def load(
@@ -131,13 +153,14 @@ def run_to_end(
     *,
     show_progress: bool = False,
     origin: "Origin | None" = None,
-) -> RunResult:
+) -> run_records.RunResult:
     # A new run's probe loads the model, which can take minutes.
     if address and not ray_is_running() and not folder.metrics_path.exists():
         check_address(address)
     with owned(folder, *[OUTSIDE_TRAINER] * bool(config.command)), ExitStack() as stack:
         begun = bool(folder.read_metrics())
         resumption, config = Resumption.checked(config, folder), without_acceptance(config)
+        config = _kept_in(folder, config)
         if not begun:
             remove_folder(folder.history_path)
         config = resumption.with_history(config, origin.history(config) if origin else None)
@@ -168,6 +191,11 @@ def run_to_end(
             return result
 
 
+def _kept_in(folder: RunFolder, config: RunConfig) -> RunConfig:
+    home, flat = folder.from_python_path, flatten(config)
+    return with_values(config, {k: new for k, v in flat.items() if (new := kept(v, home)) != v})
+
+
 def _take_over(origin: "Origin | None", config: RunConfig, folder: RunFolder) -> None:
     if origin:
         logger.info("The run %s.", origin.start(config, folder))
@@ -182,7 +210,9 @@ def _default_folder(config: RunConfig) -> Path:
     # The digest covers every key, so a release with other keys gave the same run another name.
     for path in [] if own.exists() else sorted(own.parent.glob(f"{name}-{'[0-9a-f]' * 8}")):
         with suppress(InputError):
-            if flatten(load_run_config(RunFolder(path).config_path)) == flatten(config):
+            both = load_run_config(RunFolder(path).config_path), config
+            old, new = ({k: kept(v, None) for k, v in flatten(one).items()} for one in both)
+            if old == new:
                 return path
     return own
 
@@ -198,7 +228,7 @@ def _probe(config: RunConfig, show: bool) -> None:
         (quiet.say if show else logger.info)(line)
 
 
-def _drive(config: RunConfig, folder: RunFolder) -> RunResult:
+def _drive(config: RunConfig, folder: RunFolder) -> run_records.RunResult:
     with deferred_signals() as stop, closing(open_run(config, folder, keep=True)) as run:
         while not stop.signal:
             if run.advance() is None:

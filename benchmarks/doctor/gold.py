@@ -31,7 +31,7 @@ def write_log(seed: int, path: Path) -> dict:
     change = f"{rng.choice((40, 50, 60))}:{key}={rng.uniform(low, high):.2g}"
     own = [f"seed={seed}", f"data.batch_size={rng.choice((2, 4, 8))}", f'changes=["{change}"]']
     with tempfile.TemporaryDirectory() as folder:
-        autotune.train(None, [*_COMMON.split(), *own], out=Path(folder, "run"))
+        autotune.train(None, [*_COMMON.split(), *own], out=Path(folder, "run"), progress=False)
         lines = Path(folder, "run", "metrics.jsonl").read_text().splitlines()
     rows = list(map(json.loads, lines))
     logged = ({name: row[name] for name in _LOGGED if name in row} for row in rows[1:])

@@ -60,7 +60,7 @@ def run(kind: Kind, values: Mapping[str, object], folder: Path) -> Outcome:
     if "run" in (arguments := settings.get("reward.function_kwargs", {})):
         settings["reward.function_kwargs"] = {**arguments, "run": f"{values['seed']} {folder}"}
     began = time.process_time()
-    result = autotune.train(None, settings, out=folder)
+    result = autotune.train(None, settings, out=folder, progress=False)
     assert result.status != "failed", result.reason
     seconds, records = time.process_time() - began, RunFolder(folder)
     worth, responses = _judged(task, folder / "model" if result.returned_step else task.model)

@@ -21,7 +21,6 @@ from trainer.inputs.check import check_inputs
 from trainer.inputs.context import context_tokens
 from trainer.inputs.setup import prepare
 from trainer.inputs.sources import reward_config
-from trainer.rewards import callables
 from trainer.tasks import arithmetic_model, sentiment
 
 
@@ -139,7 +138,7 @@ def test_prompts_past_a_rotary_models_context_are_caught(tmp_path):
 
 
 def test_a_list_of_functions_and_callables_with_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(callables, "cache_folder", lambda *_: tmp_path)
+    monkeypatch.setattr("trainer.cache.FROM_PYTHON", tmp_path)
     (tmp_path / "r.py").write_text(
         "def ids(completion_ids, **_): return list(map(len, completion_ids))"
     )

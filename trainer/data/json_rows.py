@@ -44,7 +44,7 @@ def _document(path: Path, text: str) -> Iterator[DataRow]:
     rows = list(_values(path, text, 0, 1))
     for name in _WRAPPERS if len(rows) == 1 else ():
         if isinstance(records := rows[0].fields.get(name), list):
-            return (_row(f"{path}, item {n}", one) for n, one in enumerate(records, 1))
+            return (value_row(f"{path}, item {n}", one) for n, one in enumerate(records, 1))
     return iter(rows)
 
 
@@ -54,12 +54,12 @@ def _values(path: Path, text: str, position: int, line: int) -> Iterator[DataRow
     while (gap := _SEPARATORS.match(text, position)) and gap.end() < len(text):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
         value, position = _DECODER.raw_decode(text, counted)
-        yield _row(f"{path}:{line}", value)
+        yield value_row(f"{path}:{line}", value)
 
 
-def _row(origin: str, value: object) -> DataRow:
+def value_row(origin: str, value: object, padded: bool = False) -> DataRow:
     if isinstance(value, dict):
-        return DataRow(origin, value)
+        return DataRow(origin, value, padded=padded)
     if isinstance(value, str | list):
         return DataRow(origin, {"prompt": value})
     return DataRow(origin, {}, f"expected an object with a prompt, found {json.dumps(value)}")

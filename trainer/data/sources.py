@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from trainer.cache import is_from_python
 from trainer.data.columns import headings, to_example
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig, Sources
@@ -14,6 +15,7 @@ from trainer.data.examples import Example
 from trainer.data.files import SUFFIXES, WORKBOOKS, read_rows, suffix_of
 from trainer.data.hub import first_line, is_hub_name
 from trainer.data.hub_data import check_dataset, read_dataset
+from trainer.data.python_rows import python_rows
 from trainer.data.rows import DataRow
 from trainer.data.splits import Splits
 from trainer.data.text import Notify
@@ -121,7 +123,10 @@ def _parts(
         return
     for split, paths in files.items():
         for path in paths:
-            yield split, str(path), read_rows(path, headings(config), notify)
+            if is_from_python(path):
+                yield split, key, python_rows(path)
+            else:
+                yield split, str(path), read_rows(path, headings(config), notify)
 
 
 def _folder_files(folder: Path, key: str, notify: Notify) -> dict[str, list[Path]]:
