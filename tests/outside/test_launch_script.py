@@ -63,29 +63,20 @@ def test_where_the_script_is_silent_verls_defaults_hold():
         'a=(1 "2 3"\n # 4\n 5); a+=(6); show "${a[@]}" ${a[@]} "${a[*]}" $a "x${a[@]}y"',
         'e=; show ${u:-a b} "${u:-"a b"}" ${e-x} ${e:-y} ${u:=z} $u ${e:+p} ${u:+q} "$@" ${1:-one}',
         "n=6; export m=$((n * 2 + $n / 4)); show $m $(( (m - 1) % 5 )) $((2 ** 10)) $((7 / 2))",
-        "x=2; if [ $x -gt 2 ]; then y=a; elif [[ $x == 2 ]]; then y=b; else y=c; fi; show $y",
-        'x=; [ -z "$x" ] && x=a || x=b; [ -z "$x" ] && y=a || y=b; show $x $y',
         "case b in\n a) x=1;;\n b|c)\n x=2\n ;;\n *) x=3;;\nesac\nshow $x",
-        "if false; then if true; then x=1; else x=2; fi; else x=3; fi; show $x",
-        "cat >/dev/null <<-'END'\nshow 'no\n\tEND\nshow yes \\\n  more 2>&1 | cat",
-        "main() {\n local x=1\n show $x\n}\nmain",
-        "x=1; x=2 true; show $x",
-        'f() { local y=$1; show ${x:-d} $y "$@" ${4:-e}; }; g() { x=no; }; x=late; f a b "c d"',
-        "x=0; false && { x=1; x=2; }; true && { false || y=3; }; ! true || y=5; show $x $y",
-        'if [[ -z "$unset" && ( a == b ) ]]; then :; fi; [ "$unset" = 1 ] || x=2; show $x',
-        "x=a; [[ $x == b || $x == a && -n $x ]] && y=1; [ $x = a -a $x = b ] && y=2; show $y",
-        "a=1; for k in 1 2; do b=$k; done; unset k; show $a ${k:-gone}",
         "d=gpu; n=; case $d in gpu) n=8;; (npu) n=16;; esac; case $n in 8) m=1\nesac; show $n $m",
-        "x=1; if [ $x = 1 ] && { false || [ -n $x ]; }; then y=a; else y=b; fi; show $y",
-        "while [ $# -gt 0 ]; do x=$1; shift; done; e=$1; show ${x:-none} ${e:-none}",
-        "n=0; until true; do n=1; done; show $n",
+        "x=0; case $1 in a) case b in b) x=1;; esac;; *) y=2;; esac; show $x $y",
+        "cat >/dev/null <<-'END'\nshow 'no\n\tEND\nshow yes \\\n  more 2>&1 | cat",
+        "x=1; x=2 true; show $x",
+        'if [[ -z "$unset" && ( a == b ) ]]; then x=1; fi; x=2; show $x done',
+        "a=1; for k in 1 2; do b=$k; done; f() { c=1; }; declare -a d=(1 2); show $a ${d[@]}",
         "a=x b=y; show f=[$a,$b] p=$a/$b.c",
     ],
 )
 def test_words_come_out_as_bash_makes_them(text):
     show = "show() { printf '%s\\0' \"$@\"; }\n"
     real = subprocess.run(["bash", "-c", show + text], capture_output=True, text=True, check=True)
-    (ours,) = [command for command in follow(text) if command[0].text == "show"]
+    (ours,) = [one.words for one in follow(text) if one.words[0].text == "show"]
     assert [word.text for word in ours[1:]] == real.stdout.split("\0")[:-1]
 
 
@@ -110,6 +101,14 @@ def test_a_script_saved_another_way_gives_the_same_space(change, encoding):
         "x=1; k=1; for _ in 1 2; do if [ $k = 2 ]; then x=2; fi; k=2; done",
         "x=1; y=1; for _ in 1 2; do x=$y; y=2; done",
         "x=1; f() { return; x=2; }; f",
+        "f() { x=2; }; x=1; f",
+        "function f\n{ x=2; }; x=1; f",
+        "x=1; if [ a = a ]; then x=2; fi",
+        "x=1; false &&\n x=2",
+        "if false; then : ${x:=1}; fi; x=${x:-2}",
+        "x=1; case $(date) in a) ;; *) x=2;; esac",
+        "x=1; k=a; for _ in 1 2; do case $k in b) x=2;; esac; k=b; done",
+        "x=1; unset x",
         "x=1; (x=2)",
         "x=1; ((x++))",
         "x=1; eval x=2",
@@ -202,9 +201,9 @@ def test_a_job_inside_quotes_is_found():
         ("#" * 300_000, "the limit"),
         ("torchrun -m verl.trainer.sft_trainer data.train_files=a", "not verl's `main_ppo`"),
         ("if true; then " + LAUNCH, "`fi` is missing"),
-        ("f() { f; }; f", "too deeply"),
-        ("".join(f"f{n + 1}() {{ f{n}; f{n}; }}\n" for n in range(30)), "the limit"),
-        ("f() { x=1; }\nf() { x=2; }", "`f` is defined twice"),
+        (f"f() {{ {LAUNCH} data.seed=$x; }}", "run.sh:1: verl is started inside a function"),
+        (f"f() ( {LAUNCH} data.seed=$x )", "round brackets"),
+        (f"if a; then {LAUNCH} data.seed=1; else {LAUNCH} data.seed=2; fi", "several branches"),
         (LAUNCH + "data.seed=1 \\\n # data.seed=2 \\\n data.shuffle=1", "run.sh:3: a comment"),
     ],
     ids=range(13),

@@ -10,7 +10,7 @@ from autotune.config import keys
 from autotune.config.layers import Layer, Setting, leaves, parse_overrides
 from autotune.config.verl import translation
 from autotune.config.yaml_files import read_limited, read_yaml
-from autotune.outside.verl.shell_script import follow
+from autotune.outside.verl.shell_script import Command, follow
 from autotune.outside.verl.shell_words import UNKNOWN, UNSET, ShellError, Word
 from trainer.errors import InputError
 
@@ -41,22 +41,27 @@ def read_launch(path: Path) -> VerlJob:
     except ShellError as error:
         raise InputError(f"{path} cannot be read as a shell script: {error}") from None
     except RecursionError:
-        raise InputError(f"{path} nests its quotes, brackets or calls too deeply") from None
+        raise InputError(f"{path} nests its quotes or brackets too deeply") from None
     if not launches:
         raise InputError(
             f"{path} passes verl no overrides; expected a command like `python3 -m "
             "verl.trainer.main_ppo data.train_batch_size=256 ...`. A YAML config goes under "
             "`base` as it is."
         )
-    job = VerlJob()
+    first, job = launches[0], VerlJob()
+    if first.deferred or (len(launches) > 1 and not first.sure):
+        raise InputError(
+            f"{path}:{first.words[0].line}: verl is started inside a function or one of several "
+            "branches, which are not followed. Keep one command, outside them."
+        )
     if len(launches) > 1:
         job.notes.append(f"The script starts {len(launches)} jobs; this is the first.")
-    arguments = _after_program(job, path, launches[0])
+    arguments = _after_program(job, path, first.words)
     _read_config_files(job, path, arguments)
     for word in arguments:
         for text in re.split(f"(?<={UNKNOWN}) ", word.text):
             _read_argument(job, text, f"{path}:{word.line}")
-    for name, *_ in commands:
+    for name in (command.words[0] for command in commands):
         if name.text in ("source", "."):
             job.notes.append(f"Line {name.line} sources a file, which was not read: check it.")
         elif _DOTTED.match(name.text):
@@ -67,16 +72,17 @@ def read_launch(path: Path) -> VerlJob:
     return job
 
 
-def _launches(commands: list[list[Word]]) -> Iterator[list[Word]]:
+def _launches(commands: list[Command]) -> Iterator[Command]:
     for command in commands:
-        if command[0].text in ("echo", "printf", "tee"):
+        if command.words[0].text in ("echo", "printf", "tee", "for", "set"):
             continue
-        if any(_is_verls(word.text) for word in command):
+        if any(_is_verls(word.text) for word in command.words):
             yield command
             continue
-        for word in command:  # The job may be in `bash -c "python3 -m ..."`, or in `eval`.
+        for word in command.words:  # The job may be in `bash -c "python3 -m ..."`, or in `eval`.
             for job in _launches(follow(word.text)) if re.search(r"\s-m\s", word.text) else ():
-                yield [Word(inner.text, word.line + inner.line - 1) for inner in job]
+                words = [Word(inner.text, word.line + inner.line - 1) for inner in job.words]
+                yield Command(words, command.sure and job.sure, command.deferred or job.deferred)
 
 
 def _is_module(text: str) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 UNKNOWN = "\0"
 """Stands in a word for what only running the script could tell, such as `$(date)`."""
 UNSET = "\2"
-"""Stands for a variable that nothing has set. A test takes it as empty, as a shell does."""
+"""Stands for a variable that nothing has set."""
 MAX_CHARACTERS = 1_000_000
 """Of all expansions together, so that a small script cannot stand for a huge one."""
 
@@ -35,7 +35,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Pow: lambda base, power: int(base ** min(power, 64)),
 }
 # How verl's scripts tell an Ascend NPU, which we do not run on.
-_DEVICE = re.compile(r"python3? -c .import torch_npu.[^|]*&& echo npu \|\| echo (\w+)")
+_DEVICE = re.compile(r"\$\(python3? -c .import torch_npu.[^|]*&& echo npu \|\| echo (\w+)\)")
 
 
 class ShellError(ValueError):
@@ -109,7 +109,23 @@ class Variables:
     """What the script has set so far, above our environment. Every value is an array."""
 
     values: dict[str, list[str]] = field(default_factory=dict)
+    sure: bool = True
+    deferred: bool = False
+    """These two describe the command that is being read."""
+    _volatile: set[str] = field(default_factory=set)
+    """The names that a function sets, which it may do again at any time."""
     _spent: int = 0
+
+    def assign(self, name: str, items: list[str], *, sure: bool = True) -> None:
+        """Of a value that is in doubt, only the keys of the overrides that it may hold are kept."""
+        before = self.values.get(name, [])
+        self._volatile.update([name] * self.deferred)
+        if not (sure and self.sure) or name in self._volatile:
+            kept = before if len(items) > len(before) and items[: len(before)] == before else []
+            doubted = " ".join(before[len(kept) :] + items[len(kept) :])
+            keys = dict.fromkeys(re.findall(r"(?<!\S)[^\s=]+\.[^\s=]+=", doubted))
+            items = [*kept, " ".join(key + UNKNOWN for key in keys) or UNKNOWN]
+        self.values[name] = items
 
     def words(self, written: str) -> list[str]:
         """The arguments that one written word becomes."""
@@ -144,15 +160,13 @@ class Variables:
         if piece.startswith("$(("):
             value = self._arithmetic(self._expand(piece[3:-2], quoted=True))
         elif piece.startswith(("`", "$(")):
-            device = _DEVICE.fullmatch(command := piece[1:-1].removeprefix("("))
-            value = device[1] if device else "." if command == "pwd" else UNKNOWN
+            device = _DEVICE.fullmatch(piece)
+            value = device[1] if device else "." if piece in ("$(pwd)", "`pwd`") else UNKNOWN
         else:
             value = self._parameter(piece[2:-1] if piece[1] == "{" else piece[1:], quoted)
         return value if quoted else re.sub(r"\s+", _BREAK, value)
 
     def _parameter(self, inside: str, quoted: bool) -> str:
-        if inside == "#" and not self.values.get("@"):
-            return "0"
         if not (match := _BRACED.fullmatch(inside)) or (match[4] and not match[3]):
             return UNKNOWN
         name, index, action, operand = match.groups()
@@ -166,15 +180,12 @@ class Variables:
             return value or UNSET * (not is_set)
         value = self._expand(operand, quoted)
         if action[-1] == "=":
-            self.values[name] = [value]
+            self.assign(name, [value])
         return value
 
     def _lookup(self, name: str, index: str | None = None) -> str | None:
         if name.isdecimal():
-            arguments = self.values.get("@", [])[: int(name)]
-            if not int(name) or UNKNOWN in "".join(arguments):
-                return UNKNOWN
-            return arguments[-1] if len(arguments) == int(name) else None
+            return UNKNOWN if name == "0" or "@" in self.values else None
         if name in "@*":
             name, index = "@", name
         if name in self.values:

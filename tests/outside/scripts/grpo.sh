@@ -11,10 +11,10 @@ train_files="['$data_dir/train.parquet', '$data_dir/extra.parquet']"
 use_kl=true
 size=small
 
-if [ "$use_kl" = true ]; then
-    kl=(actor_rollout_ref.actor.use_kl_loss=True actor_rollout_ref.actor.kl_loss_coef=0.002)
-else
-    kl=(actor_rollout_ref.actor.use_kl_loss=False)
+kl=(actor_rollout_ref.actor.use_kl_loss=$use_kl actor_rollout_ref.actor.kl_loss_coef=0.002)
+
+if [ -n "$DEBUG" ]; then
+    export HYDRA_FULL_ERROR=1
 fi
 
 case $size in
