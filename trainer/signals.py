@@ -1,7 +1,7 @@
 """What one training step shows, whichever trainer took it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -140,3 +140,15 @@ MEASURES = tuple(f.name for f in fields(Signals) if f.name not in ("step", "poli
 def is_named(key: str) -> bool:
     """Whether a key of `metrics.jsonl` belongs in `Signals.named`."""
     return _NAMED.match(key) is not None
+
+
+def standing_steps(metrics: Sequence[Signals]) -> list[Signals]:
+    """The steps that were neither undone nor rolled back."""
+    kept: list[Signals] = []
+    for one in metrics:
+        reached = one.policy_step or 0
+        while kept and (kept[-1].policy_step or 0) > reached:
+            kept.pop()
+        if reached > ((kept and kept[-1].policy_step) or 0):
+            kept.append(one)
+    return kept

@@ -8,7 +8,7 @@ from statistics import fmean, pvariance
 from autotune.store.run_records import Incident, Value
 from trainer.algorithms.config import ActorConfig
 from trainer.algorithms.schedules import lr_factor
-from trainer.signals import Signals
+from trainer.signals import Signals, standing_steps
 
 FOUND = "auto_lr"
 """The rule of the incident that ends the search for a learning rate."""
@@ -22,7 +22,7 @@ _FLOORS = (1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02)
 
 def tuned_rates(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> list[float]:
     found = next((one.step for one in incidents if one.rule == FOUND), math.inf)
-    return [one.lr for one in _standing(metrics) if one.lr and one.step >= found]
+    return [one.lr for one in standing_steps(metrics) if one.lr and one.step >= found]
 
 
 def found_schedule(metrics: Sequence[Signals], incidents: Sequence[Incident]) -> dict[str, Value]:
@@ -45,15 +45,3 @@ def found_schedule(metrics: Sequence[Signals], incidents: Sequence[Incident]) ->
     best = min(shapes, key=lambda shape: round(pvariance(peaks(shape)), 6))
     best = best.model_copy(update={"lr": float(f"{math.exp(fmean(peaks(best))):.2g}")})
     return {key: getattr(best, key.removeprefix("actor.")) for key in KEYS}
-
-
-def _standing(metrics: Sequence[Signals]) -> list[Signals]:
-    """The steps that were neither undone nor rolled back."""
-    kept: list[Signals] = []
-    for one in metrics:
-        reached = one.policy_step or 0
-        while kept and (kept[-1].policy_step or 0) > reached:
-            kept.pop()
-        if reached > ((kept and kept[-1].policy_step) or 0):
-            kept.append(one)
-    return kept

@@ -160,7 +160,7 @@ def test_our_own_run_is_judged_without_what_was_rolled_back(tmp_path):
     diagnosis = own_run(tmp_path, run(45) + healthy()[45:], [*range(1, 45), *range(38, 54)])
     assert (diagnosis.format, diagnosis.records) == ("autotune", 60)
     assert (diagnosis.verdict, diagnosis.ended) == ("healthy", "finished")
-    assert {"collapse", "rolled_back"} <= {finding.rule for finding in diagnosis.findings}
+    assert diagnosis.notices == ["Steps that were taken back are left out: 7."]
 
 
 def test_our_own_runs_result_is_heard(tmp_path):

@@ -1,6 +1,5 @@
 """Replays a log through the watchdog, one record at a time."""
 
-from collections import deque
 from dataclasses import replace
 
 from autotune.watchdog.config import WatchdogConfig
@@ -23,13 +22,12 @@ class Replay:
         self._rows = list(dict.fromkeys(rule.row for rule in noted if rule.row))
         self.raised: dict[str, Verdict] = {}
         """The newest of each trouble since the weights were last replaced."""
-        self._lineage: deque[tuple[int, int]] = deque(maxlen=100_000)
         self.first_step: int | None = None
         self.last_step: int | None = None
 
     def observe(self, signals: Signals) -> None:
         """Nothing that comes later changes a finding."""
-        found, step, position = [], signals.step, signals.policy_step
+        found, step = [], signals.step
         if self.last_step is None:
             self.first_step = step
         elif step < self.last_step:
@@ -37,11 +35,9 @@ class Replay:
                 f"the job went back from step {self.last_step}, and what it undid no longer counts"
             )
             found.append(Verdict("resumed", step, "note", seen))
-            self._forget(step - 1)
-        attempt, self.last_step = step != self.last_step, step
-        held = self._lineage[-1][0] if self._lineage else -1
-        if position == held and attempt:
-            return  # An attempt that was undone says nothing about the weights.
+            self.watchdog.rewind(step - 1)
+            self.raised.clear()
+        self.last_step = step
         verdicts = self.watchdog.observe(signals)
         self.raised.update((verdict.rule, verdict) for verdict in verdicts)
         found += verdicts + self._notes()
@@ -50,22 +46,7 @@ class Replay:
             seen = f"reward has come back from the fall that began at step {fallen.onset_step}"
             found.append(Verdict("recovered", step, "note", seen))
             del self.raised["collapse"]
-        if position is not None and position < held:
-            found.append(self._roll_back(step, position))
-        elif position is not None and attempt:
-            self._lineage.append((position, step))
         self.findings += found[: MOST_FINDINGS - len(self.findings)]
-
-    def _roll_back(self, step: int, position: int) -> Verdict:
-        while len(self._lineage) > 1 and self._lineage[-1][0] > position:
-            self._lineage.pop()
-        restored = self._lineage[-1][1]
-        self._forget(restored)
-        return Verdict("rolled_back", step, "note", f"the run was rolled back to step {restored}")
-
-    def _forget(self, step: int) -> None:
-        self.watchdog.rewind(step)
-        self.raised.clear()
 
     def _notes(self) -> list[Verdict]:
         """Each row of the fixed table is noted at its first breach only."""

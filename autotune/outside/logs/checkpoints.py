@@ -11,21 +11,16 @@ _SAVED_AT = re.compile(
     r"(?i)sav(?:ed|ing) checkpoint (?:for|at|from) (?:step|iteration) +(\d{1,12})"
 )
 _REMOVED = re.compile(r"(?i)\b(?:remov|delet)(?:e|ed|ing)\b")
-_ROOT = re.compile(r"default_local_dir(?:': '|=)([^\s'\",]+)")
 _MOST = 100_000
 
 
 class LoggedCheckpoints:
     def __init__(self) -> None:
-        self.root: str | None = None
-        """verl's `trainer.default_local_dir`."""
         self._paths: dict[int, str | None] = {}
         self.every = 0
         """The steps between checkpoints, where the log gives only that."""
 
     def feed(self, line: str) -> None:
-        if "default_local_dir" in line and (root := _ROOT.search(line)) and "$" not in root[1]:
-            self.root = root[1].rstrip("/")
         if "heckpoint" in line and (saved := _SAVED_AT.search(line)):
             self.add(int(saved[1]))
         if "global_step" not in line and "checkpoint-" not in line:
@@ -43,9 +38,7 @@ class LoggedCheckpoints:
     def latest(self, until: int) -> LoggedCheckpoint | None:
         """The newest one saved at step `until` or earlier."""
         if steps := [step for step in self._paths if 0 < step <= until]:
-            step = max(steps)
-            fallback = f"{self.root}/global_step_{step}" if self.root else None
-            return LoggedCheckpoint(step, self._paths[step] or fallback)
+            return LoggedCheckpoint(max(steps), self._paths[max(steps)])
         if 0 < self.every <= until:
             return LoggedCheckpoint(until - until % self.every, None)
         return None

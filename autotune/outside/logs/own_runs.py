@@ -8,9 +8,7 @@ from pathlib import Path
 from autotune.outside.logs.log_format import LogText
 from autotune.outside.logs.records import Recorder
 from trainer.errors import InputError
-from trainer.signals import MEASURES, Signals, is_named
-
-_MEASURES = frozenset(MEASURES)
+from trainer.signals import MEASURES, Signals, standing_steps
 
 
 def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
@@ -20,28 +18,26 @@ def read(text: LogText, recorder: Recorder) -> Iterator[Signals] | None:
 
 
 def _records(text: LogText, recorder: Recorder) -> Iterator[Signals]:
-    recorder.format = "autotune"
-    for count, line in enumerate(text.lines(), 1):
-        try:
-            signals = _decode(line, recorder) if line.strip() else None
-        except (ValueError, TypeError, KeyError, OverflowError):
-            if line.endswith("\n"):
-                raise InputError(f"line {count} is damaged") from None
-            break
-        if signals:
-            recorder.records += signals.step > 0 and signals.step != recorder.step
-            recorder.step = signals.step
-            yield signals
+    lines = enumerate(text.lines(), 1)
+    every = [_decode(line, count) for count, line in lines if line.strip() and line[-1] == "\n"]
+    steps = [signals for signals in every if signals.step > 0]
+    kept = standing_steps(steps) or steps  # If none stands, they are all that there is to judge.
+    recorder.format, recorder.records = "autotune", len(steps)
+    if len(kept) < len(steps):
+        recorder.notice(f"Steps that were taken back are left out: {len(steps) - len(kept):,}.")
+    for signals in [one for one in every if one.step == 0] + kept:
+        recorder.keys.adopt(signals.row().keys() & MEASURES)
+        yield signals
     _read_result(text.path, recorder)
 
 
-def _decode(line: str, recorder: Recorder) -> Signals:
-    row = json.loads(line)
-    measured = [name for name in row if name in _MEASURES or is_named(name)]
-    values = {name: math.nan if row[name] is None else float(row[name]) for name in measured}
-    recorder.keys.adopt(_MEASURES.intersection(values))
-    place = {name: int(row[name]) for name in ("step", "policy_step") if row.get(name) is not None}
-    return Signals.of_row(values | place)
+def _decode(line: str, count: int) -> Signals:
+    try:
+        row = json.loads(line).items()
+        numbers = {name: value for name, value in row if isinstance(value, int | float | None)}
+        return Signals.of_row({k: math.nan if v is None else v for k, v in numbers.items()})
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"line {count} is damaged") from None
 
 
 def _read_result(path: Path, recorder: Recorder) -> None:

@@ -44,14 +44,6 @@ _WORKED_OUT = (
     "actor.lr_warmup_steps data.chat_template_kwargs reward.weights.function"
 )
 """Keys that the functions below carry over, as they have no single counterpart."""
-_IN_THE_SCRIPT = {
-    "model": ("model.path", "model.revision", "model.adapter"),
-    "peft_config": ("model.lora_rank", "model.lora_alpha", "model.target_modules"),
-    "train_dataset": ("data.train",),
-    "eval_dataset": ("data.val",),
-    "reward_funcs": ("reward.function", "reward.model", "reward.grader"),
-}
-"""`GRPOTrainer`'s own arguments, which no `GRPOConfig` holds."""
 
 
 def to_trl(config: RunConfig) -> Export:
@@ -61,19 +53,11 @@ def to_trl(config: RunConfig) -> Export:
     }
     settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
     settings |= _inputs(config)
-    carried = {*ARGUMENTS, *_WORKED_OUT.split()}
-    carried -= own_code(config)
-    homes = {key: argument for argument, held in _IN_THE_SCRIPT.items() for key in held}
-    missing = [
-        f"{item} (GRPOTrainer's `{homes[key]}`)" if (key := _key_of(item)) in homes else item
-        for item in left_over(config, carried)
-    ]
-    return Export(settings, missing, [*shared_warnings(config, "TRL"), *_warnings(config)])
-
-
-def _key_of(setting: str) -> str:
-    key = setting.partition("=")[0]
-    return keys.open_parent(key) or key
+    missing = left_over(config, {*ARGUMENTS, *_WORKED_OUT.split()} - own_code(config))
+    warnings = [*shared_warnings(config, "TRL"), *_warnings(config)]
+    if any(item.startswith(("model.", "data.", "reward.")) for item in missing):
+        warnings.append("Pass the model, its adapters, the data and the rewards to `GRPOTrainer`.")
+    return Export(settings, missing, warnings)
 
 
 def _inputs(config: RunConfig) -> dict[str, object]:
