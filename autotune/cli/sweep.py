@@ -44,32 +44,29 @@ def command(
     from autotune.config.loading import dry_run_text
     from autotune.process.interrupts import Interrupted
     from autotune.report.quiet import say
-    from autotune.search import sweep
     from autotune.search.reopening import refuse_changes
-    from autotune.search.request import SweepRequest
-    from autotune.search.tries import parse_tries
+    from autotune.search.sweep import Sweep
     from autotune.store.lock import is_locked
 
     options = (study, trials, budget, confirm, preset, address, tries or ())
-    request = SweepRequest(space, overrides or (), *options)
-    plan, folder = request.plan(), request.folder
-    chosen = parse_tries(plan, request.tries)
-    if chosen and not dry_run and is_locked(folder.path):
+    sweep = Sweep(space, overrides or (), *options)
+    plan, folder = sweep.plan, sweep.folder
+    if plan.tries and not dry_run and is_locked(folder.path):
         refuse_changes(folder, plan)
-        folder.add_tries(chosen)
+        folder.add_tries(plan.tries)
         say(f"Asked the sweep that is running in {folder.path} to try this next.")
         return
-    placement = sweep.check(plan, folder, address)
+    placement = sweep.check()
     say(f"{'Resuming' if folder.exists() else 'Starting'} the study in {folder.path}")
     for line in plan.describe(str(placement or f"on the cluster at {address}")):
         say(line)
-    for warning in sweep.warnings(plan) + ([] if address else shortage_here(plan.space.corners)):
+    for warning in sweep.warnings() + ([] if address else shortage_here(plan.space.corners)):
         print(f"warning: {warning}", file=sys.stderr)
     if dry_run:
         print(f"\nThe base config:\n{dry_run_text(plan.space.base)}", end="")
         return
     try:
-        sweep.run_sweep(request, plan, placement, show_progress=True)
+        sweep.run(placement, show_progress=True)
     except Interrupted as interruption:
         print(
             f"Stopped by {interruption}. The same command resumes {folder.path}.", file=sys.stderr

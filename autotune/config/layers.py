@@ -67,8 +67,10 @@ def mapping_layer(
     return {key: replace(s, value=paths.absolute(key, s.value, folder)) for key, s in layer.items()}
 
 
-def parse_overrides(overrides: Sequence[str]) -> dict[str, object]:
+def parse_overrides(overrides: Sequence[str] | Mapping[str, object]) -> dict[str, object]:
     """`KEY=VALUE` arguments. As in a shell script, the last word on a key wins."""
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
     values = {}
     for override in overrides:
         key, equals, text = override.partition("=")

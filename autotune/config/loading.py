@@ -103,7 +103,7 @@ def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[st
 
 
 def overridden(layer: Layer, overrides: Overrides, preset: str | None) -> Layer:
-    values = dict(overrides) if isinstance(overrides, Mapping) else parse_overrides(overrides)
+    values = parse_overrides(overrides)
     if preset:
         values["preset"] = preset
     new, old = (

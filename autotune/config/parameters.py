@@ -1,9 +1,8 @@
 """The `parameters` of a search space: a range or a list of choices for each swept key."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from pydantic import ValidationError
 
@@ -11,45 +10,15 @@ from autotune.config import keys
 from autotune.config.layers import Setting, mapping_layer, refuse_problems, unknown
 from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
-from trainer.section import Section
+
+_RANGE_WORDS = {"low", "high", "log", "step"}
 
 
-class _WrittenRange(Section):
-    low: int | float
-    high: int | float
-    log: bool = False
-    step: int | float | None = None
-
-
-@dataclass(frozen=True)
-class Interval:
-    low: float
-    high: float
-    log: bool = False
-    integer: bool = False
-    step: float | None = None
-
-    @property
-    def extremes(self) -> tuple[Value, ...]:
-        return (self.low, self.high)
-
-
-@dataclass(frozen=True)
-class Choices:
-    values: tuple[Value, ...]
-
-    @property
-    def extremes(self) -> tuple[Value, ...]:
-        return self.values
-
-
-Parameter = Interval | Choices
-
-
-def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Parameter, Setting]]:
+def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Range, Setting]]:
     """Each swept key under its own name, with its range and where it was written."""
-    found: dict[str, tuple[Parameter, Setting]] = {}
+    found: dict[str, tuple[Range, Setting]] = {}
     for setting in _entries(block, ""):
         key = translation.canonical(setting.spelling)
         if not keys.is_key(key):
@@ -89,45 +58,41 @@ def _holds_parameters(block: YamlMapping) -> bool:
     )
 
 
-def _parameter(key: str, setting: Setting, folder: Path) -> Parameter:
-    spec = setting.value
-    if isinstance(spec, YamlMapping):
-        if strange := sorted(spec.keys() - {"choices", *_WrittenRange.model_fields}):
-            raise setting.error(
-                f"has `{strange[0]}`, but a range is made of low, high, log and step"
-            )
+def _parameter(key: str, setting: Setting, folder: Path) -> Range:
+    spec = {"choices": setting.value} if isinstance(setting.value, list) else setting.value
+    if not isinstance(spec, dict) or not isinstance(spec.get("choices", []), list):
+        raise setting.error("needs {low: …, high: …} or a list; a fixed value belongs in `base`")
+    if strange := sorted(spec.keys() - {"choices", *_RANGE_WORDS}):
+        raise setting.error(f"has `{strange[0]}`, but a range is made of low, high, log and step")
+    try:
         if "choices" not in spec:
-            return _interval(key, setting, spec)
+            return _interval(key, setting, Range.model_validate(spec))
         if len(spec) > 1:
             raise setting.error("has both choices and a range")
-        spec = spec["choices"]
-    if not isinstance(spec, list):
-        raise setting.error("needs {low: …, high: …} or a list; a fixed value belongs in `base`")
-    values: list[Value] = []
-    for choice in spec:
+        return _choices(key, setting, spec["choices"], folder)
+    except ValidationError as error:
+        word = error.errors()[0]["loc"][0]
+        raise setting.error(f"has a value of the wrong kind in `{word}`") from None
+
+
+def _choices(key: str, setting: Setting, written: list[object], folder: Path) -> Range:
+    values = []
+    for choice in written:
         layer = mapping_layer({setting.spelling: choice}, folder, setting.place)
         refuse_problems(layer)
-        value = cast(Value, layer[key].value if key in layer else None)
-        if value not in values:
+        if (value := layer[key].value if key in layer else None) not in values:
             values.append(value)
     if not values:
         raise setting.error("has an empty list of choices")
-    return Choices(tuple(values))
+    return Range.model_validate({"choices": values})
 
 
-def _interval(key: str, setting: Setting, spec: YamlMapping) -> Interval:
-    try:
-        low, high, log, step = dict(_WrittenRange.model_validate(spec)).values()
-    except ValidationError as error:
-        word = str(error.errors()[0]["loc"][0])
-        if spec.get(word) is None:
-            raise setting.error(f"has a range with no `{word}`") from None
-        kind = "true or false" if word == "log" else "a number"
-        raise setting.error(f"needs `{word}` to be {kind}, not {spec[word]!r}") from None
-    if low > high:
-        raise setting.error(f"has an empty range: low ({low:g}) is above high ({high:g})")
-    if low == high:
-        raise setting.error(f"has an empty range: both ends are {low:g}; set it in `base` instead")
+def _interval(key: str, setting: Setting, written: Range) -> Range:
+    low, high, log, step = written.low, written.high, written.log, written.step
+    if low is None or high is None or not math.isfinite(high - low):
+        raise setting.error("has a range that needs a number in both `low` and `high`")
+    if low >= high:
+        raise setting.error(f"has an empty range: low ({low:g}) is not below high ({high:g})")
     if log and low <= 0:
         raise setting.error(f"has a log range, which must start above 0, not at {low:g}")
     if step is not None and (log or not 0 < step <= high - low):
@@ -135,9 +100,9 @@ def _interval(key: str, setting: Setting, spec: YamlMapping) -> Interval:
     # A key of an outside trainer has no known type, so the way its ends are written decides.
     types = keys.types_of(key) or {type(low), type(high), type(step or low)}
     if float in types:
-        return Interval(float(low), float(high), log, False, step)
+        return Range(low=float(low), high=float(high), log=log, step=step)
     if int not in types:
         raise setting.error("is not a number, so it needs a list of choices")
     if any(number != int(number) for number in (low, high, step or 1)):
         raise setting.error("is a whole number, so its range needs whole numbers")
-    return Interval(int(low), int(high), log, True, step and int(step))
+    return Range(low=int(low), high=int(high), log=log, integer=True, step=step and int(step))

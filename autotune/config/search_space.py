@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -30,18 +30,19 @@ from autotune.config.loading import (
     resolve,
     stack,
 )
-from autotune.config.parameters import Choices, Interval, Parameter, read_parameters, twins
+from autotune.config.parameters import read_parameters, twins
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
 from autotune.config.shipped import shipped_spaces
 from autotune.config.suggestions import suggest
 from autotune.config.yaml_files import YamlMapping, read_yaml
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from trainer.errors import InputError
 from trainer.tasks.defaults import TASKS
 
-__all__ = ["Choices", "Interval", "Parameter", "SearchSpace", "load_search_space", "shipped_spaces"]
+__all__ = ["SearchSpace", "load_search_space", "shipped_spaces"]
 
 _MAX_CORNERS = 256
 
@@ -49,7 +50,7 @@ _MAX_CORNERS = 256
 @dataclass(frozen=True)
 class SearchSpace:
     path: Path
-    parameters: dict[str, Parameter]
+    parameters: dict[str, Range]
     settings: SearchSettings
     _base_layer: Layer
     _written: dict[str, Setting]
@@ -64,8 +65,8 @@ class SearchSpace:
     def kept_in(self, home: Path) -> "SearchSpace":
         """The same, with what came from Python copied to `home`."""
         base = {key: replace(s, value=kept(s.value, home)) for key, s in self._base_layer.items()}
-        listed = {key: p for key, p in self.parameters.items() if isinstance(p, Choices)}
-        choices = {key: Choices(kept(p.values, home)) for key, p in listed.items()}
+        listed = {key: p.choices for key, p in self.parameters.items() if p.choices}
+        choices = {key: Range(choices=kept(values, home)) for key, values in listed.items()}
         return replace(self, parameters=self.parameters | choices, _base_layer=base)
 
     def config_for(self, params: Mapping[str, Value]) -> RunConfig:
@@ -97,7 +98,7 @@ class SearchSpace:
         """Each one that conflicts with every corner of the other parameters, and why."""
         found = []
         for key, parameter in self.parameters.items():
-            for value in parameter.values if isinstance(parameter, Choices) else ():
+            for value in parameter.choices or ():
                 for params in self._corner_params():
                     try:
                         self.config_for({**params, key: value})
@@ -136,9 +137,9 @@ class SearchSpace:
         }
         for key, parameter in self.parameters.items():
             described[f"parameters.{key}"] = (
-                [paths.last_part(key, value) for value in parameter.values]
-                if isinstance(parameter, Choices)
-                else asdict(parameter)
+                [paths.last_part(key, value) for value in parameter.choices]
+                if parameter.choices
+                else parameter.model_dump(exclude={"choices"})
             )
         return described
 
@@ -187,7 +188,7 @@ def load_search_space(
             f"{path} has nothing to sweep: it needs `parameters`, with a range or a list for each "
             "key (`autotune init` writes an example, and `autotune train` runs a single config)"
         )
-    given = overrides if isinstance(overrides, Mapping) else parse_overrides(overrides)
+    given = parse_overrides(overrides)
     for_search = {key: value for key, value in given.items() if _is_search_setting(key)}
     for_base = {key.removeprefix("base."): given[key] for key in given if key not in for_search}
     settings = _settings(document, for_search, path.parent)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
@@ -48,6 +48,47 @@ def compare(first: Sequence[float], second: Sequence[float]) -> Comparison:
     count = len(gaps)
     if not count or 2 * count < max(len(first), len(second)):
         return Comparison(math.nan, math.nan, count)
-    mean = fmean(gaps)
-    spread = math.hypot(*(gap - mean for gap in gaps))
-    return Comparison(mean, spread / math.sqrt(count * max(count - 1, 1)), count)
+    return Comparison(*mean_and_error(gaps), count)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure on held-out prompts, in as much detail as its run has recorded."""
+
+    value: float
+    error: float = 0.0
+    by_prompt: Sequence[float] = ()
+    by_seed: Sequence[float] = ()
+    """Where it is the mean of several runs, with NaN for a seed that does not count."""
+
+    @classmethod
+    def over_seeds(cls, runs: Sequence["Estimate | None"]) -> "Estimate":
+        known = [run for run in runs if run]
+        alike = len({len(run.by_prompt) for run in known}) == 1
+        prompts = zip(*(run.by_prompt for run in known), strict=True) if alike else ()
+        return cls(
+            fmean(run.value for run in known),
+            math.hypot(*(run.error for run in known)) / len(known),
+            tuple(map(fmean, prompts)),
+            tuple(run.value if run else math.nan for run in runs),
+        )
+
+    def pairs_with(self, other: "Estimate") -> bool:
+        return len(self.by_prompt) == len(other.by_prompt) > 0
+
+    def versus(self, other: "Estimate") -> Comparison:
+        """The noise is that of the prompts or of the seeds, whichever is larger.
+
+        Pairing takes out the prompts' difficulty, which is most of a score's own error.
+        """
+        found = Comparison(self.value - other.value, math.hypot(self.error, other.error))
+        if self.pairs_with(other):
+            found = replace(compare(self.by_prompt, other.by_prompt), gap=found.gap)
+        gaps = [a - b for a, b in zip(self.by_seed, other.by_seed, strict=False)]
+        error = mean_and_error([gap for gap in gaps if math.isfinite(gap)] or [0.0])[1]
+        return Comparison(found.gap, error) if error > found.error else found
+
+
+def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
+    mean, count = fmean(values), len(values)
+    return mean, math.hypot(*(one - mean for one in values)) / math.sqrt(count * max(count - 1, 1))

@@ -2,11 +2,52 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from autotune.store.study_records import Confirmation, Manifest, Range, TrialRecord, is_number
+from autotune.judge.compare import Estimate
+from autotune.store.ranges import Range, is_number
+from autotune.store.study_records import Comparison, Confirmation, Manifest, TrialRecord
 
 YOURS = "yours"
 _EDGE = 0.05
+_CLEAR_ERRORS = 1.645
+"""Between trials, a gap of this many standard errors is beyond noise, one-sided at 95%."""
+
+
+class Contender(NamedTuple):
+    number: int
+    estimate: Estimate
+    kl: float | None = None
+    learned: bool | None = None
+
+
+def contest(own: Contender, rival: Contender, step: int | None = None) -> Comparison:
+    found = own.estimate.versus(rival.estimate)
+    # A model that never moved has the least drift of all, which is no merit.
+    idle = own.learned is False and rival.learned and found.gap <= 0
+    clear = found.outcome(_CLEAR_ERRORS) != "same"
+    return Comparison(
+        rival=rival.number,
+        step=step,
+        score=own.estimate.value,
+        rival_score=rival.estimate.value,
+        error=found.error,
+        paired=own.estimate.pairs_with(rival.estimate),
+        kl=own.kl,
+        rival_kl=rival.kl,
+        decided_by="score" if clear else "learned" if idle else "drift",
+    )
+
+
+def contest_all(contenders: Sequence[Contender]) -> dict[int, Comparison]:
+    """Each against the top scorer, and that one against the best that ties with it, or the next."""
+    if len(contenders) < 2:
+        return {}
+    top, *others = sorted(contenders, key=lambda each: (-each.estimate.value, each.number))
+    found = {other.number: contest(other, top) for other in others}
+    rival = next((other for other in others if found[other.number].tied), others[0])
+    decided_by = found[rival.number].decided_by
+    return found | {top.number: contest(top, rival).model_copy(update={"decided_by": decided_by})}
 
 
 def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
@@ -74,13 +115,9 @@ def edges(manifest: Manifest, best: TrialRecord) -> dict[str, str]:
 
 
 def _edge(bounds: Range, value: float) -> str | None:
-    if (choices := bounds.ordered_choices) is not None:
-        # Of two choices, each is at an edge.
-        if len(choices) < 3 or not all(map(is_number, choices)):
-            return None
-        return "lower" if value == choices[0] else "upper" if value == choices[-1] else None
-    if (place := bounds.place(value)) is None:
+    # Of two values, each is at an edge.
+    if (place := bounds.place(value)) is None or not bounds.is_ordered or bounds.levels in (1, 2):
         return None
-    if place <= _EDGE and bounds.low != 0:
+    if (place <= _EDGE or value == bounds.at(0)) and bounds.low != 0:
         return "lower"
-    return "upper" if place >= 1 - _EDGE else None
+    return "upper" if place >= 1 - _EDGE or value == bounds.at(1) else None

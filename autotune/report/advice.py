@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from autotune.config.run_config import RunConfig
 from autotune.judge import curve, drift, learned, ranking
 from autotune.report import text
+from autotune.store.ranges import is_number
 from autotune.store.run_records import Incident, RunResult
-from autotune.store.study_records import Manifest, TrialRecord, is_number
+from autotune.store.study_records import Manifest, TrialRecord
 from trainer.signals import Signals
 
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from autotune.judge.ranking import YOURS
 from autotune.report import text
+from autotune.store.ranges import is_number
 from autotune.store.run_records import Incident, Value
-from autotune.store.study_records import TrialRecord, is_number
+from autotune.store.study_records import TrialRecord
 
 SIGNALS = ("lr", "kl_coef")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autotune.watchdog.verdict import without_noise
 
 if TYPE_CHECKING:  # The doctor starts sooner without the records' models.
+    from autotune.store.ranges import Range
     from autotune.store.run_records import Value
 
 MISSING = "–"
@@ -75,6 +76,11 @@ def setting(value: "Value") -> str:
     if isinstance(value, list):
         return f"[{', '.join(setting(item) for item in value)}]"
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def searched(values: "Range") -> str:
+    said = (", " if values.choices else " to ").join(map(setting, values.extremes))
+    return said + f" in steps of {values.step}" * bool(values.step) + ", log scale" * values.log
 
 
 def count(number: int, noun: str) -> str:

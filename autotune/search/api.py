@@ -10,9 +10,7 @@ from autotune.config.from_python import as_files
 from autotune.config.loading import ConfigSource, Overrides
 from autotune.judge import ranking
 from autotune.process.telemetry import switch_off_telemetry
-from autotune.search import sweep as sweeping
-from autotune.search.request import SweepRequest
-from autotune.search.tries import parse_tries
+from autotune.search.sweep import Sweep
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Confirmation, TrialRecord
 
@@ -81,11 +79,9 @@ def sweep(
     limit = None if budget is None else str(budget)
     folder = None if study is None else Path(study)
     space, overrides = as_files(space), as_files(overrides)
-    request = SweepRequest(space, overrides, folder, trials, limit, confirm, preset, address, tries)
-    plan = request.plan()
-    parse_tries(plan, tries)
-    placement = sweeping.check(plan, request.folder, address)
-    for warning in sweeping.warnings(plan):
+    asked = Sweep(space, overrides, folder, trials, limit, confirm, preset, address, tries)
+    placement = asked.check()
+    for warning in asked.warnings():
         warn(warning, stacklevel=2)
-    sweeping.run_sweep(request, plan, placement, show_progress=progress)
-    return load_study(request.folder.path)
+    asked.run(placement, show_progress=progress)
+    return load_study(asked.folder.path)

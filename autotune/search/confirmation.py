@@ -3,16 +3,14 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from autotune.config.loading import with_values
-from autotune.judge.ranking import YOURS, leaders, ranked
+from autotune.judge.compare import Estimate, mean_and_error
+from autotune.judge.ranking import YOURS, Contender, contest_all, leaders, ranked
 from autotune.run.steering import in_force
 from autotune.search.jobs import Job
-from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.study import Study
-from autotune.store.run_records import RunResult
 from autotune.store.study_records import Comparison, Confirmation, Rerun, TrialRecord, is_feasible
 
 _FIRST_FRESH_SEED = 1000
@@ -21,44 +19,12 @@ Scores = Sequence[float | None]
 """One for each seed; `None` where the run does not count."""
 
 
-@dataclass(frozen=True)
-class Measured:
-    """A rerun that counts: it ended healthy and within the KL budget."""
-
-    result: RunResult
-    validation: Estimate
-    test: float | None = None
-    """The objective on the test prompts."""
-
-
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     trial: TrialRecord
-    settled: bool
-    jobs: list[Job]
-    runs: list[Measured | None]
-
-    @property
-    def results(self) -> list[RunResult]:
-        return [run.result for run in self.runs if run]
-
-    @property
-    def failures(self) -> int:
-        return self.runs.count(None)
-
-    @property
-    def tests(self) -> Scores:
-        return [run.test if run else None for run in self.runs]
-
-    @cached_property
-    def contender(self) -> Contender:
-        learned = [r.learned if r.beats_start is None else r.beats_start for r in self.results]
-        return Contender(
-            self.trial.number,
-            Estimate.over_seeds([run.validation if run else None for run in self.runs]),
-            _mean([result.kl for result in self.results]),
-            2 * learned.count(True) > len(learned) if {*learned} - {None} else None,
-        )
+    rerun: Rerun
+    contender: Contender
+    tests: Scores
+    """The objective on the test prompts."""
 
 
 def confirm(study: Study) -> list[Job]:
@@ -66,24 +32,26 @@ def confirm(study: Study) -> list[Job]:
     if not ranked(study.trials):
         return []
     baselines = [trial for trial in study.current if trial.baseline and trial.state != "failed"]
-    top = leaders(study.trials)[: study.plan.settings.confirmation.top]
-    candidates = [_candidate(study, trial) for trial in top + baselines]
-    if missing := _missing(candidates):
+    trials = leaders(study.trials)[: study.plan.settings.confirmation.top] + baselines
+    jobs = [job for trial in trials for job in _jobs(study, trial)]
+    if missing := [job for job in jobs if job.folder.final_result() is None]:
         return missing
+    candidates = [_candidate(study, trial) for trial in trials]
     winner, comparisons = choose(candidates)
     ties = [c.trial.number for c in candidates if winner and c is not winner and _tie(winner, c)]
+    reruns = [
+        c.rerun.model_copy(update={"comparison": comparisons.get(c.trial.number)})
+        for c in candidates
+    ]
     if winner and _can_run_unaided(study, winner.trial):
-        candidates.append(_candidate(study, winner.trial, settled=True))
-        if missing := _missing(candidates):
+        jobs += _jobs(study, winner.trial, settled=True)
+        if missing := [job for job in jobs if job.folder.final_result() is None]:
             return missing
-    lengths = [result.steps for c in candidates for result in c.results]
+        reruns.append(_candidate(study, winner.trial, settled=True).rerun)
+    steps = max(result.steps for job in jobs if (result := job.folder.final_result()))
+    number = winner.trial.number if winner else None
     study.folder.write_confirmation(
-        Confirmation(
-            reruns=[_summary(study, c, comparisons) for c in candidates],
-            winner=winner.trial.number if winner else None,
-            tied_with=ties,
-            steps=max(lengths, default=candidates[0].jobs[0].config.steps),
-        )
+        Confirmation(reruns=reruns, winner=number, tied_with=ties, steps=steps)
     )
     study.write_best()
     return []
@@ -95,12 +63,9 @@ def choose(candidates: Sequence[Candidate]) -> tuple[Candidate | None, dict[int,
     Of those within noise of the best, the one that drifted least wins; at equal drift the user's
     own config, or else one that needed no help.
     """
-    alive = [candidate for candidate in candidates if candidate.results]
-    if not alive:
-        return None, {}
-    fewest = min(candidate.failures for candidate in alive)
-    reliable = [candidate for candidate in alive if candidate.failures == fewest]
-    comparisons = compare_all([candidate.contender for candidate in reliable])
+    fewest = min(candidate.rerun.failure_rate for candidate in candidates)
+    reliable = [c for c in candidates if c.rerun.failure_rate == fewest < 1]
+    comparisons = contest_all([candidate.contender for candidate in reliable])
 
     def place(c: Candidate) -> tuple[float, ...]:
         comparison, kl = comparisons.get(c.trial.number), c.contender.kl
@@ -110,7 +75,7 @@ def choose(candidates: Sequence[Candidate]) -> tuple[Candidate | None, dict[int,
         drift = math.inf if kl is None else abs(kl)
         return 0, drift, c.trial.baseline != YOURS, c.trial.interventions > 0, -score
 
-    return min(reliable, key=place), comparisons
+    return min(reliable, key=place, default=None), comparisons
 
 
 def beats(first: Scores, second: Scores) -> bool:
@@ -131,12 +96,11 @@ def interval(values: Sequence[float]) -> tuple[float, float] | None:
 def _margin(values: Sequence[float], quantile: float) -> float:
     from scipy.special import stdtrit
 
-    error = statistics.stdev(values) / math.sqrt(len(values))
-    return float(stdtrit(len(values) - 1, quantile)) * error
+    return float(stdtrit(len(values) - 1, quantile)) * mean_and_error(values)[1]
 
 
 def _tie(winner: Candidate, other: Candidate) -> bool:
-    return other.failures <= winner.failures and not beats(winner.tests, other.tests)
+    return other.rerun.failures <= winner.rerun.failures and not beats(winner.tests, other.tests)
 
 
 def _can_run_unaided(study: Study, trial: TrialRecord) -> bool:
@@ -144,7 +108,7 @@ def _can_run_unaided(study: Study, trial: TrialRecord) -> bool:
     return bool(trial.settled) and has_rate
 
 
-def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Candidate:
+def _jobs(study: Study, trial: TrialRecord, *, settled: bool = False) -> list[Job]:
     settings, config = study.plan.settings, study.plan.config_of(trial)
     values: dict[str, object] = {}
     name = f"{trial.number:03d}"
@@ -158,47 +122,47 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
         name += f"-steps{settings.confirmation.steps}"
     values["checkpoint.save_model"] = False
     first = study.plan.space.base.seed + _FIRST_FRESH_SEED
-    jobs = [
+    return [
         Job(with_values(config, values | {"seed": seed}), study.folder.rerun(f"{name}-seed{seed}"))
         for seed in range(first, first + settings.confirmation.seeds)
     ]
-    return Candidate(trial, settled, jobs, [_measured(study, job) for job in jobs])
 
 
-def _measured(study: Study, job: Job) -> Measured | None:
-    objective, result = study.plan.objective, job.folder.final_result()
-    if not result or not is_feasible(result, study.plan.settings.kl_budget):
-        return None
-    if (validation := objective.returned(job.folder, result)) is None:
-        return None
-    # An outside trainer reports one score, which then has to serve for both.
-    test = validation.value if job.config.command else objective.tested(job.folder, result)
-    return Measured(result, validation, test)
-
-
-def _missing(candidates: Sequence[Candidate]) -> list[Job]:
-    return [job for c in candidates for job in c.jobs if job.folder.final_result() is None]
-
-
-def _summary(study: Study, candidate: Candidate, comparisons: dict[int, Comparison]) -> Rerun:
-    score = "score" if candidate.jobs[0].config.command else "test_score"
-    scores = [getattr(run.result, score) if run else None for run in candidate.runs]
-    contender = candidate.contender if candidate.results else None
-    return Rerun(
-        number=candidate.trial.number,
-        settled=candidate.settled,
-        seeds=[job.config.seed for job in candidate.jobs],
+def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Candidate:
+    objective, jobs = study.plan.objective, _jobs(study, trial, settled=settled)
+    # An outside trainer reports one score, which then has to serve for the test as well.
+    outside = bool(jobs[0].config.command)
+    results, estimates, scores, tests = [], [], [], []
+    for job in jobs:
+        result, estimate = job.folder.final_result(), None
+        if result and is_feasible(result, study.plan.settings.kl_budget):
+            estimate = objective.returned(job.folder, result)
+        score = test = None
+        if result and estimate:
+            results.append(result)
+            score = result.score if outside else result.test_score
+            test = estimate.value if outside else objective.tested(job.folder, result)
+        estimates.append(estimate)
+        scores.append(score)
+        tests.append(test)
+    overall = Estimate.over_seeds(estimates) if results else Estimate(math.nan)
+    rerun = Rerun(
+        number=trial.number,
+        settled=settled,
+        seeds=[job.config.seed for job in jobs],
         test_scores=scores,
         mean=_mean(scores),
         interval=interval([score for score in scores if score is not None]),
-        failure_rate=candidate.failures / len(candidate.runs),
-        without_gain=sum(result.why_not_learned is not None for result in candidate.results),
-        score=contender.estimate.value if contender else None,
-        objective_mean=None if study.plan.objective.name == "score" else _mean(candidate.tests),
-        kl=contender.kl if contender else None,
-        comparison=None if candidate.settled else comparisons.get(candidate.trial.number),
-        equal_length_gain=_mean([result.equal_length_gain for result in candidate.results]),
+        failure_rate=estimates.count(None) / len(jobs),
+        without_gain=sum(result.why_not_learned is not None for result in results),
+        score=overall.value if results else None,
+        objective_mean=None if objective.name == "score" else _mean(tests),
+        kl=_mean([result.kl for result in results]),
+        equal_length_gain=_mean([result.equal_length_gain for result in results]),
     )
+    gains = [r.learned if r.beats_start is None else r.beats_start for r in results]
+    learned = 2 * gains.count(True) > len(gains) if {*gains} - {None} else None
+    return Candidate(trial, rerun, Contender(trial.number, overall, rerun.kl, learned), tests)
 
 
 def _mean(values: Scores) -> float | None:

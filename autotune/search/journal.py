@@ -1,8 +1,10 @@
-"""The study as Optuna's own tools read it: a mirror of the folder, trial for trial."""
+"""The study as Optuna's own tools read it: a mirror of the folder's ended trials, in order."""
 
+import itertools
 import json
-import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
 
 import optuna
 from optuna.distributions import (
@@ -12,24 +14,18 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
-from autotune.config.parameters import Choices, Parameter
 from autotune.config.search_space import SearchSpace
 from autotune.process.redaction import file_mode
-from autotune.search import axes
 from autotune.search.surrogate import constraints
-from autotune.store import files
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import TrialRecord
 
-_STATES = {
-    "running": TrialState.RUNNING,
-    "complete": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "failed": TrialState.FAIL,
-}
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_NOTED = {"healthy", "kl", "test_score", "interventions", "reason"}
 
 
 class _Unlocked:
@@ -43,104 +39,70 @@ class _Unlocked:
 
 
 class Journal:
-    def __init__(self, folder: StudyFolder, space: SearchSpace, name: str) -> None:
+    def __init__(
+        self, folder: StudyFolder, space: SearchSpace, name: str, trials: Sequence[TrialRecord]
+    ) -> None:
+        """Starts again where the journal is damaged, or disagrees with the folder."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._folder, self._space, self._name = folder, space, name
+        with suppress(Exception):
+            whole = folder.journal_path.read_bytes().endswith(b"\n")
+            known = [trial.state for trial in self._open()]
+            if whole and known == [_STATES.get(trial.state) for trial in trials[: len(known)]]:
+                return
+        folder.journal_path.unlink(missing_ok=True)
+        self._open()
 
-    def open(self, trials: Sequence[TrialRecord]) -> None:
-        """Catch up with the folder, or start again where the journal is damaged or out of date."""
-        try:
-            self._catch_up(trials)
-        except OSError:
-            raise
-        except Exception as error:
-            logging.getLogger(__name__).warning("Rebuilding the Optuna journal: %s", error)
-            self._folder.journal_path.unlink()
-            self._catch_up(trials)
+    def catch_up(self, trials: Sequence[TrialRecord]) -> None:
+        """Optuna numbers trials as they are added, so one waits for those before it to end."""
+        new = trials[len(self._study.get_trials(deepcopy=False)) :]
+        for trial in itertools.takewhile(lambda trial: trial.state != "running", new):
+            self._study.add_trial(self._frozen(trial))
 
-    def record(self, trial: TrialRecord) -> None:
-        """Add a trial that has started, or finish one that has ended."""
-        if trial.number >= self._count:
-            self._study.add_trial(self._started(trial))
-            self._count += 1
-        if trial.state != "running":
-            self._finish(trial)
-
-    def _catch_up(self, trials: Sequence[TrialRecord]) -> None:
+    def _open(self) -> list[FrozenTrial]:
         path = self._folder.journal_path
         path.touch(file_mode())
-        if path.read_bytes()[-1:] not in b"\n":
-            files.write_lines(path, list(files.read_lines(path)))
-        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
-        pareto = self._space.settings.pareto
         self._study = optuna.create_study(
-            storage=self._storage,
+            storage=JournalStorage(JournalFileBackend(str(path), _Unlocked())),  # type: ignore[arg-type]
             study_name=self._name,
-            directions=["maximize", "minimize"] if pareto else ["maximize"],
+            directions=["maximize", "minimize"] if self._space.settings.pareto else ["maximize"],
             load_if_exists=True,
         )
-        known = self._study.get_trials(deepcopy=False)
-        self._count = len(known)
-        if len(known) > len(trials) or not all(map(self._agrees, known, trials)):
-            raise ValueError("it disagrees with the folder")
-        for trial in trials:
-            if trial.number >= len(known) or known[trial.number].state == TrialState.RUNNING:
-                self.record(trial)
+        return self._study.get_trials(deepcopy=False)
 
-    def _agrees(self, theirs: optuna.trial.FrozenTrial, trial: TrialRecord) -> bool:
-        if theirs.state != TrialState.RUNNING:
-            return theirs.state == _STATES[trial.state]
-        # A member of a population takes over its donor's values, and Optuna's cannot change.
-        return theirs.params == self._started(trial).params
-
-    def _started(self, trial: TrialRecord) -> optuna.trial.FrozenTrial:
+    def _frozen(self, trial: TrialRecord) -> FrozenTrial:
+        settings, ranges = self._space.settings, self._space.parameters
         # A baseline's value may lie outside the range, and then only its attributes show it.
-        inside = {
-            key: parameter
-            for key, parameter in self._space.parameters.items()
-            if axes.to_unit(parameter, trial.params[key]) is not None
-        }
-        return optuna.trial.create_trial(
-            state=TrialState.RUNNING,
+        inside = [key for key in ranges if ranges[key].place(trial.params[key]) is not None]
+        notes = {"baseline": trial.baseline, **trial.params} if trial.baseline else {}
+        # A model that has become NaN has no score, and Optuna insists on one.
+        score = -float("inf") if trial.merit is None else trial.merit
+        values = [score, trial.kl or 0.0] if settings.pareto else [score]
+        curve = self._folder.forgiving().run(trial.number).read_curves(["score"]).get("score", ())
+        by_score = not settings.pareto and settings.objective == "score"
+        frozen = optuna.trial.create_trial(
+            state=_STATES[trial.state],
+            values=None if trial.state == "failed" else values,
             params={key: _plain(trial.params[key]) for key in inside},
-            distributions={key: _distribution(parameter) for key, parameter in inside.items()},
-            user_attrs={"baseline": trial.baseline, **trial.params} if trial.baseline else {},
+            distributions={key: _distribution(ranges[key]) for key in inside},
+            user_attrs=notes | trial.model_dump(include=_NOTED),
+            intermediate_values=dict(zip(*curve, strict=True)) if by_score else {},
+            constraints=constraints(trial, settings.kl_budget),
         )
-
-    def _finish(self, trial: TrialRecord) -> None:
-        study_id = self._storage.get_study_id_from_name(self._name)
-        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
-        live = optuna.Trial(self._study, trial_id)
-        settings = self._space.settings
-        if not settings.pareto and settings.objective == "score":
-            for signals in self._folder.forgiving().run(trial.number).read_metrics():
-                if signals.score is not None:
-                    self._storage.set_trial_intermediate_value(
-                        trial_id, signals.step, signals.score
-                    )
-        for name, violation in constraints(trial, settings.kl_budget).items():
-            if name not in live.constraints:
-                live.set_constraint(name, violation)
-        for name in ("healthy", "kl", "test_score", "interventions", "reason"):
-            live.set_user_attr(name, getattr(trial, name))
-        values = None
-        if trial.state == "complete" or (trial.state == "pruned" and trial.merit is not None):
-            # A model that has become NaN has no score, and Optuna insists on one.
-            score = -float("inf") if trial.merit is None else trial.merit
-            values = [score, trial.kl or 0.0] if settings.pareto else [score]
-        self._storage.set_trial_state_values(trial_id, _STATES[trial.state], values)
+        if frozen.datetime_start:
+            frozen.datetime_start -= timedelta(seconds=trial.seconds)
+        return frozen
 
 
-def _distribution(parameter: Parameter) -> BaseDistribution:
-    if isinstance(parameter, Choices):
-        return CategoricalDistribution([_plain(value) for value in parameter.values])
-    if parameter.integer:
-        return IntDistribution(int(parameter.low), int(parameter.high), log=parameter.log)
-    return FloatDistribution(parameter.low, parameter.high, log=parameter.log)
+def _distribution(searched: Range) -> BaseDistribution:
+    if searched.choices:
+        return CategoricalDistribution([_plain(value) for value in searched.choices])
+    low, high = searched.low or 0, searched.high or 0
+    if searched.integer:
+        return IntDistribution(int(low), int(high), log=searched.log)
+    return FloatDistribution(low, high, log=searched.log)
 
 
 def _plain(value: Value) -> bool | int | float | str | None:
-    """Optuna's choices are scalars. `[0, 1]` and `[0.0, 1.0]` must give the same one."""
-    if not isinstance(value, list):
-        return value
-    return json.dumps([item if isinstance(item, str) else float(item) for item in value])
+    """Optuna's choices are scalars."""
+    return json.dumps(value) if isinstance(value, list) else value

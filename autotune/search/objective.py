@@ -4,8 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from autotune.config.run_config import RunConfig
-from autotune.search.noise import Estimate
+from autotune.judge.compare import Estimate
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import HeldOut, RunResult
 from autotune.watchdog.noise import bend_noise
@@ -40,19 +39,6 @@ class Objective:
         held_out = run.read_held_out("test")
         figures = held_out.figures if held_out else {"score": result.test_score}
         return figures.get(self._key(figures) or "")
-
-    def check(self, config: RunConfig) -> None:
-        """Refuse what the config alone shows can never be measured."""
-        if config.command:
-            return
-        if self.name == "monitor" and not config.reward.monitor:
-            raise InputError("`objective` is monitor, but `reward.monitor` is not set")
-        known = [f"pass@{k}" for k in config.eval.pass_ks]
-        if self.name.startswith("pass@") and self.name not in known:
-            gives = ", ".join(known) or "no pass@K"
-            raise InputError(
-                f"`objective` is {self.name}, but eval.n={config.eval.n} gives {gives}"
-            )
 
     def check_measured(self, signals: Signals) -> None:
         """Refuse a name that the first validation does not know."""

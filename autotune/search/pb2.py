@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.config.parameters import Parameter
-from autotune.search import axes
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from autotune.store.study_records import Stretch
 
@@ -24,7 +23,7 @@ _NOISES = (0.05, 0.3)
 
 
 def choose(
-    parameters: Mapping[str, Parameter],
+    parameters: Mapping[str, Range],
     history: Sequence[Stretch],
     busy: Sequence[Mapping[str, Value]],
     generation: int,
@@ -33,7 +32,7 @@ def choose(
     """`busy` holds what other members will run, which there is no need to explore."""
 
     def point(values: Mapping[str, Value], time: int) -> list[float]:
-        return [*(axes.to_unit(p, values[key]) or 0.0 for key, p in parameters.items()), time]
+        return [*(p.place(values[key]) or 0.0 for key, p in parameters.items()), time]
 
     seen = np.array([point(stretch.values, stretch.generation) for stretch in history])
     gains = _standardized(history)
@@ -49,7 +48,7 @@ def choose(
     cross = _kernel(candidates, covered, *shape[:2])
     explained = (cross * np.linalg.solve(_covariance(covered, *shape), cross.T).T).sum(axis=1)
     best = candidates[np.argmax(mean + _OPTIMISM * np.sqrt(np.maximum(1 - explained, 0)))]
-    return {key: axes.from_unit(p, float(best[i])) for i, (key, p) in enumerate(parameters.items())}
+    return {key: p.at(float(best[i])) for i, (key, p) in enumerate(parameters.items())}
 
 
 def _standardized(history: Sequence[Stretch]) -> Array:

@@ -1,30 +1,34 @@
 """What a sweep is going to do, settled and checked before any compute is spent."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config import keys
 from autotune.config.changes import KNOBS
 from autotune.config.fingerprints import without_acceptance
+from autotune.config.layers import parse_overrides
 from autotune.config.loading import flatten, with_values
-from autotune.config.parameters import Choices, Parameter
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import MAX_TRIALS, Budget, SearchSettings
 from autotune.config.search_space import SearchSpace
 from autotune.judge.ranking import YOURS
+from autotune.report.text import searched
 from autotune.run.steering import with_changes
-from autotune.search import axes
 from autotune.search.jobs import step_at
 from autotune.search.objective import Objective
 from autotune.search.proposals import Params, grid, sampling
 from autotune.store.study_folder import StudyFolder
-from autotune.store.study_records import TrialRecord
+from autotune.store.study_records import Chosen, TrialRecord
 from trainer.errors import InputError
+from trainer.knobs import FIRST_TRY_LR
 from trainer.section import Is
 
 _DEFAULT_TRIALS = 8
 _DEFAULT_VALIDATIONS = 4
 _RATES = ("actor.lr", "critic.lr")
+_SHARED = (Is.PATH, Is.PROBED, Is.REWARD, Is.PROMPTS, Is.SECRET, Is.FREE_ON_RESUME)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Plan:
     budget: Budget | None
     confirm: bool
     earlier: tuple[TrialRecord, ...]
+    tries: list[Chosen]
 
     @property
     def settings(self) -> SearchSettings:
@@ -118,7 +123,7 @@ class Plan:
             lines.append(f"Guided by the {len(self.earlier)} trials of {settings.start_from}")
         if self.confirm:
             lines.append(f"Then up to {self.reruns} runs on fresh seeds, to confirm the winner")
-        lines += [f"Searching {key}: {_show(p)}" for key, p in self.space.parameters.items()]
+        lines += [f"Searching {key}: {searched(p)}" for key, p in self.space.parameters.items()]
         return lines + [f"Left out: {why}" for why in self.space.choices_that_cannot_run()]
 
     def _first_comparison(self) -> float:
@@ -128,10 +133,10 @@ class Plan:
         return self.settings.pruning.first_check if pruning else 1 / _DEFAULT_VALIDATIONS
 
 
-def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
+def make_plan(space: SearchSpace, *, confirm: bool = False, tries: Sequence[str] = ()) -> Plan:
     settings = space.settings
     baselines = {
-        name: config if name == YOURS else with_rates(space, config)
+        name: config if name == YOURS else _with_rates(space, config)
         for name, config in space.baselines().items()
     }
     budget = Budget.parse(settings.budget) if settings.budget else None
@@ -139,28 +144,50 @@ def make_plan(space: SearchSpace, *, confirm: bool = False) -> Plan:
     if settings.sampler == "grid":
         points = len(baselines) + len(grid(space))
         trials = min(settings.trials or MAX_TRIALS, points)
-    plan = Plan(space, trials, baselines, budget, confirm, _earlier_trials(space))
+    chosen = [_chosen(space, text) for text in tries]
+    plan = Plan(space, trials, baselines, budget, confirm, _earlier_trials(space), chosen)
     if plan.has_population:
         _check_population(plan)
-    for config in space.corners:
-        plan.objective.check(config)
     return plan
 
 
-def with_rates(space: SearchSpace, baseline: RunConfig, *, auto: bool = True) -> RunConfig:
+def _with_rates(space: SearchSpace, baseline: RunConfig, *, auto: bool = True) -> RunConfig:
     """For each swept learning rate that nothing sets, a preset gets `auto` or the range's middle.
 
     The default rate suits a model of billions of weights. On another a preset would learn nothing,
     and beating it would show nothing.
     """
     rates = {
-        key: axes.from_unit(space.parameters[key], 0.5)
+        key: space.parameters[key].at(0.5)
         for key in _RATES
         if key in space.parameters and not space.sets(key)
     }
     if "actor.lr" in rates and auto and baseline.can_tune_lr:
         rates["actor.lr"] = "auto"
     return with_values(baseline, rates) if rates else baseline
+
+
+def _chosen(space: SearchSpace, text: str) -> Chosen:
+    """From `--try 'KEY=VALUE KEY=VALUE'`. A swept key that it leaves out has the base's value."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"--try {text!r}: {error}") from None
+    if not words:
+        raise InputError("--try needs settings, such as 'actor.lr=3e-5 kl.coef=0.01'")
+    values = parse_overrides(words)
+    auto = with_values(space.base, {"actor.lr": FIRST_TRY_LR} | values).can_tune_lr
+    base, swept = _with_rates(space, space.base, auto=auto), space.parameters
+    before, after = flatten(base), flatten(with_values(base, values))
+    params = {key: v for key, v in after.items() if key in swept or v != before.get(key)}
+    for key in params.keys() - swept.keys():
+        held_out = key.startswith(("eval.", "data.")) and key != "data.batch_size"
+        if held_out or keys.marked(key, *_SHARED):
+            raise InputError(
+                f"--try cannot change `{key}`, which all the trials of a study share; change it in "
+                "the base, in a new study"
+            )
+    return Chosen(params=params)
 
 
 def _earlier_trials(space: SearchSpace) -> tuple[TrialRecord, ...]:
@@ -183,7 +210,7 @@ def _check_population(plan: Plan) -> None:
         raise InputError(
             f"{name} needs a parameter that can change during a run: {', '.join(KNOBS)}"
         )
-    if isinstance(rates := space.parameters.get("actor.lr"), Choices) and "auto" in rates.values:
+    if (rates := space.parameters.get("actor.lr")) and "auto" in rates.extremes:
         raise InputError(f"{name} changes rates during a run, so `auto` cannot be one of them")
     if clash := {"steps", "epochs", "eval.every_steps"} & space.parameters.keys():
         raise InputError(f"{name} compares runs step for step, so {min(clash)} cannot be swept")
@@ -193,10 +220,3 @@ def _check_population(plan: Plan) -> None:
         raise InputError(
             f"{name} needs two trials beside the {len(plan.baselines)} baselines; raise --trials"
         )
-
-
-def _show(parameter: Parameter) -> str:
-    if isinstance(parameter, Choices):
-        return " or ".join("null" if value is None else str(value) for value in parameter.values)
-    step = f" in steps of {parameter.step:g}" if parameter.step else ""
-    return f"{parameter.low:g} to {parameter.high:g}{step}{', log scale' * parameter.log}"

@@ -9,11 +9,11 @@ import random
 from dataclasses import dataclass
 
 from autotune.config.changes import KNOBS, Change, final_values
-from autotune.config.parameters import Parameter
 from autotune.run.steering import Requests
-from autotune.search import axes, pb2
+from autotune.search import pb2
 from autotune.search.pruning import Validation
 from autotune.search.study import Study
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from autotune.store.study_records import Generations, Handover, Stretch, TrialRecord
 
@@ -73,12 +73,10 @@ def hand_over(study: Study) -> None:
     generations = study.folder.read_generations()
     if not generations.pending:
         return
-    from autotune.verbs.opening import fork_run
-
     for handover in generations.pending:
         if handover.donor is not None:
             heir = study.folder.run(handover.trial.number)
-            fork_run(study.folder.run(handover.donor), heir)
+            study.folder.run(handover.donor).checkpoints.copy_to(heir.checkpoints)
             heir.write_steering(Requests(heir).pending())  # The rest went with its old weights.
         study.update(handover.trial)
     study.folder.write_generations(Generations(stretches=generations.stretches))
@@ -129,13 +127,13 @@ def _explore(
     return {key: mutate(parameter, donor.values[key], draw) for key, parameter in free.items()}
 
 
-def mutate(parameter: Parameter, value: Value, draw: random.Random) -> Value:
+def mutate(parameter: Range, value: Value, draw: random.Random) -> Value:
     """A neighbour of `value` or, now and then, any value. Never one outside the range."""
-    place = axes.to_unit(parameter, value)
+    place = parameter.place(value)
     if place is None or draw.random() < _RESAMPLE:
-        return axes.from_unit(parameter, draw.random())
-    nudge = max(_NUDGE, 1 / (axes.levels(parameter) or math.inf))
-    return axes.from_unit(parameter, place + draw.choice((-nudge, nudge)))
+        return parameter.at(draw.random())
+    nudge = max(_NUDGE, 1 / (parameter.levels or math.inf))
+    return parameter.at(place + draw.choice((-nudge, nudge)))
 
 
 def _schedule(donor: _Member, values: dict[str, Value]) -> list[str]:

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from autotune.config.search_settings import SearchSettings
 from autotune.config.search_space import SearchSpace
 from autotune.judge.ranking import ranked
-from autotune.search import axes
 from autotune.search.surrogate import Surrogate
 from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord
@@ -70,7 +69,7 @@ class Proposer:
         points = self._random(len(sampled)) if sampler == "random" else self._sobol()
         for point in itertools.islice(points, len(sampled) + _SPREAD_TRIES):
             pairs = zip(self._space.parameters.items(), point, strict=True)
-            yield {key: axes.from_unit(parameter, place) for (key, parameter), place in pairs}
+            yield {key: parameter.at(place) for (key, parameter), place in pairs}
 
     def _random(self, count: int) -> Iterator[list[float]]:
         draw = random.Random(f"{self._seed}/{count}")
@@ -87,13 +86,9 @@ class Proposer:
 
     def _carried_over(self, params: Params) -> Params:
         """Another study's values, with the middle of any range that they miss."""
-        carried = {}
-        for key, parameter in self._space.parameters.items():
-            place = axes.to_unit(parameter, params[key]) if key in params else None
-            carried[key] = axes.from_unit(parameter, 0.5 if place is None else place)
-            if place is not None and axes.levels(parameter) is None:
-                carried[key] = params[key]  # unrounded, so that its run can be taken over
-        return carried
+        ranges = self._space.parameters.items()
+        places = {key: p.place(params[key]) if key in params else None for key, p in ranges}
+        return {key: p.at(0.5 if (place := places[key]) is None else place) for key, p in ranges}
 
     def _runs(self, params: Params) -> bool:
         try:
@@ -131,23 +126,17 @@ def sampling(settings: SearchSettings, planned: int | None, earlier: int) -> str
 
 def grid(space: SearchSpace) -> list[Params]:
     """Every combination, shuffled, so that a grid cut short still covers the space."""
-    columns = []
-    counts = {key: axes.levels(parameter) for key, parameter in space.parameters.items()}
-    for key, count in counts.items():
-        if count is None:
-            raise InputError(f"{space.path}: a grid needs a `step` or a list of values for {key}")
-        columns.append(range(count))
-    if (size := math.prod(map(len, columns))) > MAX_GRID:
+    ranges = space.parameters
+    if continuous := [key for key in ranges if ranges[key].levels is None]:
+        raise InputError(
+            f"{space.path}: a grid needs a `step` or a list of values for {continuous[0]}"
+        )
+    if (size := math.prod(p.levels or 0 for p in ranges.values())) > MAX_GRID:
         raise InputError(
             f"{space.path}: the grid has {size:,} points, and the limit is {MAX_GRID:,}; "
             "use `sampler: qmc`"
         )
-    points = [
-        {
-            key: axes.level(parameter, index)
-            for (key, parameter), index in zip(space.parameters.items(), indices, strict=True)
-        }
-        for indices in itertools.product(*columns)
-    ]
+    columns = (map(p.level, range(p.levels or 0)) for p in ranges.values())
+    points = [dict(zip(ranges, values, strict=True)) for values in itertools.product(*columns)]
     random.Random(space.base.seed).shuffle(points)
     return points

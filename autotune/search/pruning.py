@@ -8,8 +8,9 @@ import math
 from dataclasses import dataclass
 
 from autotune.config.search_settings import SearchSettings
+from autotune.judge.compare import Estimate
+from autotune.judge.ranking import Contender, contest
 from autotune.search.jobs import step_at
-from autotune.search.noise import Contender, Estimate, compare
 from autotune.search.objective import Objective
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_records import Comparison, over_budget
@@ -92,7 +93,7 @@ class Pruner:
         cutoff = self._cutoff(sorted(others, key=lambda other: -other.estimate.value))
         if cutoff is None or own.score >= cutoff.estimate.value:
             return None
-        comparison = compare(Contender(number, own.estimate, own.kl), cutoff, own.step)
+        comparison = contest(Contender(number, own.estimate, own.kl), cutoff, own.step)
         if comparison.tied:
             return None
         reason = (

@@ -13,7 +13,6 @@ from autotune.config.presets import PRESETS
 from autotune.config.search_settings import SearchSettings
 from autotune.outside.command import discard_checkpoints
 from autotune.run.resuming import changed_prompts
-from autotune.search import axes
 from autotune.search.plan import Plan
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import UNREADABLE, StudyFolder
@@ -35,7 +34,7 @@ def reopen(folder: StudyFolder, plan: Plan) -> InputChanges:
     trials = folder.read_trials()
     if folder.exists():
         old = folder.read_manifest()
-        ranged = old.parameters != {k: axes.as_range(p) for k, p in plan.space.parameters.items()}
+        ranged = old.parameters != plan.space.parameters
         if not folder.has_work():
             # The user has mended whatever kept every trial from starting.
             failed = all(trial.state == "failed" for trial in trials)
@@ -110,7 +109,7 @@ def identity(plan: Plan) -> dict[str, JsonValue]:
 def _recovered(folder: StudyFolder, plan: Plan, number: int) -> TrialRecord:
     """The record that a trial began with, from its config. Its result then ends it again."""
     ranges = plan.space.parameters
-    params, changes = {key: axes.from_unit(p, 0.5) for key, p in ranges.items()}, []
+    params, changes = {key: p.at(0.5) for key, p in ranges.items()}, []
     with suppress(InputError):
         config = load_run_config(folder.run(number).config_path)
         params = {key: value for key, value in flatten(config).items() if key in ranges}

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from autotune.config.fingerprints import InputChanges, fingerprints
 from autotune.config.loading import dump_config
-from autotune.judge.ranking import best_trial, leaders, pareto_front, ranked, tied
+from autotune.judge import ranking
+from autotune.judge.compare import Estimate
 from autotune.outside.command import discard_checkpoints
 from autotune.run.steering import Requests
-from autotune.search import axes
 from autotune.search.journal import Journal
-from autotune.search.noise import Contender, Estimate, compare_all
 from autotune.search.plan import Plan
 from autotune.search.proposals import Params, grid
 from autotune.search.reopening import identity, reopen
@@ -30,8 +29,8 @@ class Study:
         self._estimates: dict[int, Estimate] = {}
         self._manifest = self._new_manifest(command)
         folder.write_manifest(self._manifest)
-        self._journal = Journal(folder, plan.space, self._manifest.name)
-        self._journal.open(self.trials)
+        self._journal = Journal(folder, plan.space, self._manifest.name, self.trials)
+        self._journal.catch_up(self.trials)
         for trial in self.running:
             if folder.run(trial.number).final_result():
                 self.settle(trial.number)
@@ -72,14 +71,11 @@ class Study:
         )
         self.folder.write_trial(trial)
         self.trials.append(trial)
-        self._journal.record(trial)
         return trial
 
     def update(self, trial: TrialRecord) -> None:
         self.folder.write_trial(trial)
-        old, self.trials[trial.number] = self.trials[trial.number], trial
-        if trial.params != old.params:
-            self._journal.open(self.trials)
+        self.trials[trial.number] = trial
 
     def settle(self, number: int) -> TrialRecord:
         """Turn the result that a trial's run has written into its final record."""
@@ -90,7 +86,7 @@ class Study:
         run.checkpoints.remove()
         self.update(trial)
         self._compare_trials()
-        self._journal.record(trial)
+        self._journal.catch_up(self.trials)
         self.write_best()
         self._drop_models()
         return self.trials[number]
@@ -102,7 +98,7 @@ class Study:
         return trial.model_copy(update={"changes": [*trial.changes, *made]})
 
     def write_best(self) -> None:
-        best = best_trial(self.trials, self.folder.read_confirmation())
+        best = ranking.best_trial(self.trials, self.folder.read_confirmation())
         text = dump_config(self.plan.config_of(best), self.folder.path) if best else None
         self.folder.write_best(text)
 
@@ -132,9 +128,9 @@ class Study:
 
     def _compare_trials(self) -> None:
         """Record, with each trial that can win, how it stands to the top scorer."""
-        able = ranked(self.trials)
-        comparisons = compare_all(
-            [Contender(t.number, self._estimate(t), t.kl, t.gained) for t in able]
+        able = ranking.ranked(self.trials)
+        comparisons = ranking.contest_all(
+            [ranking.Contender(t.number, self._estimate(t), t.kl, t.gained) for t in able]
         )
         for trial in able:
             if (comparison := comparisons.get(trial.number)) != trial.comparison:
@@ -152,9 +148,9 @@ class Study:
         """Keep the best models, and any that could yet win or be on the Pareto front."""
         settings = self.plan.settings
         unfit = [trial for trial in self.trials if trial.state == "complete" and not trial.feasible]
-        order = leaders(self.trials) + [trial for trial in unfit if not trial.baseline]
+        order = ranking.leaders(self.trials) + [trial for trial in unfit if not trial.baseline]
         # A higher top score can leave any of these as the least drifted of a tie.
-        front = pareto_front(self.trials if settings.pareto else tied(self.trials))
+        front = ranking.pareto_front(self.trials if settings.pareto else ranking.tied(self.trials))
         for trial in order[max(settings.keep_models, settings.confirmation.top) :]:
             if trial not in front:
                 run = self.folder.run(trial.number)
@@ -166,7 +162,7 @@ class Study:
         return Manifest(
             name=folder.read_manifest().name if folder.exists() else folder.path.resolve().name,
             trials=max(self.capacity, len(self.trials)),
-            parameters={key: axes.as_range(p) for key, p in plan.space.parameters.items()},
+            parameters=plan.space.parameters,
             objective=plan.settings.objective,
             kl_budget=plan.settings.kl_budget,
             pareto=plan.settings.pareto,

@@ -9,9 +9,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState
 
-from autotune.config.parameters import Parameter
 from autotune.config.search_space import SearchSpace
-from autotune.search import axes
+from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord
 
@@ -49,9 +48,9 @@ class Surrogate:
         with warnings.catch_warnings(action="ignore"):
             self._asked = self._study.ask(self._distributions)
         return {
-            key: axes.from_unit(parameter, self._asked.params[key])
-            if axes.is_ordered(parameter)
-            else axes.level(parameter, self._asked.params[key])
+            key: parameter.at(self._asked.params[key])
+            if parameter.is_ordered
+            else parameter.level(self._asked.params[key])
             for key, parameter in self._parameters.items()
         }
 
@@ -88,11 +87,11 @@ class Surrogate:
         for key, parameter in self._parameters.items():
             # An earlier study may not have swept this key, and then says nothing about it.
             known = key in trial.params
-            place = axes.to_unit(parameter, trial.params[key]) if known else self._draw.random()
+            place = parameter.place(trial.params[key]) if known else self._draw.random()
             if place is None:
                 return
-            ordered = axes.is_ordered(parameter)
-            params[key] = place if ordered else int(place * (axes.levels(parameter) or 1))
+            ordered = parameter.is_ordered
+            params[key] = place if ordered else int(place * (parameter.levels or 1))
         self._study.add_trial(
             optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)  # type: ignore[arg-type]
         )
@@ -109,10 +108,10 @@ def constraints(trial: TrialRecord, kl_budget: float | None) -> dict[str, float]
     return violations
 
 
-def _distribution(parameter: Parameter) -> BaseDistribution:
-    if axes.is_ordered(parameter):
+def _distribution(parameter: Range) -> BaseDistribution:
+    if parameter.is_ordered:
         return FloatDistribution(0.0, 1.0)
-    return CategoricalDistribution(range(axes.levels(parameter) or 1))
+    return CategoricalDistribution(range(parameter.levels or 1))
 
 
 def _merit(trial: TrialRecord) -> tuple[float, ...]:

@@ -1,41 +1,15 @@
 """The records in a study folder."""
 
 import math
-from typing import Literal, TypeGuard
+from typing import Literal
 
 from pydantic import JsonValue
 
+from autotune.store.ranges import Range
 from autotune.store.run_records import FORMAT, Message, Record, RunResult, Value
 from autotune.watchdog.verdict import apart
 
 TrialState = Literal["complete", "pruned", "failed", "running"]
-
-
-class Range(Record):
-    """How one parameter was searched: between bounds, or among choices."""
-
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    choices: list[Value] | None = None
-
-    @property
-    def ordered_choices(self) -> list[Value] | None:
-        numbers = [choice for choice in self.choices or [] if is_number(choice)]
-        return [*sorted(numbers)] if len(numbers) == len(self.choices or [0]) else self.choices
-
-    def place(self, value: Value) -> float | None:
-        """From 0 to 1; `None` for a value outside the range, as a baseline's may be."""
-        low, high = self.low or 0.0, self.high or 0.0
-        if (choices := self.ordered_choices) is not None:
-            return (choices.index(value) + 0.5) / len(choices) if value in choices else None
-        if not isinstance(value, int | float) or not low <= value <= high:
-            return None
-        if low == high:
-            return 0.5
-        if self.log:
-            return math.log(value / low) / math.log(high / low)
-        return (value - low) / (high - low)
 
 
 class Manifest(Record):
@@ -237,7 +211,3 @@ def over_budget(kl: float | None, kl_budget: float | None) -> str | None:
 
 def is_feasible(result: RunResult, kl_budget: float | None) -> bool:
     return result.status != "failed" and result.healthy and not over_budget(result.kl, kl_budget)
-
-
-def is_number(value: Value) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool)

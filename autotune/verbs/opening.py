@@ -19,8 +19,3 @@ def open_run(config: RunConfig, folder: RunFolder, *, keep: bool = False) -> Run
     from trainer.build import build_learner
 
     return OwnRun(config, folder, build_learner, keep=keep)
-
-
-def fork_run(source: RunFolder, target: RunFolder) -> bool:
-    """Let `target`, which must be closed, go on from `source`'s checkpoint, if there is one."""
-    return source.checkpoints.copy_to(target.checkpoints)

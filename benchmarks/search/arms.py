@@ -7,7 +7,6 @@ from pathlib import Path
 import optuna
 
 from autotune.config.loading import dump_config, with_values
-from autotune.config.parameters import Choices
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace, load_search_space
 from autotune.judge.ranking import best_trial
@@ -78,8 +77,8 @@ def _peer(task: str, arm: str, seed: int) -> Outcome:
 
 def _suggest(trial: optuna.Trial, space: SearchSpace) -> dict:
     return {
-        key: trial.suggest_categorical(key, parameter.values)
-        if isinstance(parameter, Choices)
+        key: trial.suggest_categorical(key, parameter.choices)
+        if parameter.choices
         else trial.suggest_float(key, parameter.low, parameter.high, log=parameter.log)
         for key, parameter in space.parameters.items()
     }

@@ -1,6 +1,8 @@
 import pytest
 
-from autotune.config.search_space import Choices, Interval, load_search_space, shipped_spaces
+from autotune.config.search_space import load_search_space
+from autotune.config.shipped import shipped_spaces
+from autotune.store.ranges import Range
 from autotune.verbs.preflight import preflight
 from trainer.errors import InputError
 
@@ -26,9 +28,9 @@ def test_ranges_take_their_type_from_the_key(load):
         "reward.clip: [[-1, 1], null]"
     )
     assert space.parameters == {
-        "kl.coef": Interval(0.0, 1.0),
-        "actor.epochs": Interval(1, 4, integer=True),
-        "reward.clip": Choices(([-1, 1], None)),
+        "kl.coef": Range(low=0.0, high=1.0),
+        "actor.epochs": Range(low=1, high=4, integer=True),
+        "reward.clip": Range(choices=[[-1, 1], None]),
     }
 
 
@@ -123,6 +125,6 @@ def test_a_space_from_python_may_hold_tuples_and_functions():
     rewards = (lambda solution_str: 0.0, lambda solution_str: 1.0)
     parameters = {"actor": {"lr": {"low": 1e-5, "high": 1e-3}}, "reward.function": rewards}
     space = load_search_space({"base": {"steps": 3}, "parameters": parameters, "trials": 4})
-    assert space.parameters["actor.lr"] == Interval(1e-5, 1e-3)
+    assert space.parameters["actor.lr"] == Range(low=1e-5, high=1e-3)
     assert len({config.reward.function for config in space.corners}) == 2
     assert (space.base.steps, space.settings.trials) == (3, 4)

@@ -12,7 +12,7 @@ import pytest
 from autotune.config.loading import dump_config
 from autotune.run.own_run import OwnRun
 from autotune.store.run_folder import RunFolder
-from autotune.verbs.opening import fork_run, open_run
+from autotune.verbs.opening import open_run
 from autotune.verbs.training import run_to_end
 from tests.pilot.support import fly, make_learner, open_small, records, small
 from trainer.errors import WorkerLost
@@ -185,7 +185,9 @@ def test_a_run_that_goes_on_from_anothers_checkpoint_equals_one_with_that_schedu
             for _ in range(4):
                 run.advance()
             run.checkpoint()
-    assert fork_run(RunFolder(tmp_path / "source"), RunFolder(tmp_path / "target"))
+    assert RunFolder(tmp_path / "source").checkpoints.copy_to(
+        RunFolder(tmp_path / "target").checkpoints
+    )
     config = small(changes=["4:actor.lr=2e-4"])
     forked, whole = (records(fly(config, tmp_path / name)) for name in ("target", "whole"))
     assert (forked[0][5:], forked[3]) == (whole[0][5:], whole[3])

@@ -10,7 +10,6 @@ import pytest
 
 from autotune.config.changes import parse_changes
 from autotune.config.loading import load_run_config
-from autotune.config.parameters import Interval
 from autotune.judge.ranking import best_trial, ranked, tied
 from autotune.search import api, pb2, population
 from autotune.search.dispatcher import Dispatcher
@@ -18,6 +17,7 @@ from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
 from autotune.search.study import Study
 from autotune.store import files
+from autotune.store.ranges import Range
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Stretch
@@ -320,7 +320,9 @@ def test_pb2_follows_a_best_value_that_moves():
             for g, b in enumerate(bests)
             for n in range(8)
         ]
-        return pb2.choose({"x": Interval(0.0, 1.0)}, history, [], len(bests), random.Random(0))["x"]
+        return pb2.choose(
+            {"x": Range(low=0.0, high=1.0)}, history, [], len(bests), random.Random(0)
+        )["x"]
 
     assert choice([0.3, 0.3]) == pytest.approx(0.3, abs=0.15)
     assert choice([0.3, 0.3, 0.8, 0.8]) == pytest.approx(0.8, abs=0.2)

@@ -10,8 +10,8 @@ from autotune.config.changes import parse_changes
 from autotune.config.search_settings import Budget
 from autotune.search.budget import check_budget
 from autotune.search.placement import Placement, place
+from autotune.search.plan import make_plan
 from autotune.search.ray_tune.actor import TrialActor
-from autotune.search.tries import parse_tries
 from benchmarks.speed.random_model import QWEN_SHAPE
 from tests.search.support import plan_of, space_of
 from trainer.errors import InputError
@@ -86,7 +86,7 @@ def test_a_choice_that_can_never_run_is_named(tmp_path):
 @pytest.mark.parametrize(("mode", "kind"), [("auto", str), ("observe", float)])
 def test_a_chosen_trial_without_a_rate_gets_one_that_its_mode_allows(tmp_path, mode, kind):
     own = {"task": None, "model.path": "gpt2", "data.train": "a.csv", "reward.grader": "exact"}
-    (chosen,) = parse_tries(plan_of(tmp_path, base=own), [f"watchdog.mode={mode}"])
+    (chosen,) = make_plan(space_of(tmp_path, base=own), tries=[f"watchdog.mode={mode}"]).tries
     assert isinstance(chosen.params["actor.lr"], kind)
 
 

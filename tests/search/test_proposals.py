@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.config.parameters import Choices, Interval
-from autotune.search import axes
 from autotune.search.population import mutate
 from autotune.search.proposals import Proposer
+from autotune.store.ranges import Range
 from tests.search.support import space_of, trial
 from trainer.errors import InputError
 
@@ -20,15 +19,15 @@ BLIND_MISS = 1.3
 """Decades by which a blind draw from WIDE misses a rate of 1e-4, on average."""
 PARAMETERS = st.sampled_from(
     [
-        Interval(3e-6, 1e-3, log=True),
-        Interval(-1.0, 1.0),
-        Interval(0.99991, 0.99999),
-        Interval(0.1, 0.75, step=0.1),
-        Interval(1, 4, integer=True),
-        Interval(8, 30, integer=True, step=8),
-        Interval(1, 1000, log=True, integer=True),
-        Choices((32, 8, 16)),
-        Choices(([-1, 1], None, "k3")),
+        Range(low=3e-6, high=1e-3, log=True),
+        Range(low=-1.0, high=1.0),
+        Range(low=0.99991, high=0.99999),
+        Range(low=0.1, high=0.75, step=0.1),
+        Range(low=1, high=4, integer=True),
+        Range(low=8, high=30, integer=True, step=8),
+        Range(low=1, high=1000, log=True, integer=True),
+        Range(choices=[32, 8, 16]),
+        Range(choices=[[-1, 1], None, "k3"]),
     ]
 )
 
@@ -48,10 +47,10 @@ def search(space, count, outcome, earlier=()):
 
 @given(PARAMETERS, st.floats(-0.5, 1.5), st.randoms(use_true_random=False))
 def test_values_and_their_mutations_stay_inside_the_range(parameter, place, draw):
-    value = axes.from_unit(parameter, place)
-    assert axes.from_unit(parameter, axes.to_unit(parameter, value)) == value
-    assert axes.to_unit(parameter, mutate(parameter, value, draw)) is not None
-    if isinstance(parameter, Interval):
+    value = parameter.at(place)
+    assert parameter.at(parameter.place(value)) == value
+    assert parameter.place(mutate(parameter, value, draw)) is not None
+    if not parameter.choices:
         assert isinstance(value, int) == parameter.integer
 
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from autotune.config.search_settings import SearchSettings
-from autotune.search.noise import Estimate
+from autotune.judge.compare import Estimate
 from autotune.search.pruning import Pruner, Validation
 from autotune.store.run_folder import RunFolder
 from trainer.signals import Signals

@@ -2,11 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.judge.ranking import best_trial, edges, pareto_front
-from autotune.search.confirmation import Candidate, Measured, beats, choose, interval
-from autotune.search.noise import Estimate
-from autotune.store.run_records import RunResult
-from autotune.store.study_records import Manifest, Range
+from autotune.judge.compare import Estimate
+from autotune.judge.ranking import Contender, best_trial, edges, pareto_front
+from autotune.search.confirmation import Candidate, beats, choose, interval
+from autotune.store.study_records import Manifest, Range, Rerun
 from tests.search.support import trial
 
 RANGES = {
@@ -57,9 +56,14 @@ def test_the_interval_and_the_test_are_students():
 
 
 def candidate(number, scores, kl=0.2, learned=None, **fields):
-    result = RunResult(status="completed", kl=kl).model_copy(update={"learned": learned})
-    runs = [score and Measured(result, Estimate(score)) for score in scores]
-    return Candidate(trial(number, **fields), False, [], runs)
+    failed = scores.count(None) / len(scores)
+    rerun = Rerun(
+        number=number, seeds=[], test_scores=scores, mean=None, interval=None, failure_rate=failed
+    )
+    estimate = Estimate.over_seeds([score and Estimate(score) for score in scores])
+    return Candidate(
+        trial(number, **fields), rerun, Contender(number, estimate, kl, learned), scores
+    )
 
 
 @pytest.mark.parametrize(

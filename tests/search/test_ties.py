@@ -11,7 +11,6 @@ from autotune.store.ownership import write_folder
 from autotune.store.run_records import HeldOut, RunResult
 from autotune.store.study_folder import StudyFolder
 from tests.search.support import RATES, plan_of
-from trainer.errors import InputError
 
 HARDNESS = [random.Random(prompt).random() for prompt in range(64)]
 
@@ -79,8 +78,6 @@ def test_an_objective_ranks_in_place_of_the_score(tmp_path):
     unmeasured = finish(study, 0.5, 0.1)
     assert (hacked.objective, sound.objective) == (0.2, 0.6) and hacked.score > sound.score
     assert ranking.best_trial(study.trials) == sound and not unmeasured.feasible
-    with pytest.raises(InputError, match=r"reward\.monitor` is not set"):
-        plan_of(tmp_path, objective="monitor")
 
 
 def test_presets_get_auto_or_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):

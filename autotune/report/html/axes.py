@@ -3,8 +3,8 @@
 import math
 
 from autotune.report import text
+from autotune.store.ranges import Range, is_number
 from autotune.store.run_records import Value
-from autotune.store.study_records import Range, is_number
 
 _BINS = 4
 _PAST = 0.04
@@ -13,10 +13,16 @@ _PAST = 0.04
 class Axis(Range):
     key: str
 
+    @property
+    def _names_each(self) -> bool:
+        return bool(self.choices) or (not self.log and (self.levels or math.inf) <= 2 * _BINS)
+
     def ticks(self) -> list[tuple[float, str]]:
         low, high = self.low or 0.0, self.high or 0.0
-        values: list[Value] = self.ordered_choices or [low, self._at(0.5), high]
-        if self.log and self.choices is None:
+        values: list[Value] = [low, self.at(0.5), high]
+        if self._names_each:
+            values = [*map(self.level, range(self.levels or 0))]
+        elif self.log:
             decades = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
             inner = [10.0**d for d in decades if 0.2 < (self.place(10.0**d) or 0) < 0.8]
             values = [low, *inner[:: len(inner) // 3 + 1], high] if inner else values
@@ -28,21 +34,14 @@ class Axis(Range):
         """A number that lies outside the range is placed just past its end."""
         if (place := self.place(value)) is not None:
             return place
-        ends = self.choices or [self.low, self.high]
-        numbers = list(filter(is_number, ends))
-        if not is_number(value) or len(numbers) < len(ends):
+        if not is_number(value) or not self.is_ordered:
             return None
+        numbers = list(filter(is_number, self.extremes))
         return -_PAST if value < min(numbers) else 1 + _PAST if value > max(numbers) else None
 
     def bins(self) -> list[str]:
         """Equal parts of the axis, named."""
-        if self.choices is not None:
+        if self._names_each:
             return [label for _, label in self.ticks()]
-        edges = [text.setting(float(f"{self._at(n / _BINS):.2g}")) for n in range(_BINS + 1)]
+        edges = [text.setting(self.at(n / _BINS)) for n in range(_BINS + 1)]
         return [f"{edges[n]} to {edges[n + 1]}" for n in range(_BINS)]
-
-    def _at(self, place: float) -> float:
-        low, high = self.low or 0.0, self.high or 0.0
-        if self.log:
-            return low * math.pow(high / low, place)
-        return low + (high - low) * place

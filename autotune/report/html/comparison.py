@@ -31,8 +31,7 @@ def _search(side: Side, key: str) -> str:
     overview, value = side.overview, side.settings.get(key, "null")
     if not overview.manifest or not (searched := overview.manifest.parameters.get(key)):
         return f"not searched\n{value}"
-    values = map(text.setting, searched.choices or [searched.low, searched.high])
-    said = (", " if searched.choices else " to ").join(values) + ", log scale" * searched.log
+    said = text.searched(searched)
     return f"{said}\nbest: {text.setting(side.trial.params.get(key))}" if overview.best else said
 
 

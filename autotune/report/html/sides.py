@@ -1,15 +1,18 @@
 """A folder in a comparison, where it stands for the trial that its own answer speaks of."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autotune.config import paths
+from autotune.judge.compare import Estimate
 from autotune.report import text
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview
 from autotune.store import files, input_records
-from autotune.store.run_records import HeldOut
+from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Rerun, TrialRecord
 
@@ -27,21 +30,27 @@ class Side:
     def score(self) -> float | None:
         return self.overview.test_score(self.trial)
 
-    @property
-    def tests(self) -> list[HeldOut | None]:
-        """The record of each run that `score` is the mean of."""
+    @cached_property
+    def estimate(self) -> Estimate:
+        """Of `score`. It has no prompts unless each run that it is the mean of recorded them."""
         study, confirmation = self.overview.folder, self.overview.confirmation
         if not (self.rerun and confirmation and isinstance(study, StudyFolder)):
-            return [self.overview.run(self.trial).read_held_out("test")]
+            return _tested(self.score, self.overview.run(self.trial)) or Estimate(math.nan)
         found = []
         for seed, score in zip(self.rerun.seeds, self.rerun.test_scores, strict=True):
             # An earlier confirmation may have left runs of another length.
             lengths = "", f"-steps{confirmation.steps}"
             runs = (study.rerun(f"{self.trial.number:03d}{each}-seed{seed}") for each in lengths)
-            tests = filter(None, (run.read_held_out("test") for run in runs))
-            if score is not None:
-                found.append(next((one for one in tests if one.figures["score"] == score), None))
-        return found
+            found.append(_tested(score, *runs))
+        whole = any(found) and found.count(None) == self.rerun.test_scores.count(None)
+        return Estimate.over_seeds(found) if whole else Estimate(math.nan)
+
+
+def _tested(score: float | None, *runs: RunFolder) -> Estimate | None:
+    for test in filter(None, (run.read_held_out("test") for run in runs)):
+        if score is not None and test.figures["score"] == score and test.by_prompt.get("score"):
+            return Estimate(score, by_prompt=test.by_prompt["score"])
+    return None
 
 
 def sides_of(overviews: Sequence[Overview]) -> list[Side]:

@@ -1,12 +1,8 @@
 """Which of several folders is ahead, by how much and how surely, or why they cannot be ranked."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from autotune.config import keys
-from autotune.judge.compare import compare
 from autotune.report import text
 from autotune.report.answer.sentences import Answer, Fact
 from autotune.report.html.sides import Side
@@ -42,7 +38,7 @@ def _flaw(side: Side) -> str | None:
         return "has no winner" if side.overview.manifest else f"has no model to use ({state})"
     if side.score is None:
         return "has no test score" + ", as it was pruned" * (side.trial.state == "pruned")
-    if not all(test and test.by_prompt.get("score") for test in side.tests):
+    if not side.estimate.by_prompt:
         return "has no record of each test prompt's score"
     return None
 
@@ -54,27 +50,15 @@ def _unlike(side: Side, other: Side) -> str | None:
         differing = [key for key in differing if not key.startswith(("data.train", "data.val"))]
     if unlike := keys.incomparable(differing, {"eval.greedy": ours.get("eval.greedy") == "true"}):
         return f"differs from {side.name} in {text.listed(unlike)}, and so had another test"
-    if len(_by_prompt(side)) != len(_by_prompt(other)):
+    if not side.estimate.pairs_with(other.estimate):
         return f"had other test prompts than {side.name}"
     return None
 
 
-def _by_prompt(side: Side) -> list[float]:
-    runs = [test.by_prompt["score"] for test in side.tests if test]
-    return list(np.array(runs, float).mean(axis=0))
-
-
 def _lead(top: Side, other: Side) -> tuple[bool, str, str]:
     """Whether the lead is clear, a sentence for its size, and one for its noise."""
-    seen = compare(_by_prompt(top), _by_prompt(other))
-    if seen.outcome() == "unmeasured":
-        return False, f"{top.name} was not measured against {other.name}.", "Too little was scored."
-    basis = f"on the same {seen.prompts:,} test prompts, paired"
-    if top.rerun and other.rerun:
-        seeds = zip(top.rerun.test_scores, other.rerun.test_scores, strict=False)
-        by_seed = compare(*np.array(list(seeds), float).T.tolist())
-        if by_seed.error > seen.error:
-            seen, basis = replace(seen, error=by_seed.error), "between fresh seeds"
+    seen, prompts = top.estimate.versus(other.estimate), "test prompts, paired"
+    basis = f"on the same {seen.prompts:,} {prompts}" if seen.prompts else "between fresh seeds"
     clear, error = seen.outcome() == "better", f"{text.figure(seen.error)} {basis}"
     lead = f"{top.name} is {'ahead, ' * clear}{text.margin(seen.gap)} {other.name}"
     scores = f"test score {text.figure(top.score)} against {text.figure(other.score)}"
