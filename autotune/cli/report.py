@@ -28,4 +28,5 @@ def command(
     distinct = {path.resolve(): path for path in folder}
     opened = [open_folder(path) for path in distinct.values()]
     out = out or Path("reports", "-vs-".join(path.name for path in list(distinct)[:3]) + ".html")
-    print(write_comparison(opened, out) if opened[1:] else write_report(opened[0], out))
+    print(write_comparison(opened, out) if opened[1:] else write_report(opened[0], out), flush=True)
+    print("That is the report. Open it in a browser; it needs no network.", file=sys.stderr)

@@ -31,7 +31,7 @@ def advice_for(
     harmed = result.problems or result.why_not_learned in ("starting_model", "worse")
     # A reward that fails is no fault of the steps.
     cures = [cure] if harmed and result.why_not_learned != "unscored" else []
-    caveats = _caveats(result, config, incidents, slower)
+    caveats = [*_caveats(result, config, incidents, slower), _cut_off(config, metrics)]
     return list(dict.fromkeys(filter(None, [cause, *cures, *caveats])))
 
 
@@ -107,6 +107,19 @@ def _caveats(
             "Responses score as well on other prompts as on their own, so the model knows at most "
             "the form of an answer and which answers are common."
         )
+
+
+def _cut_off(config: RunConfig, metrics: Sequence[Signals]) -> str | None:
+    """`sentiment` asks for a continuation of fixed length, which no response ends by itself."""
+    shares = curve.values(metrics, "truncated")
+    late = curve.mean(shares[len(shares) // 2 :]) or 0
+    if late <= 1 / 2 or config.task == "sentiment":
+        return None
+    key = "the trainer's limit" if config.command else "rollout.max_response_tokens"
+    return (
+        f"In the second half of training, {late:.0%} of the responses were cut off at the length "
+        f"limit, and scored unfinished. If they should end by themselves, raise {key}."
+    )
 
 
 def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
 
 from autotune.report import text
 from autotune.report.overview import Folder, outcome, read_overview
@@ -23,11 +22,9 @@ def status_csv(folder: Folder) -> str:
         rows.append(row)
     columns = list(dict.fromkeys(["number", *(name for row in rows for name in row)]))
     out = io.StringIO()
-    table: list[Sequence[object]] = [
-        columns,
-        *([row.get(name) for name in columns] for row in rows),
-    ]
-    csv.writer(out, lineterminator="\n").writerows(map(_cell, line) for line in table)
+    writer = csv.DictWriter(out, columns, lineterminator="\n")
+    writer.writerow({name: _cell(name) for name in columns})
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return out.getvalue()
 
 

@@ -1,13 +1,12 @@
 """Settings as the curves show them, which a schedule or a controller may have moved as well."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from autotune.judge.ranking import YOURS
 from autotune.report import text
 from autotune.store.ranges import is_number
-from autotune.store.run_records import Incident, Value
+from autotune.store.run_records import Value
 from autotune.store.study_records import TrialRecord
 
 SIGNALS = ("lr", "kl_coef")
@@ -46,14 +45,3 @@ def settings_in_force(
         if span(values) != row[0]:
             rows[key] = [*row, f"in force {span(values)}"]
     return rows
-
-
-def message_in_force(incident: Incident, rates: Mapping[int, float]) -> str:
-    """Older folders quote the learning rate's setting, not the rate that was in force."""
-    quoted = incident.knobs_before.get("lr"), incident.knobs_after.get("lr")
-    taken = [rates[step] for step in (incident.step, incident.step + 1) if step in rates]
-    pairs = zip(quoted, taken, strict=False)
-    if all(not is_number(said) or math.isclose(said, rate, rel_tol=1e-3) for said, rate in pairs):
-        return incident.message
-    words = f"'s setting (in force: {', then '.join(map(text.setting, taken))})"
-    return re.sub(r"(?<=learning rate) from \S+ to \S*\d", words, incident.message)

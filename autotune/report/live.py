@@ -15,13 +15,12 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.report import text
+from autotune.report.answer.model import is_routine
 from autotune.report.overview import Folder, Overview, outcome
 from autotune.report.progress import FolderProgress, RunProgress, Watcher
 from autotune.report.quiet import say, terminal
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident
 from autotune.store.study_records import TrialRecord
-from autotune.watchdog.rules import rule_named
 
 _POLL_S = 0.5
 _LINE_EVERY_S, _LONGEST_GAP_S = 10, 300
@@ -119,18 +118,13 @@ class _View:
         for run, label in runs.items():
             incidents, who = run.read_incidents(), f"{label}, " if overview.manifest else ""
             told, self._told_incidents[run] = self._told_incidents.get(run, 0), len(incidents)
-            for one in incidents[told:]:
+            origin = run.read_origin()  # The earlier run has told its own.
+            for one in incidents[max(told, origin.incidents if origin else 0) :]:
                 # Among many trials only alarms are told. Each trial's line counts the rest.
-                if one.severity == "alarm" if overview.manifest else _is_news(one):
+                if one.severity == "alarm" if overview.manifest else not is_routine(one):
                     yield f"{who}step {one.step}: {one.message}"
         if overview.manifest:
             yield from (_trial_line(overview, trial) for trial in ended)
-
-
-def _is_news(incident: Incident) -> bool:
-    """Anything but a fixed threshold that was passed to no effect, as happens in sound runs too."""
-    acted = (incident.would or incident.action) != "note"
-    return acted or incident.severity != "note" or rule_named(incident.rule).row is None
 
 
 def _frame(progress: FolderProgress) -> Padding:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from autotune.judge.ranking import best_trial
 from autotune.process.redaction import hide
 from autotune.report.configs import read_settings, shareable
-from autotune.store import files, input_records
 from autotune.store.lock import is_locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
@@ -40,10 +39,7 @@ class Overview:
     @property
     def accepted(self) -> list[str]:
         """A sentence for each change of data, model or code that was let through."""
-        with files.forgiving(self.folder.damaged, self.folder.path / input_records.NAME):
-            if recorded := input_records.read_inputs(self.folder.path):
-                return recorded.accepted
-        return []
+        return recorded.accepted if (recorded := self.folder.read_inputs()) else []
 
     @property
     def ended(self) -> list[TrialRecord]:
@@ -78,7 +74,8 @@ class Overview:
     def label(self, trial: TrialRecord) -> str:
         if self.manifest is None:
             return "the run"
-        return f"trial {trial.number}" + (f" ({trial.baseline})" if trial.baseline else "")
+        kind = trial.baseline or "chosen" * trial.chosen
+        return f"trial {trial.number}" + f" ({kind})" * bool(kind)
 
 
 def read_overview(folder: Folder) -> Overview:

@@ -1,6 +1,5 @@
 """How far a folder has come, read again and again while it is being written."""
 
-import math
 import statistics
 import time
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from autotune.report.configs import read_settings
 from autotune.report.overview import Folder, Overview, read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
-from autotune.store.study_records import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,11 @@ class Watcher:
         done = sum(t.steps for t in overview.ended) + sum(run.step or 0 for run in running)
         to_go = _steps_to_go(overview, running, len(reruns))
         stepping = self._first_step or any(run.step for run in running)
-        left_s = self._time_left(overview, done + sum(rerun_steps), to_go) if stepping else None
+        left_s = self._time_left(done + sum(rerun_steps), to_go) if stepping else None
         elapsed_s = time.monotonic() - self._started
         return FolderProgress(overview, running, len(rerun_steps), elapsed_s, left_s)
 
-    def _time_left(self, overview: Overview, done: int, to_go: float | None) -> float | None:
+    def _time_left(self, done: int, to_go: float | None) -> float | None:
         """Steps to go, at the pace since the first step, which includes loading and testing."""
         now = time.monotonic()
         if self._first_step is None or done < self._first_step[1]:
@@ -67,8 +65,7 @@ class Watcher:
         since, done_then = self._first_step
         if to_go is None or done - done_then < 2:
             return None
-        pace_s = (now - since) / (done - done_then)
-        return min(to_go * pace_s, _budget_left_s(overview, pace_s))
+        return to_go * (now - since) / (done - done_then)
 
 
 def read_progress(run: RunFolder, label: str) -> RunProgress:
@@ -85,23 +82,9 @@ def _steps_to_go(overview: Overview, running: list[RunProgress], reruns: int) ->
     if not totals or len(totals) < len(running):
         return None
     # Pruning shortens trials, so those to come are expected to be as long as those before.
-    typical = statistics.fmean([t.steps for t in overview.ended if _prunable(t)] or totals)
+    sampled = [t.steps for t in overview.ended if t.baseline is None and t.state != "failed"]
+    typical = statistics.fmean(sampled or totals)
     waiting = max(overview.asked - len(overview.trials), 0)
     reruns_waiting = max(overview.manifest.reruns - reruns, 0) if overview.manifest else 0
     current = sum(max((run.total_steps or 0) - (run.step or 0), 0) for run in running)
     return current + waiting * typical + reruns_waiting * max(totals)
-
-
-def _budget_left_s(overview: Overview, pace_s: float) -> float:
-    manifest, study = overview.manifest, overview.folder
-    if not (isinstance(study, StudyFolder) and manifest and manifest.budget):
-        return math.inf
-    spent = study.read_spent()
-    if manifest.budget_unit == "steps":
-        return max(manifest.budget - spent.steps, 0) * pace_s
-    used = spent.of(manifest.budget_unit or "hours")
-    return max(manifest.budget - used, 0) / used * spent.hours * 3600 if used else math.inf
-
-
-def _prunable(trial: TrialRecord) -> bool:
-    return trial.baseline is None and trial.state != "failed"

@@ -19,7 +19,7 @@ from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import FORMAT
 from autotune.store.study_records import TrialRecord
 
-STYLES = {"good": "green", "caution": "yellow", "bad": "red", "neutral": "cyan"}
+_STYLES = {"good": "green", "caution": "yellow", "bad": "red", "neutral": "cyan"}
 _OUTCOME_STYLES = {"unhealthy": "red", "failed": "red", "over budget": "yellow", "pruned": "dim"}
 _MOST_ROWS = 20
 _PIPE_WIDTH = 140
@@ -73,7 +73,7 @@ def _layout(overview: Overview, answer: Answer, width: int) -> Group:
     blocks: list[RenderableType] = []
     if overview.manifest and overview.trials:
         blocks.append(_trials_table(overview, list(overview.manifest.parameters), width))
-    style = STYLES[answer.tone]
+    style = _STYLES[answer.tone]
     headline = text.printable(answer.headline)
     blocks.append(Text.assemble((headline, "bold"), (f"  [{answer.standing}]", style)))
     facts = Table.grid(padding=(0, 2))

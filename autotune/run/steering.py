@@ -81,7 +81,7 @@ def in_force(
     config: RunConfig, folder: RunFolder, ended: RunResult | TrialRecord | None
 ) -> dict[str, Value]:
     """The keys that anyone moved, with their values when the run ended or was last seen."""
-    run = RunFolder(folder.path, damaged=[])
+    run = folder.forgiving()
     last = ended.steps if ended else max((one.step for one in run.read_metrics()), default=0)
     # After a step come its incidents, the checkpoint, `set` and `changes`, in that order.
     events = [

@@ -124,7 +124,6 @@ class Dispatcher:
             self._study.folder.run(trial.number),
             trial.number,
             population.pause_at(self._study, trial),
-            chosen=trial.chosen,
         )
 
     def _new_trial(self) -> list[Job]:

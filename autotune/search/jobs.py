@@ -36,7 +36,6 @@ class Job:
     """Try the reward on a few responses first, and refuse the whole sweep if it cannot work."""
     lost: str | None = None
     """Why the process that had this job before is gone."""
-    chosen: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,10 +110,8 @@ class Execution:
         progress = self._probe(job.config) if job.probe else Progress()
         if not progress.end:
             self._run = self._stack.enter_context(closing(open_run(job.config, job.folder)))
-            self._recall()
-            if job.chosen and all(i.rule != "user_try" for i in job.folder.read_incidents()):
-                seen = "the user chose this trial's settings, with --try"
-                job.folder.append_incident(plain_note("user_try", self._step, seen))
+            for signals in job.folder.read_metrics():
+                self._note(signals)
             if job.lost:
                 seen = f"its process was lost ({job.lost}); went on from step {self._step}"
                 job.folder.append_incident(plain_note("worker_lost", self._step, seen))
@@ -139,10 +136,6 @@ class Execution:
                 return Progress()
         run.finish()
         return Progress(end="finished")
-
-    def _recall(self) -> None:
-        for signals in self._job.folder.read_metrics():
-            self._note(signals)
 
     def _note(self, signals: Signals) -> None:
         self._step = signals.step

@@ -1,15 +1,12 @@
 """Writes that a crash cannot corrupt, and reads that accept what a crash leaves."""
 
 import json
-import logging
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -20,23 +17,14 @@ from trainer.errors import InputError
 RecordT = TypeVar("RecordT", bound=Record)
 
 
-class _HasPath(Protocol):
-    @property
-    def path(self) -> Path: ...
-
-
 @dataclass(frozen=True)
 class Entry:
     """A name in a folder. As an attribute of the folder's class, it reads as a path."""
 
     name: str
 
-    def __get__(self, folder: _HasPath, _kind: object = None) -> Path:
-        return folder.path / self.name
-
-
-def entries(kind: type) -> list[str]:
-    return [entry.name for entry in vars(kind).values() if isinstance(entry, Entry)]
+    def __get__(self, folder: Any, _kind: object = None) -> Path:
+        return Path(folder.path, self.name)
 
 
 class Damaged(InputError):
@@ -107,21 +95,3 @@ def read_lines(path: Path) -> Iterator[str]:
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     write_atomic(path, "".join(f"{line}\n" for line in lines))
-
-
-@contextmanager
-def forgiving(notes: list[str] | None, path: Path) -> Iterator[None]:
-    """With `notes` to name it in, a damaged file only ends the block."""
-    try:
-        yield
-    except Damaged:
-        if notes is None:
-            raise
-        if str(path) not in notes:
-            notes.append(str(path))
-            _warn_once(path)
-
-
-@cache
-def _warn_once(path: Path) -> None:
-    logging.getLogger(__name__).warning("warning: %s is damaged, and is left out", path)

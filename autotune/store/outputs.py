@@ -15,7 +15,7 @@ _HEAD_BYTES = 2**16
 
 
 def write_output(out: Path, text: str) -> None:
-    refuse_foreign(out, text)
+    _refuse_foreign(out, text)
     try:
         files.write_atomic(out.resolve(), text)
     except OSError as error:
@@ -27,7 +27,7 @@ def write_output(out: Path, text: str) -> None:
             receipt.touch()
 
 
-def refuse_foreign(out: Path, text: str = "") -> None:
+def _refuse_foreign(out: Path, text: str) -> None:
     """Refuse to put `text` in place of a file that is not provably an earlier output."""
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file in it")
@@ -43,14 +43,11 @@ def refuse_foreign(out: Path, text: str = "") -> None:
 def _can_replace(out: Path, new: bytes) -> bool:
     with out.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if not head or (head.lstrip().startswith(b"<!doctype html>") and _REPORT_MARK in head):
+    if head in (b"", new) or (
+        head.lstrip().startswith(b"<!doctype html>") and _REPORT_MARK in head
+    ):
         return True
-    if _REPORT_MARK in new[:_HEAD_BYTES]:
-        return False
-    # The same export from another machine or release has no receipt, but loses no line.
-    old, lines = head.splitlines(), new.splitlines()
-    repeated = len(head) < _HEAD_BYTES and set(old) <= set(lines) and 2 * len(old) > len(lines)
-    return repeated or _receipt(checksum(out)).exists()
+    return _REPORT_MARK not in new[:_HEAD_BYTES] and _receipt(checksum(out)).exists()
 
 
 def _receipt(digest: str) -> Path:

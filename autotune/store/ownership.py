@@ -4,27 +4,23 @@ The proof is a list, `.autotune`, in each folder that we write in. In a run or a
 entries that are ours. In a checkpoint or a model it names each file, with its checksum.
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 import xxhash
 
 from autotune.store import files, input_records
+from autotune.store.folder import MIRROR_NAMES, Folder
 from autotune.store.lock import locked
 from autotune.store.run_records import Record
 from trainer.data.folders import follow_umask
 from trainer.errors import InputError
 
 LIST = ".autotune"
-MIRROR_NAMES = (
-    *("mlflow.db", "mlflow.db-journal", "mlflow.damaged", "mlartifacts"),
-    *("mirror.log", ".mirror-id", ".mirror.lock", ".mlflow.db"),
-)
-COMMON_NAMES = (*MIRROR_NAMES, input_records.NAME, ".lock", ".holder")
 Writer = Callable[[Path], object]
 Ours = dict[str, str | None]
 """Names, each with its checksum where its content is never to change."""
@@ -34,21 +30,7 @@ class _Listing(Record):
     ours: Ours
 
 
-class Claimable(Protocol):
-    @property
-    def path(self) -> Path: ...
-
-    def names(self) -> Iterable[str]:
-        """All that may be written in the folder."""
-
-    def unlisted(self) -> Iterable[str]:
-        """The names that are plainly ours in a folder of release 0.1.0, which kept no list."""
-
-    def migrate(self) -> None:
-        """List the files of what that release saved."""
-
-
-def refuse_taken(folder: Claimable, names: Iterable[str] | None = None) -> None:
+def refuse_taken(folder: Folder, names: Iterable[str] | None = None) -> None:
     """Refuse a folder in which one of our names belongs to someone else."""
     ours = read_list(folder.path)
     held = set(folder.unlisted() if ours is None else ours)
@@ -62,7 +44,7 @@ def refuse_taken(folder: Claimable, names: Iterable[str] | None = None) -> None:
         )
 
 
-def claim(folder: Claimable, names: Iterable[str] | None = None) -> None:
+def claim(folder: Folder, names: Iterable[str] | None = None) -> None:
     """Take `names`, or all of the folder's, before writing under them."""
     names = [*(folder.names() if names is None else names)]
     refuse_taken(folder, names)
@@ -78,7 +60,7 @@ def claim(folder: Claimable, names: Iterable[str] | None = None) -> None:
 
 
 @contextmanager
-def owned(folder: Claimable, *also: str) -> Iterator[None]:
+def owned(folder: Folder, *also: str) -> Iterator[None]:
     """Lock the folder and claim it. Names that stay unused are given back at the end."""
     names = [*folder.names(), *also]
     claim(folder, names)
@@ -168,11 +150,8 @@ def verified(path: Path, remedy: str = "") -> Path:
 
 def checksum(file: Path) -> str:
     """XXH3, because it is faster than any disk."""
-    digest = xxhash.xxh3_128()
     with file.open("rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
 
 
 def _move_in(draft: Path, path: Path) -> None:

@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
 from autotune.store import files, ownership
 from autotune.store.checkpoints import Checkpoints
 from autotune.store.files import Entry
+from autotune.store.folder import Folder
 from autotune.store.run_records import (
     HeldOut,
     Incident,
@@ -20,6 +20,7 @@ from autotune.store.run_records import (
     Rollout,
     RunResult,
     SampleSet,
+    Source,
     Steering,
 )
 from trainer.cache import FROM_PYTHON
@@ -28,7 +29,6 @@ from trainer.signals import Signals, is_named
 if TYPE_CHECKING:
     import pandas
 
-T = TypeVar("T")
 OUTSIDE_TRAINER = "trainer"
 """The folder of a `command`'s launches. Other runs leave the name alone."""
 _MODEL_FILES = (
@@ -37,12 +37,7 @@ _MODEL_FILES = (
 )
 
 
-@dataclass(frozen=True)
-class RunFolder:
-    path: Path
-    damaged: list[str] | None = field(default=None, compare=False)
-    """For a reader that shows what it can: damaged files are named here, and raise no error."""
-
+class RunFolder(Folder):
     config_path = Entry("config.yaml")
     metrics_path = Entry("metrics.jsonl")
     model_path = Entry("model")
@@ -73,16 +68,13 @@ class RunFolder:
     def exists(self) -> bool:
         return self.config_path.is_file()
 
-    def names(self) -> list[str]:
-        return [*files.entries(RunFolder), *ownership.COMMON_NAMES]
-
     def unlisted(self) -> list[str]:
         records = []
         with suppress(OSError):
             if b"\nwatchdog:\n" in self.config_path.read_bytes():
                 # A user may have saved such a config too, but not beside our records or our lock.
                 if all(map(Path.exists, (self.metrics_path, self._incidents_path))):
-                    records = [*files.entries(RunFolder), OUTSIDE_TRAINER]
+                    records = [*self.entries(), OUTSIDE_TRAINER]
                 elif self.path.joinpath(".lock").exists():
                     records = [self.config_path.name, self._result_path.name]
         if not self._result_path.exists() and ownership.read_list(self.model_path) is None:
@@ -106,11 +98,14 @@ class RunFolder:
     def write_config(self, text: str) -> None:
         files.write_atomic(self.config_path, text)
 
+    def read_origin(self) -> Source | None:
+        return self._record(self.origin_path, Source)
+
     def append_metrics(self, signals: Signals) -> None:
         files.append_line(self.metrics_path, _encode(signals))
 
     def read_metrics(self) -> list[Signals]:
-        return self._read(self.metrics_path, _decode)
+        return self._lines(self.metrics_path, _decode)
 
     def metrics_frame(self) -> "pandas.DataFrame":
         import pandas
@@ -120,7 +115,7 @@ class RunFolder:
 
     def last_step(self) -> int:
         """The last step on record; 0 if none has been taken."""
-        return max((row["step"] for row in self._read(self.metrics_path, _row)), default=0)
+        return max((row["step"] for row in self._lines(self.metrics_path, _row)), default=0)
 
     def read_curves(
         self, names: Iterable[str], *, named: bool = False
@@ -129,7 +124,7 @@ class RunFolder:
 
         `named` adds all of `Signals.named`.
         """
-        rows = self._read(self.metrics_path, _row)
+        rows = self._lines(self.metrics_path, _row)
         if named:
             names = [*names, *sorted(filter(is_named, set().union(*rows)))]
         curves, every_step = {}, [row["step"] for row in rows]
@@ -144,13 +139,13 @@ class RunFolder:
         files.append_line(self._incidents_path, incident.model_dump_json())
 
     def read_incidents(self) -> list[Incident]:
-        return self._read(self._incidents_path, Incident.model_validate_json)
+        return self._lines(self._incidents_path, Incident.model_validate_json)
 
     def append_samples(self, samples: SampleSet) -> None:
         files.append_line(self._samples_path, samples.model_dump_json())
 
     def read_samples(self) -> list[SampleSet]:
-        return self._read(self._samples_path, SampleSet.model_validate_json)
+        return self._lines(self._samples_path, SampleSet.model_validate_json)
 
     def append_rollouts(self, rollouts: Iterable[Rollout]) -> None:
         files.append_line(self._rollouts_path, "\n".join(r.model_dump_json() for r in rollouts))
@@ -159,7 +154,7 @@ class RunFolder:
         files.write_lines(self._rollouts_path, (r.model_dump_json() for r in rollouts))
 
     def read_rollouts(self) -> list[Rollout]:
-        return self._read(self._rollouts_path, Rollout.model_validate_json)
+        return self._lines(self._rollouts_path, Rollout.model_validate_json)
 
     def append_steering(self, steering: Steering) -> None:
         ownership.claim(self, [self._steering_path.name])
@@ -170,7 +165,7 @@ class RunFolder:
         files.write_lines(self._steering_path, [one.model_dump_json() for one in steering])
 
     def read_steering(self) -> list[Steering]:
-        return self._read(self._steering_path, Steering.model_validate_json)
+        return self._lines(self._steering_path, Steering.model_validate_json)
 
     def copy_records(self, target: "RunFolder") -> None:
         for path in self._record_paths:
@@ -192,14 +187,12 @@ class RunFolder:
         files.write_record(self._result_path, result)
 
     def read_result(self) -> RunResult | None:
-        with files.forgiving(self.damaged, self._result_path):
-            if result := files.read_record(self._result_path, RunResult):
-                return result.migrated()
-        return None
+        result = self._record(self._result_path, RunResult)
+        return result and result.migrated()
 
     def final_result(self) -> RunResult | None:
         """The result, unless it is damaged or says that the disk was full: that run can go on."""
-        result = RunFolder(self.path, damaged=[]).read_result()
+        result = self.forgiving().read_result()
         return result if result and result.outcome != "disk_full" else None
 
     def sync(self) -> None:
@@ -213,16 +206,6 @@ class RunFolder:
         for path in self._record_paths:
             kept = [line for line in files.read_lines(path) if from_json(line)["step"] <= step]
             files.write_lines(path, kept)
-
-    def _read(self, path: Path, parse: Callable[[str], T]) -> list[T]:
-        records: list[T] = []
-        for number, line in enumerate(files.read_lines(path), start=1):
-            try:
-                records.append(parse(line))
-            except (ValueError, TypeError) as error:
-                with files.forgiving(self.damaged, path):
-                    raise files.Damaged(f"{path}:{number} is damaged: {error}") from error
-        return records
 
 
 def _row(line: str) -> dict[str, Any]:

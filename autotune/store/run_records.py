@@ -93,6 +93,20 @@ class Steering(Record):
     """New values, by their names in `Knobs`."""
 
 
+class Source(Record):
+    """`origin.json`: the run that `train --from` went on from."""
+
+    path: str
+    """As it was given."""
+    step: int
+    seconds: float = 0.0
+    incidents: int = 0
+    """How many of the new run's seconds and incidents were taken over with the checkpoint."""
+    identity: str
+    keys: list[str]
+    """Those that the command line set."""
+
+
 Moment = Literal["validation", "returned", "test"]
 
 

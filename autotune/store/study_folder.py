@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.store import files, ownership
 from autotune.store.files import Entry
+from autotune.store.folder import Folder
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_records import (
     Chosen,
@@ -22,12 +22,7 @@ from trainer.errors import InputError
 UNREADABLE = "its trial.json is damaged; the next sweep on this folder mends it"
 
 
-@dataclass(frozen=True)
-class StudyFolder:
-    path: Path
-    damaged: list[str] | None = field(default=None, compare=False)
-    """For a reader that shows what it can: damaged files are named here, and raise no error."""
-
+class StudyFolder(Folder):
     journal_path = Entry("optuna.journal")
     best_path = Entry("best.yaml")
     log_path = Entry("sweep.log")
@@ -48,17 +43,11 @@ class StudyFolder:
     def exists(self) -> bool:
         return self._manifest_path.is_file()
 
-    def forgiving(self) -> "StudyFolder":
-        return StudyFolder(self.path, damaged=[])
-
-    def names(self) -> list[str]:
-        return [*files.entries(StudyFolder), *ownership.COMMON_NAMES]
-
     def unlisted(self) -> list[str]:
         ours = False
         with suppress(InputError, OSError):
             ours = "format" in self.read_manifest().model_fields_set
-        return ownership.unlisted_names(self.path, self.log_path, files.entries(StudyFolder) * ours)
+        return ownership.unlisted_names(self.path, self.log_path, self.entries() * ours)
 
     def migrate(self) -> None:
         for path in (*self._trials_path.glob("*/"), *self._reruns_path.glob("*/")):
@@ -91,7 +80,7 @@ class StudyFolder:
     def read_trials(self) -> list[TrialRecord]:
         folders = (path.parent.name for path in self._trials_path.glob("*/trial.json"))
         return [
-            self._read(self.run(number).path / "trial.json", TrialRecord)
+            self._record(self.run(number).path / "trial.json", TrialRecord)
             or TrialRecord(number=number, state="failed", params={}, reason=UNREADABLE)
             for number in sorted(int(name) for name in folders if name.isdecimal())
         ]
@@ -108,10 +97,7 @@ class StudyFolder:
                 files.append_line(self._tries_path, chosen.model_dump_json())
 
     def read_tries(self) -> list[Chosen]:
-        try:
-            return list(map(Chosen.model_validate_json, files.read_lines(self._tries_path)))
-        except ValueError as error:
-            raise files.Damaged(f"{self._tries_path} is damaged: {error}") from error
+        return self._lines(self._tries_path, Chosen.model_validate_json)
 
     def ask_to_stop(self) -> None:
         ownership.claim(self, [self.stop_path.name])
@@ -121,13 +107,13 @@ class StudyFolder:
         files.write_record(self._spent_path, spent)
 
     def read_spent(self) -> Spent:
-        return self._read(self._spent_path, Spent) or Spent()
+        return self._record(self._spent_path, Spent) or Spent()
 
     def write_generations(self, generations: Generations) -> None:
         files.write_record(self._generations_path, generations)
 
     def read_generations(self) -> Generations:
-        return self._read(self._generations_path, Generations) or Generations()
+        return self._record(self._generations_path, Generations) or Generations()
 
     def clear(self) -> None:
         """Forget every trial."""
@@ -153,12 +139,7 @@ class StudyFolder:
         files.write_record(self._confirmation_path, confirmation)
 
     def read_confirmation(self) -> Confirmation | None:
-        return self._read(self._confirmation_path, Confirmation)
-
-    def _read(self, path: Path, kind: type[files.RecordT]) -> files.RecordT | None:
-        with files.forgiving(self.damaged, path):
-            return files.read_record(path, kind)
-        return None
+        return self._record(self._confirmation_path, Confirmation)
 
 
 def open_folder(path: Path) -> StudyFolder | RunFolder:

@@ -39,7 +39,7 @@ from autotune.store.checkpoints import Checkpoint
 from autotune.store.lock import is_locked
 from autotune.store.ownership import verified
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Record, Steering, Value
+from autotune.store.run_records import Source, Steering, Value
 from autotune.store.study_folder import StudyFolder, open_folder
 from trainer.algorithms.registry import algorithm_named
 from trainer.build import build_learner
@@ -56,17 +56,6 @@ _ADAPTERS = ("model.adapter", "model.lora_", "model.target_")
 _TASK = ("task", "data.", "reward.", "rollout.", "eval.")
 _KEEPS = "--from keeps the reference model, so this cannot change"
 _SIZES = ("data.batch_size", "rollout.n:", "eval.every_steps")
-
-
-class _Source(Record):
-    """`origin.json`."""
-
-    path: str
-    """As it was given."""
-    step: int
-    identity: str
-    keys: list[str]
-    """Those that the command line set."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +104,7 @@ def going_on(path: Path, wishes: Wishes, out: Path | None) -> "tuple[RunConfig, 
 
 def _has_taken_over(folder: RunFolder, path: Path, wishes: Wishes) -> bool:
     """Refuses a folder that another run, or another command, has started."""
-    source = files.read_record(folder.origin_path, _Source)
+    source = folder.read_origin()
     if source is None and not any(one.rule == RULE for one in folder.read_incidents()):
         if folder.last_step():
             raise InputError(f"{folder.path} holds a run that did not start --from another")
@@ -224,11 +213,11 @@ class Origin:
             return History()
         return setup.history.adding(trained=setup.train_marks)
 
-    def start(self, config: RunConfig, folder: RunFolder) -> str:
-        """Give `folder` a checkpoint to resume from, and say what was kept."""
+    def start(self, config: RunConfig, folder: RunFolder) -> None:
+        """Give `folder` a checkpoint to resume from, and a note of what was kept."""
         source, saved, keys = self.folder, self.checkpoint, sorted(self.wishes.keys)
         identity = _identity(source, self.step)
-        record = _Source(path=str(self.path), step=self.step, identity=identity, keys=keys)
+        record = Source(path=str(self.path), step=self.step, identity=identity, keys=keys)
         files.write_record(folder.origin_path, record)
         folder.write_config(dump_config(config, folder.path))
         # The checkpoint brings its own knobs.
@@ -242,10 +231,10 @@ class Origin:
                 if self._auto_was_replaced(config):
                     said += "; the learning rate stays as it was set, in place of `auto`"
                 folder.cut_back(-1)
-                self._copy_records(folder)
+                self._copy_records(folder, record.model_copy(update={"seconds": saved.seconds}))
                 folder.append_incident(plain_note(RULE, self.step, said))
                 source.checkpoints.copy_to(folder.checkpoints)
-                return said
+                return
             loop = TrainingLoop(learner, config, folder)
             if saved:
                 learner.load(source.checkpoints.trainer_path(saved))
@@ -255,7 +244,6 @@ class Origin:
                 said += "from its model alone: the optimizer, any critic and the data start afresh"
             folder.append_incident(plain_note(RULE, self.step, said))
             loop.take_over(self.step)
-        return said
 
     def _history_holds(
         self, saved: Checkpoint, config: RunConfig, learner: Learner[Any, Any]
@@ -294,14 +282,15 @@ class Origin:
                 f"for {steps} more, give steps={self.step + steps}"
             )
 
-    def _copy_records(self, folder: RunFolder) -> None:
+    def _copy_records(self, folder: RunFolder, record: Source) -> None:
         """All but those of its ending, and those that only a sweep reads."""
         source = self.folder
-        for signals in source.read_metrics():
-            folder.append_metrics(signals)
-        for incident in source.read_incidents():
-            if incident.action != "stop" and incident.rule != "returned_model":
-                folder.append_incident(incident)
+        incidents = source.read_incidents()
+        kept = [one for one in incidents if one.action != "stop" and one.rule != "returned_model"]
+        files.write_record(folder.origin_path, record.model_copy(update={"incidents": len(kept)}))
+        files.write_lines(folder.metrics_path, files.read_lines(source.metrics_path))
+        for incident in kept:
+            folder.append_incident(incident)
         for samples in source.read_samples():
             if samples.moment != "end":
                 folder.append_samples(samples)

@@ -63,6 +63,8 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
     config = load_run_config(choice.run.config_path)
     if target == "model":
         written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
+        adapter = "".join(f", and its adapter alone to {place}" for place in written[1:])
+        said.append(f"Wrote the model to {written[0]}{adapter}. `from_pretrained` loads it.")
         return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
     notes: list[str] = []
     if target == "autotune":

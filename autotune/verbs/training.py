@@ -198,7 +198,7 @@ def _kept_in(folder: RunFolder, config: RunConfig) -> RunConfig:
 
 def _take_over(origin: "Origin | None", config: RunConfig, folder: RunFolder) -> None:
     if origin:
-        logger.info("The run %s.", origin.start(config, folder))
+        origin.start(config, folder)
     elif folder.origin_path.exists() and folder.checkpoints.read() is None:
         raise InputError(f"{folder.path} has no checkpoint; start it again with its --from")
 

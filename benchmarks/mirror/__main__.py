@@ -1,6 +1,5 @@
 """`make bench-mirror`: CPU time to mirror made-up runs, thinned and with every point."""
 
-import math
 import random
 import sqlite3
 import tempfile
@@ -11,7 +10,6 @@ from pathlib import Path
 from unittest import mock
 
 from autotune.process.telemetry import switch_off_telemetry
-from autotune.report.mirrors import thinning
 from autotune.report.overview import read_overview
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
@@ -46,7 +44,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         thinned = cost_s(Path(scratch, "thinned"), 10_000)
         cost_s(Path(scratch, "long"), 100_000)
-        with mock.patch.object(thinning, "_WHOLE_RECORDS", math.inf):
+        with mock.patch("autotune.report.mirrors.to_mlflow._WHOLE_STEPS", 10_001):
             whole = cost_s(Path(scratch, "whole"), 10_000)
     print(f"Thinning makes 10,000 steps {whole / thinned:.1f} times cheaper.")
 

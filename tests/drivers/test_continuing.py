@@ -1,6 +1,7 @@
 """`train --from`, and the settings that a run hands on."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +19,7 @@ from autotune.store.run_folder import RunFolder
 from autotune.verbs import steer
 from autotune.verbs.exporting import export
 from autotune.verbs.opening import open_run
+from tests.compat.surface import cli
 from tests.drivers.support import CutOff
 from tests.models.test_export import nudge
 from trainer.inputs.setup import model_folder, prepare
@@ -56,6 +58,15 @@ def test_twenty_steps_and_twenty_more_equal_forty(first, tmp_path):
     assert metrics(tmp_path / "rest") == metrics(tmp_path / "whole")
     assert same_model(tmp_path / "rest/model", tmp_path / "whole/model")
     assert "with its optimizer's state" in said(tmp_path / "rest") and metrics(first) == before
+
+
+def test_the_terminal_tells_and_counts_only_the_new_runs_steps(first, tmp_path):
+    printed = cli("train", "--from", first, "steps=22", "--out", tmp_path)
+    assert printed.lower().count("went on from step 20") == 1
+    assert min(map(int, re.findall(r"(?m)^step (\d+): ", printed))) == 20
+    assert re.search(r"Cost +2 steps in .*, after the earlier run's 20", printed)
+    took = RunFolder(tmp_path).read_origin().seconds
+    assert took == RunFolder(first).checkpoints.read().seconds
 
 
 def test_a_changed_knob_takes_effect_at_once(first, tmp_path):

@@ -42,6 +42,13 @@ def test_harm_is_met_with_the_setting_that_makes_this_runs_steps_smaller():
     assert "watchdog.mode=auto" in advice("actor.lr=0.01", "watchdog.mode=off", problems=["."])
 
 
+@pytest.mark.parametrize(("early", "late"), [(0.1, 0.8), (0.9, 0.2)])
+def test_responses_that_are_still_mostly_cut_off_are_named(early, late):
+    metrics = [Signals(step, step, truncated=early if step < 7 else late) for step in range(1, 13)]
+    assert ("80% of the responses were cut off" in advice(metrics=metrics)) == (late > early)
+    assert "cut off" not in advice("task=sentiment", metrics=metrics)
+
+
 def test_a_failing_reward_is_not_blamed_on_the_steps():
     said = advice("actor.lr=0.01", why_not_learned="unscored", gain=None, problems=["."])
     assert said.startswith("Mend the reward") and "actor.lr" not in said

@@ -481,7 +481,9 @@ def assert_up_close(page, folder, metrics):
     for said, incident in zip(events, stored(folder / "incidents.jsonl"), strict=True):
         assert said.startswith(f"step {incident['step']}\n")
         quoted = re.search(r"learning rate from (\S+ to \S*\d)", said)
-        if quoted and incident["step"] + 1 in rates:
+        if quoted and incident["action"] == "undo":  # Only the try that stands is on the chart.
+            assert_shows(quoted[1], incident["knobs_before"]["lr"], rates[incident["step"]])
+        elif quoted and incident["step"] + 1 in rates:
             assert_shows(quoted[1], rates[incident["step"]], rates[incident["step"] + 1])
     heads = page.locator("#response-list .note").all_inner_texts()
     for said, one in zip(heads, stored(folder / "rollouts.jsonl")[:8], strict=True):

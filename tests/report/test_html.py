@@ -96,16 +96,8 @@ def test_the_report_finds_the_parameter_that_matters(tmp_path):
     study = make_study(tmp_path / "s", varied_trials(30, steps=4))
     view = page_data(write_report(study, tmp_path / "r.html"))["study"]
     assert next(iter(view["importance"])) == "actor.lr"
-    assert re.search(r"actor.lr at 1.8e-4 to 0.001, (\d+) of \1 did", view["stability"]["finding"])
-
-
-def test_a_pattern_among_few_trials_is_not_oversold(tmp_path):
-    trials = [{"params": {"actor.lr": n * 1e-5}, "rollback": n > 3} for n in range(1, 6)]
-    page = write_report(make_study(tmp_path / "s", trials), tmp_path / "r.html")
-    assert page_data(page)["study"]["stability"]["finding"] == (
-        "2 of 5 trials showed instability. With actor.lr at 3.2e-5 to 1.8e-4, 2 of 2 did. "
-        "That stands out most, and among few trials may be chance."
-    )
+    *_, highest = view["stability"]["rows"]["actor.lr"]
+    assert highest["label"] == "1.78e-4 to 0.001" and highest["unstable"] == highest["trials"] > 0
 
 
 def test_a_shared_page_holds_no_secret_and_no_local_path(tmp_path):
@@ -205,15 +197,10 @@ def test_a_loser_is_set_against_the_winner_and_not_the_top_scorer(tmp_path):
     assert third["why"].endswith("against trial 1's 0.800. It was not rerun on fresh seeds.")
 
 
-def run_at(path, rates, incident=None, **result):
+def run_at(path, rates, **result):
     run = make_run(path, steps=0, lr=3.4e-5, **result)
     for step, rate in enumerate(rates, start=1):
         run.append_metrics(signals(step, len(rates), lr=rate))
-    if incident:
-        before, after = incident
-        said = f"Update KL was 0.2; lowered the learning rate from {before:.3g} to {after:.3g}."
-        knobs = {"knobs_before": {"lr": before}, "knobs_after": {"lr": after}}
-        run.append_incident(Incident(step=2, rule="r", action="adjust", message=said, **knobs))
     return page_data(write_report(run, path / "r.html"))["trials"][0]
 
 
@@ -231,19 +218,6 @@ def run_at(path, rates, incident=None, **result):
 def test_a_rate_that_moved_is_never_shown_as_untouched(tmp_path, rates, settled, shown):
     trial = run_at(tmp_path, rates, settled={"actor.lr": settled} if settled else {})
     assert trial["settings"].get("actor.lr") == shown
-
-
-@pytest.mark.parametrize(
-    ("rates", "ending"),
-    [
-        ([3.4e-5, 3.4e-5, 1.6e-5], "the learning rate from 3.4e-05 to 1.6e-05."),
-        ([1e-5, 1.5e-5, 6e-6], "the learning rate's setting (in force: 1.5e-5, then 6e-6)."),
-        ([1e-5, 1.5e-5], "the learning rate's setting (in force: 1.5e-5)."),
-    ],
-)
-def test_an_incident_quotes_the_rates_of_the_chart(tmp_path, rates, ending):
-    [event] = run_at(tmp_path, rates, incident=(3.4e-5, 1.6e-5))["events"]
-    assert event["message"] == f"Update KL was 0.2; lowered {ending}"
 
 
 def test_a_torn_last_line_is_read_past(tmp_path):

@@ -14,11 +14,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from autotune.report import mirrors
-from autotune.report.mirrors import mirroring, thinning
+from autotune.report.mirrors import mirroring
 from autotune.report.mirrors.mlflow_database import database_path, database_uri
 from autotune.report.mirrors.to_mlflow import MlflowMirror
 from autotune.report.overview import read_overview
 from autotune.store.run_folder import RunFolder
+from autotune.store.run_records import Incident
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Range
 from tests.report.folders import add_trial, make_run, make_study, signals
@@ -198,27 +199,21 @@ def test_components_and_validation_sets_have_curves(database, tmp_path):
     ]
 
 
-def test_a_long_run_is_thinned_alike_however_it_is_synced_and_keeps_its_spikes(database, tmp_path):
+def test_a_long_run_is_thinned_and_keeps_its_incidents_and_validations(database, tmp_path):
     run = make_run(tmp_path / "run", steps=0, ended=False)
     database(run)
     for step in range(1, 6001):
-        reward = {4321: 99.0, 5432: math.nan}.get(step, step % 7 / 10)
+        reward = {4321: 99.0, 5431: math.nan}.get(step, step % 7 / 10)
+        if reward == 99:
+            run.append_incident(Incident(step=step, rule="collapse", action="note", message="."))
         run.append_metrics(Signals(step, reward=reward, score=0.5 if step % 1500 == 7 else None))
         if step % 2000 == 0:
             sync(run)
     client, runs = runs_of(run, "run")
     sent = dict(history(client, runs["run"], "reward"))
-    lasts = {window[-1] for window in thinning.windows(0, 6001, 0, ended=False)}
-    assert lasts - {0} <= sent.keys() and len(sent) < 2600
-    assert sent[4321] == 99 and math.isnan(sent[5432])
+    assert {*range(1, 1001), *range(8, 6001, 8)} <= sent.keys() and len(sent) < 2300
+    assert sent[4321] == 99 and math.isnan(sent[5431])
     assert {7, 1507, 3007, 4507} <= dict(history(client, runs["run"], "score")).keys()
-
-
-@pytest.mark.parametrize(("steps", "most"), [(1000, 1001), (10_000, 700), (100_000, 700)])
-def test_windows_cover_a_run_and_are_few(steps, most):
-    windows = list(thinning.windows(0, steps + 1, steps, ended=True))
-    assert [at for window in windows for at in window] == list(range(steps + 1))
-    assert min(steps + 1, 600) <= len(windows) <= most
 
 
 def test_a_tracker_that_never_answers_does_not_hold_the_run(tmp_path, monkeypatch, capsys):

@@ -102,16 +102,26 @@ def test_plain_lines_tell_each_event_once_and_skip_old_news(tmp_path, capsys):
     ]
 
 
-def test_every_action_that_is_counted_was_printed_and_an_idle_threshold_was_not(tmp_path, capsys):
+def test_what_decided_something_is_printed_and_counted_and_a_threshold_is_not(tmp_path, capsys):
     run = make_run(tmp_path, ended=False)
-    events = {"kl_high": "adjust", "entropy_low": "note", "kl_relaxed": "adjust"}
+    events = [
+        ("kl_high", "adjust", {"kl_coef": 0.0015}),
+        ("entropy_low", "note", {}),
+        ("kl_relaxed", "adjust", {"kl_coef": 0.001}),
+        ("kl_unsteady", "adjust", {"lr": 1e-5}),
+        ("user_set", "adjust", {"kl_coef": 0.1}),
+        ("step_guard", "undo", {}),
+        ("checkpoint", "note", {}),
+    ]
     with live_view(run):
-        for rule, action in (events | {"step_guard": "undo", "checkpoint": "note"}).items():
-            run.append_incident(Incident(step=3, rule=rule, action=action, message=rule))
+        for rule, action, knobs in events:
+            run.append_incident(
+                Incident(step=3, rule=rule, action=action, message=rule, knobs_after=knobs)
+            )
     told = re.findall(r"^step 3: (\w+)", capsys.readouterr().out, re.M)
-    assert told == ["kl_high", "kl_relaxed", "step_guard", "checkpoint"]
+    assert told == ["kl_unsteady", "user_set", "step_guard", "checkpoint"]
     print_summary(run)
-    deeds = "undid 1 step (update size) and adjusted settings twice (KL high, KL back in range)"
+    deeds = f"undid 1 step (update size) and adjusted settings twice ({title_of('kl_unsteady')}, "
     assert deeds in capsys.readouterr().out
     assert [name for name in RULES if "_" in title_of(name)] == []
 

@@ -7,6 +7,7 @@ import pytest
 
 import autotune
 from autotune.process.interrupts import Interrupted
+from autotune.report.overview import read_overview
 from autotune.store.lock import locked
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import Steering
@@ -29,7 +30,7 @@ def test_a_chosen_trial_is_added_once_also_to_a_running_sweep(tmp_path):
         trials = autotune.sweep(space, study="study", tries=[wish]).trials
         assert [trial.chosen for trial in trials] == [True, False]
     assert trials[0].params == {"actor.lr": 2e-4, "kl.coef": 0.02}
-    assert "user_try" in {incident.rule for incident in folder.run(0).read_incidents()}
+    assert read_overview(folder).label(trials[0]) == "trial 0 (chosen)"
     with locked(folder.path):
         assert "Asked the sweep" in cli("sweep", space, "--study", "study", "--try", "seed=5")
     assert autotune.sweep(space, study="study").trials[2].params["seed"] == 5

@@ -11,9 +11,9 @@ from autotune.report.answer.sentences import Fact
 from autotune.report.configs import read_settings
 from autotune.report.in_force import SIGNALS, settings_in_force
 from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, RunResult, Shift, Value
+from autotune.store.run_records import Incident, RunResult, Shift, Source, Value
 from autotune.store.study_records import TrialRecord
-from autotune.watchdog.rules import title_of
+from autotune.watchdog.rules import rule_named, title_of
 from trainer.rewards.reward import shorten
 
 VERDICTS: dict[Standing, str] = {
@@ -76,7 +76,7 @@ def model_facts(run: RunFolder, trial: TrialRecord, result: RunResult) -> list[F
             "Sample": "" if result.fixed or result.broke else _sample(result),
         }
     said |= {
-        "Cost": _cost(result),
+        "Cost": _cost(result, run.read_origin()),
         "Watchdog": watchdog_sentence(run),
         "Settings": _settings(run, trial, settings),
     }
@@ -148,8 +148,12 @@ def _quoted(words: str) -> str:
     return f"“{shorten(' '.join(hide(words).split()), _QUOTED_CHARS)}”"
 
 
-def _cost(result: RunResult) -> str:
-    said = f"{text.count(result.steps, 'step')} in {text.duration(result.seconds)}"
+def _cost(result: RunResult, origin: Source | None) -> str:
+    steps, seconds = (origin.step, origin.seconds) if origin else (0, 0.0)
+    said = (
+        f"{text.count(result.steps - steps, 'step')} in {text.duration(result.seconds - seconds)}"
+    )
+    said += f", after the earlier run's {steps:,}" * bool(origin)
     if (step := result.returned_step) == 0:
         return f"{said}."
     if step is not None and step < result.steps:
@@ -165,7 +169,7 @@ def _cost(result: RunResult) -> str:
 
 def _settings(run: RunFolder, trial: TrialRecord, settings: Mapping[str, Value]) -> str:
     """What was swept or moved. The schedule that is fitted to `auto`'s rates was never in force."""
-    rows = settings_in_force(trial, settings, RunFolder(run.path, damaged=[]).read_curves(SIGNALS))
+    rows = settings_in_force(trial, settings, run.forgiving().read_curves(SIGNALS))
     return ", ".join(
         f"{key}={value}" + "".join(f" ({move})" for move in moves[-1:])
         for key, (value, *moves) in rows.items()
@@ -174,13 +178,25 @@ def _settings(run: RunFolder, trial: TrialRecord, settings: Mapping[str, Value])
 
 
 def watchdog_sentence(run: RunFolder) -> str:
-    incidents = run.read_incidents()
+    incidents = [one for one in run.read_incidents() if not is_routine(one)]
     if done := [one for one in incidents if one.action != "note"]:
         return f"It {_deeds(done)}."
     if withheld := [one for one in incidents if one.would in _DEEDS]:
         return f"It only observed; it would have {_deeds(withheld)}."
     off = read_settings(run).get("watchdog.mode") == "off"
-    return "It was off." if off else "It did not need to step in."
+    return "It was off." if off else "It had nothing to undo or roll back."
+
+
+def is_routine(incident: Incident) -> bool:
+    """A fixed threshold that was passed, as happens in sound runs too, to no lasting effect.
+
+    It may have moved the KL coefficient, as a controller does. `Settings` gives that range.
+    """
+    rule = incident.rule
+    moved = incident.knobs_after.keys() - {"kl_coef"}
+    threshold = rule == "kl_relaxed" or rule_named(rule).row is not None
+    acted = (incident.would or incident.action) not in ("note", "adjust")
+    return threshold and incident.severity == "note" and not (moved or acted)
 
 
 def _deeds(incidents: Sequence[Incident]) -> str:

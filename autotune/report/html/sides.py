@@ -11,7 +11,7 @@ from autotune.judge.compare import Estimate
 from autotune.report import text
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview
-from autotune.store import files, input_records
+from autotune.store import input_records
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Rerun, TrialRecord
@@ -75,9 +75,8 @@ def _side(name: str, overview: Overview) -> Side:
     folder = overview.folder.path.resolve()
     # A trial's fingerprints are its study's, and do not tell if it ran before a change or after.
     home = folder if (folder / input_records.NAME).exists() else folder.parent.parent
-    with files.forgiving([], home / input_records.NAME):
-        if inputs := input_records.read_inputs(home):
-            for key, fingerprint in inputs.fingerprints.items():
-                mark = name if inputs.accepted and home != folder else fingerprint.digest[:8]
-                settings[key] = f"{settings.get(key, '')} ({mark})"
+    if inputs := RunFolder(home).forgiving().read_inputs():
+        for key, fingerprint in inputs.fingerprints.items():
+            mark = name if inputs.accepted and home != folder else fingerprint.digest[:8]
+            settings[key] = f"{settings.get(key, '')} ({mark})"
     return Side(name, overview, trial, overview.rerun(trial), settings)

@@ -28,13 +28,7 @@ def stability(overview: Overview, axes: Sequence[Axis]) -> Stability:
     if not unstable:
         return Stability("No trial was unstable." if judged else "No trial has ended yet.", {})
     finding = f"{unstable} of {text.count(len(judged), 'trial')} showed instability."
-    rows = {axis.key: _cells(axis, judged) for axis in axes}
-    parts = [(key, cell) for key, cells in rows.items() for cell in cells if cell.unstable > 1]
-    if parts and (share := unstable / len(judged)) < 1:
-        key, worst = max(parts, key=lambda part: part[1].unstable - share * part[1].trials)
-        where = f"{key} at {worst.label}, {worst.unstable} of {worst.trials} did"
-        finding += f" With {where}. That stands out most, and among few trials may be chance."
-    return Stability(finding, rows)
+    return Stability(finding, {axis.key: _cells(axis, judged) for axis in axes})
 
 
 def _unstable(overview: Overview, trial: TrialRecord) -> bool:

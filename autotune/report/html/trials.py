@@ -10,7 +10,7 @@ from autotune.report import text
 from autotune.report.answer.reasons import why
 from autotune.report.html.curves import SIGNALS, Curve, Series, curves_of
 from autotune.report.html.responses import Responses, clip, cut, responses_of
-from autotune.report.in_force import message_in_force, settings_in_force
+from autotune.report.in_force import settings_in_force
 from autotune.report.overview import Overview, outcome
 from autotune.store.run_records import Incident, SampleSet, Value
 from autotune.store.study_records import TrialRecord
@@ -100,8 +100,7 @@ def curves_view(
     trials: int = 1,
 ) -> TrialView:
     """As much as another trainer's log tells too."""
-    rates = dict(zip(*series.get("lr", ()), strict=True))
-    events = _events(incidents, rates, trials)
+    events = _events(incidents, trials)
     return TrialView(
         events=events,
         events_left_out=len(incidents) - len(events),
@@ -131,13 +130,13 @@ def _kind(incident: Incident) -> str:
     return incident.severity if incident.action == "note" else incident.action
 
 
-def _events(incidents: Sequence[Incident], rates: Mapping[int, float], trials: int) -> list[Event]:
+def _events(incidents: Sequence[Incident], trials: int) -> list[Event]:
     most = min(max(_INCIDENTS // trials, _FEWEST_INCIDENTS), _MOST_INCIDENTS)
     gravest = sorted(range(len(incidents)), key=lambda index: _WEIGHT[_kind(incidents[index])])
     kept = sorted(gravest[:most], key=lambda index: (incidents[index].step, index))
     room = 80_000 // trials + 100
     return [
-        Event(i.step, title_of(i.rule), _kind(i), cut(message_in_force(i, rates), room), i.would)
+        Event(i.step, title_of(i.rule), _kind(i), cut(i.message, room), i.would)
         for i in (incidents[index] for index in kept)
     ]
 

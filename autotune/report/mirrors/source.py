@@ -35,7 +35,8 @@ class Source:
 
 def read_source(overview: Overview, trial: TrialRecord) -> Source:
     run = overview.run(trial)
-    incidents = run.read_incidents()
+    # A step's incidents are written before its metrics, so in this order none is missed.
+    lines, incidents = list(files.read_lines(run.metrics_path)), run.read_incidents()
     name = overview.name
     if overview.manifest:
         name = "-".join(filter(None, ["trial", f"{trial.number:03d}", trial.baseline]))
@@ -44,7 +45,7 @@ def read_source(overview: Overview, trial: TrialRecord) -> Source:
         run,
         trial,
         params=read_settings(run) | trial.params,
-        lines=list(files.read_lines(run.metrics_path)),
+        lines=lines,
         incidents=incidents,
         final=_final(trial, run.read_result()),
         tags=_tags(overview, trial, incidents),

@@ -6,12 +6,13 @@ from there. MLflow cannot forget a step, so a run whose steps a resume has cut b
 
 import itertools
 import json
+import math
 import os
 import re
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from autotune.report import text
 from autotune.report.configs import shareable_config
 from autotune.report.html import write_report
-from autotune.report.mirrors import chosen_tracking_uri, mlflow_database, thinning
+from autotune.report.mirrors import chosen_tracking_uri, mlflow_database
 from autotune.report.mirrors.source import Source, curves, digest, read_source
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
@@ -32,6 +33,8 @@ from autotune.store.study_records import TrialRecord
 _FOLDER, _KEY, _SENT, _MARKER = (f"autotune.{n}" for n in ("folder", "key", "sent", "marker"))
 _PARENT = "study"
 _MOST_RUNS, _LONGEST_VALUE = 50_000, 5000
+_WHOLE_STEPS = 1000
+"""MLflow pays for each point, so from here on the gap between steps doubles with their number."""
 # By default, the client tries an unreachable server for minutes. The next sync is the retry.
 _IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 
@@ -118,12 +121,8 @@ class MlflowMirror:
         self._client.log_text(run_id, shareable_config(source.run.config_path), "config.yaml")
 
     def _extend(self, key: str, source: Source, held: int) -> None:
-        run, trial, planned = self._runs[key].info, source.trial, source.params.get("steps")
-        ended, planned = trial.state != "running", planned if isinstance(planned, int) else 0
-        points: list[thinning.Point] = []
-        for window in thinning.windows(held, len(source.lines), planned, ended=ended):
-            points += thinning.chosen(map(curves, source.lines[window.start : window.stop]))
-            held = window.stop
+        run, trial, count = self._runs[key].info, source.trial, len(source.lines)
+        ended, points = trial.state != "running", list(_points(source, held))
         points += [(name, trial.steps, value) for name, value in source.final.items()]
         now_ms = round(1000 * time.time())
         # Should the process die before the second tag, the next one replaces the run.
@@ -137,7 +136,7 @@ class MlflowMirror:
             end_ms = run.start_time + round(1000 * trial.seconds)
             status = "FAILED" if trial.state == "failed" else "FINISHED"
             self._client.set_terminated(run.run_id, status, end_ms)
-        self._tag(key, {_SENT: f"{held}:{source.digest_of(held, source.final)}"})
+        self._tag(key, {_SENT: f"{count}:{source.digest_of(count, source.final)}"})
 
     def _attach_report(self, folder: Folder, run: Run) -> None:
         if isinstance(folder, StudyFolder) and folder.best_path.exists():
@@ -151,6 +150,15 @@ class MlflowMirror:
         batch = [RunTag(_name(name), _spelling(value)) for name, value in tags.items()]
         self._client.log_batch(run_id, tags=batch)
         self._runs[key] = self._client.get_run(run_id)
+
+
+def _points(source: Source, start: int) -> Iterator[tuple[str, int, float]]:
+    """Validations, incidents and values that are not finite are never left out."""
+    eventful = {source.trial.steps, *(incident.step for incident in source.incidents)}
+    for step, values in map(curves, source.lines[start:]):
+        due = step % 2 ** (step // _WHOLE_STEPS).bit_length() == 0
+        if due or step in eventful or "score" in values or not math.isfinite(sum(values.values())):
+            yield from ((name, step, value) for name, value in values.items())
 
 
 def _name(key: str) -> str:

@@ -12,7 +12,8 @@ from autotune.process.interrupts import deferred_signals
 from autotune.report.mirrors import chosen_tracking_uri, log_path, sole_writer
 from autotune.report.overview import Folder, read_overview
 from autotune.report.quiet import log_to, say
-from autotune.store.ownership import MIRROR_NAMES, claim
+from autotune.store.folder import MIRROR_NAMES
+from autotune.store.ownership import claim
 from trainer.child import Program
 from trainer.errors import InputError
 
