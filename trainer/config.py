@@ -77,7 +77,7 @@ class TrainerConfig(Section):
 
     def conflicts(self) -> list[str]:
         """The settings that cannot go together, each with its fix."""
-        return [*self._batch_conflicts(), *self._learning_conflicts(), *self._worker_conflicts()]
+        return [*self._batch_conflicts(), *self._learning_conflicts(), *self._memory_conflicts()]
 
     def _batch_conflicts(self) -> Iterator[str]:
         mini, batch = self.actor.mini_batch_size, self.data.batch_size
@@ -117,6 +117,13 @@ class TrainerConfig(Section):
                 f"{self.steps} `steps` for the policy"
             )
 
-    def _worker_conflicts(self) -> Iterator[str]:
+    def _memory_conflicts(self) -> Iterator[str]:
         if self.parallel.offload and self.strategy != "fsdp2":
             yield "`parallel.offload` needs `strategy: fsdp2`"
+        if self.model.quantization:
+            if not (self.model.lora_rank or self.model.adapter):
+                yield "`model.quantization` freezes the weights, so it needs `model.lora_rank`"
+            if self.strategy == "fsdp2" and self.workers > 1:
+                yield "`fsdp2` cannot shard the weights of `model.quantization`: use `ddp`"
+            if self.rollout.engine == "vllm":
+                yield "vLLM would sample without `model.quantization`: use `rollout.engine: native`"

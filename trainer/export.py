@@ -1,8 +1,10 @@
 """Turns a run's saved model into folders that load anywhere, and checks them."""
 
+import glob
 import json
-import os
 import shutil
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +12,32 @@ import torch
 
 from trainer.data.folders import new_folder
 from trainer.data.hub import hub_origin
+from trainer.inputs.check import check_quantization
 from trainer.models.evidence import Evidence
 from trainer.models.loading import load_tokenizer, read_model, save_model
 from trainer.models.lora import load_adapter, merged
+from trainer.models.placement import CPU
 
 _ADAPTER_CONFIG = "adapter_config.json"
-_HIDDEN = shutil.ignore_patterns(".*")
 
 
-def export_model(model_folder: Path, base: Path | None, out: Path) -> list[Path]:
+def export_model(
+    model_folder: Path, base: Path | None, out: Path, foreign: Collection[str] = ()
+) -> list[Path]:
     """Write the whole model to `out`; with LoRA, merged, and the adapter to `out/adapter`.
 
-    `base` is the model that the run started from, which only an adapter needs. Returns the folders
-    written.
+    `base` is the model that the run started from, which only an adapter needs. `foreign` names
+    files that someone else put beside the model. Returns the folders written.
     """
+    private = shutil.ignore_patterns(".*", *map(glob.escape, foreign))
     with new_folder(out) as folder:
         if not (model_folder / _ADAPTER_CONFIG).is_file():
             load_checked(model_folder, base)
-            shutil.copytree(model_folder, folder, ignore=_HIDDEN, dirs_exist_ok=True)
+            shutil.copytree(model_folder, folder, ignore=private, dirs_exist_ok=True)
             return [out]
         assert base is not None
         _merge(model_folder, base, folder).check(read_model(str(folder), "causal"), "The merge")
-        shutil.copytree(model_folder, folder / "adapter", ignore=_HIDDEN)
+        shutil.copytree(model_folder, folder / "adapter", ignore=private)
         _name_base(folder / "adapter" / _ADAPTER_CONFIG, base)
     return [out, out / "adapter"]
 
@@ -43,6 +49,11 @@ def load_checked(folder: Path, base: Path | None) -> Any:
         model = read_model(str(base), "causal")
         if evidence:
             evidence.check_base(model)
+        if evidence and evidence.quantization:
+            check_quantization(evidence.quantization)
+            from trainer.models.quantized import round_weights
+
+            round_weights(model, replace(CPU, quantization=evidence.quantization))
         model = load_adapter(model, str(folder))
     else:
         model = read_model(str(folder), "causal")
@@ -70,8 +81,8 @@ def _merge(adapter: Path, base: Path, out: Path) -> Evidence:
 
 
 def _name_base(config_path: Path, base: Path) -> None:
-    """A model from the hub goes by its name, since this machine's cache means nothing elsewhere."""
-    name, revision = hub_origin(base) or (os.path.abspath(base), None)
+    """By its name alone, since an export may be published, and this machine's paths should not."""
+    name, revision = hub_origin(base) or (f"./{base.name}", None)
     config = json.loads(config_path.read_text())
     config |= {"base_model_name_or_path": name, "revision": revision}
     config_path.write_text(json.dumps(config, indent=2))

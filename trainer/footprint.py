@@ -16,7 +16,7 @@ from trainer.config import TrainerConfig
 from trainer.data.hub import read_model_config
 from trainer.errors import InputError
 from trainer.models.adapter import with_adapter
-from trainer.models.config import CHUNK_LOGITS, MICRO_BATCH_TOKENS
+from trainer.models.config import CHUNK_LOGITS, MICRO_BATCH_TOKENS, NF4_BLOCK
 from trainer.models.shape import ModelShape
 from trainer.rewards.function import names_function
 
@@ -26,6 +26,7 @@ PROCESS_BYTES = 2 * GB
 """What a process is taken to need before any model, with CUDA's libraries or another trainer."""
 _CPU_PROCESS_BYTES = 6 * GB // 10
 _FLOAT32 = 4
+_QUANTIZED_WIDTH = {"nf4": 0.5 + _FLOAT32 / NF4_BLOCK, "int8": 1}
 # The logits' log-softmax, its gradient and theirs. An entropy bonus adds two more.
 _LOGIT_COPIES, _ENTROPY_COPIES = 3, 2
 # A CPU samples in waves of this many micro-batches' tokens, whatever memory there is.
@@ -71,11 +72,11 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
         learning.append(replace(_read_shape(path, "critic.path") if path else policy, tied=True))
     trained = sum(one.adapter_parameters(rank) if rank else one.parameters for one in learning)
 
-    frozen = width * policy.parameters
+    frozen = _frozen_bytes(config, policy, width)
     if rank and shards > 1:
         frozen += _FLOAT32 * sum(one.parameters for one in learning)
     elif rank and config.critic.path:  # Other adapters sit on the reference's own weights.
-        frozen += width * sum(one.parameters for one in learning[1:])
+        frozen += sum(_frozen_bytes(config, one, width) for one in learning[1:])
     if _keeps_half_copy(config, policy, on_gpu):
         frozen += _FLOAT32 // 2 * policy.multiplied_parameters
     trainable, frozen = _FLOAT32 * trained // shards, frozen // shards
@@ -89,7 +90,7 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
     activations = max(activation_bytes(config, one, on_gpu) for one in learning)
     update = trainable + activations
     least, wanted = _sampling_bytes(config, policy, on_gpu)
-    engine = config.rollout.engine
+    engine = "native" if config.model.quantization else config.rollout.engine
     if uses_vllm := on_gpu and (engine == "vllm" or (engine == "auto" and bool(find_spec("vllm")))):
         share = config.rollout.gpu_memory_utilization * card_bytes
         wanted = int(share) if math.isfinite(share) else wanted
@@ -111,7 +112,7 @@ def estimate(config: TrainerConfig, on_gpu: bool, card_bytes: float = math.inf) 
         sampling=sampling,
         peak_bytes=peak,
         least_bytes=resident + max(update, least),
-        host_bytes=PROCESS_BYTES + on_host if on_gpu else _CPU_PROCESS_BYTES + peak,
+        host_bytes=PROCESS_BYTES + on_host if on_gpu else _CPU_PROCESS_BYTES + max(peak, on_host),
     )
 
 
@@ -162,11 +163,18 @@ def _sampling_bytes(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> t
     sharded = config.strategy == "fsdp2" and config.workers > 1
     # A GPU samples from the weights themselves where they have the type of its products.
     shares_weights = (config.model.lora_rank or width == _FLOAT32) and on_gpu and not sharded
-    has_weights = shares_weights or _keeps_half_copy(config, shape, on_gpu)
+    has_weights = (
+        shares_weights or config.model.quantization or _keeps_half_copy(config, shape, on_gpu)
+    )
     copy = (
         0 if has_weights else width * (shape.parameters if sharded else shape.multiplied_parameters)
     )
     return copy + shape.cache_bytes(row_tokens, width), copy + shape.cache_bytes(tokens, width)
+
+
+def _frozen_bytes(config: TrainerConfig, shape: ModelShape, width: int) -> int:
+    saved = width - _QUANTIZED_WIDTH.get(config.model.quantization or "", width)
+    return int(width * shape.parameters - saved * shape.linear_parameters)
 
 
 def _keeps_half_copy(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> bool:
@@ -174,7 +182,9 @@ def _keeps_half_copy(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
     fast = shape.packed and config.model.fast_path and config.strategy != "fsdp2"
     on_x86 = not on_gpu and platform.machine() == "x86_64"
     widened = shape.published_in_16_bits and _width(config, shape, on_gpu) == _FLOAT32
-    return bool(config.model.lora_rank and fast and on_x86 and widened)
+    return bool(
+        config.model.lora_rank and fast and on_x86 and widened and not config.model.quantization
+    )
 
 
 def _batch(config: TrainerConfig) -> tuple[int, int]:

@@ -146,13 +146,14 @@ class Needs:
 
 
 def _remedies(config: RunConfig, gpus: int) -> Iterator[dict[str, object]]:
-    """Each adds to the one before. Only the last changes what is learned."""
+    """Each adds to the one before. Only the last two change what is learned."""
     values: dict[str, object] = {"workers": gpus} if 0 < gpus != config.workers else {}
     yield values
     yield (values := values | {"model.gradient_checkpointing": True})
     if gpus > 1:
         yield (values := values | {"strategy": "fsdp2"})
-    yield values | {"model.lora_rank": 32}
+    yield (values := values | {"model.lora_rank": 32})
+    yield {k: v for k, v in values.items() if k != "strategy"} | {"model.quantization": "nf4"}
 
 
 def heaviest(configs: Sequence[RunConfig], hardware: Hardware) -> Needs:

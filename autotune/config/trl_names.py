@@ -36,11 +36,13 @@ TRL_NAMES = {name: key for key, name in ARGUMENTS.items()} | {
     "torch_dtype": "model.dtype",
     "bf16": "model.dtype",
     "use_peft": "model.lora_rank",
+    "load_in_4bit": "model.quantization=nf4",
+    "load_in_8bit": "model.quantization=int8",
+    "bnb_4bit_quant_type": "model.quantization",
     "deepspeed": "strategy",
 }
 """Our nearest key to each of TRL's arguments, to suggest to someone who writes one."""
 NOT_OFFERED = {
-    "load_in_[48]bit|bnb_|quantization": ("quantisation", "model.lora_rank also saves memory"),
     "fp16": ("float16", "model.dtype=bfloat16 takes as little memory"),
     "push_to_hub|hub_model_id": ("an upload", "`autotune export --to model` writes its folder"),
 }

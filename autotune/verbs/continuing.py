@@ -52,7 +52,7 @@ from trainer.step.settings import initial_knobs
 logger = logging.getLogger(__name__)
 
 RULE = "continued"
-_ADAPTERS = ("model.adapter", "model.lora_", "model.target_")
+_ADAPTERS = ("model.adapter", "model.lora_", "model.target_", "model.quantization")
 _TASK = ("task", "data.", "reward.", "rollout.", "eval.")
 _KEEPS = "--from keeps the reference model, so this cannot change"
 _SIZES = ("data.batch_size", "rollout.n:", "eval.every_steps")

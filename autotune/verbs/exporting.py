@@ -23,10 +23,12 @@ from autotune.outside.verl.export import overrides, to_verl
 from autotune.pilot.lr_schedule import found_schedule, tuned_rates
 from autotune.report.advice import why_no_winner
 from autotune.report.answer import answer_for
+from autotune.report.model_card import model_card
 from autotune.report.overview import read_overview
 from autotune.report.text import setting
 from autotune.run.steering import Requests, in_force, with_changes
 from autotune.store import ownership
+from autotune.store.input_records import read_inputs
 from autotune.store.outputs import write_output
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, Value
@@ -65,6 +67,12 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
         written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
         adapter = "".join(f", and its adapter alone to {place}" for place in written[1:])
         said.append(f"Wrote the model to {written[0]}{adapter}. `from_pretrained` loads it.")
+        inputs = read_inputs(folder.path)
+        result = choice.run.read_result() if choice.run.model_path.is_dir() else None
+        for place in written:
+            local = inputs.fingerprints if inputs else ()
+            card = model_card(config, result, local, adapter=place != written[0])
+            (place / "README.md").write_text(card, encoding="utf-8")
         return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
     notes: list[str] = []
     if target == "autotune":
@@ -208,7 +216,10 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> tuple[list[Path], li
 
     if checkpoint is None:
         has_adapter = config.model.lora_rank or config.model.adapter
-        return export_model(run.model_path, model_folder(config) if has_adapter else None, out), []
+        ours = ownership.read_list(run.model_path)
+        foreign = [one.name for one in run.model_path.iterdir() if ours and one.name not in ours]
+        base = model_folder(config) if has_adapter else None
+        return export_model(run.model_path, base, out, foreign), []
     from trainer.build import build_learner
 
     check_base(run.checkpoints.trainer_path(checkpoint), model_folder(config))

@@ -48,7 +48,7 @@ def test_help_names_every_command_and_imports_nothing_heavy(tmp_path):
     ("arguments", "message"),
     [
         (["task=arithmetic", "actor.lrr=1"], "did you mean `actor.lr`"),
-        (["task=arithmetic", "model.load_in_4bit=true"], "asks for quantisation"),
+        (["task=arithmetic", "model.load_in_4bit=true"], "did you mean `model.quantization=nf4`"),
         (["task=arithmetic", "torch_dtype=bfloat16"], "did you mean `model.dtype`"),
         (["task=arithmetic", 'changes=["10:data.train=x"]'], "data.train cannot change during"),
         (["task=arithmetic", 'changes=["10:actor.lr=auto"]'], "it needs a number above 0"),

@@ -78,6 +78,7 @@ def train(tmp_path, monkeypatch, reward):
         save(learner, folder)
 
     def run(base, **settings):
+        monkeypatch.chdir(base.parent)  # An exported adapter looks for a local base here.
         model = {f"model.{key}": value for key, value in settings.items()}
         config = RUN | model | {"model.path": str(base), "reward.function": reward}
         assert autotune.train(config, out=tmp_path / "run").status == "completed"

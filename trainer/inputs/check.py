@@ -26,6 +26,7 @@ def check_inputs(config: TrainerConfig) -> None:
     """Raise `InputError` for a model, data file or reward that cannot be used."""
     if config.rollout.engine == "vllm":
         check_vllm()
+    check_quantization(config.model.quantization)
     if config.model.source is not None:
         check_model(config.model.source, "model.path")
     elif config.task != "arithmetic":
@@ -47,6 +48,14 @@ def check_vllm() -> None:
         raise InputError(
             "rollout.engine=vllm needs vLLM, which is not installed: run `pip install '.[vllm]'` "
             "in autotune's folder, or set rollout.engine=native"
+        )
+
+
+def check_quantization(quantization: str | None) -> None:
+    if quantization and find_spec("bitsandbytes") is None:
+        raise InputError(
+            f"model.quantization={quantization} needs bitsandbytes, which is not installed: run "
+            "`pip install '.[quantization]'` in autotune's folder"
         )
 
 

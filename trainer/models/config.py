@@ -12,6 +12,8 @@ MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 """A CPU gains nothing from more than this, and a GPU needs them."""
 CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
 """Each chunk reads all of the output layer's weights, so it needs enough rows to pay for that."""
+NF4_BLOCK = 64
+"""The weights that share one float32 scale, as in bitsandbytes' own layers."""
 
 _NO_LORA = Inert(lambda run: run.model.lora_rank == 0, "model.lora_rank is 0")
 _NO_ADAPTER = Inert(lambda run: run.model.adapter is None, "model.adapter is not set")
@@ -36,6 +38,8 @@ class ModelConfig(Section):
     """LoRA scale; twice the rank if unset."""
     target_modules: Annotated[str | tuple[str, ...], _NO_LORA] = "all-linear"
     """The layers that get adapters."""
+    quantization: Literal["nf4", "int8"] | None = None
+    """Under LoRA, keep the frozen linear layers of the policy and the critic in 4 or 8 bits."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Is.FREE_ON_RESUME] = "auto"
     """`auto` takes a GPU where there is one."""
     dtype: Annotated[Literal["auto", "float32", "bfloat16"], Is.NOT_EXPORTED] = "auto"

@@ -26,15 +26,16 @@ class Evidence:
     """A checkpoint has none."""
     base_logprobs: tuple[float, ...] = ()
     """With the adapter switched off, if there is one."""
+    quantization: str | None = None
 
     @classmethod
-    def of(cls, model: Any, base_checksum: int) -> Self:
+    def of(cls, model: Any, base_checksum: int, quantization: str | None = None) -> Self:
         """`model` is transformers' own, or peft's wrapper of it."""
         if not hasattr(model, "disable_adapter"):
             return cls(base_checksum, _logprobs(model))
         with model.disable_adapter():
             base_logprobs = _logprobs(model)
-        return cls(base_checksum, _logprobs(model), base_logprobs)
+        return cls(base_checksum, _logprobs(model), base_logprobs, quantization)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

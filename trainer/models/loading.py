@@ -26,6 +26,7 @@ from transformers.utils import logging as hf_logging
 
 from trainer.cache import Stamp, stamp
 from trainer.errors import InputError
+from trainer.models.evidence import checksum
 from trainer.models.placement import CPU, DevicePlacement
 from trainer.models.process import tune_process
 from trainer.models.shape import SUITS_BFLOAT16, suits_bfloat16
@@ -144,6 +145,11 @@ def _load_tokenizer(path: str, files: Stamp) -> PreTrainedTokenizerBase:
 @lru_cache(maxsize=2 * _KEPT_MODELS)
 def _load_model(path: str, files: Stamp, kind: Kind, placement: DevicePlacement) -> PreTrainedModel:
     model = read_model(path, kind, placement.dtype)
+    if placement.quantization:
+        from trainer.models.quantized import quantize
+
+        vars(model)["base_checksum"] = checksum(model.parameters())
+        quantize(model, placement)
     model.to(placement.device).requires_grad_(False)
     return model
 
@@ -152,6 +158,8 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
     """On the host and not kept, so that nothing whole is left once it has been sharded."""
     tune_process()
     config = load_config(path)
+    if (getattr(config, "quantization_config", None) or {}).get("quant_method") == "bitsandbytes":
+        raise InputError(f"{path} is stored quantized: name its original, with model.quantization")
     loader: Any = AutoModelForCausalLM if kind == "causal" else AutoModelForSequenceClassification
     # As its published class, so that what is saved fits wherever the original does.
     multimodal = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type)

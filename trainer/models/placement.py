@@ -18,6 +18,7 @@ class DevicePlacement:
 
     device: torch.device
     dtype: torch.dtype
+    quantization: str | None = None
 
     @property
     def exact(self) -> bool:
@@ -61,7 +62,7 @@ def place(config: ModelConfig, model: PretrainedConfig | None = None) -> DeviceP
         torch.backends.cuda.enable_cudnn_sdp(False)
         if not half:
             torch.backends.cuda.matmul.allow_tf32 = config.dtype == "auto"
-    return DevicePlacement(device, torch.bfloat16 if half else torch.float32)
+    return DevicePlacement(device, torch.bfloat16 if half else torch.float32, config.quantization)
 
 
 def gpu_share() -> float:

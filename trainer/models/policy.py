@@ -60,7 +60,7 @@ class Policy:
         self.reference = Backbone(frozen, config, placement, sharded)
         """With LoRA it shares the policy's base weights."""
         base = (weight for name, weight in frozen.named_parameters() if ".lora_" not in name)
-        self.base_checksum = checksum(base)
+        self.base_checksum: int = vars(frozen).get("base_checksum") or checksum(base)
         fast = config.fast_path and not sharded
         self._head = Head(self.backbone, fast)
         self._reference_head = Head(self.reference, fast)
@@ -144,7 +144,7 @@ class Policy:
                     if weight.requires_grad:
                         weight.copy_(state[name])
         self._write(saved, folder)
-        Evidence.of(saved, self.base_checksum).write(folder)
+        Evidence.of(saved, self.base_checksum, self._config.quantization).write(folder)
 
     def rehearse_saving(self, tokenizer: PreTrainedTokenizerBase) -> None:
         """All of a save but the bulk of the weights, so that no run trains only to fail at that."""

@@ -96,6 +96,11 @@ class ModelShape:
         """All but an embedding that is only looked up."""
         return self._body(self.all_mlp) + self.embedding_parameters
 
+    @property
+    def linear_parameters(self) -> int:
+        """Those in the blocks' linear layers, which a mixture's experts are not."""
+        return self._body(self.mlp if self.mlp == self.all_mlp else 0)
+
     def adapter_parameters(self, rank: int) -> int:
         """With adapters on every linear layer, which is the most that they can be."""
         attention = 4 * self.hidden + 2 * self.queries + 2 * self.keys

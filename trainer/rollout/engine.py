@@ -136,6 +136,8 @@ class RolloutEngine:
         """Why vLLM cannot serve, if it cannot. The workers all use it, or none does."""
         group, obstacle = self._layout.group, None
         try:
+            if self._config.model.quantization:
+                raise InputError("vLLM would sample without `model.quantization`")
             if find_spec("vllm") is None:
                 raise InputError("vLLM is not installed (`pip install '.[vllm]'`)")
             self._vllm = VllmEngine(self._config, self._model_path, self._policy, self._layout)

@@ -163,7 +163,7 @@ class Models:
     def _checksum(self, weights: Iterable[Tensor]) -> tuple[int, ...]:
         """Sums of the weights' bits, which unlike sums of floats do not depend on the threads."""
         local = map(self.layout.local, weights)
-        bits = [w.view(torch.int32 if w.element_size() == 4 else torch.int16) for w in local]
+        bits = [w.view(getattr(torch, f"int{8 * w.element_size()}")) for w in local]
         sums = torch.stack([own.sum(dtype=own.dtype).long() for own in bits]).tolist()
         return tuple(self.layout.group.gather(sums) if self.layout.sharded else sums)
 

@@ -18,7 +18,7 @@ class _Adapter:
     scale: float
 
     def add_to(self, y_MO: Tensor, x_MI: Tensor) -> Tensor:
-        low_MR = nn.functional.linear(x_MI, self.down_RI.to(y_MO.dtype))
+        low_MR = nn.functional.linear(x_MI.to(y_MO.dtype), self.down_RI.to(y_MO.dtype))
         return y_MO.addmm_(low_MR, self.up_OR.to(y_MO.dtype).t(), alpha=self.scale)
 
 
@@ -27,7 +27,8 @@ class _Layer:
 
     def __init__(self, module: Any) -> None:
         base = getattr(module, "base_layer", module)
-        self._weight: Tensor = base.weight
+        self._base = base
+        self.quantized = hasattr(base, "codes")
         self._transposed = isinstance(base, Conv1D)
         self.bias_O: Tensor | None = base.bias
         self.adapter = None
@@ -38,15 +39,16 @@ class _Layer:
 
     @property
     def weight_OI(self) -> Tensor:
-        return self._weight.t() if self._transposed else self._weight
+        weight: Tensor = self._base.weight
+        return weight.t() if self._transposed else weight
 
     @property
     def learns(self) -> bool:
         """Apart from its adapter."""
-        return any(one is not None and one.requires_grad for one in (self._weight, self.bias_O))
+        return any(weight.requires_grad for weight in self._base.parameters())
 
     def __call__(self, x_MI: Tensor) -> Tensor:
-        y_MO = linear(x_MI, self.weight_OI, self.bias_O)
+        y_MO = self._base(x_MI) if self.quantized else linear(x_MI, self.weight_OI, self.bias_O)
         return self.adapter.add_to(y_MO, x_MI) if self.adapter else y_MO
 
     def merged_OI(self) -> Tensor:
@@ -77,6 +79,11 @@ class Dense:
     def __init__(self, *modules: nn.Module) -> None:
         self._layers = [_Layer(module) for module in modules]
 
+    @property
+    def quantized(self) -> bool:
+        """It then decodes as it is, since a copy would take the memory that was saved."""
+        return self._layers[0].quantized
+
     def __call__(self, x_MI: Tensor) -> Tensor:
         if len(self._layers) == 1:
             return self._layers[0](x_MI)
@@ -89,6 +96,8 @@ class Dense:
 
     def fixed(self, rows: int, dtype: torch.dtype) -> Project:
         """One product with the weights as they are now, for decoding `rows` rows."""
+        if self.quantized:
+            return self
         if dtype == torch.float32 and (frozen := self._frozen):
             down_RI, up_OR = self._adapters(dtype)
             if down_RI is None or up_OR is None:
@@ -143,6 +152,8 @@ class HeldWeights:
         self._held: list[tuple[Dense, _Joined]] = []
 
     def hold(self, layer: Dense) -> Project:
+        if layer.quantized:
+            return layer
         self._held.append((layer, layer.joined(self._dtype)))
         return self._held[-1][1].project
 
