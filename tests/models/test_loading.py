@@ -14,7 +14,7 @@ from tests.models.tiny import RECURRENT, random_sequences, save_model
 from trainer.errors import InputError
 from trainer.models.batches import split_rows
 from trainer.models.config import ModelConfig
-from trainer.models.loading import forget_models, load_frozen, load_trainable
+from trainer.models.loading import forget_models, load_frozen, read_model
 from trainer.models.placement import place
 from trainer.models.policy import Policy
 
@@ -43,7 +43,7 @@ def test_the_reference_outlives_its_files_being_overwritten(tmp_path):
 
 @pytest.mark.parametrize("form", ["float16", "bfloat16", "shards", "pickle"])
 def test_models_saved_in_other_ways_train_in_float32(tiny, tmp_path, form):
-    model = load_trainable(tiny("qwen2-tied")).to(getattr(torch, form, torch.float32))
+    model = read_model(tiny("qwen2-tied"), "causal").to(getattr(torch, form, torch.float32))
     model.save_pretrained(tmp_path, max_shard_size="20KB" if form == "shards" else "1GB")
     if form == "pickle":
         (tmp_path / "model.safetensors").unlink()

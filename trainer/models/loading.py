@@ -55,30 +55,20 @@ def load_frozen(
     return _load_model(path, stamp([Path(path)]), kind, placement)
 
 
-def load_trainable(
-    path: str, kind: Kind = "causal", placement: DevicePlacement = CPU
-) -> PreTrainedModel:
-    """A float32 copy of the model for the caller alone. Dropout is off."""
-    model = copy.deepcopy(load_frozen(path, kind, CPU))
-    model.to(placement.device).requires_grad_(True)
-    return model
-
-
-def _load_for_adapters(path: str, kind: Kind, placement: DevicePlacement) -> PreTrainedModel:
-    """New modules around the shared frozen tensors, so that adapters can be added for free."""
-    model = load_frozen(path, kind, placement)
-    same: dict[int, Any] = {
-        id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False)
-        for weight in model.parameters()
-    }
-    return copy.deepcopy(model, same)
-
-
 def load_to_train(
     path: str, kind: Kind, placement: DevicePlacement, *, adapters: bool, sharded: bool
 ) -> PreTrainedModel:
-    load = _load_for_adapters if adapters else load_trainable
-    model = read_model(path, kind) if sharded else load(path, kind, placement)
+    """For the caller alone, with dropout off. Weights that are to learn are float32."""
+    if sharded:
+        model = read_model(path, kind)
+    elif adapters:
+        # New modules around the shared frozen tensors, so that adapters can be added for free.
+        model = load_frozen(path, kind, placement)
+        same = {id(one): torch.nn.Parameter(one.detach(), False) for one in model.parameters()}
+        model = copy.deepcopy(model, same)
+    else:
+        model = copy.deepcopy(load_frozen(path, kind, CPU))
+        model.to(placement.device).requires_grad_(True)
     for tower in towers(model).values():
         tower.requires_grad_(False)
     return model

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from trainer.parallel.group import Group
 
@@ -24,14 +25,16 @@ class WeightLayout:
 
     def local(self, tensor: Tensor) -> Tensor:
         """The part of a weight or gradient that this worker holds, sharing its memory."""
-        return tensor.detach()
+        tensor = tensor.detach()
+        return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
     def gathered(self, tensor: Tensor) -> Tensor:
         """The whole of one weight. All workers call this together."""
-        return tensor.detach()
+        tensor = tensor.detach()
+        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
     def is_shard(self, tensor: Tensor) -> bool:
-        return False
+        return isinstance(tensor, DTensor)
 
     def idle_passes(self, passes: int) -> int:
         """How many backward passes without a loss this worker must add to keep up with the rest."""

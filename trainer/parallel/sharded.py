@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import (
     CPUOffloadPolicy,
@@ -14,7 +14,6 @@ from torch.distributed.fsdp import (
     OffloadPolicy,
     fully_shard,
 )
-from torch.distributed.tensor import DTensor
 
 from trainer.models.process import free_memory_at_once
 from trainer.parallel.group import Group
@@ -71,17 +70,6 @@ class ShardedLayout(WeightLayout):
             for unit in units:
                 unit.reshard()
                 unit.set_reshard_after_forward(unit is not units[0], recurse=False)
-
-    def local(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.detach()
-        return tensor.to_local() if isinstance(tensor, DTensor) else tensor
-
-    def gathered(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.detach()
-        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-    def is_shard(self, tensor: Tensor) -> bool:
-        return isinstance(tensor, DTensor)
 
     def idle_passes(self, passes: int) -> int:
         return max(self.group.gather([passes])) - passes

@@ -58,7 +58,9 @@ def half_linear(weight_OI: Tensor, bias_O: Tensor | None) -> Project | None:
     blocks = weight_OI.split(_CHECKED_ROWS)
     if not all((block.half() - block).abs_().max() <= _HALF_ROUNDING for block in blocks):
         return None
-    return _fbgemm(weight_OI, bias_O)
+    packed = torch.ops.quantized.linear_prepack_fp16(weight_OI.contiguous(), bias_O)
+    product = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda x_MI: product(x_MI, packed)
 
 
 class _Linear(torch.autograd.Function):
@@ -87,12 +89,6 @@ def _onednn(x_MI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
     return product_MO
 
 
-def _fbgemm(weight_OI: Tensor, bias_O: Tensor | None) -> Project:
-    packed = torch.ops.quantized.linear_prepack_fp16(weight_OI.contiguous(), bias_O)
-    product = torch.ops.quantized.linear_dynamic_fp16.default
-    return lambda x_MI: product(x_MI, packed)
-
-
 def _suits_onednn(weight: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
@@ -105,23 +101,12 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 @cache
 def _has_onednn() -> bool:
-    """The operators are private to PyTorch, so they are tried before they are trusted."""
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return False
-    x, weight = torch.arange(6.0).view(2, 3), torch.arange(12.0).view(4, 3)
-    try:
-        layouts = weight, x.new_empty(3, 4).t().copy_(weight)
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
-        return all(_onednn(x, w, None).equal(x @ weight.t()) for w in (*layouts, packed))
-    except (AttributeError, RuntimeError):
-        return False
+    """Its operators are private to PyTorch, and may go."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    names = "_linear_pointwise", "_reorder_linear_weight"
+    return on_x86 and all(hasattr(torch.ops.mkldnn, name) for name in names)
 
 
-@cache
 def _has_fbgemm() -> bool:
-    """Tried as oneDNN is, with an input that float16 would round."""
-    x, weight = torch.arange(6.0).view(2, 3) + 2.0**-12, torch.arange(12.0).view(4, 3)
-    try:
-        return _fbgemm(weight, None)(x).equal(x @ weight.t())
-    except (AttributeError, RuntimeError):
-        return False
+    engine = torch.backends.quantized.engine
+    return engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_prepack_fp16")
