@@ -7,9 +7,7 @@ allowed, and leave out what CUDA itself and the allocator's gaps take.
 import math
 import platform
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
@@ -205,11 +203,7 @@ def _scorers(config: TrainerConfig) -> list[ModelShape]:
     return [_read_shape(v, key) for key, v in named.items() if v and not names_function(v)]
 
 
-_read_from_hub = cache(read_model_config)
-
-
 def _read_shape(name: str, key: str) -> ModelShape:
-    read = read_model_config if Path(name).exists() else _read_from_hub
-    if shape := ModelShape.of(read(name, key)):
+    if shape := ModelShape.of(read_model_config(name, key)):
         return shape
     raise InputError(f"{key}: the config.json of `{name}` does not give its width and depth")

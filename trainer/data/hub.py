@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,44 +39,40 @@ def check_model(name: str, key: str) -> Path | None:
         raise InputError(f"{key}: {repo} is a folder, and only a model on the hub has a revision")
     if folder.exists() or not is_hub_name(repo):
         return _checked_folder(folder, key)
-    cached = _cached_model(name)
-    if cached is None:
-        check_on_hub(name, "model", key)
-    return cached
+    # A download that was cut short is taken up again.
+    cached = _cached(name, "config.json")
+    if cached and _has_weights(cached) and any(cached.glob("tokenizer*")):
+        return cached
+    check_on_hub(name, "model", key)
+    return None
 
 
 def locate_model(name: str, key: str) -> Path:
     """The model's folder, after downloading it if need be."""
     if folder := check_model(name, key):
         return folder
-    from huggingface_hub import snapshot_download
-
-    repo, revision = split_revision(name)
-    fetch = partial(snapshot_download, repo, revision=revision)
-    try:
-        folder = Path(fetch(allow_patterns=_SMALL_FILES, ignore_patterns="*/*"))
-        # Many repositories hold the same weights in several formats; one is enough.
-        for files in _weight_files(folder):
-            fetch(allow_patterns=files)
-            if _has_weights(folder):
-                return folder
-    except OSError as error:
-        raise InputError(f"{key}: downloading `{name}` failed: {first_line(error)}") from None
+    # Many repositories hold the same weights in several formats; one is enough.
+    for files in _weight_files(_download(name, key, _SMALL_FILES, "*/*")):
+        if _has_weights(folder := _download(name, key, files)):
+            return folder
     raise InputError(f"{key}: `{name}` holds no weights that transformers can load")
 
 
-def read_model_config(name: str, key: str) -> dict[str, Any]:
-    """The model's config.json. Of a model that has yet to be downloaded, only that is fetched."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def locate_files(name: str, key: str, settings: str, weights: Sequence[str] = ()) -> Path:
+    """A folder as it is. Of a name on the hub, only these files are fetched."""
+    folder = Path(name).expanduser()
+    if folder.exists() or not is_hub_name(split_revision(name)[0]):
+        return folder
+    cached = _cached(name, settings)
+    if cached and any((cached / file).is_file() for file in weights or [settings]):
+        return cached
+    check_on_hub(name, "model", key, settings)
+    return _download(name, key, [settings, *weights])
 
-    repo, revision = split_revision(name)
-    file = Path(name, "config.json").expanduser()
-    with suppress(ValueError):  # not a name that the hub could have
-        cached = file.is_file() or try_to_load_from_cache(repo, "config.json", revision=revision)
-        file = Path(cached) if isinstance(cached, str) else file
-    folder = file.parent if file.is_file() else check_model(name, key)
+
+def read_model_config(name: str, key: str) -> dict[str, Any]:
+    folder = locate_files(name, key, "config.json")
     try:
-        folder = folder or Path(hf_hub_download(repo, "config.json", revision=revision)).parent
         return dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
@@ -134,20 +129,26 @@ def _checked_folder(folder: Path, key: str) -> Path:
     return Path(os.path.abspath(folder))
 
 
-def _cached_model(name: str) -> Path | None:
-    """`None` also for a download that was cut short, so that it is taken up again."""
+def _cached(name: str, file: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    repo, revision = split_revision(name)
+    with suppress(ValueError):  # a name that the hub forbids
+        if isinstance(found := try_to_load_from_cache(repo, file, revision=revision), str):
+            return Path(found).parent
+    return None
+
+
+def _download(name: str, key: str, files: list[str], but: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
     repo, revision = split_revision(name)
     try:
-        folder = Path(
-            snapshot_download(
-                repo, revision=revision, allow_patterns="config.json", local_files_only=True
-            )
+        return Path(
+            snapshot_download(repo, revision=revision, allow_patterns=files, ignore_patterns=but)
         )
-    except (OSError, ValueError):  # Not there, or a name that the hub forbids.
-        return None
-    return folder if _has_weights(folder) and any(folder.glob("tokenizer*")) else None
+    except OSError as error:
+        raise InputError(f"{key}: downloading `{name}` failed: {first_line(error)}") from None
 
 
 def _has_weights(folder: Path) -> bool:

@@ -1,12 +1,10 @@
 """The LoRA adapter that a run goes on from: where it is, and what its settings are. No torch."""
 
 import json
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trainer.data.hub import check_on_hub, first_line, hub_origin, is_hub_name, split_revision
+from trainer.data.hub import hub_origin, locate_files
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
 
@@ -66,9 +64,7 @@ def _short_name(model: Path) -> str:
 
 
 def _folder(name: str) -> Path:
-    folder = Path(name).expanduser()
-    if not folder.exists() and is_hub_name(split_revision(name)[0]):
-        folder = _downloaded(name)
+    folder = locate_files(name, "model.adapter", _SETTINGS, _WEIGHTS)
     # A run keeps its adapter in `model`, and an export in `adapter`.
     places = [
         one for one in (folder, folder / "model", folder / "adapter") if (one / _SETTINGS).is_file()
@@ -79,24 +75,6 @@ def _folder(name: str) -> Path:
     if not any((places[0] / file).is_file() for file in _WEIGHTS):
         raise InputError(f"model.adapter: {places[0]} lacks its weights ({_WEIGHTS[0]})")
     return places[0].absolute()
-
-
-def _downloaded(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    repo, revision = split_revision(name)
-    fetch = partial(
-        snapshot_download, repo, revision=revision, allow_patterns=[_SETTINGS, *_WEIGHTS]
-    )
-    with suppress(OSError, ValueError):
-        return Path(fetch(local_files_only=True))
-    check_on_hub(name, "model", "model.adapter", _SETTINGS)
-    try:
-        return Path(fetch())
-    except OSError as error:
-        raise InputError(
-            f"model.adapter: downloading `{name}` failed: {first_line(error)}"
-        ) from None
 
 
 def _settings(folder: Path) -> dict[str, Any]:
