@@ -1,14 +1,11 @@
 """`autotune reward train`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from autotune.cli.data import DataSettings, data_config
-
-_PROGRESS_LINES = 10
 
 
 def command(
@@ -42,7 +39,7 @@ def command(
     from trainer.rewards.fitting import FitSettings, fit_reward_model
 
     wanted = FitSettings(model, epochs, lr, batch_size, max_tokens, seed)
-    fit = fit_reward_model(splits, wanted, out, _Progress())
+    fit = fit_reward_model(splits, wanted, out)
     held, longer = fit.held_out, fit.by_length.share
     if fit.truncated:
         print(f"{fit.truncated:.1%} of the training texts were too long, and lost their start.")
@@ -57,15 +54,3 @@ def command(
     if held.share - 2 * held.error <= 0.5:
         print("That is not clearly above chance. Try more pairs, more --epochs or a higher --lr.")
     print(f"Use it with {shlex.quote(f'reward.model={out}')}")
-
-
-class _Progress:
-    def __init__(self) -> None:
-        self._losses: list[float] = []
-
-    def __call__(self, update: int, updates: int, loss: float) -> None:
-        self._losses.append(loss)
-        if len(self._losses) >= updates / _PROGRESS_LINES or update == updates:
-            mean = sum(self._losses) / len(self._losses)
-            print(f"  update {update}/{updates}: loss {mean:.3f}", file=sys.stderr)
-            self._losses.clear()

@@ -43,7 +43,7 @@ def load_tokenizer(path: str) -> PreTrainedTokenizerBase:
 
 
 def load_config(path: str) -> PretrainedConfig:
-    with _loading("config", path):
+    with loading("config", path):
         config: PretrainedConfig = AutoConfig.from_pretrained(path)
     return config
 
@@ -124,7 +124,7 @@ def quiet() -> Iterator[None]:
 
 @lru_cache(maxsize=2 * _KEPT_MODELS)
 def _load_tokenizer(path: str, files: Stamp) -> PreTrainedTokenizerBase:
-    with _loading("tokenizer", path):
+    with loading("tokenizer", path):
         # Beside vLLM, transformers would pick Mistral's own tokenizer, which has no chat template.
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
             path, mistral_format=False
@@ -159,7 +159,7 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
         and not config.is_encoder_decoder
     ):
         loader = AutoModelForImageTextToText
-    with _loading("model", path):
+    with loading("model", path):
         loaded: Any = loader.from_pretrained(
             path, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True
         )
@@ -181,7 +181,7 @@ def read_model(path: str, kind: Kind, dtype: torch.dtype = torch.float32) -> Pre
 
 
 @contextmanager
-def _loading(what: str, path: str) -> Iterator[None]:
+def loading(what: str, path: str) -> Iterator[None]:
     try:
         with quiet():
             yield

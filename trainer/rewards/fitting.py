@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from trainer.data.examples import Example
 from trainer.data.folders import new_folder
-from trainer.data.hub import first_line, locate_model
+from trainer.data.hub import locate_model
 from trainer.data.splits import Splits
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
-from trainer.models.loading import load_config, quiet
+from trainer.models.loading import load_config, loading, quiet
 from trainer.models.placement import place
+from trainer.progress import tracked
 from trainer.rewards.classifier import ClassifierScorer
 from trainer.rewards.classifier_input import ClassifierInput, token_limit
 from trainer.rewards.pairs import Accuracy, accuracy, pairs_of
@@ -52,13 +53,8 @@ class Fit:
     """Share of the training texts that lost their start."""
 
 
-def fit_reward_model(
-    splits: Splits,
-    settings: FitSettings,
-    out: Path,
-    on_update: Callable[[int, int, float], None],
-) -> Fit:
-    """Train, save to `out` and measure. `on_update` gets the update, their number and the loss.
+def fit_reward_model(splits: Splits, settings: FitSettings, out: Path) -> Fit:
+    """Train, save to `out` and measure.
 
     Held-out prompts choose nothing, so validation and test are measured together.
     """
@@ -66,7 +62,7 @@ def fit_reward_model(
     with new_folder(out) as folder, torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         model, reader = _load(settings)
-        _train(model, reader, splits.train, settings, on_update)
+        _train(model, reader, splits.train, settings)
         with quiet():
             model.save_pretrained(folder)
         reader.tokenizer.save_pretrained(folder)
@@ -82,19 +78,15 @@ def fit_reward_model(
 
 def _load(settings: FitSettings) -> tuple[Any, ClassifierInput]:
     path = locate_model(settings.model, "--model")
-    try:
-        with quiet():
-            tokenizer = AutoTokenizer.from_pretrained(path, mistral_format=False)
-            loaded: Any = AutoModelForSequenceClassification.from_pretrained(
-                path,
-                num_labels=1,
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-            )
-    except (OSError, ValueError) as error:
-        cause = f"cannot be loaded as a sequence classifier: {first_line(error)}"
-        raise InputError(f"--model: `{settings.model}` {cause}") from None
+    with loading("sequence classifier", settings.model):
+        tokenizer = AutoTokenizer.from_pretrained(path, mistral_format=False)
+        loaded: Any = AutoModelForSequenceClassification.from_pretrained(
+            path,
+            num_labels=1,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
     model, report = loaded
     fresh = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     for name, weight in model.named_parameters():
@@ -109,17 +101,13 @@ def _load(settings: FitSettings) -> tuple[Any, ClassifierInput]:
 
 
 def _train(
-    model: Any,
-    reader: ClassifierInput,
-    examples: Sequence[Example],
-    settings: FitSettings,
-    on_update: Callable[[int, int, float], None],
+    model: Any, reader: ClassifierInput, examples: Sequence[Example], settings: FitSettings
 ) -> None:
     placement = place(ModelConfig(), load_config(model.name_or_path))
     model.to(placement.device)
     batches = _batches(examples, settings)
     optimizer = torch.optim.AdamW(model.parameters(), settings.lr, fused=True)
-    for done, batch in enumerate(batches):
+    for done, batch in enumerate(tracked(batches, "Training", "updates", len(batches))):
         warmup = (done + 1) / max(1, _WARMUP_SHARE * len(batches))
         optimizer.param_groups[0]["lr"] = settings.lr * min(warmup, 1 - done / len(batches))
         total = 0.0
@@ -134,7 +122,6 @@ def _train(
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        on_update(done + 1, len(batches), total)
 
 
 def _batches(examples: Sequence[Example], settings: FitSettings) -> list[list[Example]]:

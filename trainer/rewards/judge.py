@@ -1,10 +1,10 @@
 """A language model as judge, behind an OpenAI-compatible endpoint that the user names."""
 
-import asyncio
 import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
 import openai
@@ -73,13 +73,18 @@ class JudgeScorer:
     ) -> list[float | Unscored]:
         questions = [self._question(*pair) for pair in zip(prompts, responses, strict=True)]
         distinct = dict(zip(questions, responses, strict=True))
-        # In a thread, because the caller's may already run an event loop, as a notebook's does.
-        pool = ThreadPoolExecutor(1)
-        try:
-            marks = pool.submit(asyncio.run, self._ask_all(distinct)).result()
-        finally:
-            pool.shutdown(wait=False)
-        by_question = dict(zip(distinct, marks, strict=True))
+        self._faults_in_a_row = self._refusals_in_a_row = 0
+        client = openai.OpenAI(
+            base_url=self._url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(self._url.query)),
+            # Never `None`, or the client would send OPENAI_API_KEY to whatever endpoint this is.
+            api_key=self._key or "none",
+            timeout=self._config.timeout_s,
+            max_retries=self._config.retries,
+        )
+        with client, ThreadPoolExecutor(self._config.concurrency) as pool:
+            marks = pool.map(partial(self._ask, client), distinct, distinct.values())
+            by_question = dict(zip(distinct, marks, strict=True))
         return [by_question[question] for question in questions]
 
     def shown(self, prompt: Example, response: str) -> str:
@@ -98,68 +103,50 @@ class JudgeScorer:
             ]
         )
 
-    async def _ask_all(self, questions: Mapping[str, str]) -> list[float | Unscored]:
-        self._faults_in_a_row = self._refusals_in_a_row = 0
-        slots = asyncio.Semaphore(self._config.concurrency)
-        async with openai.AsyncOpenAI(
-            base_url=self._url._replace(query="").geturl(),
-            default_query=dict(parse_qsl(self._url.query)),
-            # Never `None`, or the client would send OPENAI_API_KEY to whatever endpoint this is.
-            api_key=self._key or "none",
-            timeout=self._config.timeout_s,
-            max_retries=self._config.retries,
-        ) as client:
-            return await asyncio.gather(
-                *(self._ask(client, slots, *one) for one in questions.items())
-            )
-
-    async def _ask(
-        self, client: openai.AsyncOpenAI, slots: asyncio.Semaphore, question: str, response: str
-    ) -> float | Unscored:
+    def _ask(self, client: openai.OpenAI, question: str, response: str) -> float | Unscored:
         config = self._config
-        async with slots:
-            # A dead endpoint costs one round of retries, not one for each response.
-            if self._faults_in_a_row >= max(3, config.concurrency):
-                return Unscored("was not asked, since the endpoint kept failing")
-            for _ in range(config.retries + 1):
-                try:
-                    choice = (await self._complete(client, question)).choices[0]
-                    text = _text(choice.message.content or choice.message.refusal)
-                except _BAD_REPLY as error:
-                    self._faults_in_a_row += getattr(error, "status_code", 0) not in _REFUSED
-                    return Unscored(self._describe(error))
-                self._faults_in_a_row = 0
-                if choice.finish_reason in ("length", "content_filter"):
-                    limit = " (raise the token limit in reward.judge.extra_body)"
-                    problem = "was cut off" + limit * (choice.finish_reason == "length")
-                elif (mark := read_mark(text, response, config.scale)) is not None:
-                    return mark / config.scale
-                else:
-                    problem = f"gave no mark from 0 to {config.scale}"
-            return Unscored(f"{problem}: {self._quoted(text)}")
+        # A dead endpoint costs one round of retries, not one for each response.
+        if self._faults_in_a_row >= max(3, config.concurrency):
+            return Unscored("was not asked, since the endpoint kept failing")
+        for _ in range(config.retries + 1):
+            try:
+                choice = self._complete(client, question).choices[0]
+                text = _text(choice.message.content or choice.message.refusal)
+            except _BAD_REPLY as error:
+                self._faults_in_a_row += getattr(error, "status_code", 0) not in _REFUSED
+                return Unscored(self._describe(error))
+            self._faults_in_a_row = 0
+            if choice.finish_reason in ("length", "content_filter"):
+                limit = " (raise the token limit in reward.judge.extra_body)"
+                problem = "was cut off" + limit * (choice.finish_reason == "length")
+            elif (mark := read_mark(text, response, config.scale)) is not None:
+                return mark / config.scale
+            else:
+                problem = f"gave no mark from 0 to {config.scale}"
+        return Unscored(f"{problem}: {self._quoted(text)}")
 
-    async def _complete(self, client: openai.AsyncOpenAI, question: str) -> ChatCompletion:
+    def _complete(self, client: openai.OpenAI, question: str) -> ChatCompletion:
         own_format = "response_format" in self._config.extra_body
         if self._refusals_in_a_row < _MOST_REFUSALS and not own_format:
             try:
-                reply = await self._request(client, question, {"response_format": _FORMAT})
+                reply = self._request(client, question, {"response_format": _FORMAT})
                 self._refusals_in_a_row = 0
                 return reply
             except openai.APIStatusError as error:
                 if error.status_code not in _REFUSED:
                     raise
-        reply = await self._request(client, question, {})
+        reply = self._request(client, question, {})
         self._refusals_in_a_row += 1
         return reply
 
-    async def _request(
-        self, client: openai.AsyncOpenAI, question: str, fields: Mapping[str, object]
+    def _request(
+        self, client: openai.OpenAI, question: str, fields: Mapping[str, object]
     ) -> ChatCompletion:
         """The client's retries are over in seconds, and a rate limit often lasts a minute."""
         deadline = time.monotonic() + self._config.patience_s
         while True:
             try:
-                return await client.chat.completions.create(
+                return client.chat.completions.create(
                     model=str(self._config.model),
                     messages=[{"role": "user", "content": question}],
                     extra_body={**fields, **self._config.extra_body},
@@ -169,7 +156,7 @@ class JudgeScorer:
                 wait_s = int(asked) if asked.isdecimal() else _RATE_LIMIT_WAIT_S
                 if error.code == "insufficient_quota" or time.monotonic() + wait_s > deadline:
                     raise
-                await asyncio.sleep(max(wait_s, 0.1))
+                time.sleep(max(wait_s, 0.1))
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, openai.APITimeoutError):
