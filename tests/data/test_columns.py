@@ -183,7 +183,7 @@ def test_prepare_keeps_every_row_and_reads_back_the_same(tmp_path, kind):
     assert content([*found.train, *found.val, *found.test]) == content(read(source).train)
     assert len(found.val) == len(found.test) == 6
     columns = set(pandas.read_parquet(tmp_path / "out" / "val.parquet"))
-    assert columns >= {*VERL_ROW, *(["chosen", "rejected"] if kind == "hh" else [])}
+    assert columns >= {*VERL_ROW, *(["responses", "scores"] if kind == "hh" else [])}
 
 
 def test_prepare_overwrites_nothing(tmp_path):

@@ -71,26 +71,13 @@ def _truths(given: list[object]) -> list[object]:
 def _stored_columns(examples: Sequence[Example]) -> Columns:
     stored = [example.stored for example in examples]
     columns: Columns = {}
-    if all(map(_is_pair, examples)):
-        plain = all([one.score for one in pair] == [1, 0] for pair in stored)
-        for index, side in enumerate(("chosen", "rejected")):
-            columns[side] = [pair[index].text for pair in stored]
-            if not plain:
-                columns[f"{side}_score"] = [pair[index].score for pair in stored]
-            if any(pair[index].logprobs for pair in stored):
-                columns[f"{side}_logprobs"] = [pair[index].logprobs for pair in stored]
-    elif any(stored):
+    if any(stored):
         columns["responses"] = [[one.text for one in row] for row in stored]
         if any(one.score is not None for row in stored for one in row):
             columns["scores"] = [[one.score for one in row] for row in stored]
         if any(one.logprobs for row in stored for one in row):
             columns["logprobs"] = [[one.logprobs for one in row] for row in stored]
     return columns
-
-
-def _is_pair(example: Example) -> bool:
-    scores = [one.score for one in example.stored if one.score is not None]
-    return len(scores) == len(example.stored) == 2 and scores[0] >= scores[1]
 
 
 def _of_one_type(values: list[object], name: str, notices: list[str]) -> list[object]:
