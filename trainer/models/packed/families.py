@@ -1,6 +1,5 @@
 """The architectures that the packed trunk reproduces, each described in its terms."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.nn import functional
 from trainer.models.packed.dense import Dense
 from trainer.models.packed.matmul import Project
 from trainer.models.packed.trunk import Heads, Rotary, TransformerBlock, Trunk
+from trainer.models.shape import PACKED
 
 _ACTIVATIONS: dict[str, Project] = {
     "gelu": functional.gelu,
@@ -22,12 +22,27 @@ _ACTIVATIONS: dict[str, Project] = {
 }
 # The others change their frequencies with the length of the text, or scale the result.
 _FIXED_ROPE = ("default", "linear", "llama3")
+# What the families call each part of a block. A block has the parts that it has a name for.
+_LINEARS = {
+    "qkv": (
+        *("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        *("attention.query_key_value", "attn.c_attn"),
+    ),
+    "out": ("self_attn.o_proj", "attention.out_lin", "attention.dense", "attn.c_proj"),
+    "gate": ("mlp.gate_proj",),
+    "up": ("mlp.up_proj", "ffn.lin1", "mlp.dense_h_to_4h", "mlp.c_fc"),
+    "down": ("mlp.down_proj", "ffn.lin2", "mlp.dense_4h_to_h", "mlp.c_proj"),
+}
+_NORMS = {
+    "attention_norm": ("input_layernorm", "sa_layer_norm", "ln_1"),
+    "mlp_norm": ("post_attention_layernorm", "output_layer_norm", "ln_2"),
+}
 
 
 def describe(base: Any) -> Trunk | None:
     """The trunk of a base model (one without its head), unless it does anything unusual."""
     config = base.config
-    family = _FAMILIES.get(config.model_type)
     rope = getattr(config, "rope_parameters", None) or {"rope_type": "default"}
     unusual = (
         _activation_name(config) not in _ACTIVATIONS
@@ -38,107 +53,46 @@ def describe(base: Any) -> Trunk | None:
         or getattr(config, "scale_attn_by_inverse_layer_idx", False)
         or not getattr(config, "scale_attn_weights", True)
     )
-    if family is None or unusual:
-        return None
-    return family(base, _ACTIVATIONS[_activation_name(config)])
+    return _trunk(base) if config.model_type in PACKED and not unusual else None
 
 
-def _gpt_neox(base: Any, activation: Project) -> Trunk:
-    count = base.config.num_attention_heads
-    heads = Heads(count, count, base.config.hidden_size // count, interleaved=True)
-    blocks = tuple(
-        TransformerBlock(
-            heads,
-            attention_norm=_layer_norm(layer.input_layernorm),
-            qkv=Dense(layer.attention.query_key_value),
-            out=Dense(layer.attention.dense),
-            mlp_norm=_layer_norm(layer.post_attention_layernorm),
-            up=Dense(layer.mlp.dense_h_to_4h),
-            activation=activation,
-            down=Dense(layer.mlp.dense_4h_to_h),
-            parallel=layer.use_parallel_residual,
-        )
-        for layer in base.layers
-    )
-    rotary = Rotary(heads, base.rotary_emb.inv_freq.float())
-    norm = _layer_norm(base.final_layer_norm)
-    return Trunk(lambda tokens, _: base.embed_in(tokens), blocks, norm, rotary)
-
-
-def _gpt2(base: Any, activation: Project) -> Trunk:
-    count = base.config.n_head
-    blocks = tuple(
-        TransformerBlock(
-            Heads(count, count, base.config.n_embd // count),
-            attention_norm=_layer_norm(layer.ln_1),
-            qkv=Dense(layer.attn.c_attn),
-            out=Dense(layer.attn.c_proj),
-            mlp_norm=_layer_norm(layer.ln_2),
-            up=Dense(layer.mlp.c_fc),
-            activation=activation,
-            down=Dense(layer.mlp.c_proj),
-        )
-        for layer in base.h
-    )
-
-    def embed(tokens_M: Tensor, positions_M: Tensor) -> Tensor:
-        embedded_MH: Tensor = base.wte(tokens_M).float() + base.wpe(positions_M)
-        return embedded_MH
-
-    return Trunk(embed, blocks, _layer_norm(base.ln_f))
-
-
-def _llama(base: Any, activation: Project) -> Trunk:
-    config = base.config
-    size = base.layers[0].self_attn.head_dim
-    heads = Heads(config.num_attention_heads, config.num_key_value_heads, size)
+def _trunk(base: Any) -> Trunk:
+    config, count = base.config, base.config.num_attention_heads
+    keys = getattr(config, "num_key_value_heads", None) or count
+    size = getattr(config, "head_dim", None) or config.hidden_size // count
+    heads = Heads(count, keys, size, interleaved=config.model_type == "gpt_neox")
 
     def block(layer: Any) -> TransformerBlock:
-        attention = layer.self_attn
-        normed = hasattr(attention, "q_norm")
+        parts: dict[str, Any] = {k: _norm(*_parts(layer, *names)) for k, names in _NORMS.items()}
+        parts |= {k: Dense(*found) for k, v in _LINEARS.items() if (found := _parts(layer, *v))}
+        if norms := _parts(layer, "self_attn.q_norm", "self_attn.k_norm"):
+            parts["head_norms"] = tuple(map(_norm, norms))
         return TransformerBlock(
             heads,
-            attention_norm=_rms_norm(layer.input_layernorm),
-            qkv=Dense(attention.q_proj, attention.k_proj, attention.v_proj),
-            out=Dense(attention.o_proj),
-            mlp_norm=_rms_norm(layer.post_attention_layernorm),
-            up=Dense(layer.mlp.up_proj),
-            activation=activation,
-            down=Dense(layer.mlp.down_proj),
-            gate=Dense(layer.mlp.gate_proj),
-            head_norms=(_rms_norm(attention.q_norm), _rms_norm(attention.k_norm))
-            if normed
-            else None,
+            activation=_ACTIVATIONS[_activation_name(config)],
+            parallel=getattr(layer, "use_parallel_residual", False),
+            norm_after=config.model_type == "distilbert",
+            **parts,
         )
 
-    rotary = Rotary(heads, base.rotary_emb.inv_freq.float())
-    blocks = tuple(map(block, base.layers))
-    return Trunk(lambda tokens, _: base.embed_tokens(tokens), blocks, _rms_norm(base.norm), rotary)
-
-
-def _distilbert(base: Any, activation: Project) -> Trunk:
-    count, tables = base.config.n_heads, base.embeddings
-    blocks = tuple(
-        TransformerBlock(
-            Heads(count, count, base.config.dim // count),
-            attention_norm=_layer_norm(layer.sa_layer_norm),
-            qkv=Dense(layer.attention.q_lin, layer.attention.k_lin, layer.attention.v_lin),
-            out=Dense(layer.attention.out_lin),
-            mlp_norm=_layer_norm(layer.output_layer_norm),
-            up=Dense(layer.ffn.lin1),
-            activation=activation,
-            down=Dense(layer.ffn.lin2),
-            norm_after=True,
-        )
-        for layer in base.transformer.layer
+    words, tables = (
+        base.get_input_embeddings(),
+        _parts(base, "wpe", "embeddings.position_embeddings"),
     )
-    norm = _layer_norm(tables.LayerNorm)
+    first_norm = _norm(*_parts(base, "embeddings.LayerNorm"))
 
     def embed(tokens_M: Tensor, positions_M: Tensor) -> Tensor:
-        words_MH = tables.word_embeddings(tokens_M).float()
-        return norm(words_MH + tables.position_embeddings(positions_M))
+        return first_norm(sum((table(positions_M) for table in tables), words(tokens_M).float()))
 
-    return Trunk(embed, blocks, lambda x_MH: x_MH)
+    (layers,) = _parts(base, "layers", "h", "transformer.layer")
+    final_norm = _norm(*_parts(base, "norm", "final_layer_norm", "ln_f"))
+    rotary = None if tables else Rotary(heads, base.rotary_emb.inv_freq.float())
+    return Trunk(embed, tuple(map(block, layers)), final_norm, rotary)
+
+
+def _parts(module: nn.Module, *names: str) -> list[Any]:
+    own = dict(module.named_modules())
+    return [own[name] for name in names if name in own]
 
 
 def _activation_name(config: Any) -> Any:
@@ -146,22 +100,11 @@ def _activation_name(config: Any) -> Any:
     return next((getattr(config, key) for key in keys if hasattr(config, key)), None)
 
 
-def _layer_norm(module: nn.LayerNorm) -> Project:
-    shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
-    return lambda x: torch.layer_norm(x, shape, weight.float(), bias.float(), eps)
-
-
-def _rms_norm(module: Any) -> Project:
-    weight, eps = module.weight, module.variance_epsilon
-    return lambda x: torch.rms_norm(x, weight.shape, weight.float(), eps)
-
-
-_FAMILIES: dict[str, Callable[[Any, Project], Trunk]] = {
-    "distilbert": _distilbert,
-    "gpt2": _gpt2,
-    "gpt_neox": _gpt_neox,
-    "llama": _llama,
-    "mistral": _llama,
-    "qwen2": _llama,
-    "qwen3": _llama,
-}
+def _norm(module: Any = None) -> Project:
+    if module is None:
+        return lambda x: x
+    weight = module.weight
+    if isinstance(module, nn.LayerNorm):
+        bias, eps = module.bias, module.eps
+        return lambda x: torch.layer_norm(x, weight.shape, weight.float(), bias.float(), eps)
+    return lambda x: torch.rms_norm(x, weight.shape, weight.float(), module.variance_epsilon)
