@@ -43,20 +43,11 @@ def command(
 
 
 def data_config(source: str, settings: list[str] | None) -> "DataConfig":
-    from pydantic import ValidationError
-
-    from trainer.data.config import DataConfig
+    from autotune.config.layers import parse_overrides
+    from autotune.config.loading import load_run_config
     from trainer.errors import InputError
 
-    values = {"train": source}
-    for setting in settings or ():
-        key, equals, value = setting.removeprefix("data.").partition("=")
-        if not equals or key not in _KEYS:
-            known = ", ".join(f"data.{key}" for key in _KEYS)
-            raise InputError(f"`{setting}` is not KEY=VALUE with one of {known}")
-        values[key] = value
-    try:
-        return DataConfig.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"data.{first['loc'][0]}: {first['msg']}") from None
+    given = {k.removeprefix("data."): v for k, v in parse_overrides(settings or ()).items()}
+    if others := given.keys() - {*_KEYS}:
+        raise InputError(f"`{min(others)}` is not one of data.{', data.'.join(_KEYS)}")
+    return load_run_config({"data": {"train": source, **given}}).data

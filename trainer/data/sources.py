@@ -2,6 +2,7 @@
 
 import glob
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,6 @@ _SPLIT_NAMES = {
     "val": ("val", "validation", "valid", "dev"),
     "test": ("test", "testing"),
 }
-_MOST_NAMED_FILES = 8
 
 
 def listed(sources: Sources | Mapping[str, str] | None) -> tuple[str, ...]:
@@ -154,9 +154,7 @@ def _folder_files(folder: Path, key: str, notify: Notify) -> dict[str, list[Path
 
 
 def _few(paths: Sequence[Path]) -> str:
-    more = len(paths) - _MOST_NAMED_FILES
-    names = ", ".join(f"`{path.name}`" for path in paths[:_MOST_NAMED_FILES])
-    return f"{names} and {more} more" if more > 0 else names
+    return textwrap.shorten(", ".join(f"`{path.name}`" for path in paths), 200)
 
 
 def _examples(

@@ -121,12 +121,6 @@ def _bare(number: str) -> str:
 
 
 def _last_boxed(text: str) -> str | None:
-    openings = list(_BOXED.finditer(text))
-    if not openings:
-        return None
-    start, depth = openings[-1].end(), 1
-    for brace in re.finditer(r"\\.|[{}]", text[start:]):
-        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
-        if depth == 0:
-            return text[start : start + brace.start()].strip()
-    return None
+    *before, last = _BOXED.split(text)
+    inside = verl_math.enclosed(last, r"\\.|[{}]") if before else None
+    return inside and inside.strip()

@@ -56,13 +56,17 @@ def answer_line(response: str, truth: str) -> bool:
 
 def _box_at(text: str, start: int) -> str | None:
     """What the `\\boxed{` at `start` encloses. Escaped braces count like any others."""
-    if start < 0 or not text.startswith("\\boxed{", start):
-        return None
-    inside, depth = text[start + len("\\boxed{") :], 1
-    for brace in re.finditer("[{}]", inside):
-        depth += 1 if brace[0] == "{" else -1
+    opens = start >= 0 and text.startswith("\\boxed{", start)
+    return enclosed(text[start + len("\\boxed{") :], "[{}]") if opens else None
+
+
+def enclosed(text: str, braces: str) -> str | None:
+    """`text` up to the first match of `braces` that closes more than was opened."""
+    depth = 1
+    for brace in re.finditer(braces, text):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
-            return inside[: brace.start()]
+            return text[: brace.start()]
     return None
 
 
