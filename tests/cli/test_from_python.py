@@ -196,7 +196,8 @@ def test_a_study_and_several_workers_need_no_cache(cache, two_cores):
     _, *words = json.loads(Path("study/study.json").read_text())["command"]
     command(*words, "--trials", "2")
     assert [trial.state for trial in autotune.load_study("study").trials] == ["complete"] * 2
-    assert autotune.train("study/best.yaml", {"workers": 2}, out="final").status == "completed"
+    final = {"workers": 2, "model.lora_rank": 4, "model.quantization": "int8"}
+    assert autotune.train("study/best.yaml", final, out="final").status == "completed"
 
 
 def test_the_notebook_learns_and_resumes_in_a_new_kernel(tmp_path, monkeypatch):

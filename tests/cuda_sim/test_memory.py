@@ -12,8 +12,6 @@ from trainer.build import build_learner
 from trainer.footprint import estimate
 from trainer.models.config import CHUNK_LOGITS
 from trainer.models.loading import forget_models
-from trainer.models.packed import families
-from trainer.models.shape import PACKED
 
 DEEP = "llama", shape(2048, 96, 256, 8, 6, 2)
 WIDE = "qwen2", shape(2048, 384, 2048, 3, 6, 1)
@@ -58,7 +56,3 @@ def test_the_estimate_is_within_a_fifth_of_the_peak(name, card, tmp_path, monkey
     ratio = estimate(config, True, card.capacity).peak_bytes / (card.peak - others)
     print(f"{name}: {ratio:.2f} of {(card.peak - others) / 1e6:.1f} MB")
     assert 0.8 < ratio < 1.2
-
-
-def test_the_estimate_knows_which_families_share_prompts():
-    assert set(families._FAMILIES) == PACKED

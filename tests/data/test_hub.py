@@ -7,7 +7,7 @@ from huggingface_hub import constants
 
 from tests.data.support import read, write_jsonl
 from trainer.config import TrainerConfig
-from trainer.data.hub import check_model, hub_origin
+from trainer.data.hub import check_model, hub_origin, locate_files, locate_model, read_model_config
 from trainer.data.hub_data import read_dataset
 from trainer.errors import InputError
 from trainer.inputs.setup import model_folder
@@ -71,6 +71,49 @@ def test_each_revision_has_its_own_folder_in_the_cache(tmp_path, monkeypatch):
     for revision, commit in [(None, "a" * 40), ("v1", "b" * 40), ("b" * 40, "b" * 40)]:
         config = TrainerConfig(model={"path": "someone/model", "revision": revision})
         assert hub_origin(model_folder(config)) == ("someone/model", commit)
+
+
+def test_only_what_is_needed_is_downloaded_and_only_once(tmp_path, monkeypatch):
+    names = "config.json tokenizer.json model.safetensors pytorch_model.bin onnx/config.json"
+    names, fetched = [*names.split(), "adapter_config.json", "adapter_model.bin"], []
+    tree = [{"type": "file", "path": n, "rfilename": n, "size": 2, "oid": "b" * 40} for n in names]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self, body=b"{}"):
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", self.path.rpartition("/")[2])
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+
+        def do_GET(self):
+            reply = (
+                tree if "/tree/" in self.path else {"id": "a/b", "sha": "a" * 40, "siblings": tree}
+            )
+            if "/resolve/" in self.path:
+                fetched.append(self.path.split("/", 5)[5])
+            body = json.dumps({} if "/resolve/" in self.path else reply).encode()
+            self.do_HEAD(body)
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        assert read_model_config("a/b", "model.path") == {} and fetched == ["config.json"]
+        folder = locate_model("a/b", "model.path")
+        assert locate_files("a/b", "model.adapter", names[-2], names[-1:]) == folder
+        server.shutdown()
+    assert sorted(fetched) == sorted({*names} - {"pytorch_model.bin", "onnx/config.json"})
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert locate_model("a/b", "") == locate_files("a/b", "", names[-2], names[-1:]) == folder
 
 
 def test_offline_says_so(monkeypatch):
