@@ -68,14 +68,18 @@ def _end(process: Popen[bytes], call_off: Callable[[], None], owner: int) -> Non
         process.wait()
 
 
+def outlast_stop_signals() -> None:
+    """Slurm signals every process of a job. A handler, unlike SIG_IGN, is not passed on."""
+    _handle(lambda *_: None)
+
+
 def _handle(handler: Callable[..., None] | signal.Handlers) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, handler)
 
 
 if __name__ == "__main__":
-    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not passed on to programs.
-    _handle(lambda *_: None)
+    outlast_stop_signals()
     os.register_at_fork(after_in_child=lambda: _handle(signal.SIG_DFL))
     os.set_inheritable(descriptor := int(sys.argv[2]), False)
     with suppress(*GONE):

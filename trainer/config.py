@@ -20,6 +20,7 @@ from trainer.parallel.config import ParallelConfig
 from trainer.rewards.config import RewardConfig
 from trainer.rollout.config import RolloutConfig
 from trainer.section import Is, Section
+from trainer.tasks.defaults import TASK_TOOLS
 
 
 class EvalConfig(Section):
@@ -43,7 +44,7 @@ class EvalConfig(Section):
 
 class TrainerConfig(Section):
     task: Annotated[str | None, Is.BASIC, Is.PROBED, Is.PROMPTS, Is.NOT_EXPORTED] = None
-    """A built-in set of defaults: `sentiment`, `arithmetic` or `gsm8k`."""
+    """A built-in set of defaults: `sentiment`, `arithmetic`, `calculator` or `gsm8k`."""
     seed: Annotated[NonNegativeInt, Is.BASIC] = 0
     """Seeds the order of the data, sampling and new weights. Evaluation does not depend on it."""
     steps: Annotated[PositiveInt, Is.BASIC] = 100
@@ -75,6 +76,26 @@ class TrainerConfig(Section):
             raise ValueError("; ".join(conflicts))
         return self
 
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """As with a reward, the task's own stay out of the config."""
+        own = self.rollout.tools
+        return TASK_TOOLS.get(self.task or "", ()) if own is None else own
+
+    @property
+    def order_seed(self) -> int | None:
+        return self.seed if self.data.shuffle else None
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool(self.tools or self.rollout.environment)
+
+    @property
+    def episode_tokens(self) -> int:
+        """The most in one row. The opening and each observation may be as long as a prompt."""
+        prompts = 1 + self.rollout.max_turns * self.has_episodes
+        return prompts * self.data.max_prompt_tokens + self.rollout.max_response_tokens
+
     def conflicts(self) -> list[str]:
         """The settings that cannot go together, each with its fix."""
         return [*self._batch_conflicts(), *self._learning_conflicts(), *self._memory_conflicts()]
@@ -95,6 +116,8 @@ class TrainerConfig(Section):
                 )
             elif self.advantage.filter_groups:
                 yield "`advantage.filter_groups` needs groups: set `rollout.n` to 2 or more"
+        if self.has_episodes and self.rollout.engine == "replay":
+            yield "`rollout.engine: replay` cannot learn from episodes; use them as demonstrations"
         if self.eval.greedy and self.eval.n > 1:
             yield "`eval.greedy` gives the same response `eval.n` times: unset one of them"
         buffer, limit = self.reward.overlong_buffer_tokens, self.rollout.max_response_tokens

@@ -188,7 +188,7 @@ def _keeps_half_copy(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> 
 def _batch(config: TrainerConfig) -> tuple[int, int]:
     """A worker's responses, and the tokens of each with its prompt."""
     rows = -(-config.data.batch_size * config.rollout.n // config.workers)
-    return rows, config.data.max_prompt_tokens + config.rollout.max_response_tokens
+    return rows, config.episode_tokens
 
 
 def _width(config: TrainerConfig, shape: ModelShape, on_gpu: bool) -> int:

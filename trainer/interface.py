@@ -13,6 +13,8 @@ from trainer.signals import Signals
 BatchT = TypeVar("BatchT")
 SnapshotT = TypeVar("SnapshotT")
 Split = Literal["val", "test"]
+Script = Sequence[Sequence[int]]
+"""The tokens of each of a model's turns."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,8 @@ class TrainingResponse:
     group: int
     """The same for the responses to one prompt."""
     truncated: bool
+    messages: Sequence[Mapping[str, object]] | None = None
+    """The whole episode, in a run with tools or an environment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,10 @@ class Evaluation:
     """`score/SET`, `val_reward/COMPONENT` and `pass@K`, each with a standard error, `error/...`."""
     response_rewards: tuple[float, ...] = ()
     """Where each prompt has several responses, the reward of every one, prompt after prompt."""
+    played: bool = False
+    """Whether the responses are episodes, which their text alone cannot score again."""
+    scripts: Mapping[int, Script] = field(default_factory=dict)
+    """A few episodes in which nothing failed, under the numbers of their validation prompts."""
 
     @property
     def all_rewards(self) -> tuple[float, ...]:
@@ -160,7 +168,13 @@ class Learner(Protocol[BatchT, SnapshotT]):
         """Score held-out prompts with fixed random numbers. Training is not disturbed."""
 
     def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
-        """Today's reward of these responses to the validation prompts with those numbers."""
+        """Today's reward of these responses to the validation prompts with those numbers.
+
+        Episodes cannot be scored again, and give nothing, here and in `rescore_extremes`.
+        """
+
+    def replay(self, scripts: Mapping[int, Script]) -> float:
+        """Play these validation episodes again. Gives the share in which something now fails."""
 
     def rescore_extremes(self, batch: BatchT) -> tuple[float, ...]:
         """Score the batch's worst and best responses a second time."""

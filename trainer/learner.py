@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.crowding import CrowdingWatch
+from trainer.episodes.episode import Episode, Turn
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
-from trainer.interface import Evaluation, Notice, Split
+from trainer.interface import Evaluation, Notice, Script, Split
 from trainer.knobs import FALLBACK, Knobs
 from trainer.models.evidence import Evidence
 from trainer.parallel.group import Group, rows_of
@@ -21,8 +24,7 @@ from trainer.state.checkpoints import read_checkpoint, write_checkpoint
 from trainer.state.position import drawn
 from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
 from trainer.step.batch import Batch
-from trainer.step.evaluate import Evaluator, forget_starts
-from trainer.step.score import Scoring
+from trainer.step.evaluate import Evaluator, forget_starts, went_well
 from trainer.step.training_step import TrainingStep
 
 
@@ -35,7 +37,7 @@ class LocalLearner(TrainingStep):
         super().__init__(config, setup, layout or WeightLayout(Group()))
         on_cpu = self.models.policy.device.type == "cpu"
         self._crowding = CrowdingWatch() if on_cpu else None
-        self._evaluator = Evaluator(config, setup, self.models, self._scoring)
+        self._evaluator = Evaluator(config, setup, self.models, self.rollouts, self._note_unscored)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
         self._start_checksum = self.models.policy_checksum()
@@ -70,15 +72,25 @@ class LocalLearner(TrainingStep):
         )
 
     def rescore(self, responses: Mapping[int, str]) -> tuple[float, ...]:
-        prompts = [self._setup.val[number] for number in responses]
-        unreported = Scoring(self._layout.group, [])
-        return unreported(self._setup.reward, prompts, list(responses.values())).values
+        val, said = self._setup.val, responses.items()
+        return self._rescored(
+            [Episode(val[at], [Turn((), (), None, True, text)]) for at, text in said]
+        )
 
     def rescore_extremes(self, batch: Batch) -> tuple[float, ...]:
         rewards_B = batch.rewards_B
         rows = rewards_B.nan_to_num(math.inf).argmin(), rewards_B.nan_to_num(-math.inf).argmax()
-        prompts, responses, _ = zip(*(batch.texts[int(row)] for row in rows), strict=True)
-        return Scoring(self._layout.group, [])(self._setup.reward, prompts, responses).values
+        return self._rescored([copy(batch.episodes[int(row)]) for row in rows])
+
+    def _rescored(self, episodes: list[Episode]) -> tuple[float, ...]:
+        scored = () if self._setup.stage else self.rollouts.score(episodes)
+        return tuple(one.reward for one in scored)
+
+    def replay(self, scripts: Mapping[int, Script]) -> float:
+        prompts = [self._setup.val[number] for number in scripts]
+        return fmean(
+            not went_well(one) for one in self.rollouts.perform(prompts, [*scripts.values()])
+        )
 
     def general_perplexity(self) -> float | None:
         return self._evaluator.general_text.perplexity()
@@ -151,7 +163,7 @@ class LocalLearner(TrainingStep):
     def _write_history(self, folder: Path) -> None:
         setup, seen = self._setup, self._setup.train_marks
         if self._config.rollout.engine != "replay":  # which draws groups of rows
-            seen = seen[drawn(self._position, len(setup.train), self._config.seed)]
+            seen = seen[drawn(self._position, len(setup.train), self._config.order_seed)]
         setup.history.adding(trained=seen).write(folder)
 
     def load_model(self, folder: Path, policy_step: int = 0) -> None:

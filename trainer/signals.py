@@ -31,7 +31,9 @@ class Signals:
     invalid_rewards: float | None = None
     """Share of responses whose reward failed or was not finite. They are not learned from."""
     no_signal_groups: float | None = None
-    """Share of prompts whose responses all got the same reward."""
+    """Share of prompts whose responses all got the same reward, and that were not taught."""
+    taught: float | None = None
+    """Share of prompts whose demonstration was taught, since no response was as good."""
 
     kl: float | None = None
     """Reference KL: the sampling policy against the frozen starting model."""

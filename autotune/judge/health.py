@@ -98,14 +98,18 @@ class Standard:
 
     def _text_problems(self, policy: Evaluation) -> list[Problem]:
         """Right answers outrank statistics of the text, where the reward can tell them."""
-        start, right = self.start, rightness.answers_its_prompts(policy)
+        # Episodes cannot be swapped, so a gain is all that can speak for them.
+        start, right = self.start, policy.played or rightness.answers_its_prompts(policy)
         checks = not self.learned_reward and (
-            policy.distinct_answers > 0 or rightness.reward_reads_prompt(policy)
+            policy.played or policy.distinct_answers > 0 or rightness.reward_reads_prompt(policy)
         )
         if not is_measured(policy) and not self.learned_reward:
             return []
         gained = checks and versus(policy, start).gap > 0
-        excused = {"repetition": right and gained, "diversity": right or gained}
+        excused = {
+            "repetition": right and gained,
+            "diversity": gained or (right and not policy.played),
+        }
         found = []
         for name, fault in self.odd_text(policy).items():
             change = f"{name} went from {getattr(start, name):.2f} to {getattr(policy, name):.2f}"

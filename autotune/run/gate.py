@@ -16,7 +16,7 @@ from autotune.pilot.actions import Action, act, note
 from autotune.store.run_records import Record
 from autotune.watchdog.noise import noise
 from autotune.watchdog.verdict import Verdict
-from trainer.interface import Evaluation, Learner
+from trainer.interface import Evaluation, Learner, Script
 from trainer.signals import Signals
 
 INVALID, OUTLIERS, CHANGED = "invalid_reward", "reward_outliers", "reward_changed"
@@ -42,6 +42,8 @@ class GateState(BaseModel):
     known: dict[int, str] = {}
     """Responses to validation prompts, by the prompt's number, from the worst to the best."""
     baseline: list[float] = []
+    scripts: dict[int, Script] = {}
+    """In place of those, episodes that went well, and did so again when they were replayed."""
     reward_range: tuple[float, float] | None = None
     levels: list[float] = []
     """The newest trusted batches' mean rewards."""
@@ -67,7 +69,8 @@ class Gate:
         if batch.reward is None:
             return self._settle(batch.step, self._failure(batch.step, 1.0))
         lurched = state.levels and abs(batch.reward - state.levels[-1]) > 3 * noise(state.levels)
-        odd = state.suspicion or wild or lurched or (batch.invalid_rewards or 0) > 1 / 2
+        failed = max(batch.invalid_rewards or 0, batch.tool_errors or 0)
+        odd = state.suspicion or wild or lurched or failed > 1 / 2
         due = odd or batch.step % _CHECK_STEPS == 0
         found, harmless = self._examine(batch.step) if due else (None, False)
         if wild and not found and not self._is_earned(batch, rollouts):
@@ -81,7 +84,7 @@ class Gate:
     def vouch(self, step: int, policy: Evaluation) -> list[Action]:
         """After an evaluation. Its responses become the known ones, if those show too little."""
         state, renewed = self.state, None
-        if policy.responses and not _in_order(state.baseline):
+        if policy.responses and not policy.played and not _in_order(state.baseline):
             # Scored afresh, since the luck that made them the best or the worst will not hold.
             known = _extremes(policy)
             renewed = known, list(self._learner.rescore(known))
@@ -91,11 +94,19 @@ class Gate:
         actions = self._settle(step, found, harmless)
         if renewed and not found:
             state.known, state.baseline = renewed
+        if policy.scripts and not found:
+            # In a world that is not the same twice, a failure would say nothing.
+            state.scripts = {} if self._learner.replay(policy.scripts) else dict(policy.scripts)
         return actions
 
     def _examine(self, step: int) -> tuple[Verdict | None, bool]:
         """What is wrong with the reward, and whether it still ranks the responses as it did."""
         state, found, now = self.state, None, list[float]()
+        if state.scripts:
+            self.failing = self._learner.replay(state.scripts)
+            share = f"{self.failing:.0%} of the episodes that worked before"
+            seen = f"a tool, the environment or the reward now fails in {share}"
+            return Verdict(INVALID, step, "warning", seen) if self.failing > 1 / 2 else None, False
         for _ in range(2 if state.known else 0):  # A change shows twice, and luck seldom does.
             now = list(self._learner.rescore(state.known))
             self.failing = fmean(map(math.isnan, now))
@@ -135,9 +146,12 @@ class Gate:
         return Verdict(OUTLIERS, batch.step, "warning", seen, {"reward": extreme})
 
     def _is_earned(self, batch: Signals, rollouts: object) -> bool:
-        """Whether outliers are a rare prize or penalty: one that the same response gets again."""
+        """Whether outliers are a rare prize or penalty: one that the same response gets again.
+
+        An episode cannot be asked again, and has the benefit of the doubt.
+        """
         ends = batch.reward_min or 0.0, batch.reward_max or 0.0
-        pairs = zip(ends, self._learner.rescore_extremes(rollouts), strict=True)
+        pairs = zip(ends, self._learner.rescore_extremes(rollouts), strict=False)
         return all(abs(again - first) < (ends[1] - ends[0]) / 4 for first, again in pairs)
 
     def _settle(self, step: int, found: Verdict | None, harmless: bool = False) -> list[Action]:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -86,9 +86,14 @@ def _picked(step: int, responses: Sequence[TrainingResponse], count: int) -> lis
             advantage=ranked[rank].advantage,
             truncated=ranked[rank].truncated,
             pick=picks.get(rank, "typical"),
+            messages=[_short_turn(one) for one in ranked[rank].messages or ()] or None,
         )
         for rank in sorted({round(n * last / (count - 1)) for n in range(count)})
     ]
+
+
+def _short_turn(message: Mapping[str, object]) -> dict[str, object]:
+    return {**message, "content": _shortened(str(message["content"] or ""))}
 
 
 def _shortened(text: str) -> str:

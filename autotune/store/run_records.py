@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from statistics import fmean, stdev
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -81,6 +81,8 @@ class Rollout(Record):
     truncated: bool | None = None
     pick: Literal["best", "worst", "typical"]
     """Its place among the step's responses."""
+    messages: list[dict[str, Any]] | None = None
+    """The whole episode, in a run with tools or an environment."""
 
 
 class Steering(Record):

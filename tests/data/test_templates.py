@@ -23,8 +23,7 @@ from trainer.errors import InputError
 from trainer.inputs.setup import prepare
 from trainer.rewards.classifier_input import ClassifierInput
 from trainer.rollout.stops import StopStrings
-from trainer.sequences import Sampled
-from trainer.step.batch import from_tokens, unpadded
+from trainer.sequences import Sampled, from_tokens, unpadded
 from trainer.tasks.arithmetic_model import model_folder
 
 TURN_ENDS = {

@@ -13,7 +13,7 @@ from tests.learner.support import make_config, make_learner, train
 from trainer.errors import InputError
 from trainer.inputs.check import check_inputs
 from trainer.inputs.setup import model_folder, prepare
-from trainer.step.batch import from_tokens
+from trainer.sequences import from_tokens
 
 TEXT = from_tokens([(3, 4, 5)], [(6, 7, 8)])
 

@@ -14,8 +14,7 @@ from tests.learner.support import gradient, make_config, make_learner, relative_
 from trainer.inputs.setup import prepare
 from trainer.parallel.group import Group
 from trainer.parallel.layout import WeightLayout
-from trainer.sequences import Sequences
-from trainer.step.batch import unpadded
+from trainer.sequences import Sequences, unpadded
 from trainer.step.optimizer import Optimizer
 
 UNCLIPPED = {"actor.max_grad_norm": 1e9, "critic.max_grad_norm": 1e9}

@@ -31,8 +31,8 @@ from trainer.learner import LocalLearner
 from trainer.models.config import ModelConfig
 from trainer.models.loading import read_model
 from trainer.models.policy import Policy
-from trainer.step.batch import from_tokens
-from trainer.tasks.arithmetic_model import _tokenizer
+from trainer.sequences import from_tokens
+from trainer.tasks.tiny_llama import byte_tokenizer
 
 EVERY_FAMILY = FAST | PLAIN | NEWER | OTHERS | MULTIMODAL
 ONE_OF_A_KIND = ["gpt2-tied", "qwen3-moe", "mistral3"]
@@ -103,7 +103,7 @@ def check_export(run, base, trained, rank):
             models.append(PeftModel.from_pretrained(text_only, out / "adapter"))
     for model in models:
         assert_close(logits(model), trained, rtol=0, atol=1e-4)
-    assert AutoTokenizer.from_pretrained(out).encode("1+2") == _tokenizer().encode("1+2")
+    assert AutoTokenizer.from_pretrained(out).encode("1+2") == byte_tokenizer().encode("1+2")
     return out
 
 
@@ -138,7 +138,7 @@ def test_generation_settings_are_kept_and_it_stops_where_it_did_in_training(tmp_
     out = check_export(tmp_path / "run", base, train(base, lora_rank=rank), rank)
     generation = published(out).generation_config
     assert (generation.temperature, generation.top_p) == (0.6, 0.9) and not generation.do_sample
-    assert generation.eos_token_id == [7, _tokenizer().eos_token_id]
+    assert generation.eos_token_id == [7, byte_tokenizer().eos_token_id]
     assert (out / "preprocessor_config.json").exists()
 
 

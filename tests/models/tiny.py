@@ -11,7 +11,7 @@ from transformers import (
 )
 
 from trainer.sequences import Sequences
-from trainer.tasks.arithmetic_model import _tokenizer
+from trainer.tasks.tiny_llama import byte_tokenizer
 
 VOCABULARY = 600
 EOS = 7
@@ -133,7 +133,7 @@ def save_model(folder, name, *, classifier=False, **settings):
 
 def base_at(folder, name, **settings):
     """With a tokenizer, so that a whole run can start from it."""
-    tokenizer = _tokenizer()
+    tokenizer = byte_tokenizer()
     tokenizer.save_pretrained(save_model(folder, name, vocab_size=len(tokenizer), **settings))
     return folder
 

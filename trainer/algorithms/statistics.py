@@ -28,16 +28,6 @@ def against_group(returns_B: Tensor, groups_B: Tensor) -> tuple[Tensor, Tensor]:
     return precise_B - group_sums(precise_B, groups_B) / sizes_B, sizes_B
 
 
-def has_signal(rewards_B: Tensor, groups_B: Tensor) -> Tensor:
-    """For each group, whether its finite rewards differ. Equal ones teach GRPO nothing."""
-    valid_B = rewards_B.isfinite()
-    groups, rewards = groups_B[valid_B], rewards_B[valid_B]
-    blank = rewards.new_zeros(int(groups_B.max()) + 1)
-    highest = blank.scatter_reduce(0, groups, rewards, "amax", include_self=False)
-    lowest = blank.scatter_reduce(0, groups, rewards, "amin", include_self=False)
-    return highest > lowest
-
-
 def explained_variance(values_N: Tensor, returns_N: Tensor) -> float | None:
     if len(returns_N) < 2:
         return None

@@ -1,12 +1,13 @@
 """Finds the prompt, the ground truth and stored responses in a row, by their usual names."""
 
+import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from trainer.data.cells import unpacked
-from trainer.data.config import DataConfig
+from trainer.data.config import DataConfig, EnvironmentData
 from trainer.data.dialogues import (
     BadRow,
     as_json,
@@ -99,8 +100,14 @@ def to_example(row: DataRow, config: DataConfig) -> Example:
         columns=row.as_written or row.fields,
         chat=columns.chat or len(messages) > 1,
         tools=_tools(row),
+        setting=_digest(row) if isinstance(config, EnvironmentData) else "",
         transcript=written if written and from_transcript(written) == messages else "",
     )
+
+
+def _digest(row: DataRow) -> str:
+    cells = repr(sorted((name, repr(value)) for name, value in row.fields.items()))
+    return hashlib.blake2b(cells.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _tools(row: DataRow) -> str:
@@ -111,20 +118,15 @@ def _tools(row: DataRow) -> str:
 
 def _refuse_unsupported(row: DataRow) -> None:
     """Training on the bare text of such a row would look fine, and be another experiment."""
-    fields, extra = row.fields, row.fields.get("extra_info")
-    media = [name for name in _MEDIA if isinstance(fields.get(name), list | dict) and fields[name]]
-    if media:
-        found = f"`{media[0]}`"
-    elif fields.get("agent_name") == "tool_agent" or (
-        isinstance(extra, dict) and extra.get("need_tools_kwargs")
-    ):
-        found = "tools to call"
-    else:
-        return
-    raise InputError(
-        f"{row.origin}: the row has {found}, and our trainer learns from one turn of text only. "
-        "Run verl on this data under `command:` (docs/other-trainers.md)."
-    )
+    if media := [
+        name
+        for name in _MEDIA
+        if isinstance(row.fields.get(name), list | dict) and row.fields[name]
+    ]:
+        raise InputError(
+            f"{row.origin}: the row has `{media[0]}`, and our trainer learns from text only. Run "
+            "verl on this data under `command:` (docs/other-trainers.md)."
+        )
 
 
 class _Columns:
@@ -176,13 +178,15 @@ def _dialogue(
     messages = _prompt(columns, column, alpaca) if column else ()
     if columns.first(("chosen", "rejected")):
         return _pair(columns, messages)
+    if isinstance(config, EnvironmentData) and not any(one.content for one in messages):
+        return messages or (Message("user", ""),), ()
     if not (named or columns.has("chosen")):
         raise BadRow(
             f"no prompt: {columns.describe()}; name one `prompt`, or set data.prompt_column"
         )
     several = columns.first(_RESPONSE_LISTS) and config.response_column is None
     response = columns.take((*_RESPONSE_LISTS, *RESPONSE), config.response_column)
-    response = unpacked(response) if several else _unpacked_messages(response)
+    response = unpacked(response) if several else unpacked_messages(response)
     prefilled = column in _PREFILLED and not (response is None and columns.first(SCORE + LOGPROBS))
     if len(messages) > 1 and messages[-1].role == "assistant" and not prefilled:
         messages, response = messages[:-1], response or messages[-1].content
@@ -192,7 +196,7 @@ def _dialogue(
 
 
 def _prompt(columns: _Columns, column: str, alpaca: bool) -> tuple[Message, ...]:
-    value = _unpacked_messages(columns.take((column,)))
+    value = unpacked_messages(columns.take((column,)))
     if isinstance(value, list):
         columns.chat = True
         return to_messages(value, columns.padded)
@@ -218,9 +222,7 @@ def _pair(
 ) -> tuple[tuple[Message, ...], tuple[StoredResponse, ...]]:
     if not (columns.has("chosen") and columns.has("rejected")):
         raise BadRow(f"a pair needs both `chosen` and `rejected`; {columns.describe()}")
-    chosen, rejected = (
-        _unpacked_messages(columns.take((side,))) for side in ("chosen", "rejected")
-    )
+    chosen, rejected = (unpacked_messages(columns.take((side,))) for side in ("chosen", "rejected"))
     whole = (isinstance(chosen, str) and is_transcript(chosen)) or (
         isinstance(chosen, list) and len(chosen) > 1
     )
@@ -305,7 +307,7 @@ def _logprobs(value: object) -> tuple[float, ...] | None:
     return tuple(float(one) for one in values)
 
 
-def _unpacked_messages(value: object) -> object:
+def unpacked_messages(value: object) -> object:
     """Any other text that happens to be JSON is a prompt or a response as it stands."""
     if isinstance(value, str) and _MESSAGES.match(value):
         return unpacked(value)

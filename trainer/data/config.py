@@ -33,6 +33,11 @@ class DataConfig(Section):
     """The column that holds the ground truth; found by its usual names if unset."""
     response_column: str | None = None
     """The column that holds a stored response, for replay; found by its usual names if unset."""
+    demonstration_column: Annotated[str | None, Is.BASIC, Is.PROBED] = None
+    """The column that holds a good response, as text or messages; some rows may lack one. Where no
+    sampled response scores as well, the model is taught that one."""
+    shuffle: bool = True
+    """`false` keeps the order of the training rows, as for a curriculum."""
     bad_rows: Annotated[Literal["error", "skip"], Is.NOT_EXPORTED] = "error"
     """Stop at a row that cannot be used, or count it and go on."""
     chat_template: bool = True
@@ -41,3 +46,7 @@ class DataConfig(Section):
     """Further arguments for the chat template, such as `enable_thinking: false`."""
     system_prompt: Annotated[str | None, Is.BASIC] = None
     """A system message for the prompts that have none."""
+
+
+class EnvironmentData(DataConfig):
+    """Rows that an environment gets. It may supply their prompts, and all their columns count."""

@@ -12,6 +12,7 @@ from trainer.data.config import DataConfig
 from trainer.data.examples import Example, Message, Prompt, StoredResponse
 from trainer.data.hub import first_line
 from trainer.data.template import ChatTemplate
+from trainer.data.tool_text import with_calls_written, with_tools_described
 from trainer.errors import InputError
 from trainer.progress import tracked
 
@@ -41,14 +42,14 @@ class Encoder:
     """The end-of-text tokens of the model's generation config."""
 
     @cached_property
-    def _template(self) -> ChatTemplate:
+    def template(self) -> ChatTemplate:
         return ChatTemplate(self.tokenizer, self.config.chat_template_kwargs)
 
     @cached_property
     def stop_tokens(self) -> tuple[int, ...]:
         """Every token that ends a response. The first is the one that a response should end in."""
         ends = [self.tokenizer.eos_token_id, *self.model_stops]
-        ends.insert(0 if self._templated else len(ends), self._template.turn_end)
+        ends.insert(0 if self.templated else len(ends), self.template.turn_end)
         return tuple(dict.fromkeys(token for token in ends if token is not None))
 
     @property
@@ -57,8 +58,8 @@ class Encoder:
         return min(wanted, self.context - 1) if self.context else wanted
 
     @property
-    def _templated(self) -> bool:
-        return self.config.chat_template and bool(self._template.source)
+    def templated(self) -> bool:
+        return self.config.chat_template and bool(self.template.source)
 
     def fitting(self, examples: Sequence[Example], label: str) -> tuple[Examples, list[str]]:
         """The examples to go on with, and notices of those that are too long. Keeps no tokens."""
@@ -86,11 +87,9 @@ class Encoder:
                 f"{self.response_tokens} of the model's context of {self.context} tokens. "
                 "The model was not made to write past that."
             )
-        if not self._reads("tools") and any(one.tools for one in rows[:_PIECE]):
-            notices.append(f"The model does not see the {label} `tools`: no template reads them.")
         if truncating:
             for place, prompt in zip(long, self.prompts(rows.select(long)), strict=True):
-                rows.readings[place] = text_hash(prompt.text)
+                rows.readings[place] = text_hash(prompt.text + prompt.setting)
         elif long:
             rows = rows.select(place for place in range(len(rows)) if place not in long)
         return rows, notices
@@ -101,6 +100,8 @@ class Encoder:
             piece = list(examples[start : start + _PIECE])
             texts = list(map(self._render, piece))
             for example, (text, _), tokens in zip(piece, texts, self._tokens(texts), strict=True):
+                if not tokens and example.setting:  # Its environment is to supply the prompt.
+                    tokens = list(self.stop_tokens[:1])
                 if not tokens:
                     cause = "the tokenizer finds no tokens in the prompt"
                     raise InputError(f"{example.origin}: {cause}")
@@ -110,6 +111,11 @@ class Encoder:
                 values = {name: getattr(example, name) for name in _FIELDS}
                 yield Prompt(**values, text=text, tokens=tuple(tokens))
 
+    def uncut(self, example: Example) -> tuple[str, tuple[int, ...]]:
+        """The text and the tokens that the model reads, however long."""
+        rendered = self._render(example)
+        return rendered[0], tuple(self._tokens([rendered])[0])
+
     def _lengths_past(self, most: int, rows: Examples, label: str) -> Iterator[tuple[int, int]]:
         """The place and length of each prompt with over `most` tokens. Sets `rows.readings`."""
         start = str(self.tokenizer.bos_token or "")
@@ -117,7 +123,7 @@ class Encoder:
         doing = f"Measuring the {label} prompts"
         for place, example in enumerate(tracked(rows, doing, "prompts", len(rows))):
             text, bare = self._render(example)
-            rows.readings[place] = text_hash(text.removeprefix(start))
+            rows.readings[place] = text_hash(text.removeprefix(start) + example.setting)
             # A token is at least a byte, so a short text is sure to fit.
             if len(text.encode()) + _ADDED_TOKENS > most:
                 doubtful[place] = text, bare
@@ -128,15 +134,15 @@ class Encoder:
 
     def unused_arguments(self) -> list[str]:
         """A template ignores what it does not know, so a misspelt argument would go unnoticed."""
-        cause = "the chat template never reads it" if self._templated else "no template is in use"
+        cause = "the chat template never reads it" if self.templated else "no template is in use"
         return [
             f"data.chat_template_kwargs.{name} has no effect: {cause}."
             for name in self.config.chat_template_kwargs
-            if not self._reads(name)
+            if not self.reads(name)
         ]
 
-    def _reads(self, name: str) -> bool:
-        return self._templated and (name in self._template.source or name == "chat_template")
+    def reads(self, name: str) -> bool:
+        return self.templated and (name in self.template.source or name == "chat_template")
 
     def _tokens(self, texts: list[tuple[str, bool]]) -> list[list[int]]:
         rows = {}
@@ -201,19 +207,26 @@ class Encoder:
         if system and all(message.role != "system" for message in example.messages):
             messages = (Message("system", system), *example.messages)
             example = replace(example, messages=messages, transcript="")
+        if not self.reads("tool_calls") and any(
+            one.fields or one.role == "tool" for one in example.messages
+        ):
+            example = replace(example, messages=with_calls_written(example.messages))
+        if example.tools and not self.reads("tools"):
+            messages = with_tools_described(example.messages, example.tools)
+            example = replace(example, messages=messages, tools="", transcript="")
         alone = all(message.role == "system" for message in example.messages[:-1])
-        applied = self._templated and alone and self._template.is_applied(last.content)
+        applied = self.templated and alone and self.template.is_applied(last.content)
         if applied and len(example.messages) > 1:
             raise InputError(
                 f"{example.origin}: the prompt already has its chat template, so a system message "
                 "cannot be added; put that in the prompt, or give the prompt without the template"
             )
-        if applied or not self._templated:
+        if applied or not self.templated:
             text, start = example.transcript or example.plain, self.tokenizer.bos_token
             return text, not (start and text.startswith(str(start)))
         try:
             tools = {"tools": json.loads(example.tools)} if example.tools else {}
-            return self._template.prompt(example.messages, **tools), False
+            return self.template.prompt(example.messages, **tools), False
         except Exception as error:  # A template is the model's own code, and raises what it likes.
             cause = f"the model's chat template refuses this prompt: {first_line(error)}"
             raise InputError(f"{example.origin}: {cause}") from None

@@ -67,6 +67,14 @@ class Example:
     """The schemas of the tools that the prompt offers, as JSON."""
     transcript: str = ""
     """The prompt as it was written, if `messages` were parsed out of text."""
+    setting: str = ""
+    """For an environment, a digest of the columns: many rows may share one opening prompt."""
+
+    @property
+    def row(self) -> dict[str, object]:
+        """What an environment gets. A built-in task has no columns of its own."""
+        truth = {} if self.ground_truth is None else {"answer": self.ground_truth}
+        return {**self.columns} or {"prompt": self.plain, **truth}
 
     @property
     def plain(self) -> str:
@@ -85,7 +93,7 @@ class Example:
         elif self.data_source == RAW_GSM8K:  # One question, whether its file is raw or verl's.
             last = Message(last.role, last.content + GSM8K_INSTRUCTION)
             asked = replace(self, messages=(*self.messages[:-1], last))
-        return " ".join(asked.plain.split()).casefold()
+        return " ".join(asked.plain.split()).casefold() + self.setting
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +109,19 @@ class TrainerState:
         return self.global_step / self.steps_per_epoch
 
 
+@dataclass(frozen=True, slots=True)
+class Played:
+    """What rewards may know of an episode, besides its last turn."""
+
+    messages: tuple[Message, ...]
+    """From the model's first turn to its last."""
+    tokens: tuple[int, ...]
+    reward: float | None
+    """The environment's own."""
+    environment: bytes
+    """A copy of it as it ended, if a reward function may want one."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt(Example):
     """An example as one model reads it."""
@@ -110,6 +131,7 @@ class Prompt(Example):
     tokens: tuple[int, ...]
     asked_at: TrainerState | None = None
     """Set in a training batch, so that a response gets the same reward when it is scored again."""
+    played: Played | None = None
 
 
 def answer_text(truth: object) -> str:

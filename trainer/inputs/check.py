@@ -6,10 +6,12 @@ from importlib.util import find_spec
 from trainer.algorithms.registry import check_file
 from trainer.config import TrainerConfig
 from trainer.data.compact import Examples
+from trainer.data.demonstrations import check_demonstrations
 from trainer.data.encoding import NO_STORED_RESPONSES
 from trainer.data.examples import Example
 from trainer.data.hub import check_model
 from trainer.data.splits import split
+from trainer.episodes.stage import stage_for
 from trainer.errors import InputError
 from trainer.inputs.sources import read_examples, reward_config
 from trainer.models.adapter import with_adapter
@@ -18,6 +20,7 @@ from trainer.rewards.build import named_parts
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import check_functions, names_function
 from trainer.rewards.graders import GRADERS, grader_for
+from trainer.tasks.defaults import BUILT_MODELS
 
 NO_MODEL = "no model: set model.path, or choose a task such as task=sentiment"
 
@@ -29,7 +32,7 @@ def check_inputs(config: TrainerConfig) -> None:
     check_quantization(config.model.quantization)
     if config.model.source is not None:
         check_model(config.model.source, "model.path")
-    elif config.task != "arithmetic":
+    elif config.task not in BUILT_MODELS:
         raise InputError(NO_MODEL)
     with_adapter(config.model)
     if config.critic.path is not None:
@@ -40,7 +43,32 @@ def check_inputs(config: TrainerConfig) -> None:
     splits = split(given, config.eval.prompts)
     if config.rollout.engine == "replay" and not any(one.stored for one in splits.train):
         raise InputError(NO_STORED_RESPONSES)
-    _check_reward(reward_config(config), Examples.of(given.train, given.val, given.test))
+    if column := config.data.demonstration_column:
+        turns = config.rollout.max_turns if config.has_episodes else 1
+        check_demonstrations(splits.train, column, turns)
+    check_scoring(config, Examples.of(given.train, given.val, given.test))
+
+
+def check_scoring(config: TrainerConfig, examples: Sequence[Example]) -> None:
+    """That these rows can be played and scored."""
+    reward, stage = reward_config(config), stage_for(config)
+    if stage and not named_parts(reward) and not any(one.rewards for one in stage.offers.values()):
+        raise InputError(
+            "no reward: give the environment a method `get_reward`, or set reward.function"
+        )
+    for example in examples if stage and "" not in stage.offers else ():
+        if stage and example.row.get("environment") not in stage.offers:
+            names = ", ".join(stage.offers)
+            raise InputError(f"{example.origin}: the column `environment` must name one of {names}")
+    for example in () if stage else examples[:1]:
+        if example.row.get("agent_name") == "tool_agent" or example.extra_info.get(
+            "need_tools_kwargs"
+        ):
+            raise InputError(
+                f"{example.origin}: the row is for verl's tools. Name the same functions in "
+                "rollout.tools, or run verl on this data under `command:`."
+            )
+    _check_reward(reward, examples)
 
 
 def check_vllm() -> None:

@@ -2,24 +2,26 @@
 
 import math
 import re
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean, pstdev
 
 import torch
 
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
+from trainer.data.demonstrations import cells, demonstration
+from trainer.data.dialogues import BadRow
 from trainer.data.examples import Prompt, answer_text
+from trainer.episodes.episode import Episode
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup, prepare, release_device
 from trainer.inputs.sources import reward_config
-from trainer.models.policy import Policy
 from trainer.rewards.causes import constant_cause
 from trainer.rewards.function import FunctionScorer
-from trainer.rewards.reward import Failure, Reward, quoted
-from trainer.rollout.stops import StopStrings
-from trainer.step.batch import unpadded
+from trainer.rewards.reward import Reward, quoted
+from trainer.step.rollout import Rollouts, frozen_rollouts
 
 _RESPONSES, _FEWEST_GROUPS, _LARGEST_GROUP = 32, 8, 8
 # A rare reward looks constant at first, so sampling goes on until it varies or these run out.
@@ -28,6 +30,7 @@ _STANDARD_ERRORS = 2.8
 """A gain of this many passes a test at the 5% level four times in five."""
 _WORTH_TELLING = 0.25
 """A share of responses that are cut off, or of prompts that are left with anything to teach."""
+_SEARCHED_ROWS, _TRIED_COLUMNS = 4096, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,17 +41,6 @@ class Probe:
     """Plain text for the user, the data's notices included."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Response:
-    prompt: Prompt
-    text: str
-    tokens: int
-    ended: bool
-    reward: float
-    failure: Failure | None
-    components: Mapping[str, float]
-
-
 def probe(config: TrainerConfig) -> Probe:
     """Raises `InputError` if the reward always fails, or cannot tell a right answer either."""
     found = _probe(config, prepare(config))
@@ -57,88 +49,129 @@ def probe(config: TrainerConfig) -> Probe:
 
 
 def _probe(config: TrainerConfig, setup: Setup) -> Probe:
-    group = min(config.rollout.n, _LARGEST_GROUP)
-    responses = _sample_until_varied(config, setup, group)
-    rewards = _finite(responses)
+    group, rollouts = min(config.rollout.n, _LARGEST_GROUP), frozen_rollouts(config, setup)
+    order = torch.randperm(len(setup.train), generator=torch.Generator().manual_seed(0)).tolist()
+    responses = _sample_until_varied(config, setup, rollouts, order, group)
+    rewards, asked = _finite(responses), _asked(setup, order, group, len(responses))
     failures = [response.failure for response in responses if response.failure]
     if not rewards:
         _refuse_if_prompt_expected(config, setup, responses)
         raise InputError(f"none of {len(responses)} responses could be scored: {failures[0]}")
-    truncated = statistics.fmean(not response.ended for response in responses)
+    truncated = fmean(not response.ended for response in responses)
     groups = [responses[start : start + group] for start in range(0, len(responses), group)]
-    flat = statistics.fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
-    gain = _STANDARD_ERRORS * statistics.pstdev(rewards) * math.sqrt(2 / len(setup.val))
+    flat = fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
+    gain = _STANDARD_ERRORS * pstdev(rewards) * math.sqrt(2 / len(setup.val))
     summary = (
         f"Untrained, the model's {len(responses)} sampled responses get a mean reward of "
-        f"{statistics.fmean(rewards):.3g} (lowest {min(rewards):.3g}, highest {max(rewards):.3g})."
+        f"{fmean(rewards):.3g} (lowest {min(rewards):.3g}, highest {max(rewards):.3g})."
     )
-    lines = [*_data_lines(setup), summary, *_sample_lines(setup, responses)]
+    lines = [
+        *_data_lines(setup),
+        summary,
+        *_sample_lines(setup, responses),
+        *_turn_lines(config, responses),
+    ]
     if truncated > _WORTH_TELLING:
-        limit = f"rollout.max_response_tokens={config.rollout.max_response_tokens}"
+        key = "max_turn_tokens" if config.rollout.max_turn_tokens else "max_response_tokens"
+        limit = f"rollout.{key}={config.rollout.turn_tokens}"
         lines.append(f"  {truncated:.0%} of the responses are cut off at {limit}.")
+    teaches, teaching = _teaching(config, setup, rollouts, order, rewards)
     if _varies(rewards):
         if flat and 1 - flat < _WORTH_TELLING:
             lines.append(f"  For {flat:.0%} of the prompts, every response gets the same reward.")
         prompts = f"{len(setup.val):,} validation prompts"
         lines.append(f"  With {prompts}, a gain under about {gain:.2g} may be lost in noise.")
         lines += [*_idle_components(setup, responses), *_cautions(config, rewards, flat)]
-    else:
-        lines.append(_constant(config, setup, responses, truncated))
+    elif not teaches:
+        lines.append(_constant(config, setup, rollouts, asked, responses, teaching))
     if failures:
         lines.append(f"  {len(failures)} could not be scored. The first: {failures[0]}")
-    return Probe((min(rewards), max(rewards)), tuple(lines))
+    return Probe((min(rewards), max(rewards)), (*lines, *teaching))
 
 
-def _sample_until_varied(config: TrainerConfig, setup: Setup, group: int) -> list[_Response]:
-    model = config.model
-    if config.workers > 1 and config.strategy == "fsdp2" and not model.adapter:
-        # Fresh adapters change no output, and spare this one process a trainable copy.
-        model = model.model_copy(update={"lora_rank": 1})
-    policy = Policy(model, setup.model_path, stop_tokens=setup.stop_tokens)
-    generator = torch.Generator().manual_seed(0)
-    order = torch.randperm(len(setup.train), generator=generator).tolist()
-    count = max(_RESPONSES // group, _FEWEST_GROUPS)
-    responses: list[_Response] = []
-    while len(responses) < _MOST_RESPONSES and sum(r.tokens for r in responses) < _MOST_TOKENS:
-        first = len(responses) // group
-        prompts = [
-            setup.train[order[(first + n // group) % len(order)]] for n in range(count * group)
-        ]
-        uniforms_BT = torch.rand(
-            len(prompts), config.rollout.max_response_tokens, generator=generator
-        )
-        responses += _respond(config, setup, policy, prompts, uniforms_BT)
+def _asked(setup: Setup, order: Sequence[int], group: int, count: int) -> list[Prompt]:
+    return [setup.train[order[number // group % len(order)]] for number in range(count)]
+
+
+def _sample_until_varied(
+    config: TrainerConfig, setup: Setup, rollouts: Rollouts, order: Sequence[int], group: int
+) -> list[Episode]:
+    generator, responses = torch.Generator().manual_seed(0), list[Episode]()
+    shape = max(_RESPONSES // group, _FEWEST_GROUPS) * group, config.rollout.max_response_tokens
+    while len(responses) < _MOST_RESPONSES and sum(len(r.tokens) for r in responses) < _MOST_TOKENS:
+        prompts = _asked(setup, order, group, len(responses) + shape[0])[len(responses) :]
+        responses += rollouts.sample(prompts, torch.rand(shape, generator=generator))
         if _varies(_finite(responses)) or not _finite(responses) or _may_be_constant(config, setup):
             break
     return responses
 
 
-def _respond(
+def _teaching(
     config: TrainerConfig,
     setup: Setup,
-    policy: Policy,
-    prompts: Sequence[Prompt],
-    uniforms_BT: torch.Tensor,
-) -> Iterator[_Response]:
-    rollout = config.rollout
-    sampled = policy.sample(
-        [prompt.tokens for prompt in prompts],
-        uniforms_BT,
-        temperature=rollout.temperature,
-        top_p=rollout.top_p,
-        top_k=rollout.top_k,
-        strings=StopStrings(rollout.stop, setup.decode) if rollout.stop else None,
-    )
-    tokens = unpadded(sampled.sequences)
-    texts = setup.decode(tokens)
-    scores = setup.reward.score(prompts, texts)
-    failures = {failure.row: failure for failure in scores.failures}
-    for row, prompt in enumerate(prompts):
-        outcome = scores.values[row], failures.get(row), scores.components[row]
-        yield _Response(prompt, texts[row], len(tokens[row]), bool(sampled.ended_B[row]), *outcome)
+    rollouts: Rollouts,
+    order: Sequence[int],
+    rewards: Sequence[float],
+) -> tuple[bool, list[str]]:
+    """Whether the run has demonstrations that will be taught, and what to say of them."""
+
+    def scored(column: str, most: int) -> list[Episode]:
+        rows = (setup.train[number] for number in order[:_SEARCHED_ROWS])
+        try:
+            prompts = list(islice((one for one in rows if demonstration(one, column)), most))
+        except BadRow:
+            return []
+        return list(rollouts.demonstrate(prompts, column).values())
+
+    def helps(shown: Sequence[Episode]) -> float:
+        return fmean([one.reward > fmean(rewards) for one in shown] or [0])
+
+    if column := config.data.demonstration_column:
+        shown = scored(column, _RESPONSES)
+        return helps(shown) > 0, list(_demonstration_lines(shown, fmean(rewards)))
+    if fmean(reward > min(rewards) for reward in rewards) > _WORTH_TELLING:
+        return False, []
+    first = setup.train[order[0]]
+    names = [k for k, v in cells(first).items() if v != first.messages[-1].content][:_TRIED_COLUMNS]
+    tried = {name: scored(name, _FEWEST_GROUPS) for name in names}
+    useful = {name: fmean(_finite(shown)) for name, shown in tried.items() if helps(shown) > 1 / 2}
+    if not useful or useful[best := max(useful, key=useful.__getitem__)] < max(rewards):
+        return False, []
+    return False, [
+        f"  Few responses earn anything, and the column `{best}` would get {useful[best]:.3g}. To "
+        f"teach it where no response is as good, add data.demonstration_column={best}. Do not if "
+        "it is a bare final answer and the model should reason first."
+    ]
 
 
-def _finite(responses: Sequence[_Response]) -> list[float]:
+def _demonstration_lines(shown: Sequence[Episode], sampled: float) -> Iterator[str]:
+    if scored := _finite(shown):
+        yield f"  {len(scored)} of the demonstrations get a mean reward of {fmean(scored):.3g}."
+    if disliked := [one for one in shown if not one.reward > sampled]:
+        first = disliked[0]
+        yield (
+            f"  The reward dislikes {len(disliked)} of {len(shown)} demonstrations: they score no "
+            "more than the model's own responses, and so will seldom be taught. The first: "
+            f"{first.failure or f'{quoted(first.shown)} on {first.prompt.origin}'}"
+        )
+    if cut := sum(not one.ended for one in shown):
+        yield (
+            f"  {cut} of {len(shown)} demonstrations do not end within the limit of tokens, "
+            "and are taught only that far."
+        )
+
+
+def _turn_lines(config: TrainerConfig, episodes: Sequence[Episode]) -> Iterator[str]:
+    if config.has_episodes:
+        turns = [turn for one in episodes for turn in one.turns]
+        calls, errors = sum(turn.calls for turn in turns), sum(turn.errors for turn in turns)
+        yield (
+            f"  The episodes have {len(turns)} turns and {calls} tool calls, with {errors} errors; "
+            f"{sum(one.out_of_turns for one in episodes)} reach rollout.max_turns."
+        )
+
+
+def _finite(responses: Sequence[Episode]) -> list[float]:
     return [response.reward for response in responses if response.failure is None]
 
 
@@ -159,7 +192,12 @@ def _may_be_constant(config: TrainerConfig, setup: Setup) -> bool:
 
 
 def _constant(
-    config: TrainerConfig, setup: Setup, responses: Sequence[_Response], truncated: float
+    config: TrainerConfig,
+    setup: Setup,
+    rollouts: Rollouts,
+    asked: Sequence[Prompt],
+    responses: Sequence[Episode],
+    teaching: Sequence[str],
 ) -> str:
     value, count = _finite(responses)[0], len(_finite(responses))
     cause = constant_cause(
@@ -167,18 +205,18 @@ def _constant(
         [response.prompt for response in responses],
         [response.text for response in responses],
         value,
-        truncated,
+        fmean(not response.ended for response in responses),
     )
     found = f"The reward is constant: all {count} responses score {value:g}. Likely cause: {cause}."
     if _may_be_constant(config, setup):
         return f"  {found}"
     answers = [
-        (one.prompt, answer)
-        for one in responses[:_RESPONSES]
+        (prompt, [answer])
+        for prompt, one in zip(asked[:_RESPONSES], responses, strict=False)
         for answer in _right_answers(config, setup, one, responses)
     ]
-    scores = setup.reward.score([one for one, _ in answers], [text for _, text in answers])
-    if (best := max(filter(math.isfinite, scores.values), default=value)) > value:
+    performed = rollouts.perform([one for one, _ in answers], [script for _, script in answers])
+    if (best := max(_finite(performed), default=value)) > value:
         return (
             f"  A right answer would score {best:g}, so the reward works. Training has nothing to "
             "learn from until the model finds one; easier prompts would help."
@@ -190,12 +228,12 @@ def _constant(
             f"scored, so they are left out. Give a wrong one a number. The first: {failures[0]}"
         )
     advice = "Nothing can be learned from it; reward.allow_constant=true trains all the same."
-    raise InputError("\n".join([found, *_sample_lines(setup, responses), advice]))
+    raise InputError("\n".join([found, *_sample_lines(setup, responses), *teaching, advice]))
 
 
 def _right_answers(
-    config: TrainerConfig, setup: Setup, response: _Response, others: Sequence[_Response]
-) -> list[str]:
+    config: TrainerConfig, setup: Setup, response: Episode, others: Sequence[Episode]
+) -> list[list[int]]:
     """What the model could have written, within its limit, had it known the answer.
 
     That is the ground truth, its own response with the truth for each guess, or a stored response.
@@ -206,7 +244,7 @@ def _right_answers(
         guess = rf"(?<!\w)(?:\d+(?:[.,]\d+)*|{'|'.join(labels)})(?!\w)"
         texts += [truth, f" {truth}", re.sub(guess, lambda _: truth, response.text)]
     rows = [setup.tokenizer.encode(text, add_special_tokens=False) for text in texts]
-    return setup.decode([row[: config.rollout.max_response_tokens] for row in rows])
+    return [row[: config.rollout.max_response_tokens] for row in rows if row]
 
 
 def _truth(prompt: Prompt) -> str:
@@ -216,14 +254,18 @@ def _truth(prompt: Prompt) -> str:
 
 
 def _refuse_if_prompt_expected(
-    config: TrainerConfig, setup: Setup, responses: Sequence[_Response]
+    config: TrainerConfig, setup: Setup, responses: Sequence[Episode]
 ) -> None:
     """A function may tell responses to one prompt apart only with that prompt before them."""
     for part in () if config.reward.with_prompt else setup.reward.parts:
         if not (isinstance(part.scorer, FunctionScorer) and part.scorer.signature.style == "verl"):
             continue
         for one, other in zip(responses[:_RESPONSES], reversed(responses), strict=False):
-            texts = [one.text, other.text, *_right_answers(config, setup, one, responses)]
+            texts = [
+                one.text,
+                other.text,
+                *setup.decode(_right_answers(config, setup, one, responses)),
+            ]
             prompts, whole = [one.prompt] * len(texts), [one.prompt.text + text for text in texts]
             joined, alone = (Reward((part,)).score(prompts, given) for given in (whole, texts))
             if _varies(joined.values) and not _varies(alone.values):
@@ -233,7 +275,7 @@ def _refuse_if_prompt_expected(
                 )
 
 
-def _idle_components(setup: Setup, responses: Sequence[_Response]) -> Iterator[str]:
+def _idle_components(setup: Setup, responses: Sequence[Episode]) -> Iterator[str]:
     names = [part.key for part in setup.reward.parts if part.key]
     for name in dict.fromkeys([*names, *(name for one in responses for name in one.components)]):
         values = [one.components[name] for one in responses if name in one.components]
@@ -249,9 +291,10 @@ def _data_lines(setup: Setup) -> list[str]:
     return [f"Data: {sizes} prompts.", *(f"  {notice}" for notice in setup.notices)]
 
 
-def _sample_lines(setup: Setup, responses: Sequence[_Response]) -> list[str]:
+def _sample_lines(setup: Setup, responses: Sequence[Episode]) -> list[str]:
     shown = next(response for response in responses if response.failure is None)
     lines = [f"  The model reads {quoted(shown.prompt.text)}"]
+    lines += [f"  The episode goes {quoted(shown.shown)}"] * bool(shown.messages)
     for part in setup.reward.parts:
         name = part.name[0].upper() + part.name[1:]
         lines.append(f"  {name} reads {part.scorer.shown(shown.prompt, shown.text)}")

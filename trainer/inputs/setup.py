@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from trainer.data.history import History, marks
 from trainer.data.hub import locate_model
 from trainer.data.sources import group_responses
 from trainer.data.splits import Splits, hold_out
+from trainer.episodes.chat import Chat
+from trainer.episodes.stage import Stage, stage_for
 from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
 from trainer.inputs.context import context_tokens
@@ -33,6 +36,8 @@ from trainer.rewards.build import build_monitor, build_reward
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import CallContext, names_function, parse_function
 from trainer.rewards.reward import Reward
+from trainer.rollout.config import RolloutConfig
+from trainer.tasks.defaults import BUILT_MODELS
 
 _LEARNING_ONLY = {
     "clip",
@@ -48,22 +53,30 @@ _LEARNING_ONLY = {
 class Setup:
     model_path: str
     """A local folder, also for a model named on the hub."""
-    tokenizer: PreTrainedTokenizerBase
-    train: Sequence[Prompt]
+    chat: Chat
+    train: Sequence[Prompt] = ()
     """Tokenized on demand: going through them all takes as long as tokenizing them all."""
-    val: tuple[Prompt, ...]
-    test: tuple[Prompt, ...]
-    reward: Reward
-    monitor: Reward | None
-    notices: tuple[str, ...]
+    val: tuple[Prompt, ...] = ()
+    test: tuple[Prompt, ...] = ()
+    reward: Reward = field(default_factory=lambda: Reward(()))
+    monitor: Reward | None = None
+    stage: Stage | None = None
+    notices: tuple[str, ...] = ()
     """A line for everything that was left out of the data or cut, with its count."""
     digest: str = ""
     """Equal wherever the prompts and the tokenizer are."""
-    stop_tokens: tuple[int, ...] = ()
     history: History = field(default_factory=History)
     """The model's before this run, with this run's held-out prompts."""
     train_marks: np.ndarray = field(default_factory=lambda: marks(Examples()))
     """What a `History` would hold of each training row."""
+
+    @property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return self.chat.encoder.tokenizer
+
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        return self.chat.encoder.stop_tokens
 
     def decode(self, responses: Sequence[Sequence[int]]) -> list[str]:
         """All that the model wrote, special tokens such as `</think>` too, but for its ending."""
@@ -88,6 +101,7 @@ def prepare(config: TrainerConfig) -> Setup:
         raise InputError(f"data.history: {config.data.history} has no record of a run's prompts")
     setup = _without_rewards(
         config.task,
+        config.rollout.environment,
         cache_key(config.data),
         config.eval.prompts,
         config.rollout.engine == "replay",
@@ -96,19 +110,39 @@ def prepare(config: TrainerConfig) -> Setup:
         earlier,
         stamp([path, *data_files(config.data), *History.files(*earlier)]),
     )
-    wanted = reward_config(config)
-    tokenize = _ResponseTokens(str(path), limit, setup.stop_tokens[:1])
-    context = CallContext(tokenize, final_state(config, len(setup.train)), wanted.with_prompt)
+    notices = (*setup.notices, *adapter_notices(config.model, path))
+    return with_rewards(config, replace(setup, notices=notices))
+
+
+def without_data(model: Path, data: DataConfig, max_response_tokens: int) -> Setup:
+    tokenizer = load_tokenizer(str(model))
+    context = context_tokens(load_config(str(model)), tokenizer)
+    encoder = Encoder(tokenizer, data, context, max_response_tokens, _model_stops(model))
+    return Setup(str(model), Chat(encoder))
+
+
+def with_rewards(config: TrainerConfig, setup: Setup) -> Setup:
+    wanted, limit, stage = (
+        reward_config(config),
+        config.rollout.max_response_tokens,
+        stage_for(config),
+    )
+    context = CallContext(
+        _ResponseTokens(setup.model_path, limit, setup.stop_tokens[:1]),
+        final_state(config, len(setup.train)),
+        wanted.with_prompt,
+        stage.environment[0] if stage and stage.environment else "",
+    )
     reward, monitor = _rewards(
         wanted.model_dump_json(exclude=_LEARNING_ONLY),
         ModelConfig(
             **config.model.model_dump(include={"device", "dtype", "max_tokens", "fast_path"})
         ),
         context if wanted.function or wanted.monitor else CallContext(),
+        bool(stage and any(offer.rewards for offer in stage.offers.values())),
         _reward_stamp(wanted),
     )
-    notices = (*setup.notices, *adapter_notices(config.model, path))
-    return replace(setup, reward=reward, monitor=monitor, notices=notices)
+    return replace(setup, reward=reward, monitor=monitor, stage=stage)
 
 
 def final_state(config: TrainerConfig, prompts: int) -> TrainerState:
@@ -130,16 +164,16 @@ def model_folder(config: TrainerConfig) -> Path:
     """The starting model, downloaded or built if this is its first use."""
     if config.model.source is not None:
         return locate_model(config.model.source, "model.path")
-    if config.task != "arithmetic":
+    if config.task not in BUILT_MODELS:
         raise InputError(NO_MODEL)
-    from trainer.tasks import arithmetic_model
-
-    return arithmetic_model.model_folder()
+    folder: Path = resolve_name(f"trainer.tasks.{config.task}_model:model_folder")()
+    return folder
 
 
 @lru_cache(maxsize=4)
 def _without_rewards(
     task: str | None,
+    environment: str | None,
     settings: str,
     held_out: int,
     replay: bool,
@@ -148,10 +182,10 @@ def _without_rewards(
     earlier: tuple[Path, ...],
     files: Stamp,
 ) -> Setup:
-    data, tokenizer = DataConfig.model_validate_json(settings), load_tokenizer(str(model))
-    given = read_examples(TrainerConfig(task=task, data=data))
-    context = context_tokens(load_config(str(model)), tokenizer)
-    encoder = Encoder(tokenizer, data, context, max_response_tokens, _model_stops(model))
+    data, rollout = DataConfig.model_validate_json(settings), RolloutConfig(environment=environment)
+    given = read_examples(TrainerConfig(task=task, data=data, rollout=rollout))
+    setup = without_data(model, data, max_response_tokens)
+    encoder = setup.chat.encoder
     rows, long_train = encoder.fitting(given.train, "training")
     val_rows, long_val = encoder.fitting(given.val, "validation")
     test_rows, long_test = encoder.fitting(given.test, "test")
@@ -168,17 +202,13 @@ def _without_rewards(
     val, test = encoder.for_evaluation(splits.val), encoder.for_evaluation(splits.test)
     digest = hashlib.blake2b(Examples.of(splits.train).hashes.tobytes())
     digest.update(repr([one.tokens for one in (*val, *test)]).encode())
-    return Setup(
-        model_path=str(model),
-        tokenizer=tokenizer,
+    return replace(
+        setup,
         train=train,
         val=val,
         test=test,
-        reward=Reward(()),
-        monitor=None,
         notices=(*splits.notices, *dropped),
         digest=digest.hexdigest(),
-        stop_tokens=encoder.stop_tokens,
         history=splits.history,
         train_marks=marks(Examples.of(splits.train)),
     )
@@ -207,10 +237,10 @@ class _ResponseTokens:
 
 @lru_cache(maxsize=2)
 def _rewards(
-    settings: str, model: ModelConfig, context: CallContext, files: Stamp
+    settings: str, model: ModelConfig, context: CallContext, environment: bool, files: Stamp
 ) -> tuple[Reward, Reward | None]:
     config = RewardConfig.model_validate_json(settings)
-    return build_reward(config, model, context), build_monitor(config, model, context)
+    return build_reward(config, model, context, environment), build_monitor(config, model, context)
 
 
 def _reward_stamp(config: RewardConfig) -> Stamp:

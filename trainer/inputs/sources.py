@@ -7,13 +7,17 @@ from pathlib import Path
 
 from trainer.cache import Stamp, stamp
 from trainer.config import TrainerConfig
-from trainer.data.config import DataConfig
+from trainer.data.compact import Examples
+from trainer.data.config import DataConfig, EnvironmentData
+from trainer.data.examples import Example, Message
 from trainer.data.sources import files_of, listed, read_sources, read_splits
 from trainer.data.splits import Splits
 from trainer.errors import InputError
 from trainer.rewards.build import named_parts
 from trainer.rewards.config import GraderName, RewardConfig
-from trainer.tasks import arithmetic, sentiment
+from trainer.tasks import arithmetic, calculator, sentiment
+
+_SEEDS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,7 @@ def _gsm8k() -> Splits:
 
 _TASKS = {
     "arithmetic": _Task(arithmetic.examples, grader="exact"),
+    "calculator": _Task(calculator.examples, grader="exact"),
     "sentiment": _Task(
         sentiment.examples,
         reward_model="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -44,14 +49,15 @@ def read_examples(config: TrainerConfig) -> Splits:
     """The run's data before anything is held out. It is read again only when a file changes."""
     if config.task is not None and config.task not in _TASKS:
         raise InputError(f"task `{config.task}` is unknown; choose from {', '.join(_TASKS)}")
-    if not config.data.train and config.task is None:
+    played = bool(config.rollout.environment)
+    if not (config.data.train or config.task or played):
         raise InputError(f"no prompts: set data.train, or choose a task from {', '.join(_TASKS)}")
-    return _read(config.task, cache_key(config.data), stamp(data_files(config.data)))
+    return _read(config.task, cache_key(config.data), played, stamp(data_files(config.data)))
 
 
 def reward_config(config: TrainerConfig) -> RewardConfig:
     """The user's reward; else the task's; else the graders that the rows' `data_source` implies."""
-    if named_parts(config.reward):
+    if named_parts(config.reward) or config.rollout.environment:
         return config.reward
     if config.task is not None:
         task = _TASKS[config.task]
@@ -60,8 +66,8 @@ def reward_config(config: TrainerConfig) -> RewardConfig:
 
 
 def cache_key(data: DataConfig) -> str:
-    """As JSON. Sweeps vary the batch size, which changes nothing that is cached."""
-    return data.model_dump_json(exclude={"batch_size"})
+    """As JSON. Sweeps vary these keys, which change nothing that is cached."""
+    return data.model_dump_json(exclude={"batch_size", "demonstration_column", "shuffle"})
 
 
 def data_files(data: DataConfig) -> list[Path]:
@@ -75,6 +81,17 @@ def data_files(data: DataConfig) -> list[Path]:
 
 
 @lru_cache(maxsize=2)
-def _read(task: str | None, settings: str, files: Stamp) -> Splits:
-    data = DataConfig.model_validate_json(settings)
-    return read_splits(data, _TASKS[task].examples() if task and not data.train else None)
+def _read(task: str | None, settings: str, played: bool, files: Stamp) -> Splits:
+    data = (EnvironmentData if played else DataConfig).model_validate_json(settings)
+    own = _TASKS[task].examples if task else _seeds
+    return read_splits(data, None if data.train else own())
+
+
+def _seeds() -> Splits:
+    """For an environment that makes up its own problems."""
+    blank = (Message("user", ""),)
+    rows = (
+        Example(messages=blank, origin=f"seed {n}", columns={"seed": n}, setting=str(n))
+        for n in range(_SEEDS)
+    )
+    return Splits(Examples(rows))

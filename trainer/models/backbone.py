@@ -63,6 +63,10 @@ class Backbone(nn.Module):
 
     def forward(self, sequences: Sequences) -> Tensor:
         """The float32 states that predict each response token, in the mask's order."""
+        if sequences.observations:
+            whole, chosen_N = sequences.interleaved()
+            places = chosen_N.nonzero()[:, 0].to(self.placement.device)
+            return self.forward(whole).index_select(0, places)
         if self.trunk:
             return self._packed_hidden(self.trunk, sequences)
         return self._plain_hidden(sequences)

@@ -14,9 +14,7 @@ def token_budget(config: ModelConfig, placement: DevicePlacement) -> int:
 
 def micro_batches(sequences: Sequences, max_tokens: int) -> list[range]:
     """Consecutive runs of rows, for `Sequences.select`. A row over the budget goes alone."""
-    response_lengths = sequences.mask_BT.sum(1).tolist()
-    pairs = zip(sequences.prompts, response_lengths, strict=True)
-    return split_rows([len(prompt) + length for prompt, length in pairs], max_tokens)
+    return split_rows(sequences.lengths, max_tokens)
 
 
 def split_rows(lengths: Sequence[int], max_tokens: int, max_rows: float = math.inf) -> list[range]:

@@ -29,6 +29,7 @@ from trainer.models.lora import add_adapters, load_adapter, save_adapter, saved_
 from trainer.models.packed.agreement import once
 from trainer.models.placement import CPU, DevicePlacement, place
 from trainer.rollout.draw import Drawing
+from trainer.rollout.pasts import Past
 from trainer.rollout.request import Request
 from trainer.rollout.sampler import Sampler
 from trainer.rollout.stops import StopStrings
@@ -46,21 +47,29 @@ class Policy:
         seed: int = 0,
         stop_tokens: Sequence[int] = (),
         sharded: bool = False,
+        frozen: bool = False,
     ) -> None:
-        """`sharded` is for FSDP2: the plain path, over private weights left on the host."""
+        """`sharded` is for FSDP2: the plain path, over private weights left on the host.
+
+        A `frozen` policy is its own reference, and can only be sampled from.
+        """
+        config = config.model_copy(update={"reference": "start"}) if frozen else config
         self._config = config = with_adapter(config)
         self._path = path
         placement = place(config, load_config(path))
         self.device = placement.device
         self.max_tokens = token_budget(config, placement)
         """The micro-batch. It may be lowered at any time, as after a failed allocation."""
-        model, self._saved = _build(config, path, placement, seed, sharded)
+        self._saved: Any
+        start = _reference(config, path, placement, sharded)
+        model, self._saved = (
+            (start, None) if frozen else _build(config, path, placement, seed, sharded)
+        )
         self.backbone = Backbone(model, config, placement, sharded)
-        frozen = _reference(config, path, placement, sharded)
-        self.reference = Backbone(frozen, config, placement, sharded)
+        self.reference = self.backbone if frozen else Backbone(start, config, placement, sharded)
         """With LoRA it shares the policy's base weights."""
-        base = (weight for name, weight in frozen.named_parameters() if ".lora_" not in name)
-        self.base_checksum: int = vars(frozen).get("base_checksum") or checksum(base)
+        base = (weight for name, weight in start.named_parameters() if ".lora_" not in name)
+        self.base_checksum: int = vars(start).get("base_checksum") or checksum(base)
         fast = config.fast_path and not sharded
         self._head = Head(self.backbone, fast)
         self._reference_head = Head(self.reference, fast)
@@ -84,10 +93,12 @@ class Policy:
         top_p: float = 1.0,
         top_k: int = 0,
         strings: StopStrings | None = None,
+        pasts: Sequence[Past] = (),
     ) -> Sampled:
         """Each token is the quantile at its uniform number, so batching cannot change the text."""
         self._check_length(max(map(len, prompts), default=0), uniforms_BT.shape[1])
-        request = Request(prompts, uniforms_BT, Drawing(temperature, greedy, top_p, top_k), strings)
+        drawing = Drawing(temperature, greedy, top_p, top_k)
+        request = Request(prompts, uniforms_BT, drawing, strings, pasts)
         return self.sampler.sample(request, self.max_tokens)
 
     def hidden(self, sequences: Sequences, reference: bool = False) -> Tensor:

@@ -18,7 +18,7 @@ from torch.distributed.fsdp import (
 from trainer.models.process import free_memory_at_once
 from trainer.parallel.group import Group
 from trainer.parallel.layout import WeightLayout
-from trainer.step.batch import from_tokens
+from trainer.sequences import from_tokens
 
 
 class ShardedLayout(WeightLayout):

@@ -1,15 +1,16 @@
 """Builds the reward and the monitor that a config names."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from trainer.data.examples import Example, Prompt
 from trainer.models.config import ModelConfig
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import CallContext, FunctionScorer, names_function
 from trainer.rewards.graders import Grader
 from trainer.rewards.pool import FunctionPool
-from trainer.rewards.reward import Part, Reward
+from trainer.rewards.reward import Detailed, Part, Reward, quoted
 
 
 def named_parts(config: RewardConfig) -> list[str]:
@@ -18,9 +19,22 @@ def named_parts(config: RewardConfig) -> list[str]:
     return [name for name, setting in {**parts, "judge": config.judge.url}.items() if setting]
 
 
-def build_reward(config: RewardConfig, model: ModelConfig, context: CallContext) -> Reward:
+class _EnvironmentScorer:
+    def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[Detailed]:
+        played = (one.played if isinstance(one, Prompt) else None for one in prompts)
+        return [Detailed(one.reward if one else None) for one in played]
+
+    def shown(self, prompt: Example, response: str) -> str:
+        return f"each turn, the last being {quoted(response)}"
+
+
+def build_reward(
+    config: RewardConfig, model: ModelConfig, context: CallContext, environment: bool = False
+) -> Reward:
     """`model` gives a reward model its device, precision and token budget."""
     weights, parts = config.weights, []
+    if environment:
+        parts.append(Part("the environment", _EnvironmentScorer(), key="environment"))
     if config.grader:
         grader = Grader(config.grader)
         parts.append(Part(f"the {config.grader} grader", grader, weights.grader, "grader"))

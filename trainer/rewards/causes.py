@@ -19,6 +19,8 @@ def constant_cause(
 ) -> str:
     """The likeliest cause, with its fix. `truncated` is the share of responses cut off."""
     others = [getattr(config.weights, name) for name in named_parts(config) if name != "function"]
+    if not named_parts(config):
+        return "no episode does better than another; see what the environment answers, below"
     if not any((*others, *config.function_weights)):
         return "every weight under reward.weights is 0"
     if not any(response.strip() for response in responses):

@@ -70,7 +70,7 @@ class RewardConfig(Section):
     with_prompt: Annotated[bool, Is.PROBED, Is.REWARD] = False
     """Put the prompt before the response in `solution_str`, as early forks of verl do."""
     timeout_s: Annotated[PositiveFloat, Is.NOT_EXPORTED] = 30
-    """How long one call of a reward function may take."""
+    """How long one call of a reward function, a tool or an environment may take."""
     workers: Annotated[PositiveInt, Is.FREE_ON_RESUME, Is.NOT_EXPORTED] = 1
     """Processes that call the functions side by side, for each worker of the trainer."""
     model: Annotated[str | None, Is.BASIC, Is.PATH, Is.REWARD] = None

@@ -21,7 +21,10 @@ from trainer.rewards.user_function import Signature
 _ARGUMENTS = {
     "verl": ("data_source", "solution_str", "ground_truth", "extra_info"),
     "openrlhf": ("queries", "prompts", "labels"),
-    "trl": ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"),
+    "trl": (
+        *("prompts", "completions", "completion_ids", "environments"),
+        *("trainer_state", "log_extra", "log_metric"),
+    ),
 }
 _NOT_COLUMNS = (*_ARGUMENTS["trl"], "prompt", "completion")
 _log = logging.getLogger(__name__)
@@ -35,6 +38,8 @@ class CallContext:
     final_state: TrainerState | None = None
     """Held-out responses are always scored as at the last step, so that scores can be compared."""
     with_prompt: bool = False
+    environment: str = ""
+    """The file that defines the run's environment."""
 
 
 def names_function(spec: str) -> bool:
@@ -114,6 +119,7 @@ class FunctionScorer:
         self._most_groups = math.inf
         """In one call. At 0, even one prompt's responses take too long together."""
         self.signature = self._pool.load(self._function, self._pool.size)
+        self.reads_environments = self.signature.batched and self.signature.takes("environments")
         if not self.signature.batched:
             _check_signature(self._function, self.signature, kwargs, ())
 
@@ -151,6 +157,8 @@ class FunctionScorer:
 
     def shown(self, prompt: Example, response: str) -> str:
         arguments = self._call([prompt], [response]).arguments
+        if "environments" in arguments:
+            arguments["environments"] = "as their episodes left them"
         names: Sequence[str] = _ARGUMENTS[self.signature.style]
         if self.signature.batched:
             names = tuple(dict.fromkeys(("completions", *self.signature.names)))
@@ -177,6 +185,8 @@ class FunctionScorer:
             arguments = self._trl_arguments(prompts, responses)
         else:
             extra = {**first.extra_info, "prompt": first.extra_info.get("prompt") or first.plain}
+            if isinstance(first, Prompt) and first.played:
+                extra["messages"] = [message.turn for message in first.played.messages]
             text = read * self._context.with_prompt + responses[0]
             values = (first.data_source, text, first.ground_truth, extra)
             if style == "openrlhf":
@@ -197,6 +207,15 @@ class FunctionScorer:
         }
         asked_at = prompts[0].asked_at if isinstance(prompts[0], Prompt) else None
         arguments["trainer_state"] = asked_at or self._context.final_state
+        if played := [one.played for one in prompts if isinstance(one, Prompt) and one.played]:
+            if self._context.environment and self.signature.takes("environments"):
+                path = self._context.environment
+                arguments["environments"] = [(path, one.environment) for one in played]
+            return arguments | {
+                "prompts": [[message.turn for message in one.messages] for one in prompts],
+                "completions": [[message.turn for message in one.messages] for one in played],
+                "completion_ids": [list(one.tokens) for one in played],
+            }
         if self._context.tokenize and self.signature.takes("completion_ids"):
             arguments["completion_ids"] = self._context.tokenize(responses)
         if not any(prompt.chat for prompt in prompts):

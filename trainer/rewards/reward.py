@@ -79,6 +79,10 @@ class Part:
 class Reward:
     parts: tuple[Part, ...]
 
+    @property
+    def reads_environments(self) -> bool:
+        return any(getattr(part.scorer, "reads_environments", False) for part in self.parts)
+
     def score(self, prompts: Sequence[Example], responses: Sequence[str]) -> Scores:
         """Score each response against the prompt in the same position."""
         totals: dict[int, float] = {}

@@ -8,9 +8,11 @@ import importlib.util
 import inspect
 import math
 import os
+import pickle
 import re
 import sys
 import traceback
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +32,7 @@ _TELLTALES: dict[str, Style] = {
     "queries": "openrlhf",
     "completion_ids": "trl",
     "prompts": "trl",
+    "environments": "trl",
 }
 """The first of these parameters that a function has decides."""
 _MOST_EXTRAS = 32
@@ -56,20 +59,17 @@ class Signature:
 
 class UserFunction:
     def __init__(self, path: str, name: str) -> None:
-        module = _imported(path)
-        function = getattr(module, name, None)
+        function = named_in(path, name, callable)
         if inspect.isclass(function):
             try:
                 function = function()
             except Exception as error:
                 raise InputError(
-                    f"has the class `{name}`, and `{name}()` {_describe(error, path)}; make an "
+                    f"has the class `{name}`, and `{name}()` {described(error, path)}; make an "
                     "instance in the file, and name that"
                 ) from None
         if not callable(function):
-            defined = vars(module).items()
-            own = [k for k, v in defined if getattr(v, "__module__", "") == module.__name__]
-            raise InputError(f"has no function `{name}`; it defines {', '.join(own) or 'none'}")
+            raise InputError(f"has the class `{name}`, whose instances cannot be called")
         self._function: Callable[..., Any] = function
         self._path, self.signature = path, _signature(function)
 
@@ -79,6 +79,8 @@ class UserFunction:
         if self.signature.batched:
             arguments = _loggers(logged) | arguments
         try:
+            if "environments" in arguments:
+                arguments["environments"] = [_restored(*one) for one in arguments["environments"]]
             try:
                 result = self._call(arguments)
             except (TypeError, AttributeError) as error:
@@ -87,7 +89,7 @@ class UserFunction:
                 return self._awaited(result, arguments, logged)
             return self._outcomes(result, logged)
         except (Exception, SystemExit) as error:
-            return Unscored(_describe(error, self._path))
+            return Unscored(described(error, self._path))
 
     async def _awaited(
         self, waiting: Any, arguments: dict[str, Any], logged: list[dict[str, float]]
@@ -99,7 +101,7 @@ class UserFunction:
                 result = await self._call(self._in_other_form(arguments, error))
             return self._outcomes(result, logged)
         except (Exception, SystemExit) as error:
-            return Unscored(_describe(error, self._path))
+            return Unscored(described(error, self._path))
 
     def _call(self, arguments: Mapping[str, object]) -> Any:
         return self._function(**{k: v for k, v in arguments.items() if self.signature.takes(k)})
@@ -188,6 +190,25 @@ def _signature(function: Callable[..., Any]) -> Signature:
     )
 
 
+def _restored(path: str, copy: bytes) -> object:
+    """An environment as its episode left it. Its class is found once its file is imported."""
+    _imported(path)
+    kind, state = pickle.loads(copy)
+    environment = object.__new__(pickle.loads(kind))
+    vars(environment).update({name: pickle.loads(value) for name, value in state.items()})
+    return environment
+
+
+def named_in(path: str, name: str, suits: Callable[[object], bool]) -> Any:
+    module = _imported(path)
+    if not suits(found := getattr(module, name, None)):
+        own = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise InputError(f"has no function `{name}`; it defines {', '.join(own) or 'none'}")
+    return found
+
+
 @cache
 def _imported(path: str) -> ModuleType:
     root = import_root(Path(path))
@@ -203,7 +224,7 @@ def _imported(path: str) -> ModuleType:
         if getattr(sys.modules.get(name), "__file__", None) == path:
             return sys.modules[name]
         if name in sys.modules or name in sys.stdlib_module_names or "." in stem:
-            name = ".".join([*package, f"user_reward_{_imported.cache_info().currsize}"])
+            name = ".".join([*package, f"user_file_{zlib.crc32(path.encode())}"])
         loader = SourceFileLoader(name, path)
         spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         assert spec is not None
@@ -211,11 +232,11 @@ def _imported(path: str) -> ModuleType:
         # From the source: cached bytecode misses an edit that keeps the size within one second.
         exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot be imported: it {_describe(error, path)}") from None
+        raise InputError(f"cannot be imported: it {described(error, path)}") from None
     return module
 
 
-def _describe(error: BaseException, path: str) -> str:
+def described(error: BaseException, path: str) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
     where = f" at line {lines[-1]}" if lines else ""
     return f"raised {type(error).__name__}({' '.join(str(error).split())[:200]!r}){where}"

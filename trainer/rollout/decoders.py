@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -15,19 +16,21 @@ from trainer.models.packed.packing import distinct_prompts, pack_texts
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
 from trainer.models.plain import left_padded
+from trainer.rollout.pasts import Reader
+from trainer.rollout.request import Request
 from trainer.sequences import Tokens
 
 
 class Decoder(Protocol):
     """Both `start` and `step` return the hidden state that predicts each row's next token."""
 
-    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
+    def start(self, request: Request, steps: int) -> Tensor:
         """Read the prompts, and make room for `steps` more tokens after each."""
 
     def step(self, tokens_B: Tensor) -> Tensor: ...
 
     def keep(self, rows: Tensor) -> None:
-        """Drop every other row."""
+        """Drop every other row. The `Past` of each, if it has one, gets its keys and values."""
 
 
 class PlainDecoder:
@@ -36,8 +39,8 @@ class PlainDecoder:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
 
-    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
-        tokens_BL, self._mask_BL = left_padded(prompts, self._backbone.placement.device)
+    def start(self, request: Request, steps: int) -> Tensor:
+        tokens_BL, self._mask_BL = left_padded(request.prompts, self._backbone.placement.device)
         self._cache: Any = None
         return self._feed(tokens_BL)
 
@@ -72,8 +75,9 @@ class PackedDecoder:
         )
         self._placement, self._max_tokens = placement, max_tokens
 
-    def start(self, prompts: Sequence[Tokens], steps: int) -> Tensor:
+    def start(self, request: Request, steps: int) -> Tensor:
         dtype, heads = self._placement.dtype, self._trunk.heads
+        prompts, self._pasts = request.prompts, request.pasts
         lengths = [len(prompt) for prompt in prompts]
         self._filled = max(lengths)
         slots_L = torch.arange(self._filled + steps)
@@ -81,8 +85,14 @@ class PackedDecoder:
         self._positions_BL = self._positions_B[:, None] + slots_L - self._filled
         self._mask_B11L = additive(self._positions_BL[:, None, None] >= 0, dtype)
         shape = len(prompts), heads.keys, len(slots_L), heads.size
-        self._caches = [[torch.empty(shape, dtype=dtype) for _ in "kv"] for _ in self._trunk.blocks]
-        return self._prefill(prompts)
+        # Masked slots are still multiplied by zero, and only `_prefill` writes to all of them.
+        blank = torch.zeros if request.resumes else torch.empty
+        self._caches = [[blank(shape, dtype=dtype) for _ in "kv"] for _ in self._trunk.blocks]
+        if not request.resumes:
+            return self._prefill(prompts)
+        reader = Reader(self._trunk, self._placement, self._caches, self._max_tokens)
+        firsts = self._filled - np.array(lengths)
+        return reader.read_on(prompts, self._pasts, np.arange(len(prompts)), firsts)
 
     def step(self, tokens_B: Tensor) -> Tensor:
         self._filled += 1
@@ -93,6 +103,12 @@ class PackedDecoder:
         return hidden_BH
 
     def keep(self, rows: Tensor) -> None:
+        if self._pasts:
+            kept, lengths = rows.tolist(), self._positions_B.tolist()
+            for row in {*range(len(lengths))} - {*kept}:
+                slots = slice(self._filled - lengths[row], self._filled)
+                self._pasts[row].keep(self._caches, row, slots)
+            self._pasts = [self._pasts[row] for row in kept]
         self._positions_B, self._mask_B11L = self._positions_B[rows], self._mask_B11L[rows]
         for caches in self._caches:
             caches[:] = [cache.index_select(0, rows) for cache in caches]

@@ -1,6 +1,7 @@
-"""The engine that writes a run's responses, native or vLLM, with the rows divided among workers."""
+"""The engine that writes a run's responses, native or vLLM."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
@@ -16,13 +17,14 @@ from trainer.interface import Notice
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.draw import Drawing
+from trainer.rollout.pasts import Past, forget
 from trainer.rollout.request import Request
 from trainer.rollout.stops import StopStrings
 from trainer.rollout.vllm import VllmEngine
 from trainer.sequences import Sampled, Tokens
-from trainer.step.batch import join_sampled
 from trainer.step.out_of_memory import Limit, Retrier
 
+Say = Callable[[Sequence[Tokens], Tensor, Sequence[Past]], Sampled]
 # Having to sample in more waves than this is worth a notice.
 _FEW_WAVES = 4
 
@@ -70,31 +72,24 @@ class RolloutEngine:
     def weights_changed(self) -> None:
         self._stale = True
 
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        uniforms_BT: Tensor,
-        greedy: bool,
-        own_logprobs: Callable[[Sampled], Tensor],
-    ) -> Sampled:
-        """All workers call this together, and each gets every response, on the host."""
-        group, drawing = self._layout.group, replace(self._drawing, greedy=greedy)
-        rows = list(group.share(range(len(prompts))))
-        own = Request([prompts[row] for row in rows], uniforms_BT[rows], drawing, self._strings)
-        if self._vllm:
-            parts = self._vllm.sample(own, self._stale)
+    @property
+    def reports_logprobs(self) -> bool:
+        return not self._vllm or self._vllm.reports_logprobs
+
+    @contextmanager
+    def speaking(self, greedy: bool) -> Iterator[Say]:
+        """All workers enter this together. Inside, each samples as often as it likes."""
+        drawing, vllm = replace(self._drawing, greedy=greedy), self._vllm
+
+        def say(prompts: Sequence[Tokens], uniforms_BT: Tensor, pasts: Sequence[Past]) -> Sampled:
+            request = Request(prompts, uniforms_BT, drawing, self._strings, pasts)
+            return vllm.generate(request) if vllm else self._sample_natively(request)
+
+        with vllm.awake(self._stale) if vllm else self._layout.whole(self._policy.backbone):
             self._stale = False
-        else:
-            with self._layout.whole(self._policy.backbone):
-                parts = [self._sample_natively(own)] if rows else []
-                if self._layout.sharded:  # The weights will be gathered to other addresses.
-                    self._policy.sampler.release()
-        if parts and group.size > 1:
-            parts = [join_sampled(parts)]  # Only what is on the host can go to another worker.
-        sampled = join_sampled(group.gather(parts))
-        if self._vllm and not self._vllm.reports_logprobs:
-            return replace(sampled, logprobs_BT=own_logprobs(sampled))
-        return sampled
+            yield say
+            if self._layout.sharded:  # The weights will be gathered to other addresses.
+                self._policy.sampler.release()
 
     def take_notices(self) -> list[Notice]:
         notices = [notice for notice in self._notices.values() if notice]
@@ -111,6 +106,7 @@ class RolloutEngine:
         sampler, count = self._policy.sampler, len(request.prompts)
 
         def halve_rows() -> str | None:
+            forget(request.pasts)  # Some may hold the tokens of the try that failed.
             if sampler.release():
                 return "the sampler's cache freed"
             rows = sampler.rows or int(min(sampler.max_rows, count))
@@ -118,7 +114,7 @@ class RolloutEngine:
             return f"{sampler.max_rows} responses at a time" if rows > 1 else None
 
         sampler.max_rows = self._rows.relax()
-        options = {**asdict(request.drawing), "strings": request.strings}
+        options = {**asdict(request.drawing), "strings": request.strings, "pasts": request.pasts}
         work = partial(self._policy.sample, request.prompts, request.uniforms_BT, **options)
         sampled = self._retrier.run("sampling", work, halve_rows)
         if failure := sampler.graphs.failure:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from trainer.rollout.draw import Drawing
+from trainer.rollout.pasts import Past
 from trainer.rollout.stops import StopStrings
 from trainer.sequences import Tokens
 
@@ -17,6 +18,13 @@ class Request:
     """A row's random numbers decide its text, which is at most T tokens long."""
     drawing: Drawing = field(default_factory=Drawing)
     strings: StopStrings | None = None
+    pasts: Sequence[Past] = ()
+    """One for each row, where more turns may follow. An engine may read it and fill it in."""
 
     def select(self, rows: slice) -> "Request":
-        return replace(self, prompts=self.prompts[rows], uniforms_BT=self.uniforms_BT[rows])
+        prompts, pasts = self.prompts[rows], self.pasts[rows]
+        return replace(self, prompts=prompts, uniforms_BT=self.uniforms_BT[rows], pasts=pasts)
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self.pasts) and all(past.length for past in self.pasts)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import psutil
 import torch
 
 from trainer.footprint import CPU_WAVE_MICRO_BATCHES, rounded_positions
@@ -16,6 +17,7 @@ from trainer.models.placement import free_gpu_bytes
 from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
 from trainer.rollout.draw import Drawn
 from trainer.rollout.graphs import Graphs
+from trainer.rollout.pasts import forget
 from trainer.rollout.request import Request
 from trainer.rollout.slots import Capacity, DecodingModel, Slots
 from trainer.rollout.stops import is_stop
@@ -55,6 +57,9 @@ class Sampler:
         drawn = Drawn(zeros_BT.long(), zeros_BT.clone(), zeros_BT)
         if prompts:
             trunk = self._backbone.decoding_trunk()
+            if request.pasts and not (trunk and self._has_room_for_pasts(request)):
+                forget(request.pasts)
+                request = replace(request, pasts=())
             if trunk and uniforms_BT.is_cuda:
                 self._in_slots(trunk, request, drawn, max_tokens)
             else:
@@ -64,7 +69,11 @@ class Sampler:
         tokens_BT, logprobs_BT, entropy_BT = (table.masked_fill(~mask_BT, 0) for table in drawn)
         sequences = Sequences(tuple(prompts), tokens_BT, mask_BT)
         sampled = Sampled(sequences, logprobs_BT, entropy_BT, stops_BT.any(1))
-        return strings.cut(sampled) if strings and prompts else sampled
+        sampled = strings.cut(sampled) if strings and prompts else sampled
+        if request.pasts:  # A turn's last token is drawn, but never read.
+            for past, length in zip(request.pasts, sampled.sequences.lengths, strict=True):
+                past.cut(length - 1)
+        return sampled
 
     def release(self) -> bool:
         """Give back the cache, the graphs and the copy of the weights. False if none were kept."""
@@ -141,6 +150,14 @@ class Sampler:
         self._kept = Slots(model, replace(wanted, rows=self.rows), self.graphs), weights
         beside_update = self._rows_within(max(room - self.reserved_bytes, 0), row_bytes)
         return room > self.reserved_bytes and beside_update >= wanted.rows
+
+    def _has_room_for_pasts(self, request: Request) -> bool:
+        """They may take half of what is free. Without them, each turn reads its history again."""
+        shape, steps = self._backbone.shape, request.uniforms_BT.shape[1]
+        assert shape is not None
+        tokens = sum(len(prompt) + steps for prompt in request.prompts)
+        free = self._room() if request.uniforms_BT.is_cuda else psutil.virtual_memory().available
+        return shape.cache_bytes(tokens, self._placement.dtype.itemsize) < free / 2
 
     def _room(self) -> float:
         return _USABLE_SHARE * free_gpu_bytes(self._placement.device)

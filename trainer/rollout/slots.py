@@ -22,6 +22,7 @@ from trainer.models.packed.trunk import Attend, Trunk
 from trainer.models.placement import DevicePlacement
 from trainer.rollout.draw import Drawing, Drawn, draw_from_states
 from trainer.rollout.graphs import Graphs
+from trainer.rollout.pasts import Reader
 from trainer.rollout.request import Request
 from trainer.rollout.stops import is_stop
 from trainer.rollout.waves import LOOK_EVERY
@@ -79,6 +80,7 @@ class Slots:
     def run(self, request: Request, out: Drawn, max_tokens: int) -> None:
         """Fill `out`. What a row holds after its end means nothing."""
         prompts, drawing, strings = request.prompts, request.drawing, request.strings
+        pasts = request.pasts
         # Masked positions are still multiplied by zero, and ruined weights may have left NaN.
         torch._foreach_zero_(self._state())
         size, steps = self.capacity.rows, self.capacity.steps
@@ -89,7 +91,7 @@ class Slots:
             free = np.flatnonzero(row_S == _FREE)[: len(prompts) - started]
             if len(free) and len(free) >= min(_REFILL_SHARE * size, len(prompts) - started):
                 new = slice(started, started + len(free))
-                self._fill(free, prompts[new], request.uniforms_BT[new], max_tokens)
+                self._fill(free, request.select(new), max_tokens)
                 row_S[free], started = np.arange(new.start, new.stop), new.stop
             width = self._close_ranks(row_S) if started == len(prompts) else size
             slots = np.flatnonzero(row_S != _FREE)
@@ -108,6 +110,8 @@ class Slots:
                 ended |= strings.found(tokens_bT, count_B[rows].tolist(), tokens)
             if ended.any():
                 self._empty(slots[ended], rows[ended], out)
+                for slot, row in zip(slots[ended], rows[ended], strict=True) if pasts else ():
+                    pasts[row].keep(self._caches, slot, slice(lengths_B[row] + count_B[row] - 1))
                 row_S[slots[ended]] = _FREE
 
     def _step(self, width: int, positions: int, drawing: Drawing) -> None:
@@ -126,7 +130,9 @@ class Slots:
 
         seen_bl = torch.arange(positions, device=self._device) <= position_b[:, None]
         mask_b11l = additive(seen_bl[:, None, None], model.placement.dtype)
-        attention = [partial(self._attend, own, position_b, mask_b11l) for own in self._caches]
+        # An ended response writes past all of its own tokens, which a later turn may need.
+        slot_b = position_b.masked_fill(~live_b, positions - 1)
+        attention = [partial(self._attend, own, slot_b, mask_b11l) for own in self._caches]
         with model.placement.autocast():
             hidden_bH.copy_(model.trunk(drawn.tokens, position_b, attention))
 
@@ -143,9 +149,20 @@ class Slots:
         queries = q.reshape(width, heads.keys, -1, heads.size)
         return scaled_dot_product_attention(queries, keys, values, mask_b11l).reshape(width, -1)
 
-    def _fill(
-        self, slots: Ints, prompts: Sequence[Tokens], uniforms_bT: Tensor, max_tokens: int
-    ) -> None:
+    def _fill(self, slots: Ints, request: Request, max_tokens: int) -> None:
+        prompts, model, index = request.prompts, self._model, self._send(slots)
+        if request.resumes:
+            reader = Reader(model.trunk, model.placement, self._caches, max_tokens)
+            last = reader.read_on(prompts, request.pasts, slots, np.zeros_like(slots))
+            self._hidden_SH[index] = last.float()
+        else:
+            self._read(slots, prompts, max_tokens)
+        self._prompt_length_S[index] = self._send(np.array(list(map(len, prompts))))
+        self._uniforms_ST[index, :-1] = request.uniforms_BT
+        self._count_S.index_fill_(0, index, 0)
+        self._live_S.index_fill_(0, index, True)
+
+    def _read(self, slots: Ints, prompts: Sequence[Tokens], max_tokens: int) -> None:
         """Read each distinct prompt once, and copy its keys and values to all of its slots."""
         texts, groups = distinct_prompts(prompts)
         lengths = np.array([len(text) for text in texts])
@@ -162,11 +179,6 @@ class Slots:
                     packed.tokens_M, packed.positions_M, attention, packed.wanted
                 )
             self._hidden_SH[self._send(slots[own])] = last[self._send(text)].float()
-        index = self._send(slots)
-        self._prompt_length_S[index] = self._send(lengths[groups.run])
-        self._uniforms_ST[index, :-1] = uniforms_bT
-        self._count_S.index_fill_(0, index, 0)
-        self._live_S.index_fill_(0, index, True)
 
     def _store(
         self, caches: list[Tensor], route: Tensor, attend: Attend, qkv_MXD: Tensor

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainer.sequences import Sampled, Sequences
+from trainer.sequences import Sampled, Sequences, unpadded
 
 Decode = Callable[[Sequence[Sequence[int]]], list[str]]
 
@@ -31,8 +31,7 @@ class StopStrings:
     def cut(self, sampled: Sampled) -> Sampled:
         """The token that completes a string belongs to the response, as a stop token does."""
         sequences = sampled.sequences
-        rows = zip(sequences.responses_BT.tolist(), sequences.mask_BT.sum(1).tolist(), strict=True)
-        responses = [tokens[:length] for tokens, length in rows]
+        responses = unpadded(sequences)
         stopped = [self._holds(text) for text in self.decode(responses)]
         pairs = zip(responses, stopped, strict=True)
         lengths = [self._shortest(tokens) if stops else len(tokens) for tokens, stops in pairs]

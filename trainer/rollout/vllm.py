@@ -4,6 +4,8 @@ import os
 import shutil
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,7 @@ from trainer.parallel.layout import WeightLayout
 from trainer.rollout.request import Request
 from trainer.rollout.vllm_process import EngineSettings, SharedTensor, main
 from trainer.rollout.weight_sync import adapter_rank, checkpoint_tensors, write_adapter
-from trainer.sequences import Sampled
-from trainer.step.batch import from_tokens
+from trainer.sequences import Sampled, by_token, from_tokens
 
 _FIXED = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -50,7 +51,7 @@ class VllmEngine:
         # vLLM reports log-probabilities from before the temperature, or from after the cuts too.
         cuts = rollout.top_p < 1 or rollout.top_k > 0
         self.reports_logprobs = not cuts or rollout.temperature == 1
-        wanted = config.data.max_prompt_tokens + rollout.max_response_tokens
+        wanted = config.episode_tokens
         share = _share_of_card(rollout.gpu_memory_utilization, policy.device)
         settings = EngineSettings(
             model_path,
@@ -83,7 +84,8 @@ class VllmEngine:
         prompts = [(token,) for token in probe_tokens(policy.backbone.model)]
         uniforms_BT = torch.linspace(0, 1, 4 * len(prompts)).view(len(prompts), -1)
         try:
-            parts = self.sample(Request(prompts, uniforms_BT), stale=True)
+            with self.awake(stale=True):
+                parts = [self.generate(Request(prompts, uniforms_BT))]
         except WorkerLost as error:
             problem = str(error)
         with self._layout.whole(policy.backbone):
@@ -94,8 +96,9 @@ class VllmEngine:
                     problem = f"vLLM's log-probabilities for this model are {gap:.2g} from ours"
         return problem
 
-    def sample(self, request: Request, stale: bool) -> list[Sampled]:
-        """All workers call this together. One that has no rows gets an empty list."""
+    @contextmanager
+    def awake(self, stale: bool) -> Iterator[None]:
+        """All workers enter this together. Inside, vLLM's prefix cache serves later turns."""
         self._release_memory()
         # The cache comes back last, so that loading the weights has its room to work in.
         self._call("wake", "weights")
@@ -103,9 +106,8 @@ class VllmEngine:
             self._send_adapter() if self._adapter_rank else self._send_weights()
             self._release_memory()
         self._call("wake", "kv_cache")
-        parts = [self._generate(request)] if request.prompts else []
+        yield
         self._call("sleep")
-        return parts
 
     def close(self) -> None:
         self._child.stop()
@@ -133,7 +135,7 @@ class VllmEngine:
                 self._exchange("load_weights", sent)
             self._exchange("load_weights", None)
 
-    def _generate(self, request: Request) -> Sampled:
+    def generate(self, request: Request) -> Sampled:
         seeds = [zlib.crc32(row.tobytes()) for row in request.uniforms_BT.cpu().numpy()]
         drawing, strings = request.drawing, request.strings
         options = {
@@ -145,8 +147,7 @@ class VllmEngine:
         }
         rows = self._call("sample", request.prompts, seeds, options)
         sequences = from_tokens(request.prompts, [tokens for tokens, _ in rows])
-        logprobs_BT = torch.zeros(sequences.mask_BT.shape)
-        logprobs_BT[sequences.mask_BT] = torch.tensor([one for _, row in rows for one in row])
+        logprobs_BT = by_token([logprobs for _, logprobs in rows], sequences.mask_BT)
         ended_B = torch.tensor([tokens[-1] in self._policy.stop_tokens for tokens, _ in rows])
         sampled = Sampled(sequences, logprobs_BT, None, ended_B)
         return strings.cut(sampled) if strings else sampled

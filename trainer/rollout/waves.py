@@ -28,13 +28,18 @@ class Waves:
 
     def run(self, request: Request, out: Drawn) -> None:
         """Fill `out`. What a row holds after its end means nothing."""
+        self._decode(request, out)
+        if request.pasts:
+            self.decoder.keep(torch.zeros(0, dtype=torch.long))
+
+    def _decode(self, request: Request, out: Drawn) -> None:
         prompts, uniforms_BT, drawing = request.prompts, request.uniforms_BT, request.drawing
         steps, device = uniforms_BT.shape[1], uniforms_BT.device
         look_every = LOOK_EVERY[device.type]
         # Of the b rows that are still fed.
         cell_b = torch.arange(len(prompts), device=device) * steps
         ended_b = torch.zeros_like(cell_b, dtype=torch.bool)
-        hidden_bH = self.decoder.start(prompts, steps - 1)
+        hidden_bH = self.decoder.start(request, steps - 1)
         for done in range(1, steps + 1):
             uniforms_b = uniforms_BT.take(cell_b)
             drawn = draw_from_states(self.logits, hidden_bH, uniforms_b, drawing, self.draw_rows)

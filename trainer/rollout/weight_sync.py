@@ -29,7 +29,7 @@ def adapter_rank(policy: Policy) -> int:
     in_layers = all(_LAYER.match(name) and ".lora_" in name for name in policy.named_parameters())
     if not in_layers or model.config.model_type not in _ADAPTER_FAMILIES:
         return 0
-    return max(min(weight.shape) for weight in policy.named_parameters().values())
+    return max((min(weight.shape) for weight in policy.named_parameters().values()), default=0)
 
 
 @torch.no_grad()

@@ -5,29 +5,37 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from trainer.algorithms.statistics import has_signal
 from trainer.config import TrainerConfig
-from trainer.data.examples import Example
+from trainer.episodes.episode import Episode
 from trainer.interface import TrainingResponse
-from trainer.sequences import Sampled, Sequences
+from trainer.sequences import Sequences, unpadded
 from trainer.signals import Signals
 
-
-class Text(NamedTuple):
-    prompt: Example
-    response: str
-    components: Mapping[str, float]
+_ROUNDING = 1e-6
 
 
-class Scored(NamedTuple):
-    sampled: Sampled
-    groups_B: Tensor
-    rewards_B: Tensor
-    texts: Sequence[Text]
+class Attempts(NamedTuple):
+    """A group: the responses to one prompt."""
+
+    episodes: Sequence[Episode]
+    demonstration: Episode | None = None
+
+    @property
+    def lesson(self) -> Episode | None:
+        """The demonstration, if every response falls short of it."""
+        bar = self.demonstration.reward - _ROUNDING if self.demonstration else math.nan
+        matched = math.isnan(bar) or any(one.reward >= bar for one in self.episodes)
+        return None if matched else self.demonstration
+
+    @property
+    def has_signal(self) -> bool:
+        """Equal rewards teach GRPO nothing."""
+        rewards = {np.float32(one.reward) for one in self.episodes if math.isfinite(one.reward)}
+        return len(rewards) > 1 or self.lesson is not None
 
 
 class Targets(NamedTuple):
@@ -54,13 +62,15 @@ class Batch:
     """Keys the random order of the mini-batches, so that another try repeats it."""
     signals: Signals
     """What is known before the update."""
-    texts: Sequence[Text]
+    episodes: Sequence[Episode]
+    lessons: Mapping[int, Episode]
+    """The demonstrations to teach, under the numbers of their prompts."""
 
     def select(self, rows: Sequence[int]) -> "Batch":
         index = torch.tensor(rows, dtype=torch.long)
         tensors = {k: v[index] for k, v in vars(self).items() if isinstance(v, Tensor)}
-        texts = [self.texts[row] for row in rows]
-        return replace(self, sequences=self.sequences.select(rows), texts=texts, **tensors)  # type: ignore[arg-type]
+        episodes = [self.episodes[row] for row in rows]
+        return replace(self, sequences=self.sequences.select(rows), episodes=episodes, **tensors)  # type: ignore[arg-type]
 
     def scored(self) -> "Batch":
         """Without the responses whose reward failed, which must never reach the weights."""
@@ -70,77 +80,31 @@ class Batch:
     def responses(self, advantages: Sequence[float]) -> Iterator[TrainingResponse]:
         """`advantages` are those of the `scored` responses, if they are known."""
         left = iter(advantages)
-        columns = self.rewards_B.tolist(), self.groups_B.tolist(), self.ended_B.tolist()
-        for text, reward, group, ended in zip(self.texts, *columns, strict=True):
+        columns = self.episodes, self.rewards_B.tolist(), self.groups_B.tolist()
+        for episode, reward, group in zip(*columns, strict=True):
             valid = math.isfinite(reward)
             yield TrainingResponse(
-                prompt=text.prompt.plain,
-                response=text.response,
+                prompt=episode.prompt.plain,
+                response=episode.text,
                 reward=reward if valid else None,
-                components=text.components,
+                components=episode.components,
                 advantage=next(left, None) if valid else None,
                 group=group,
-                truncated=not ended,
+                truncated=not episode.ended,
+                messages=episode.conversation,
             )
 
 
-def refilled(first: Scored, draw: Callable[[], Scored], config: TrainerConfig) -> Scored:
+def refilled(
+    first: list[Attempts], draw: Callable[[], list[Attempts]], config: TrainerConfig
+) -> list[Attempts]:
     """DAPO's dynamic sampling, bounded. With no useful group at all, only the KL term acts."""
-    wanted, count, kept = config.data.batch_size, 0, []
-    kept_texts: list[Text] = []
+    kept: list[Attempts] = []
     for refill in range(config.advantage.max_refills + 1):
-        sampled, groups_B, rewards_B, texts = draw() if refill else first
-        useful = has_signal(rewards_B, groups_B).nonzero()[: wanted - count, 0]
-        if len(useful):
-            rows = torch.isin(groups_B, useful).nonzero()[:, 0].tolist()
-            groups_B = count + torch.searchsorted(useful, groups_B[rows])
-            kept.append((select_sampled(sampled, rows), groups_B, rewards_B[rows]))
-            kept_texts += [texts[row] for row in rows]
-            count += len(useful)
-        if count == wanted:
+        kept += [group for group in (draw() if refill else first) if group.has_signal]
+        if len(kept) >= config.data.batch_size:
             break
-    if not kept:
-        return first
-    parts, groups, rewards = zip(*kept, strict=True)
-    return Scored(join_sampled(parts), torch.cat(groups), torch.cat(rewards), kept_texts)
-
-
-def join_sampled(parts: Sequence[Sampled]) -> Sampled:
-    """One batch on the host, as wide as its longest response."""
-    width = max(int(part.sequences.mask_BT.sum(1).max()) for part in parts)
-
-    def join(tensors_BT: Sequence[Tensor]) -> Tensor:
-        return torch.cat([pad(t.cpu(), (0, width - t.shape[1])) for t in tensors_BT])
-
-    sequences = Sequences(
-        tuple(prompt for part in parts for prompt in part.sequences.prompts),
-        join([part.sequences.responses_BT for part in parts]),
-        join([part.sequences.mask_BT for part in parts]),
-    )
-    entropies = [part.entropy_BT for part in parts if part.entropy_BT is not None]
-    return Sampled(
-        sequences,
-        join([part.logprobs_BT for part in parts]),
-        join(entropies) if entropies else None,
-        torch.cat([part.ended_B.cpu() for part in parts]),
-    )
-
-
-def select_sampled(sampled: Sampled, rows: Sequence[int]) -> Sampled:
-    index = list(rows)
-    entropy_BT = None if sampled.entropy_BT is None else sampled.entropy_BT[index]
-    return Sampled(
-        sampled.sequences.select(rows),
-        sampled.logprobs_BT[index],
-        entropy_BT,
-        sampled.ended_B[index],
-    )
-
-
-def unpadded(sequences: Sequences) -> list[list[int]]:
-    """Each response's tokens."""
-    rows = zip(sequences.responses_BT.tolist(), sequences.mask_BT.sum(1).tolist(), strict=True)
-    return [tokens[:length] for tokens, length in rows]
+    return kept[: config.data.batch_size] or first
 
 
 def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list[int], Tensor]:
@@ -148,15 +112,8 @@ def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list
 
     Short answers often come out alike within a group, and then need only one pass over a model.
     """
+    more += (sequences.observations,) if sequences.observations else ()
     keys = zip(sequences.prompts, map(tuple, unpadded(sequences)), *more, strict=True)
     firsts: dict[Hashable, int] = {}
     first_B = torch.tensor([firsts.setdefault(key, row) for row, key in enumerate(keys)])
     return list(firsts.values()), first_B.unique(return_inverse=True)[1]
-
-
-def from_tokens(
-    prompts: Sequence[tuple[int, ...]], responses: Sequence[Sequence[int]]
-) -> Sequences:
-    width = max(map(len, responses))
-    padded_BT = torch.tensor([[*tokens, *[-1] * (width - len(tokens))] for tokens in responses])
-    return Sequences(tuple(prompts), padded_BT.clamp(min=0), padded_BT >= 0)

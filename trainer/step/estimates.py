@@ -5,14 +5,13 @@ worked out for each prompt first, and its error is that of a mean over prompts.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import torch
 
 from trainer.config import EvalConfig
 from trainer.interface import filled
-from trainer.step.score import Rewards
 
 _ROUNDING = 1e-6
 """Weights that add up to the passing reward may fall short of it by this much."""
@@ -40,25 +39,30 @@ def pass_at(k: int, passed: int, n: int) -> float:
     return 1 - math.comb(n - passed, k) / math.comb(n, k)
 
 
-def named_figures(scores: Rewards, sets: Sequence[str], config: EvalConfig) -> dict[str, float]:
+def named_figures(
+    values: Sequence[float],
+    components: Sequence[Mapping[str, float]],
+    sets: Sequence[str],
+    config: EvalConfig,
+) -> dict[str, float]:
     """`Evaluation.named`. `sets` has each prompt's. A response without a reward has not passed."""
     n, bar = config.n, config.pass_reward - _ROUNDING
-    rewards = prompt_scores(scores.values, n)
-    passed = [sum(value >= bar for value in own) for own in _by_prompt(scores.values, n)]
+    rewards = prompt_scores(values, n)
+    passed = [sum(value >= bar for value in own) for own in _by_prompt(values, n)]
     by_prompt: dict[str, Sequence[float]] = {}
     for name in filter(None, dict.fromkeys(sets)):
         by_prompt[f"score/{name}"] = [
             r for r, own in zip(rewards, sets, strict=True) if own == name
         ]
-    for name in dict.fromkeys(name for own in scores.components for name in own):
-        column = [own.get(name, math.nan) for own in scores.components]
+    for name in dict.fromkeys(name for own in components for name in own):
+        column = [own.get(name, math.nan) for own in components]
         by_prompt[f"val_reward/{name}"] = prompt_means(column, n)
     for k in config.pass_ks:
         by_prompt[f"pass@{k}"] = [pass_at(k, count, n) for count in passed]
     figures: dict[str, float] = {}
-    for name, values in by_prompt.items():
-        if any(map(math.isfinite, values)) and any(map(math.isfinite, rewards)):
-            figures[name], figures[f"error/{name}"] = mean_and_error(values)
+    for name, each in by_prompt.items():
+        if any(map(math.isfinite, each)) and any(map(math.isfinite, rewards)):
+            figures[name], figures[f"error/{name}"] = mean_and_error(each)
     return figures
 
 

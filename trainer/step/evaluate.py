@@ -1,22 +1,24 @@
 """The policy on held-out prompts, with the same random numbers in every run."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from functools import cached_property
 
 from trainer.config import TrainerConfig
 from trainer.data.examples import Prompt
+from trainer.episodes.episode import Episode
 from trainer.inputs.setup import Setup
-from trainer.interface import Evaluation, Sample, Split
-from trainer.sequences import Sequences, Tokens
-from trainer.state.position import Stream, uniforms
-from trainer.step.batch import from_tokens, unpadded
+from trainer.interface import Evaluation, Sample, Script, Split
+from trainer.sequences import Sequences, Tokens, from_tokens
+from trainer.state.position import held_out_uniforms
 from trainer.step.estimates import mean_and_error, named_figures, prompt_means, prompt_scores
 from trainer.step.general_text import GeneralText
 from trainer.step.measures import diversity, repetition
 from trainer.step.models import Models
-from trainer.step.score import Scoring
+from trainer.step.rollout import Rollouts
 
+_SCRIPTS = 16
 _SAMPLES = 8
 _PERPLEXITY_PROMPTS = 64
 _KEPT_STARTS = 8
@@ -32,12 +34,17 @@ def forget_starts() -> None:
 
 class Evaluator:
     def __init__(
-        self, config: TrainerConfig, setup: Setup, models: Models, scoring: Scoring
+        self,
+        config: TrainerConfig,
+        setup: Setup,
+        models: Models,
+        rollouts: Rollouts,
+        report: Callable[[Sequence[Episode]], None],
     ) -> None:
         self._config = config
         self._setup = setup
         self._models = models
-        self._scoring = scoring
+        self._rollouts, self._report = rollouts, report
         self.general_text = GeneralText(setup, models)
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
@@ -45,7 +52,7 @@ class Evaluator:
         config, setup = self._config, self._setup
         key = (
             (model, split),
-            tuple(map(id, (*self._prompts(split), setup.reward, setup.monitor))),
+            tuple(map(id, (*self._prompts(split), setup.reward, setup.monitor, setup.stage))),
             (config.eval.n, config.eval.greedy, config.eval.pass_reward),
             config.rollout.model_dump_json(exclude={"n", "importance_cap"}),
             (config.model.device, config.model.dtype, config.model.fast_path),
@@ -63,16 +70,16 @@ class Evaluator:
     def evaluate(self, split: Split) -> Evaluation:
         setup, prompts = self._setup, self._prompts(split)
         config, limit = self._config.eval, self._config.rollout.max_response_tokens
-        n = config.n
-        # A prompt's first response gets the same numbers whatever `eval.n` is.
-        uniforms_BT = uniforms(n * len(prompts), limit, Stream.EVALUATION, split == "test")
-        uniforms_BT = uniforms_BT.view(n, -1, limit).transpose(0, 1).reshape(-1, limit)
+        n, validates = config.n, split == "val"
+        uniforms_BT = held_out_uniforms(range(len(prompts)), len(prompts), n, limit, not validates)
         asked = [prompt for prompt in prompts for _ in range(n)]
-        sampled = self._models.sample([one.tokens for one in asked], uniforms_BT, config.greedy)
-        responses = unpadded(sampled.sequences)
-        texts = setup.decode(responses)
-        scores = self._scoring(setup.reward, asked, texts)
-        monitored = self._scoring(setup.monitor, asked, texts) if setup.monitor else None
+        episodes = self._rollouts.sample(asked, uniforms_BT, config.greedy)
+        monitored = (
+            self._rollouts.score([*map(copy, episodes)], setup.monitor) if setup.monitor else []
+        )
+        self._report(episodes)
+        self._report(monitored)
+        sampled, values, firsts = self._models.sampled(episodes), _rewards(episodes), episodes[::n]
         mask_BT = sampled.sequences.mask_BT
         if config.greedy or self._config.rollout.truncates:
             kl = self._models.exact_kl(sampled.sequences)
@@ -80,30 +87,30 @@ class Evaluator:
             reference_BT = self._models.logprobs(sampled.sequences, reference=True)
             kl = float((sampled.logprobs_BT - reference_BT)[mask_BT].mean())
         entropy_BT = -sampled.logprobs_BT if sampled.entropy_BT is None else sampled.entropy_BT
-        rewards = prompt_means(scores.values, n)
-        score, score_error = mean_and_error(prompt_scores(scores.values, n))
-        variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
-        shown = zip(prompts[:_SAMPLES], texts[::n], scores.values[::n], strict=False)
+        score, score_error = mean_and_error(prompt_scores(values, n))
+        variety, sets = diversity(firsts), [one.held_out_set for one in prompts]
         return Evaluation(
             score=score,
             score_error=score_error,
-            rewards=rewards,
-            lengths=prompt_means([len(response) for response in responses], n),
+            rewards=prompt_means(values, n),
+            lengths=prompt_means([len(one.tokens) for one in episodes], n),
             finite=math.isfinite(kl) and self._models.policy_is_finite(),
             kl=kl,
             entropy=float(entropy_BT[mask_BT].mean()),
-            repetition=repetition(responses),
+            repetition=repetition(episodes),
             diversity=1.0 if variety is None else variety,
-            perplexity=self._perplexity() if split == "val" else None,
-            monitor_rewards=None if monitored is None else prompt_means(monitored.values, n),
-            samples=tuple(Sample(p.plain, t, r if math.isfinite(r) else None) for p, t, r in shown),
-            responses=tuple(texts[::n]) if split == "val" else (),
-            prompts=tuple(one.plain for one in prompts) if split == "val" else (),
-            unscored=sum(map(math.isnan, scores.values)) / len(texts),
-            general_perplexity=self.general_text.perplexity() if split == "val" else None,
+            perplexity=self._perplexity() if validates else None,
+            monitor_rewards=prompt_means(_rewards(monitored), n) if monitored else None,
+            samples=tuple(map(_sample, firsts[:_SAMPLES])),
+            responses=tuple(one.shown for one in firsts) if validates else (),
+            prompts=tuple(one.prompt.plain for one in firsts) if validates else (),
+            unscored=sum(map(math.isnan, values)) / len(values),
+            general_perplexity=self.general_text.perplexity() if validates else None,
             distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),
-            named=named_figures(scores, [one.held_out_set for one in prompts], config),
-            response_rewards=scores.values if n > 1 else (),
+            named=named_figures(values, [one.components for one in episodes], sets, config),
+            response_rewards=values if n > 1 else (),
+            played=setup.stage is not None,
+            scripts=_scripts(firsts) if setup.stage and validates else {},
         )
 
     def _prompts(self, split: Split) -> Sequence[Prompt]:
@@ -128,3 +135,25 @@ class Evaluator:
         best = max(prompt.stored, key=lambda r: -math.inf if r.score is None else r.score)
         tokens = best.tokens or self._setup.tokenizer.encode(best.text, add_special_tokens=False)
         return prompt.tokens, tuple(tokens[: self._config.rollout.max_response_tokens])
+
+
+def went_well(episode: Episode) -> bool:
+    return math.isfinite(episode.reward) and not any(turn.errors for turn in episode.turns)
+
+
+def _scripts(episodes: Sequence[Episode]) -> dict[int, Script]:
+    """Those that call a tool, if any does, since only they can show that it has broken."""
+    sound = {number: one for number, one in enumerate(episodes) if went_well(one)}
+    calling = [number for number, one in sound.items() if any(turn.calls for turn in one.turns)]
+    return {
+        at: [turn.tokens for turn in sound[at].turns] for at in (calling or [*sound])[:_SCRIPTS]
+    }
+
+
+def _rewards(episodes: Sequence[Episode]) -> tuple[float, ...]:
+    return tuple(one.reward for one in episodes)
+
+
+def _sample(episode: Episode) -> Sample:
+    reward = episode.reward if math.isfinite(episode.reward) else None
+    return Sample(episode.prompt.plain, episode.shown, reward)

@@ -4,8 +4,7 @@ import math
 from functools import cached_property
 
 from trainer.inputs.setup import Setup
-from trainer.sequences import Sequences
-from trainer.step.batch import from_tokens
+from trainer.sequences import Sequences, from_tokens
 from trainer.step.models import Models
 
 _MOST_TOKENS = 32

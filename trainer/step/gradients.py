@@ -14,6 +14,7 @@ from trainer.algorithms.loading import load_loss
 from trainer.algorithms.losses.clip import value_loss
 from trainer.algorithms.registry import loss_named
 from trainer.config import TrainerConfig
+from trainer.episodes.episode import joined
 from trainer.models.batches import micro_batches
 from trainer.sequences import Sequences
 from trainer.step.batch import Batch, Targets, distinct_rows
@@ -47,6 +48,8 @@ class MiniBatch:
     tokens: int
     """In all shares together, as is `importance`."""
     importance: float
+    taught: bool = False
+    """Whether the rows are demonstrations, whose log-likelihood is all that counts."""
 
 
 class Totals(NamedTuple):
@@ -97,6 +100,30 @@ class Gradients:
             float(part.importance_BT.sum()),
         )
 
+    def lessons(self, batch: Batch, rows: list[int]) -> MiniBatch | None:
+        """The demonstrations of these rows' prompts. Each weighs as much as its group would.
+
+        That is, if all of the group's responses were that demonstration, with an advantage of 1.
+        So a batch in which all are taught is a step of supervised training.
+        """
+        groups = batch.groups_B[rows].tolist()
+        if not (taught := sorted({*groups} & batch.lessons.keys())):
+            return None
+        stand_ins = (
+            batch.lessons.get(g, batch.episodes[row]) for g, row in zip(groups, rows, strict=True)
+        )
+        lengths_B1 = torch.tensor([[len(one.tokens)] for one in stand_ins])
+        mask_BT, limit = (
+            torch.arange(int(lengths_B1.max())) < lengths_B1,
+            self._config.rollout.max_response_tokens,
+        )
+        weights_B = loss_weights(mask_BT, self._config.actor.loss_aggregation, limit)[:, 0]
+        share = list(self._models.layout.group.share(taught))
+        own = share or taught[:1]  # A row of no weight keeps this worker in step with the others.
+        sequences = joined([batch.lessons[group] for group in own]).sequences
+        weights_b = torch.bincount(torch.tensor(groups), weights_B)[own] * bool(share)
+        return MiniBatch(sequences, (sequences.mask_BT * weights_b[:, None])[None], 0, 0, True)
+
     def accumulate(self, mini: MiniBatch, settings: StepSettings) -> Tensor:
         """Add this worker's part to the gradients, and return its part of the `Totals`."""
         batches = micro_batches(mini.sequences, self._policy.max_tokens)
@@ -108,9 +135,21 @@ class Gradients:
             inputs_KN = mini.inputs_KBT[:, rows[0] : rows[-1] + 1][:, part.mask_BT]
             if number >= len(batches):
                 inputs_KN = torch.zeros_like(inputs_KN)
+            inputs_KN = inputs_KN.to(self._policy.device)
             with offload or nullcontext():
-                self._backward(part, inputs_KN.to(self._policy.device), settings, totals)
+                if mini.taught:
+                    self._teach(part, inputs_KN[0])
+                else:
+                    self._backward(part, inputs_KN, settings, totals)
         return totals
+
+    def _teach(self, part: Sequences, weights_N: Tensor) -> None:
+        def chunk_loss(chunk: slice, logprobs_n: Tensor, entropy_n: Tensor | None) -> Tensor:
+            return -logprobs_n @ weights_N[chunk]
+
+        policy, targets_N = self._policy, part.responses_BT[part.mask_BT]
+        temperature = self._config.rollout.temperature
+        policy.token_loss(policy.hidden(part), targets_N, temperature, chunk_loss).backward()
 
     def _backward(
         self, part: Sequences, inputs_KN: Tensor, settings: StepSettings, totals: Tensor

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
 from trainer.data.hub import locate_model
+from trainer.episodes.episode import Episode, joined
 from trainer.errors import InputError
 from trainer.inputs.setup import Setup
 from trainer.models.adapter import with_adapter
@@ -19,7 +21,7 @@ from trainer.models.loading import load_tokenizer
 from trainer.models.policy import Policy
 from trainer.parallel.layout import WeightLayout
 from trainer.rollout.engine import RolloutEngine
-from trainer.sequences import Sampled, Sequences, Tokens
+from trainer.sequences import Sampled, Sequences
 from trainer.step.batch import distinct_rows
 from trainer.step.out_of_memory import Limit, Retrier
 
@@ -67,13 +69,12 @@ class Models:
     def weights_changed(self) -> None:
         self.engine.weights_changed()
 
-    def sample(
-        self, prompts: Sequence[Tokens], uniforms_BT: Tensor, greedy: bool = False
-    ) -> Sampled:
-        def own_logprobs(sampled: Sampled) -> Tensor:
-            return self.logprobs(sampled.sequences)
-
-        return self.engine.sample(prompts, uniforms_BT, greedy, own_logprobs)
+    def sampled(self, episodes: Sequence[Episode]) -> Sampled:
+        """The episodes as one batch, with our own log-probabilities if the engine has none."""
+        sampled = joined(episodes)
+        if self.engine.reports_logprobs:
+            return sampled
+        return replace(sampled, logprobs_BT=self.logprobs(sampled.sequences))
 
     def logprobs(self, sequences: Sequences, reference: bool = False) -> Tensor:
         def own_logprobs(own: Sequences) -> Tensor:
@@ -131,8 +132,7 @@ class Models:
         if self.policy.sampler.release():
             self.policy.sampler.reserved_bytes = math.inf
             return "the sampler's cache freed after each call"
-        pairs = zip(sequences.prompts, sequences.mask_BT.sum(1).tolist(), strict=True)
-        row_tokens = [len(prompt) + response for prompt, response in pairs]
+        row_tokens = sequences.lengths
         in_use = min(self.policy.max_tokens, len(row_tokens) * max(row_tokens))
         if len(row_tokens) == 1 or in_use < 2 * min(row_tokens):
             return None

@@ -1,58 +1,12 @@
-"""Raw rewards, whose scoring the workers divide, and the shaped ones that are learned from."""
-
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+"""The shaped rewards that are learned from."""
 
 from torch import Tensor
 
 from trainer.algorithms.kl import estimate_kl
 from trainer.algorithms.shaping import Moments, on_last_token, overlong_penalty
 from trainer.config import TrainerConfig
-from trainer.data.examples import Prompt
-from trainer.interface import Notice
-from trainer.parallel.group import Group
-from trainer.rewards.reward import Reward
 from trainer.step.batch import Batch
 from trainer.step.settings import StepSettings
-
-
-class Rewards(NamedTuple):
-    values: tuple[float, ...]
-    components: Sequence[Mapping[str, float]]
-    """For each response, those that apply to it."""
-
-
-class Scoring:
-    def __init__(self, group: Group, notices: list[Notice]) -> None:
-        self._group = group
-        self._notices = notices
-
-    def __call__(
-        self,
-        reward: Reward,
-        prompts: Sequence[Prompt],
-        texts: Sequence[str],
-        known: Sequence[float | None] = (),
-    ) -> Rewards:
-        """One value for each text, NaN where the reward failed. `known` ones are not asked for."""
-        known = known or [None] * len(texts)
-        asked = [row for row, value in enumerate(known) if value is None]
-        rows = self._group.share(asked)
-        own = [reward.score([prompts[r] for r in rows], [texts[r] for r in rows])] if rows else []
-        parts = self._group.gather(own)
-        failures = [failure for part in parts for failure in part.failures]
-        if failures and self._group.rank == 0:
-            message = (
-                f"{len(failures)} of {len(asked)} responses could not be scored and were left "
-                f"out. The first: {failures[0]}"
-            )
-            self._notices.append(Notice("invalid_reward", message))
-        values = (value for part in parts for value in part.values)
-        components = (one for part in parts for one in part.components)
-        return Rewards(
-            tuple(next(values) if value is None else float(value) for value in known),
-            tuple(next(components) if value is None else {} for value in known),
-        )
 
 
 def shaped_rewards(

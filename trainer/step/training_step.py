@@ -3,8 +3,11 @@
 It comes in two halves, so that a driver can refuse a batch's rewards or try its update again.
 """
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 
@@ -15,6 +18,7 @@ from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import in_file
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
+from trainer.episodes.episode import Episode
 from trainer.inputs.setup import Setup, final_state
 from trainer.interface import Notice, TrainingResponse
 from trainer.knobs import FALLBACK, Knobs
@@ -23,12 +27,13 @@ from trainer.rollout.replay import replay
 from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
 from trainer.state.snapshots import ScalarState
-from trainer.step.batch import Batch, Scored, Targets, Text, refilled, unpadded
+from trainer.step.batch import Attempts, Batch, Targets, refilled
 from trainer.step.control import adapted, held
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
 from trainer.step.out_of_memory import Retrier
-from trainer.step.score import Scoring, shaped_rewards
+from trainer.step.rollout import Rollouts, unscored_notices
+from trainer.step.score import shaped_rewards
 from trainer.step.settings import StepSettings, initial_knobs, step_settings
 from trainer.step.update import Updater
 
@@ -41,8 +46,8 @@ class TrainingStep:
         self._estimators = {name: load_estimator(name) for name in (config.algorithm, FALLBACK)}
         self._notices: list[Notice] = []
         self._retrier = Retrier(self._notices)
-        self._scoring = Scoring(layout.group, self._notices)
         self.models = Models(config, setup, layout, self._retrier)
+        self.rollouts = Rollouts(config, setup, self.models.engine, layout.group)
         self._updater = Updater(config, self.models, self._retrier)
         self._optimizers = self._updater.optimizers
         self._position = Position()
@@ -57,11 +62,12 @@ class TrainingStep:
         started = time.perf_counter()
         for optimizer in self._optimizers.values():
             optimizer.ahead = False  # An undone step is not tried again after all.
+        groups = self._roll_out()
         # The signals describe an unfiltered batch: filtering would pull the reward towards 0.5.
-        scored, signals = self._roll_out_and_score()
+        signals = self._text_signals(groups, reward_signals(groups))
         if self._config.advantage.filter_groups:
-            scored = refilled(scored, lambda: self._roll_out_and_score()[0], self._config)
-        batch = self._with_logprobs(scored, signals)
+            groups = refilled(groups, self._roll_out, self._config)
+        batch = self._with_logprobs(groups, signals)
         self._collect_seconds = time.perf_counter() - started
         return batch
 
@@ -94,37 +100,41 @@ class TrainingStep:
     def responses(self, batch: Batch) -> tuple[TrainingResponse, ...]:
         return tuple(batch.responses(self._advantages.get(batch.draw, ())))
 
-    def _roll_out_and_score(self) -> tuple[Scored, Signals]:
+    def _roll_out(self) -> list[Attempts]:
         config, train, n = self._config, self._setup.train, self._config.rollout.n
         size = config.data.batch_size
-        numbers, self._position = next_batch(self._position, len(train), size, config.seed)
+        numbers, self._position = next_batch(self._position, len(train), size, config.order_seed)
         now = replace(self._end, global_step=self.policy_step)
         prompts = [replace(train[number], asked_at=now) for number in numbers]
-        stored = replay(prompts) if config.rollout.engine == "replay" else None
-        if stored:
-            sampled, groups = stored.sampled, stored.groups
+        if config.rollout.engine == "replay":
+            groups = [replay(prompt, self._setup) for prompt in prompts]
+            self.rollouts.score([one for own in groups for one in own if math.isnan(one.reward)])
         else:
-            groups = [group for group in range(size) for _ in range(n)]
-            shape = len(groups), config.rollout.max_response_tokens
+            shape = size * n, config.rollout.max_response_tokens
             uniforms_BT = uniforms(*shape, Stream.SAMPLING, config.seed, self._position.draws)
-            sampled = self.models.sample([prompts[g].tokens for g in groups], uniforms_BT)
+            episodes = self.rollouts.sample([p for p in prompts for _ in range(n)], uniforms_BT)
+            groups = [episodes[start : start + n] for start in range(0, size * n, n)]
+        self._note_unscored([one for own in groups for one in own])
+        column = config.data.demonstration_column
+        shown = self.rollouts.demonstrate(prompts, column) if column else {}
+        return [Attempts(own, shown.get(number)) for number, own in enumerate(groups)]
 
-        responses = unpadded(sampled.sequences)
-        texts = self._setup.decode(responses)
-        known = stored.scores if stored else ()
-        asked = [prompts[group] for group in groups]
-        scores = self._scoring(self._setup.reward, asked, texts, known)
-        shown = list(map(Text, asked, texts, scores.components))
-        scored = Scored(sampled, torch.tensor(groups), torch.tensor(scores.values), shown)
-        signals = reward_signals(scored)
-        if not stored:  # Stored text says nothing about the policy.
-            variety = diversity([prompt.tokens for prompt in prompts], texts[::n])
-            signals = replace(signals, repetition=repetition(responses[::n]), diversity=variety)
-        return scored, signals
+    def _note_unscored(self, episodes: Sequence[Episode]) -> None:
+        if self._layout.group.rank == 0:
+            self._notices += unscored_notices(episodes)
 
-    def _with_logprobs(self, scored: Scored, signals: Signals) -> Batch:
+    def _text_signals(self, groups: Sequence[Attempts], signals: Signals) -> Signals:
+        if self._config.data.demonstration_column:
+            signals = replace(signals, taught=fmean(bool(group.lesson) for group in groups))
+        if self._config.rollout.engine == "replay":  # Stored text says nothing about the policy.
+            return signals
+        firsts = [group.episodes[0] for group in groups]
+        return replace(signals, repetition=repetition(firsts), diversity=diversity(firsts))
+
+    def _with_logprobs(self, groups: Sequence[Attempts], signals: Signals) -> Batch:
         """Tokens that another engine wrote are weighted by how likely the policy finds them."""
-        sampled, rollout = scored.sampled, self._config.rollout
+        episodes = [one for group in groups for one in group.episodes]
+        sampled, rollout = self.models.sampled(episodes), self._config.rollout
         sequences = sampled.sequences
         reference_BT = self.models.logprobs(sequences, reference=True)
         old_BT, importance_BT = sampled.logprobs_BT, sequences.mask_BT.float()
@@ -132,25 +142,25 @@ class TrainingStep:
             behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
             old_BT = self.models.logprobs(sequences)
             importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
-        elif not self.models.policy.backbone.placement.exact and self._updates_again(scored):
+        elif not self.models.policy.backbone.placement.exact and self._updates_again(len(groups)):
             # The sampler rounds in favour of the tokens that it drew, by more than GSPO's range.
             old_BT = self.models.logprobs(sequences)
         batch = Batch(
             sequences,
-            scored.groups_B,
-            scored.rewards_B,
+            torch.tensor([at for at, group in enumerate(groups) for _ in group.episodes]),
+            torch.tensor([one.reward for one in episodes]),
             sampled.ended_B,
             old_BT,
             reference_BT,
             importance_BT,
             self._position.draws,
             signals,
-            scored.texts,
+            episodes,
+            {at: lesson for at, group in enumerate(groups) if (lesson := group.lesson)},
         )
-        signals = policy_signals(batch, sampled, self.models.engine.name)
-        if self.models.engine.name != "replay":
-            signals = replace(signals, kl=self._reference_kl(batch))
-        return replace(batch, signals=signals)
+        engine = self.models.engine.name
+        kl = None if engine == "replay" else self._reference_kl(batch)
+        return replace(batch, signals=policy_signals(batch, sampled, engine, kl))
 
     def _reference_kl(self, batch: Batch) -> float:
         if self._config.rollout.truncates:
@@ -158,9 +168,8 @@ class TrainingStep:
         mask_BT = batch.sequences.mask_BT
         return steadiest_kl(batch.old_logprobs_BT[mask_BT], batch.reference_logprobs_BT[mask_BT])
 
-    def _updates_again(self, scored: Scored) -> bool:
+    def _updates_again(self, groups: int) -> bool:
         """The first update has no need of old log-probabilities: its own pass gives them."""
-        groups = len(scored.groups_B.unique())
         return self.knobs.epochs > 1 or groups > (self._config.actor.mini_batch_size or groups)
 
     def _estimate_advantages(self, batch: Batch, settings: StepSettings) -> Targets:

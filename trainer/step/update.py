@@ -53,7 +53,8 @@ class Updater:
         critic_norms: list[float] = []
         for rows in self._mini_batches(batch, settings.knobs.epochs):
             mini = self._gradients.mini_batch(batch, targets, rows, first=not done)
-            totals = self._gradient(mini, settings)
+            lessons = self._gradients.lessons(batch, rows) if settings.train_policy else None
+            totals = self._gradient(mini, lessons, settings)
             # This pass saw, for free, how far the earlier mini-batches have moved the policy.
             if done and stop_kl is not None and totals.update_kl > stop_kl * mini.importance:
                 self._drop_gradients()
@@ -85,7 +86,9 @@ class Updater:
             signals = replace(signals, rounding_kl=max(rounded, HALF_PRECISION_KL))
             before_BT = self._before_BT
         after_BT = self._models.logprobs(part.sequences)
-        moved_BT = update_kl(before_BT, after_BT, targets.advantages_BT[rows])
+        # A demonstration is taught in place of its prompt's responses, so those are meant to fall.
+        taught_b1 = torch.tensor([[group in batch.lessons] for group in part.groups_B.tolist()])
+        moved_BT = update_kl(before_BT, after_BT, targets.advantages_BT[rows].where(~taught_b1, -1))
         return replace(signals, update_kl=weighted_mean(moved_BT, part.importance_BT))
 
     def _mini_batches(self, batch: Batch, epochs: int) -> Iterator[list[int]]:
@@ -102,9 +105,13 @@ class Updater:
             for start in range(0, len(groups), size):
                 yield [row for group in groups[start : start + size] for row in group]
 
-    def _gradient(self, mini: MiniBatch, settings: StepSettings) -> Totals:
+    def _gradient(
+        self, mini: MiniBatch, lessons: MiniBatch | None, settings: StepSettings
+    ) -> Totals:
         def from_scratch() -> Tensor:
             self._drop_gradients()
+            if lessons:
+                self._gradients.accumulate(lessons, settings)
             return self._gradients.accumulate(mini, settings)
 
         economize = partial(self._gradients.economize, mini)

@@ -27,6 +27,10 @@ _GSM8K_ON_CPU = {
 DEVICE_DEFAULTS = {"gsm8k": {"cuda": _GSM8K_ON_GPU, "cpu": _GSM8K_ON_CPU}}
 """What `model.device` changes. With `auto`, a task goes by the machine that reads the config."""
 
+BUILT_MODELS = ("arithmetic", "calculator")
+"""The tasks that build a model of their own."""
+TASK_TOOLS = {"calculator": (f"{Path(__file__).with_name('calculator.py')}:calculate",)}
+
 TASKS: dict[str, dict[str, object]] = {
     "sentiment": {
         "model.path": "EleutherAI/pythia-14m",
@@ -44,6 +48,14 @@ TASKS: dict[str, dict[str, object]] = {
         "rollout.n": 8,
         "rollout.max_response_tokens": 4,
         "actor.lr": 1e-3,
+        "critic.lr": 1e-3,
+        "eval.prompts": 256,
+    },
+    "calculator": {
+        "steps": 30,
+        "data.batch_size": 16,
+        "rollout.max_response_tokens": 32,
+        "rollout.max_turns": 3,
         "critic.lr": 1e-3,
         "eval.prompts": 256,
     },

@@ -1,7 +1,9 @@
 """A run's training responses, cut to the room that the page has for them."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from autotune.process.redaction import hide
 from autotune.report import text
@@ -32,12 +34,28 @@ def responses_of(rollouts: Sequence[Rollout], troubles: Collection[int], room: i
     for step in dict.fromkeys([*steps[-1:], *steps[:1], *troubled, *spread]):
         for one in by_step[step]:
             prompt, response = clip(one.prompt, longest), clip(one.response, longest)
-            shown.append(one.model_copy(update={"prompt": prompt, "response": response}))
-            room -= len((prompt + response).encode())
+            turns = [_turn(message, longest) for message in one.messages or ()]
+            update = {"prompt": prompt, "response": response, "messages": turns or None}
+            shown.append(one.model_copy(update=update))
+            room -= len((prompt + response + str(turns or "")).encode())
             room -= _OTHER_BYTES + _COMPONENT_BYTES * len(one.components)
         if room <= 0:
             break
     return Responses(sorted(shown, key=lambda one: one.step), len(rollouts))
+
+
+def _turn(message: Mapping[str, Any], longest: int) -> dict[str, str]:
+    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
+    calls = (
+        f"{one.get('name')}({json.dumps(one.get('arguments'), ensure_ascii=False)})"
+        for one in functions
+    )
+    said = (message.get("reasoning_content"), message.get("content"), *calls)
+    role = " ".join(filter(None, (message["role"], message.get("name"))))
+    return {
+        "role": clip(role, _SHORTEST_TEXT),
+        "content": clip("\n".join(filter(None, said)), longest),
+    }
 
 
 def clip(whole: str, most_bytes: int) -> str:

@@ -28,6 +28,8 @@ _CUT_OFF = 0.5
 """The rise in the share of responses cut off, after which most lose their answers."""
 _COUNT = 0.5
 """The least change in a mean count of tokens, turns or tool calls that touches most episodes."""
+_WIDESPREAD = 0.25
+"""The rise in a share of calls, turns or episodes that most groups of responses then show."""
 _LEAK = 0.05
 """The share by which the host's memory grows, twice running, if it leaks. A cache fills once."""
 _STEADY = 0.7
@@ -37,6 +39,10 @@ NAMES = {
     "truncated": "the share of responses cut off",
     "turns": "the number of turns",
     "tool_calls": "the number of tool calls",
+    "tool_errors": "the share of tool calls that fail",
+    "void_turns": "the share of turns with neither a call nor an answer",
+    "repeated_turns": "the share of turns that repeat the one before",
+    "turn_limit": "the share of episodes that reach the turn limit",
     "grad_norm": "the gradient norm",
     "entropy": "entropy",
     "summed_entropy": "entropy",
@@ -115,6 +121,18 @@ def _habit(name: str, signal: str, text: str) -> Rule:
     )
     gone = Sign(signal, 1 / _GONE, _COUNT, records=0)
     return _rule(name, Cause(text, check=check), *signs, gone, behaviour=True)
+
+
+def _vice(signal: str, cause: Cause, advice: str) -> Rule:
+    """A lasting rise in something that an episode is better without."""
+    sign = Sign(signal, 1, _WIDESPREAD, records=0)
+    return _rule(
+        f"{signal}_rising",
+        cause._replace(check=f"{advice.capitalize()}."),
+        sign,
+        advice=advice,
+        behaviour=True,
+    )
 
 
 def _limit(name: str, signal: str, limit: float, words: str, **more: Any) -> Rule:
@@ -204,6 +222,26 @@ SIGNS = (
     _habit("length_falling", "response_tokens", "The policy learned to say far less"),
     _habit("turns_falling", "turns", "The policy learned to end its episodes early"),
     _habit("tool_calls_falling", "tool_calls", "The policy learned to do without its tools"),
+    _vice(
+        "tool_errors",
+        Cause("A tool is failing, or the policy has come to call it wrongly"),
+        "read the errors in a few episodes, and try one of those calls by hand",
+    ),
+    _vice(
+        "void_turns",
+        Cause("The policy wastes turns, which often comes before a collapse", ("lr",)),
+        "read a few episodes; if their turns are cut off, allow each more tokens",
+    ),
+    _vice(
+        "repeated_turns",
+        Cause("The policy is stuck on one action", ("entropy_on",)),
+        "check that repeating an action earns nothing",
+    ),
+    _vice(
+        "turn_limit",
+        Cause("The policy no longer brings its episodes to an end"),
+        "check that a longer episode earns no more, or allow more turns",
+    ),
     _rule(
         "kl_jump",
         Cause("The policy leapt away from the reference model", ("lr", "kl")),

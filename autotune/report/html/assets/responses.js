@@ -3,6 +3,11 @@
 const RESPONSES_A_PAGE = 8;
 const rewardText = (reward) => (reward === null ? "unscored" : `reward ${short(reward)}`);
 
+function turnRow({ role, content }) {
+  const text = role === "assistant" ? responseText(content) : element("p", "soft", content);
+  return element("div", "turn", element("span", "note", role), text);
+}
+
 function responseRow(one) {
   const figures = [
     one.pick === "typical" ? "" : `${one.pick} of its step`,
@@ -11,7 +16,7 @@ function responseRow(one) {
     one.truncated ? "cut off" : "",
   ];
   const head = element("b", "", `step ${one.step}, ${rewardText(one.reward)}`);
-  const said = [element("p", "soft", one.prompt), responseText(one.response)];
+  const said = one.messages?.map(turnRow) ?? [element("p", "soft", one.prompt), responseText(one.response)];
   return element("li", "card", element("p", "note", head, ["", ...figures.filter(Boolean)].join(" · ")), ...said);
 }
 
@@ -39,7 +44,7 @@ function showResponses(unfiltered) {
   const { shown: kept, recorded } = shown.trials[0].responses;
   const steps = [...new Set(kept.map((one) => one.step))];
   const [nearest] = steps.toSorted((one, other) => Math.abs(one - shown.step) - Math.abs(other - shown.step));
-  const notes = ["A sample of each step, from its best to its worst. The prompt is grey."];
+  const notes = ["A sample of each step, from its best to its worst. What the model did not write is grey."];
   if (kept.length < recorded) notes.push(`This page has room for ${kept.length} of the ${recorded} on record; a report of the trial's own folder has more.`);
   if (shown.step && nearest !== Number(shown.step)) notes.unshift(`This page has none of step ${shown.step}; the nearest is step ${nearest}.`);
   byId("responses-note").textContent = kept.length ? notes.join(" ") : "None was recorded.";
