@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from autotune.outside.trl.callback import AutopilotCallback
     from autotune.search.api import StudyResult, load_study, sweep
+    from autotune.verbs.evaluating import EvalResult, evaluate
     from autotune.verbs.training import RunResult, train
     from trainer.errors import InputError
 
 __all__ = [
     "AutopilotCallback",
+    "EvalResult",
     "InputError",
     "RunResult",
     "StudyResult",
+    "evaluate",
     "load_study",
     "sweep",
     "train",
@@ -24,9 +27,11 @@ __all__ = [
 
 _HOMES = {
     "AutopilotCallback": "autotune.outside.trl.callback",
+    "EvalResult": "autotune.verbs.evaluating",
     "InputError": "trainer.errors",
     "RunResult": "autotune.verbs.training",
     "StudyResult": "autotune.search.api",
+    "evaluate": "autotune.verbs.evaluating",
     "load_study": "autotune.search.api",
     "sweep": "autotune.search.api",
     "train": "autotune.verbs.training",

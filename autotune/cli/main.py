@@ -17,6 +17,7 @@ _COMMANDS = (
     "plan",
     "sweep",
     "train",
+    "eval",
     "set",
     "stop",
     "status",

@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Train one model under the watchdog. The same command resumes it."""
     from autotune.cluster.planning import shortage_here
-    from autotune.config.loading import dry_run_text
+    from autotune.config.loading import dry_run_text, file_and_overrides
     from autotune.process.death_notice import death_notice
     from autotune.process.interrupts import Interrupted
     from autotune.report.summary import print_summary
@@ -41,10 +41,7 @@ def command(
     from autotune.verbs.preflight import preflight_run
     from trainer.errors import InputError
 
-    overrides = list(arguments or ())
-    is_file = overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file())
-    path = Path(overrides.pop(0)) if is_file else None
-    config, origin = training.load(path, overrides, preset, start_from, out)
+    config, origin = training.load(*file_and_overrides(arguments or ()), preset, start_from, out)
     training.check(config)
     warnings = preflight_run(config) + ([] if address else shortage_here([config]))
     try:

@@ -59,6 +59,12 @@ def load_run_config(
     return resolve(read_layer(source, overrides, preset))
 
 
+def file_and_overrides(arguments: Sequence[str]) -> tuple[Path | None, Sequence[str]]:
+    """A command's `[CONFIG.yaml] [KEY=VALUE]...`."""
+    is_file = arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file())
+    return (Path(arguments[0]), arguments[1:]) if is_file else (None, arguments)
+
+
 def read_layer(source: ConfigSource | None, overrides: Overrides, preset: str | None) -> Layer:
     if isinstance(source, Mapping):
         layer = mapping_layer(YamlMapping.of(source, ""))

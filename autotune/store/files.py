@@ -31,13 +31,15 @@ class Damaged(InputError):
     """A file of ours that can no longer be read."""
 
 
-def write_atomic(path: Path, text: str) -> None:
+def write_atomic(path: Path, text: str | Iterable[str]) -> None:
+    """`text` may come in pieces."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
-    handle = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file_mode(text))
+    mode, pieces = (file_mode(text), [text]) if isinstance(text, str) else (file_mode(), text)
+    handle = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with os.fdopen(handle, "w", encoding="utf-8") as file:
-            file.write(text)
+            file.writelines(pieces)
             file.flush()
             os.fsync(handle)
         partial.replace(path)

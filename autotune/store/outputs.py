@@ -1,9 +1,8 @@
 """Reports and exports, which go where the user says, and replace only an earlier one."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-
-import xxhash
 
 from autotune.store import files
 from autotune.store.ownership import checksum
@@ -14,20 +13,21 @@ _REPORT_MARK = '· autotune</title>\n<link rel="icon" href="data:,">'.encode()
 _HEAD_BYTES = 2**16
 
 
-def write_output(out: Path, text: str) -> None:
-    _refuse_foreign(out, text)
+def write_output(out: Path, text: str | Iterable[str]) -> None:
+    whole = text if isinstance(text, str) else ""
+    refuse_foreign(out, whole)
     try:
         files.write_atomic(out.resolve(), text)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
-    if _REPORT_MARK not in (data := text.encode())[:_HEAD_BYTES]:
+    if _REPORT_MARK not in whole.encode()[:_HEAD_BYTES]:
         with suppress(OSError):
-            receipt = _receipt(xxhash.xxh3_128_hexdigest(data))
+            receipt = _receipt(checksum(out))
             receipt.parent.mkdir(parents=True, exist_ok=True)
             receipt.touch()
 
 
-def _refuse_foreign(out: Path, text: str) -> None:
+def refuse_foreign(out: Path, text: str = "") -> None:
     """Refuse to put `text` in place of a file that is not provably an earlier output."""
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file in it")

@@ -25,10 +25,20 @@ class Message:
         return turn | json.loads(self.fields) if self.fields else turn
 
     @property
+    def said(self) -> str:
+        """For people to read, with each call as `name(arguments)`."""
+        functions = (call.get("function", call) for call in self.turn.get("tool_calls") or ())
+        calls = (
+            f"{one.get('name')}({json.dumps(one.get('arguments', {}), ensure_ascii=False)})"
+            for one in functions
+        )
+        return " ".join(filter(None, (self.content, *calls)))
+
+    @property
     def plain(self) -> str:
-        calls = self.turn.get("tool_calls")
-        said = self.content + (json.dumps(calls, ensure_ascii=False) if calls else "")
-        return f"{self.role.capitalize()}: {said}".removesuffix("" if said else " ")
+        return (
+            f"{self.role.capitalize()}: {self.said}" if self.said else f"{self.role.capitalize()}:"
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,7 +129,8 @@ def _teaching(
     if column := config.data.demonstration_column:
         shown = scored(column, _RESPONSES)
         return helps(shown) > 0, list(_demonstration_lines(shown, fmean(rewards)))
-    if fmean(reward > min(rewards) for reward in rewards) > _WORTH_TELLING:
+    # A bare answer would teach an agent to guess.
+    if config.has_episodes or fmean(r > min(rewards) for r in rewards) > _WORTH_TELLING:
         return False, []
     first = setup.train[order[0]]
     names = [k for k, v in cells(first).items() if v != first.messages[-1].content][:_TRIED_COLUMNS]

@@ -1,6 +1,6 @@
 """What a run uses where its config is silent: the task's prompts and the task's reward."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -55,6 +55,13 @@ def read_examples(config: TrainerConfig) -> Splits:
     return _read(config.task, cache_key(config.data), played, stamp(data_files(config.data)))
 
 
+def read_test(config: TrainerConfig) -> tuple[Sequence[Example], Sequence[str]]:
+    """Every row of `data.test`, and the notices of reading it."""
+    data = _data(config.data.model_dump_json(exclude={"val"}), bool(config.rollout.environment))
+    found = read_splits(data, Splits(()))
+    return found.test, found.notices
+
+
 def reward_config(config: TrainerConfig) -> RewardConfig:
     """The user's reward; else the task's; else the graders that the rows' `data_source` implies."""
     if named_parts(config.reward) or config.rollout.environment:
@@ -82,9 +89,12 @@ def data_files(data: DataConfig) -> list[Path]:
 
 @lru_cache(maxsize=2)
 def _read(task: str | None, settings: str, played: bool, files: Stamp) -> Splits:
-    data = (EnvironmentData if played else DataConfig).model_validate_json(settings)
-    own = _TASKS[task].examples if task else _seeds
+    data, own = _data(settings, played), _TASKS[task].examples if task else _seeds
     return read_splits(data, None if data.train else own())
+
+
+def _data(settings: str, played: bool) -> DataConfig:
+    return (EnvironmentData if played else DataConfig).model_validate_json(settings)
 
 
 def _seeds() -> Splits:

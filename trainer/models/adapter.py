@@ -58,6 +58,11 @@ def adapter_notices(config: ModelConfig, model: Path) -> list[str]:
     return notices
 
 
+def base_of(adapter: str) -> str:
+    """The model that an adapter says it was trained on."""
+    return str(_settings(_folder(adapter)).get("base_model_name_or_path"))
+
+
 def _short_name(model: Path) -> str:
     origin = hub_origin(model)
     return Path(origin[0] if origin else model).name.lower()

@@ -56,7 +56,6 @@ TASKS: dict[str, dict[str, object]] = {
         "data.batch_size": 16,
         "rollout.max_response_tokens": 32,
         "rollout.max_turns": 3,
-        "critic.lr": 1e-3,
         "eval.prompts": 256,
     },
     "gsm8k": {

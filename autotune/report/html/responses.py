@@ -8,6 +8,7 @@ from typing import Any
 from autotune.process.redaction import hide
 from autotune.report import text
 from autotune.store.run_records import Rollout
+from trainer.data.examples import Message
 
 _SHORTEST_TEXT, _LONGEST_TEXT = 240, 4000
 _OTHER_BYTES, _COMPONENT_BYTES = 130, 30
@@ -44,18 +45,10 @@ def responses_of(rollouts: Sequence[Rollout], troubles: Collection[int], room: i
     return Responses(sorted(shown, key=lambda one: one.step), len(rollouts))
 
 
-def _turn(message: Mapping[str, Any], longest: int) -> dict[str, str]:
-    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
-    calls = (
-        f"{one.get('name')}({json.dumps(one.get('arguments'), ensure_ascii=False)})"
-        for one in functions
-    )
-    said = (message.get("reasoning_content"), message.get("content"), *calls)
-    role = " ".join(filter(None, (message["role"], message.get("name"))))
-    return {
-        "role": clip(role, _SHORTEST_TEXT),
-        "content": clip("\n".join(filter(None, said)), longest),
-    }
+def _turn(turn: Mapping[str, Any], longest: int) -> dict[str, str]:
+    said = Message(turn["role"], turn["content"], json.dumps(turn)).said
+    whole = "\n".join(filter(None, (turn.get("reasoning_content"), said)))
+    return {"role": clip(turn["role"], _SHORTEST_TEXT), "content": clip(whole, longest)}
 
 
 def clip(whole: str, most_bytes: int) -> str:
