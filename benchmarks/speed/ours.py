@@ -14,10 +14,12 @@ from autotune.verbs.opening import open_run
 from benchmarks.speed import reward
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
 from benchmarks.speed.meter import Meter
+from trainer.episodes.stage import Stage
+from trainer.models.policy import Policy
 from trainer.step.gradients import Gradients
 from trainer.step.models import Models
 from trainer.step.optimizer import Optimizer
-from trainer.step.score import Scoring
+from trainer.step.rollout import Rollouts
 from trainer.step.update import Updater
 
 
@@ -55,11 +57,12 @@ def configure(job: Job, folder: Path) -> RunConfig:
 def main() -> None:
     meter = Meter()
     job = meter.job
-    meter.time(Models, "sample", "sampling")
+    meter.time(Policy, "sample", "sampling")
+    meter.time(Stage, "ask", "tools")
     meter.time(Updater, "measure_kl", "update KL")
     meter.time(Models, "logprobs", "reference")
     meter.time(Models, "values", "scoring")
-    meter.time(Scoring, "__call__", "scoring")
+    meter.time(Rollouts, "score", "scoring")
     meter.time(Gradients, "accumulate", "gradients")
     meter.time(Optimizer, "step", "optimizer")
     cluster = ray_cluster(cpus=job.workers * job.threads) if job.workers > 1 else nullcontext()

@@ -18,7 +18,7 @@ from trainer.algorithms.kl import estimate_kl, update_kl
 from trainer.algorithms.losses.clip import value_loss
 from trainer.algorithms.schedules import linear, lr_factor
 from trainer.algorithms.shaping import Moments, on_last_token, overlong_penalty
-from trainer.algorithms.statistics import explained_variance, has_signal, whiten
+from trainer.algorithms.statistics import explained_variance, whiten
 
 t = torch.tensor
 approx = pytest.approx
@@ -129,11 +129,6 @@ def test_losses_that_clip_another_way(loss, values, gradients, clipped):
     assert losses[mask].tolist() == approx(values)
     assert logprobs.grad[mask].tolist() == approx(gradients)
     assert marks[mask].tolist() == clipped
-
-
-def test_groups_with_signal_ignore_failed_rewards():
-    rewards = t([1, 0, 1, 1, 1, math.nan, math.nan, math.nan])
-    assert has_signal(rewards, t([0, 0, 1, 1, 2, 2, 3, 3])).tolist() == [True, False, False, False]
 
 
 def test_one_token_whitens_to_zero():

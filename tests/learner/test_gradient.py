@@ -159,13 +159,13 @@ GSPO_IN_BFLOAT16 |= {"actor.clip_low": 3e-4, "actor.clip_high": 4e-4}
 @pytest.mark.parametrize("epochs", [1, 2])
 def test_the_samplers_rounding_clips_no_response_of_a_policy_that_has_not_moved(epochs):
     learner = make_learner(GSPO_IN_BFLOAT16 | {"actor.epochs": epochs, "actor.lr": 1e-30})
-    sample = learner.models.sample
+    sample = learner.models.sampled
 
     def rounded(*request):
         sampled = sample(*request)
         return replace(sampled, logprobs_BT=sampled.logprobs_BT + 0.04)
 
-    learner.models.sample = rounded
+    learner.models.sampled = rounded
     signals = learner.update(learner.collect())
     assert signals.grad_norm > 0 and signals.clip_fraction == 0
 

@@ -14,7 +14,6 @@ from transformers import AutoModelForSequenceClassification, PreTrainedTokenizer
 
 from tests.learner.support import identical, make_config, make_learner, tensors, train
 from trainer.algorithms.shaping import Moments
-from trainer.algorithms.statistics import has_signal
 from trainer.errors import InputError
 from trainer.inputs.setup import prepare
 from trainer.state.position import Position, next_batch
@@ -191,7 +190,7 @@ def test_filtering_fills_the_batch_with_groups_that_have_signal():
     values = {"algorithm": "grpo", "advantage.filter_groups": True, "advantage.max_refills": 9}
     filtered = make_learner(values).collect()
     assert plain.signals.no_signal_groups > 0
-    assert has_signal(filtered.rewards_B, filtered.groups_B).tolist() == [True] * 6
+    assert (filtered.rewards_B.view(6, 4).std(1) > 0).all()
     assert filtered.signals.reward == plain.signals.reward
 
 

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import signal
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import psutil
@@ -13,6 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from autotune.cluster.connection import ray_cluster
+from tests.episodes.test_learning import DIGITS
 from tests.learner.support import make_config, make_learner, tensors, train
 from tests.parallel.support import BARE_GRADIENT, assert_matches_one_worker, worker_pids
 from trainer.build import build_learner
@@ -131,3 +133,11 @@ def test_a_lost_worker_is_noticed_and_none_is_left_behind(pair, request):
 def test_more_workers_than_cores_are_refused(cluster):
     with pytest.raises(InputError, match="`workers` is 3, but there is room for 2"):
         build_learner(make_config({"workers": 3}))
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp2"])
+def test_episodes_and_demonstrations_equal_one_workers(cluster, strategy, tmp_path):
+    values = VALUES | DIGITS | {"data.demonstration_column": "answer", "rollout.max_turns": 2}
+    values |= {"rollout.n": 2}
+    with closing(build_learner(make_config(values | {"workers": 2, "strategy": strategy}))) as many:
+        assert_matches_one_worker(many, values, "ppo", tmp_path)

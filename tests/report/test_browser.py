@@ -165,6 +165,24 @@ def test_responses_are_browsed_by_step_and_reward(visit, explored):
     assert heads.all_inner_texts() == ["step 1, reward 1", "step 9, reward 1"]
 
 
+def test_an_episode_is_shown_as_a_conversation_whose_text_stays_text(visit, tmp_path):
+    function = {"name": "search", "arguments": {"for": "x"}}
+    messages = [{"role": "user", "content": "Find x."}]
+    messages += [{"role": "assistant", "content": "", "tool_calls": [{"function": function}]}]
+    messages += [{"role": "tool", "content": MARKUP}, {"role": "assistant", "content": "Here."}]
+    run = make_run(tmp_path / "run")
+    run.write_rollouts(
+        [Rollout(step=1, prompt="", response="", reward=1, pick="best", messages=messages)]
+    )
+    write_report(run, tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    turns = ["Find x.", 'search({"for": "x"})', MARKUP, "Here."]
+    assert page.locator("#response-list .turn p").all_inner_texts() == turns
+    assert page.locator("#response-list .turn span").all_inner_texts() == [
+        one["role"] for one in messages
+    ]
+
+
 def test_an_incident_leads_to_its_responses_and_back_returns(visit, explored):
     page = visit(explored)
     page.fill("#reward-from", "100")

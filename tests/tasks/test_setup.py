@@ -266,14 +266,14 @@ def test_checking_imports_no_torch():
 def test_racing_builders_make_one_model_and_see_it_whole(tmp_path, monkeypatch):
     builds = []
 
-    def build(folder):
+    def build(folder, *_):
         builds.append(folder)
         folder.mkdir()
         time.sleep(0.2)
         (folder / "done").touch()
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(arithmetic_model, "_build", build)
+    monkeypatch.setattr("trainer.tasks.tiny_llama._build", build)
     with ThreadPoolExecutor(4) as pool:
         whole = pool.map(lambda _: (arithmetic_model.model_folder() / "done").exists(), range(4))
     assert list(whole) == [True] * 4

@@ -27,9 +27,9 @@ TOLERANCE = 1e-4
 
 def gaps(learner, config):
     """How far the engine's log-probabilities lie from the policy's, and from the reference's."""
-    prompts = [prompt.tokens for prompt in prepare(config).val]
+    prompts = prepare(config).val
     uniforms = torch.rand(len(prompts), 4, generator=torch.Generator().manual_seed(0))
-    sampled = learner.models.sample(prompts, uniforms)
+    sampled = learner.models.sampled(learner.rollouts.sample(prompts, uniforms))
     ours = [learner.models.logprobs(sampled.sequences, reference) for reference in (False, True)]
     return sampled, *(float((sampled.logprobs_BT - one).abs().max()) for one in ours)
 
@@ -83,6 +83,16 @@ def test_a_run_learns_through_vllm(tmp_path):
     lines = (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()
     assert max(json.loads(line).get("engine_kl") or 0 for line in lines) < 1e-6
     assert json.loads(lines[-1])["engine_kl"] is not None
+    assert not engines()
+
+
+def test_episodes_go_through_vllm(tmp_path):
+    values = ["task=calculator", "rollout.engine=vllm", "steps=12", "data.batch_size=4"]
+    result = train(None, [*values, "eval.prompts=32", "tracking=[]"], out=tmp_path / "run")
+    rows = list(map(json.loads, (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()))
+    assert max(row.get("engine_kl") or 0 for row in rows) < 1e-6 and rows[-1]["turns"] > 1.5
+    assert result.test_score > result.initial_test_score + 0.3
+    assert evaluate(tmp_path / "run").score == pytest.approx(result.test_score, abs=0.1)
     assert not engines()
 
 
