@@ -19,7 +19,7 @@ def named(*names):
     return [f"{WORLDS}:{name}" for name in names]
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 

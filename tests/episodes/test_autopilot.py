@@ -51,7 +51,7 @@ def test_a_tool_that_starts_failing_pauses_learning_and_costs_no_model(tmp_path,
 
 def test_a_model_that_gives_up_its_tool_is_told_so(tmp_path):
     values = {"reward.function": named("hurried")[0], "steps": 30, "watchdog.mode": "observe"}
-    values |= {"actor.lr": 1e-3, "eval.every_steps": 5}
+    values |= {"actor.lr": 2e-4, "eval.every_steps": 10}
     folder = fly(load_run_config(None, SMALL | values), tmp_path)
     found = warned(folder)
     assert 10 < found["tool_calls_falling"].onset_step < 20

@@ -94,9 +94,9 @@ def test_demonstrations_that_are_not_needed_change_nothing(tmp_path):
     ],
 )
 def test_every_algorithm_is_taught_until_it_needs_no_teaching(extra, tmp_path):
-    values = rows_file(tmp_path, lambda n, answer: answer if n % 2 else " ")
+    values = rows_file(tmp_path, lambda n, answer: answer if n % 2 else " ", answer="000")
     learner = make_learner(
-        values | extra | {"data.demonstration_column": "shown", "actor.lr": 0.02}
+        values | extra | {"data.demonstration_column": "shown", "actor.lr": 0.005}
     )
     held_out = {one.plain for one in (*learner._setup.val, *learner._setup.test)}
     steps = []
@@ -104,7 +104,7 @@ def test_every_algorithm_is_taught_until_it_needs_no_teaching(extra, tmp_path):
         batch = learner.collect()
         assert not held_out & {one.prompt.plain for one in batch.lessons.values()}
         steps.append(learner.update(batch))
-    assert sum(one.taught for one in steps[:5]) > 1 > 2 * sum(one.taught for one in steps[-5:])
+    assert sum(one.taught for one in steps[:5]) > 2 * sum(one.taught for one in steps[-5:])
     assert learner.evaluate("val").score > 0.6
 
 

@@ -18,7 +18,6 @@ from trainer.interface import filled
 from trainer.learner import LocalLearner
 from trainer.signals import Signals
 from trainer.step.estimates import named_figures, pass_at
-from trainer.step.score import Rewards
 
 approx = pytest.approx
 REWARD = """
@@ -39,8 +38,8 @@ def with_components(tmp_path_factory):
 
 
 def figures(values, n, **config):
-    rewards = Rewards(tuple(values), [{}] * len(values))
-    return named_figures(rewards, ["all"] * (len(values) // n), EvalConfig(n=n, **config))
+    sets = ["all"] * (len(values) // n)
+    return named_figures(values, [{}] * len(values), sets, EvalConfig(n=n, **config))
 
 
 def test_signals_survive_as_a_flat_row():

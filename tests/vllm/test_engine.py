@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from autotune.config.loading import load_run_config
+from autotune.verbs.evaluating import evaluate
 from autotune.verbs.training import train
 from tests.learner.support import make_config, make_learner
 from tests.models.tiny import disturb, own_distributions, rows_of, save_model
