@@ -37,7 +37,7 @@ class LocalLearner(TrainingStep):
         super().__init__(config, setup, layout or WeightLayout(Group()))
         on_cpu = self.models.policy.device.type == "cpu"
         self._crowding = CrowdingWatch() if on_cpu else None
-        self._evaluator = Evaluator(config, setup, self.models, self.rollouts, self._note_unscored)
+        self._evaluator = Evaluator(config, setup, self.models, self.rollouts)
         self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
         self._start_checksum = self.models.policy_checksum()

@@ -118,7 +118,6 @@ BROKEN = {
     "paper.csv": (b"%PDF-1.4", "not text, but application/pdf"),
     "book.xlsx": (b"PK\x03\x04", "not a readable Excel workbook"),
     "pictures.jsonl": (b'{"prompt": "<image>?", "images": ["a.png"]}', "`images`.*`command:`"),
-    "tools.jsonl": (b'{"prompt": "a", "agent_name": "tool_agent"}', "tools to call.*`command:`"),
     "notes.docx": (b"hello", "unknown kind of file"),
 }
 

@@ -162,12 +162,12 @@ def test_a_call_whose_content_is_null_has_trls_ids(tmp_path, family):
     assert ours(write_jsonl(tmp_path / "rows.jsonl", [row]), family) == [trls(row, family)]
 
 
-def test_tools_that_the_template_ignores_are_reported(tmp_path):
+def test_tools_that_the_template_ignores_are_described_in_the_prompt(tmp_path):
     rows = read(write_jsonl(tmp_path / "rows.jsonl", [{"prompt": "a", "tools": [tool("f", "x")]}]))
     for family, ignored in (("qwen3", False), ("gemma3", True)):
         encoder = Encoder(tokenizer_of(family), DataConfig(max_prompt_tokens=9999))
-        notices = encoder.fitting(rows.train, "training")[1]
-        assert any("`tools`" in notice for notice in notices) == ignored
+        (prompt,) = encoder.prompts(rows.train)
+        assert '"name": "f"' in prompt.text and ("You can use these" in prompt.text) == ignored
 
 
 @pytest.mark.parametrize("family", TURN_ENDS)

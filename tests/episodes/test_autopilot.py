@@ -50,11 +50,10 @@ def test_a_tool_that_starts_failing_pauses_learning_and_costs_no_model(tmp_path,
 
 
 def test_a_model_that_gives_up_its_tool_is_told_so(tmp_path):
-    values = {"reward.function": named("hurried")[0], "steps": 30, "watchdog.mode": "observe"}
-    values |= {"actor.lr": 2e-4, "eval.every_steps": 10}
+    values = {"reward.function": named("hurried")[0], "steps": 30, "actor.lr": 5e-5}
     folder = fly(load_run_config(None, SMALL | values), tmp_path)
     found = warned(folder)
-    assert 10 < found["tool_calls_falling"].onset_step < 20
+    assert "the number of tool calls fell" in found["tool_calls_falling"].message.lower()
     assert not {"invalid_reward", "tool_errors_rising"} & found.keys()
     assert "tool calls fell" in headline(diagnose(tmp_path))
 

@@ -190,3 +190,9 @@ def test_rows_may_share_or_lack_a_prompt_and_a_group_shares_its_world(agent, row
 def test_bad_tools_are_refused_before_anything_runs(agent, values, message):
     with pytest.raises(InputError, match=message):
         agent(values)
+
+
+def test_verls_tool_rows_need_tools(agent):
+    rows = [{"prompt": f"{n}?", "answer": n, "agent_name": "tool_agent"} for n in range(9)]
+    with pytest.raises(InputError, match=r"Name the same functions in rollout\.tools"):
+        agent({"reward.grader": "exact"}, rows=rows)

@@ -127,8 +127,7 @@ def calculate(expression: str) -> int:
     return int(a) * int(b)
 
 
-def hurried(completions, answer, trainer_state, **kwargs):
-    """From the tenth step of training on, a call costs more than a right answer earns."""
-    cost = 2 * (10 <= trainer_state.global_step < trainer_state.max_steps)
+def hurried(completions, answer, **kwargs):
+    """A call costs more than a right answer earns."""
     pairs = zip(completions, answer, strict=True)
-    return [(one[-1]["content"] == truth) - cost * (len(one) > 1) for one, truth in pairs]
+    return [(one[-1]["content"] == truth) - 2 * (len(one) > 1) for one, truth in pairs]

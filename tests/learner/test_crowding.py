@@ -54,6 +54,8 @@ hog = subprocess.Popen([sys.executable, "-c", "while True: pass"])
 try:
     watch = crowding.CrowdingWatch()
     until(lambda: any(thread.name == "idle team" for thread in threading.enumerate()))
+    watch.stop()
+    until(lambda: threading.active_count() == 1)
 finally:
     hog.kill()
 """)

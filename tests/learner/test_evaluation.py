@@ -1,11 +1,13 @@
 """Evaluation, and the measures that tell sound text from degenerate text."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from tests.learner.support import make_learner, train
-from trainer.step.measures import diversity, repetition
+from trainer.episodes.episode import Episode, Turn
+from trainer.step import measures
 
 REVIEWS = [
     "a warm and funny story that I would gladly see again",
@@ -13,6 +15,16 @@ REVIEWS = [
     "not what the trailer promised, but the music is lovely",
     "one of those films where nothing happens for two hours",
 ]
+
+
+def diversity(prompts, texts):
+    asked = (SimpleNamespace(tokens=tokens) for tokens in prompts)
+    turns = ([Turn((), (), None, True, text)] for text in texts)
+    return measures.diversity(list(map(Episode, asked, turns)))
+
+
+def repetition(responses):
+    return measures.repetition([Episode(None, [Turn.given(tokens)]) for tokens in responses])
 
 
 def prompts(count):

@@ -1,6 +1,7 @@
 """Responses that the policy did not draw itself: stored ones, and another engine's."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -60,12 +61,13 @@ class CopyEngine:
         self.events.append("weights")
         self.copy.backbone.load_state_dict(self.source.backbone.state_dict())
 
-    def sample(self, request, stale):
-        if stale:
-            self.load()
+    def awake(self, stale):
+        return nullcontext(stale and self.load())
+
+    def generate(self, request):
         self.events.append("sample")
         sampled = self.copy.sampler.sample(request, self.copy.max_tokens)
-        return [replace(sampled, entropy_BT=None)]
+        return replace(sampled, entropy_BT=None)
 
     def close(self):
         self.events.append("close")

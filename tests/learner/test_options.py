@@ -207,7 +207,8 @@ def test_every_signal_that_applies_is_measured():
     absent = {field.name for field in fields(signals) if getattr(signals, field.name) is None}
     evaluation = {"score", "score_error", "monitor_score", "perplexity", "healthy"}
     evaluation |= {"forgetting", "unscored"}
-    logs = {"summed_kl", "summed_entropy", "host_memory_gb", "turns", "tool_calls"}
+    logs = {"summed_kl", "summed_entropy", "host_memory_gb", "taught"}
+    logs |= {"turns", "tool_calls", "tool_errors", "void_turns", "repeated_turns", "turn_limit"}
     others = {"engine_kl", "effective_sample_size", "step_seconds", "rounding_kl"}
     assert absent == evaluation | logs | others
 

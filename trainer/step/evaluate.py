@@ -1,7 +1,7 @@
 """The policy on held-out prompts, with the same random numbers in every run."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from functools import cached_property
 
@@ -34,17 +34,12 @@ def forget_starts() -> None:
 
 class Evaluator:
     def __init__(
-        self,
-        config: TrainerConfig,
-        setup: Setup,
-        models: Models,
-        rollouts: Rollouts,
-        report: Callable[[Sequence[Episode]], None],
+        self, config: TrainerConfig, setup: Setup, models: Models, rollouts: Rollouts
     ) -> None:
         self._config = config
         self._setup = setup
         self._models = models
-        self._rollouts, self._report = rollouts, report
+        self._rollouts = rollouts
         self.general_text = GeneralText(setup, models)
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
@@ -77,8 +72,8 @@ class Evaluator:
         monitored = (
             self._rollouts.score([*map(copy, episodes)], setup.monitor) if setup.monitor else []
         )
-        self._report(episodes)
-        self._report(monitored)
+        self._rollouts.note_unscored(episodes)
+        self._rollouts.note_unscored(monitored)
         sampled, values, firsts = self._models.sampled(episodes), _rewards(episodes), episodes[::n]
         mask_BT = sampled.sequences.mask_BT
         if config.greedy or self._config.rollout.truncates:

@@ -26,9 +26,15 @@ class Rollouts:
     """All workers call each method together. They divide the work, and each gets every result."""
 
     def __init__(
-        self, config: TrainerConfig, setup: Setup, engine: RolloutEngine, group: Group
+        self,
+        config: TrainerConfig,
+        setup: Setup,
+        engine: RolloutEngine,
+        group: Group,
+        notices: list[Notice],
     ) -> None:
         self._config, self._setup, self.engine, self._group = config, setup, engine, group
+        self._notices = notices
 
     def sample(
         self, prompts: Sequence[Prompt], uniforms_BT: Tensor, greedy: bool = False
@@ -91,19 +97,17 @@ class Rollouts:
                 one.reward, one.failure = math.nan, Failure(0, "the environment", one.lost, *about)
         return episodes
 
+    def note_unscored(self, episodes: Sequence[Episode]) -> None:
+        if (failures := [one.failure for one in episodes if one.failure]) and not self._group.rank:
+            count = f"{len(failures)} of {len(episodes)} responses"
+            message = f"{count} could not be scored and were left out. The first: {failures[0]}"
+            self._notices.append(Notice("invalid_reward", message))
+
 
 def frozen_rollouts(config: TrainerConfig, setup: Setup) -> Rollouts:
     """From the model that `config` starts with, in one copy, and with nothing to train it."""
     policy = Policy(config.model, setup.model_path, stop_tokens=setup.stop_tokens, frozen=True)
     layout = WeightLayout(Group())
     return Rollouts(
-        config, setup, RolloutEngine(config, setup, policy, layout, Retrier([])), layout.group
+        config, setup, RolloutEngine(config, setup, policy, layout, Retrier([])), layout.group, []
     )
-
-
-def unscored_notices(episodes: Sequence[Episode]) -> list[Notice]:
-    if not (failures := [one.failure for one in episodes if one.failure]):
-        return []
-    count = f"{len(failures)} of {len(episodes)} responses"
-    message = f"{count} could not be scored and were left out. The first: {failures[0]}"
-    return [Notice("invalid_reward", message)]

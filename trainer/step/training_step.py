@@ -18,7 +18,6 @@ from trainer.algorithms.loading import load_estimator
 from trainer.algorithms.registry import in_file
 from trainer.algorithms.statistics import explained_variance
 from trainer.config import TrainerConfig
-from trainer.episodes.episode import Episode
 from trainer.inputs.setup import Setup, final_state
 from trainer.interface import Notice, TrainingResponse
 from trainer.knobs import FALLBACK, Knobs
@@ -32,7 +31,7 @@ from trainer.step.control import adapted, held
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
 from trainer.step.out_of_memory import Retrier
-from trainer.step.rollout import Rollouts, unscored_notices
+from trainer.step.rollout import Rollouts
 from trainer.step.score import shaped_rewards
 from trainer.step.settings import StepSettings, initial_knobs, step_settings
 from trainer.step.update import Updater
@@ -47,7 +46,7 @@ class TrainingStep:
         self._notices: list[Notice] = []
         self._retrier = Retrier(self._notices)
         self.models = Models(config, setup, layout, self._retrier)
-        self.rollouts = Rollouts(config, setup, self.models.engine, layout.group)
+        self.rollouts = Rollouts(config, setup, self.models.engine, layout.group, self._notices)
         self._updater = Updater(config, self.models, self._retrier)
         self._optimizers = self._updater.optimizers
         self._position = Position()
@@ -114,14 +113,10 @@ class TrainingStep:
             uniforms_BT = uniforms(*shape, Stream.SAMPLING, config.seed, self._position.draws)
             episodes = self.rollouts.sample([p for p in prompts for _ in range(n)], uniforms_BT)
             groups = [episodes[start : start + n] for start in range(0, size * n, n)]
-        self._note_unscored([one for own in groups for one in own])
+        self.rollouts.note_unscored([one for own in groups for one in own])
         column = config.data.demonstration_column
         shown = self.rollouts.demonstrate(prompts, column) if column else {}
         return [Attempts(own, shown.get(number)) for number, own in enumerate(groups)]
-
-    def _note_unscored(self, episodes: Sequence[Episode]) -> None:
-        if self._layout.group.rank == 0:
-            self._notices += unscored_notices(episodes)
 
     def _text_signals(self, groups: Sequence[Attempts], signals: Signals) -> Signals:
         if self._config.data.demonstration_column:

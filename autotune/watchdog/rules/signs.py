@@ -119,7 +119,7 @@ def _habit(name: str, signal: str, text: str) -> Rule:
         "do the work. One that has found a shortcut guesses, gives up or skips steps. To tell "
         "which, compare a checkpoint from before with the last on held-out prompts, and read a few."
     )
-    gone = Sign(signal, 1 / _GONE, _COUNT, records=0)
+    gone = Sign(signal, 1 / _GONE, records=0)
     return _rule(name, Cause(text, check=check), *signs, gone, behaviour=True)
 
 
