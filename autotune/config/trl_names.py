@@ -3,6 +3,7 @@
 ARGUMENTS = {
     "seed": "seed",
     "model.gradient_checkpointing": "gradient_checkpointing",
+    "data.shuffle": "shuffle_dataset",
     "rollout.n": "num_generations",
     "rollout.max_response_tokens": "max_completion_length",
     "rollout.temperature": "temperature",

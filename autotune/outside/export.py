@@ -64,24 +64,18 @@ def left_over(config: RunConfig, carried: Collection[str]) -> list[str]:
 
 
 def shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
+    """The differences that `left_over` would not make plain."""
     if config.watchdog.mode in ("auto", "table") and not config.command:
         yield (
             f"{trainer} has no step guard and no rollback, so a step that autotune would have "
             "undone stands. Run it under `command:`, or watch it with `autotune doctor --follow`."
         )
-    if config.kl.final_coef is not None or config.kl.final_target is not None:
-        yield f"{trainer} has no schedule for the KL coefficient or target: they keep their start."
-    for key in sorted(own_code(config)):
-        yield f"{trainer} cannot load your `{key}`, so it will train with its own default instead."
-    if config.rollout.stop:
-        yield f"{trainer} is not given the stop strings, so its responses run on past them."
+    if config.has_episodes:
+        yield (
+            f"The tools or the environment are not exported. Set them up in {trainer} yourself, "
+            "or it will train on single responses."
+        )
     if config.model.adapter and config.model.reference != "base" and trainer == "verl":
         yield "verl measures KL against the base model, and here it was against the adapter."
-    reward = config.reward
-    if reward.clip or reward.normalize or reward.missing_eos_penalty:
-        yield (
-            f"{trainer} does not clip, normalise or penalise a missing end-of-text in the reward; "
-            "do that in your reward function."
-        )
     if config.rollout.engine == "replay":
         yield f"{trainer} samples fresh responses; it cannot learn from stored ones."

@@ -34,6 +34,7 @@ SETTINGS = st.fixed_dictionaries(
         "kl.placement": st.sampled_from(["reward", "loss", "both"]),
         "kl.loss_coef": st.floats(1e-4, 1),
         "kl.estimator": st.sampled_from(["k1", "k2", "k3+"]),
+        "data.shuffle": st.booleans(),
         "data.long_prompts": st.sampled_from(["filter", "truncate", "error"]),
         "reward.function": st.just("my rewards/r.py:score"),
         "reward.overlong_buffer_tokens": st.sampled_from([0, 64]),
@@ -72,7 +73,32 @@ def test_the_coefficient_takes_effect_in_verl_wherever_it_is_placed():
 def test_what_has_no_counterpart_is_listed(convert):
     exported = convert(config_of(**{"reward.clip": [-1, 1], "critic.shared": True}))
     assert exported.missing == ["reward.clip=[-1.0, 1.0]"]
-    assert "in your reward function" in " ".join(exported.warnings)
+
+
+@pytest.mark.parametrize("convert", [to_verl, to_trl])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rollout.tools": ["tools.py:add"], "rollout.max_turn_tokens": 64},
+        {"rollout.environment": "game.py:Game"},
+        {"data.demonstration_column": "solution"},
+        {"model.quantization": "nf4"},
+        {"rollout.stop": ["</answer>"], "kl.final_coef": 0.1, "data.system_prompt": "Be brief."},
+    ],
+)
+def test_what_only_our_trainer_does_is_named(convert, settings):
+    config = config_of(**settings, **{"model.lora_rank": 8})
+    exported = convert(config)
+    assert settings.keys() <= {item.partition("=")[0] for item in exported.missing}
+    assert ("single responses" in " ".join(exported.warnings)) == config.has_episodes
+
+
+def test_the_order_of_the_prompts_and_the_limit_of_turns_are_carried():
+    config = config_of(**{"data.shuffle": False, "rollout.tools": "t.py:f", "rollout.max_turns": 3})
+    assert "data.shuffle=false" in overrides(to_verl(config).settings)
+    wanted = {"shuffle_dataset": False, "max_tool_calling_iterations": 2}
+    assert wanted.items() <= to_trl(config).settings.items()
+    assert "rollout.max_turns=3" in to_verl(config).missing
 
 
 def test_trl_counts_responses_and_updates():
@@ -161,7 +187,6 @@ def test_a_users_own_loss_and_several_rewards_are_named_as_missing(to, tmp_path)
     own = {"actor.loss": f"{tmp_path}/own.py:loss", "reward.function": ["a.py:f", "b.py:g"]}
     exported = to(load_run_config(own))
     assert own.keys() <= {item.partition("=")[0] for item in exported.missing}
-    assert "cannot load your `actor.loss`" in " ".join(exported.warnings)
 
 
 @pytest.mark.parametrize("asked", [2, 9])

@@ -184,6 +184,10 @@ def test_a_coefficient_without_its_switch_acts_and_says_so():
     assert space_of(script).base.kl.coef == 0.02
 
 
+def test_prompts_stay_in_the_files_order_if_the_script_says_so():
+    assert space_of(written(LAUNCH + "data.shuffle=False")).base.data.shuffle is False
+
+
 def test_a_job_inside_quotes_is_found():
     text = f'n=3\nsrun bash -c "{LAUNCH} \\\n actor_rollout_ref.rollout.n=$n"'
     assert read_launch(written(text)).settings["actor_rollout_ref.rollout.n"].value == 3

@@ -188,6 +188,7 @@ ALIASES: Final = (
 
     Alias("data.train", "data.train_files"),
     Alias("data.val", "data.val_files", write=_validation_files),
+    Alias("data.shuffle", "data.shuffle"),
     Alias("data.prompt_column", "data.prompt_key"),
     Alias("data.batch_size", "data.train_batch_size", default=1024),
     Alias("data.max_prompt_tokens", "data.max_prompt_length", (f"{R}rollout.max_prompt_length",)),

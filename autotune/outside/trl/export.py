@@ -41,7 +41,7 @@ _WORKED_OUT = (
     "actor.lr_warmup_ratio actor.min_lr_ratio actor.loss_aggregation advantage.divide_by_std "
     "kl.coef kl.loss_coef kl.placement kl.loss_estimator model.max_tokens model.compile "
     "rollout.engine rollout.gpu_memory_utilization rollout.importance_cap actor.loss "
-    "actor.lr_warmup_steps data.chat_template_kwargs reward.weights.function"
+    "actor.lr_warmup_steps data.chat_template_kwargs reward.weights.function rollout.max_turns"
 )
 """Keys that the functions below carry over, as they have no single counterpart."""
 
@@ -64,6 +64,8 @@ def _inputs(config: RunConfig) -> dict[str, object]:
     settings: dict[str, object] = {}
     if arguments := config.data.chat_template_kwargs:
         settings["chat_template_kwargs"] = arguments
+    if config.has_episodes:
+        settings["max_tool_calling_iterations"] = config.rollout.max_turns - 1
     if config.eval.n > 1:
         settings["num_generations_eval"] = config.eval.n
     if (weights := config.reward.weights.function) != 1:
@@ -142,7 +144,8 @@ def _engine(config: RunConfig) -> dict[str, object]:
     return settings
 
 
-def _recipe_warnings(config: RunConfig) -> Iterator[str]:
+def _warnings(config: RunConfig) -> Iterator[str]:
+    kl, actor = config.kl, config.actor
     if (algorithm := algorithm_named(config.algorithm)).needs_critic:
         used = f"This run used {algorithm.title}."
         yield f"{used} GRPO has no critic, so these values are only a starting point."
@@ -150,11 +153,6 @@ def _recipe_warnings(config: RunConfig) -> Iterator[str]:
         yield nearest[1]
     if config.actor.loss == "cispo":
         yield "TRL's CISPO has no lower clip, and always takes the mean over tokens."
-
-
-def _warnings(config: RunConfig) -> Iterator[str]:
-    kl, actor = config.kl, config.actor
-    yield from _recipe_warnings(config)
     if config.rollout.n == 1:
         yield f"GRPO needs groups, so each prompt gets {_GROUP} responses and not one."
     if kl.placement != "loss" and kl.coef:
@@ -168,8 +166,6 @@ def _warnings(config: RunConfig) -> Iterator[str]:
         yield f"TRL estimates KL with k3, not {kl.loss_estimator}."
     if actor.loss_aggregation not in _LOSS_TYPES:
         yield f"TRL has no {actor.loss_aggregation} loss; `dr_grpo` differs by a constant factor."
-    if config.advantage.filter_groups or config.reward.overlong_buffer_tokens:
-        yield "TRL's config has neither DAPO's group filter nor its overlong penalty."
     mini = actor.mini_batch_size or config.data.batch_size
     if config.data.batch_size % mini or mini * config.rollout.n % config.workers:
         yield "TRL needs mini-batches that divide evenly, so the batch was rounded up."

@@ -147,5 +147,3 @@ def _input_warnings(config: RunConfig) -> Iterator[str]:
         yield f"Set `{R}model.lora_rank` to the adapter's rank, which verl does not read from it."
     if not config.model.path:
         yield f"This task builds its own model, so set `{R}model.path`."
-    if data.system_prompt or not data.chat_template:
-        yield "verl renders the data's messages with the chat template as they are."
