@@ -10,7 +10,7 @@ from autotune.cli.doctor_output import print_finding
 from autotune.config.run_config import NotifyConfig
 from autotune.outside.doctor.diagnosis import Diagnosis
 from autotune.outside.doctor.follow import follow
-from autotune.outside.doctor.words import headline, is_shown
+from autotune.outside.doctor.words import headline
 from autotune.outside.logs.records import Recorder
 from autotune.process.interrupts import Interrupted, deferred_signals
 from autotune.run.notify import Notification, notify
@@ -36,8 +36,7 @@ def watch(
         raise InputError(f"the notification hook cannot be used: {error}") from None
 
     def report(finding: Verdict) -> None:
-        if is_shown(finding):
-            print_finding(finding, to_stderr=to_stderr)
+        print_finding(finding, to_stderr=to_stderr)
         if finding.severity == "alarm" or finding.rule == "stalled":
             notify(config, Notification("alarm", str(log), finding.step, finding.seen))
 

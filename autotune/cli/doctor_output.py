@@ -32,7 +32,7 @@ def print_diagnosis(log: Path, diagnosis: Diagnosis, advice: Advice | None) -> N
     whole = (*words.TO_COPY, "Ended", diagnosis.checkpoint and "Checkpoint")
     for label, text in words.facts(diagnosis, advice):
         typer.echo(_hanging(f"{label:<{_INDENT}}", text, wrap=label not in whole))
-    if findings := list(filter(words.is_shown, diagnosis.findings)):
+    if findings := diagnosis.findings:
         typer.echo()
     gravest = sorted(findings, key=lambda f: list(_COLOURS).index(f.severity))[:_MOST_FINDINGS]
     for finding in filter(gravest.__contains__, findings):

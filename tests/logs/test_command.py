@@ -66,7 +66,6 @@ def test_findings_fit_80_columns_and_name_no_rule(doctor, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     log = verl_console(run() + healthy(80)[30:])
     findings = json.loads(doctor(log, "--json").stdout)["findings"]
-    findings = [finding for finding in findings if "fixed table" not in finding["message"]]
     shown = doctor(log).stdout.rpartition("\n\n")[2]
     assert max(len(finding["message"]) for finding in findings) > 60
     assert max(map(len, shown.splitlines())) <= 80

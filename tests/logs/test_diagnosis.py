@@ -40,12 +40,11 @@ def test_synthetic_runs_of_many_kinds():
         assert [real.replay(curve.records).verdict for curve in curves] == [verdict] * 20
 
 
-def test_breaches_of_the_table_are_only_notes(read):
+def test_breaches_of_the_table_are_no_findings(read):
     rows = "".join(f"{row['step']},{row['reward']},0.5,0.05\n" for row in healthy())
     diagnosis = read("step,reward,kl,entropy\n" + rows)
     assert diagnosis.verdict == "healthy"
-    assert {"kl_high", "entropy_low"} <= {finding.rule for finding in diagnosis.findings}
-    assert {finding.severity for finding in diagnosis.findings} == {"note"}
+    assert diagnosis.findings == []
 
 
 def test_a_run_resumed_from_before_its_collapse_is_healthy(read):

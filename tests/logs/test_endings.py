@@ -108,7 +108,6 @@ def test_the_error_is_given_its_line(read):
 def test_an_error_that_the_run_survived_is_not_a_crash(read):
     diagnosis = read(f"{FIRST}{TRACEBACK}{OOM}\n{SECOND}")
     assert (diagnosis.ended, diagnosis.sound) == ("unknown", True)
-    assert "went on after an error 1 time" in diagnosis.notices[0]
 
 
 def test_a_traceback_at_every_step_does_not_hide_the_real_end(read):

@@ -43,7 +43,7 @@ def test_the_scripts_own_config_runs_first_inside_every_range():
     assert own.reward.function_kwargs == {"strict": True}
     assert len(own.data.train) == 2
     assert space.parameters["actor.lr"].low < 2e-6 < space.parameters["actor.lr"].high
-    assert space.parameters["actor.mini_batch_size"].values == (32, 64, 128)
+    assert space.parameters["actor.mini_batch_size"].choices == [32, 64, 128]
     assert [path.name for path in Path().iterdir()] == ["search_space.yaml"]
 
 

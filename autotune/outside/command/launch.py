@@ -1,18 +1,29 @@
 """One launch of an outside trainer, as a stream of records that ends with a cause."""
 
+import codecs
+import math
+import os
 import signal
+import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.config.run_config import RunConfig
 from autotune.outside.command.placeholders import Filler
-from autotune.outside.command.process import TrainerProcess
 from autotune.outside.command.restarts import Restarts
 from autotune.outside.logs.console import ConsoleParser
+from autotune.process.reaper import reap
+from autotune.process.redaction import file_mode
+from trainer.child import GONE, Child
 from trainer.signals import Signals
 
 _QUOTED_CHARACTERS = 300
+_CHUNK_BYTES = 1 << 16
+_POLL_S = 0.05
+_KILL_WAIT_S = 30
+"""A process stuck in a driver call outlives SIGKILL, and must not hold us for ever."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +34,12 @@ class LaunchFailure:
 
 
 class TrainerLaunch:
+    """Its output goes to a file, so it never waits for us, and nothing is lost if we die."""
+
     def __init__(self, config: RunConfig, restarts: Restarts, step: int, length: int) -> None:
         """`step` counts the attempts so far, and `length` is the trainer's own step to end at."""
-        start = restarts.points[-1]
-        self._config, self._start, self._length = config, start, length
+        start, outside = restarts.points[-1], config.outside
+        self._outside, self._start, self._length = outside, start, length
         self.checkpoint_dir, self._log = restarts.new_launch()
         self.offset = max(step, start.step) - start.policy_step
         """What turns the trainer's own step into ours."""
@@ -35,18 +48,21 @@ class TrainerLaunch:
         self._parser = ConsoleParser()
         self._records: deque[Signals] = deque()
         self._counts_from: int | None = None
-        self._hung = False
-        self._tail = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._heard, self._hung = time.monotonic(), False
+        self._status: int | None = None
+        """The exit status, once every process has ended; minus the number of a fatal signal."""
         checkpoint = restarts.run.path / start.path if start.path else None
         filler = Filler(config, restarts.run.path, self.checkpoint_dir, checkpoint, length)
-        template = config.outside.resume_command if checkpoint else config.command
-        self._process = TrainerProcess(
-            filler.arguments(template or ()),
-            env=filler.environment(),
-            cwd=config.outside.cwd,
-            log=self._log,
-            grace_s=config.outside.grace_s,
+        arguments = filler.arguments(
+            (outside.resume_command if checkpoint else config.command) or ()
         )
+        environment = _inherited() | filler.environment()
+        self._log.touch(file_mode())
+        with self._log.open("wb") as output:
+            self._reaper = Child(reap, log=output)
+        self._reaper.connection.send((arguments, environment, outside.cwd, outside.grace_s))
+        self._output = self._log.open("rb", buffering=0)
 
     @property
     def validates_in_line(self) -> bool:
@@ -72,14 +88,19 @@ class TrainerLaunch:
         return replace(signals, step=policy_step + self.offset, policy_step=policy_step)
 
     def end(self) -> None:
-        self._process.end()
+        """Return when every process of the trainer is gone, and so its GPUs are free."""
+        with suppress(*GONE):
+            self._reaper.connection.send("end")
+        self._wait(self._outside.grace_s + _KILL_WAIT_S)
+        self._reaper.stop()
+        self._output.close()
 
     def failure(self) -> LaunchFailure | None:
         """Why the trainer ended, unless it finished its work."""
-        status, ending = self._process.status or 0, self._parser.recorder.ending
+        status, ending = self._status or 0, self._parser.recorder.ending
         where = f"its output is in {Path(*self._log.parts[-2:])}"
         if self._hung:
-            silence = self._config.outside.silence_s
+            silence = self._outside.silence_s
             return LaunchFailure(f"the trainer printed nothing for {silence:g} s; {where}", True)
         # A script that pipes into `tee` exits with 0 however the trainer ends.
         if not status and (ending.failure is None or self.policy_step >= self._length):
@@ -94,19 +115,35 @@ class TrainerLaunch:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
             how += ", as happens when memory runs out"
-        last = self._tail.strip().splitlines()[-1:]
-        quote = ending.failure.quote if ending.failure else "".join(last)[:_QUOTED_CHARACTERS]
+        quote = ending.failure.quote if ending.failure else ending.last_line[:_QUOTED_CHARACTERS]
         passing = ending.ended in ("communication", "preempted") or status == -signal.SIGTERM
         return LaunchFailure(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
 
     def _read(self) -> None:
-        text = None if self._hung else self._process.read()
-        silence = self._config.outside.silence_s
-        if text is None:
+        if not self._hung and (data := self._output.read(_CHUNK_BYTES)):
+            self._heard = time.monotonic()
+            self._records.extend(self._parser.feed(self._decoder.decode(data)))
+        elif self._hung or self._status is not None:
             self._records.extend(self._parser.close())
             self.ended = not self._records
-        elif text:
-            self._tail = (self._tail + text)[-10 * _QUOTED_CHARACTERS :]
-            self._records.extend(self._parser.feed(text))
-        elif silence and self._process.status is None and self._process.silent_s > silence:
-            self._hung = True
+        else:
+            self._wait(_POLL_S)
+            limit = self._outside.silence_s or math.inf
+            self._hung = self._status is None and time.monotonic() - self._heard > limit
+
+    def _wait(self, seconds: float) -> None:
+        try:
+            if self._status is None and self._reaper.connection.poll(seconds):
+                self._status = self._reaper.connection.recv()
+        except GONE:
+            self._status = -signal.SIGKILL
+
+
+def _inherited() -> dict[str, str]:
+    inherited = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    if "RAY_RAYLET_PID" in inherited:
+        # We are a sweep's worker. A trainer that uses Ray must not take our Ray for its own.
+        for name in ("RAY_JOB_ID", "RAY_RAYLET_PID", "RAY_NODE_ID"):
+            inherited.pop(name, None)
+        inherited["RAY_ADDRESS"] = "local"
+    return inherited

@@ -6,11 +6,10 @@ import re
 import shutil
 import socket
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
@@ -23,15 +22,15 @@ from trainer.errors import InputError
 
 # `${name}` is Hydra's or a shell's, and `{{name}}` is a literal `{name}`.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|(?<!\$)\{([A-Za-z_][\w.-]*)\}")
-_HOME = re.compile(r"(?:^|(?<==))~(?=/)")
+_HOME = re.compile(r"""(?<![^='"])~(?=/)""")
+"""Where a path begins, also in a list of quoted ones. No shell runs that would spell it out."""
 _VALUES = "outside.values."
 _VERL = {alias.verl: alias for alias in ALIASES if alias.verl}
 _LISTS: dict[str, Callable[["Filler"], list[str]]] = {
-    "verl_overrides": lambda given: overrides(_at_home(to_verl(given.config).settings)),
-    "trl_arguments": lambda given: _flags(_trl_settings(given.config, given.length)),
+    "verl_overrides": lambda given: overrides(to_verl(given.config).settings),
+    "trl_arguments": lambda given: _trl_arguments(given.config, given.length),
     "values": lambda given: [
-        f"{name}={hydra_value(value)}"
-        for name, value in _at_home(given.config.outside.values).items()
+        f"{name}={hydra_value(value)}" for name, value in given.config.outside.values.items()
     ],
 }
 """Placeholders that stand alone, and become several arguments."""
@@ -53,7 +52,7 @@ class Filler:
             if name == "command" and "{command}" not in (self.config.command or ()):
                 filled += self.arguments(self.config.command or ())
             elif name in _LISTS:
-                filled += _LISTS[name](self)
+                filled += map(_at_home, _LISTS[name](self))
             else:
                 filled.append(self.text(argument))
         return filled
@@ -62,10 +61,7 @@ class Filler:
         return {name: self.text(value) for name, value in self.config.outside.env.items()}
 
     def text(self, template: str) -> str:
-        def filled(found: re.Match[str]) -> str:
-            return found[1] or _plain(_at_home(self._value(found[2])))
-
-        return _HOME.sub(lambda _: str(Path.home()), _PLACEHOLDER.sub(filled, template))
+        return _at_home(_PLACEHOLDER.sub(lambda m: m[1] or _plain(self._value(m[2])), template))
 
     @cached_property
     def _names(self) -> dict[str, object]:
@@ -149,18 +145,15 @@ def updates_per_step(config: RunConfig) -> int:
     return updates // config.steps if isinstance(updates, int) else 1
 
 
-def _trl_settings(config: RunConfig, length: int | None) -> Mapping[str, object]:
+def _trl_arguments(config: RunConfig, length: int | None) -> list[str]:
     settings = to_trl(config).settings
-    return {**settings, "max_steps": length} if length and "max_steps" in settings else settings
+    if length and "max_steps" in settings:
+        settings["max_steps"] = length
+    return [part for name, value in settings.items() for part in (f"--{name}", _plain(value))]
 
 
-def _at_home(value: Any) -> Any:
-    """No shell runs, so nothing else would spell out `~`."""
-    if isinstance(value, Mapping):
-        return {name: _at_home(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_at_home, value))
-    return os.path.expanduser(value) if isinstance(value, str) and value[:2] == "~/" else value
+def _at_home(text: str) -> str:
+    return _HOME.sub(lambda _: str(Path.home()), text)
 
 
 def _used(config: RunConfig, template: Sequence[str]) -> set[str]:
@@ -179,11 +172,6 @@ def _check_program(filler: Filler, template: Sequence[str]) -> None:
     if not shutil.which(place, path=environment.get("PATH")):
         hint = "; list each argument on its own" if " " in program else ""
         raise InputError(f"the command's program, `{program}`, was not found or cannot run{hint}")
-
-
-def _flags(settings: Mapping[str, object]) -> list[str]:
-    pairs: Iterable[tuple[str, str]] = ((f"--{k}", _plain(value)) for k, value in settings.items())
-    return [argument for pair in pairs for argument in pair]
 
 
 def _plain(value: object) -> str:

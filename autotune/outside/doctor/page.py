@@ -44,8 +44,7 @@ def write_log_report(
         commands=[Command(text, label) for label, text in rows if label in words.TO_COPY],
     )
     incidents = [
-        Incident(action="note", **words.finding_json(finding))
-        for finding in filter(words.is_shown, diagnosis.findings)
+        Incident(action="note", **words.finding_json(finding)) for finding in diagnosis.findings
     ]
     marks = {"onset": trouble.onset_step} if trouble and trouble.onset_step else {}
     if diagnosis.checkpoint and diagnosis.resumable:

@@ -7,7 +7,6 @@ from typing import Any
 from autotune.outside.doctor.advice import Advice
 from autotune.outside.doctor.assessment import FEW_RECORDS, trend
 from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.outside.doctor.replay import FIXED
 from autotune.report.text import count
 from autotune.watchdog.verdict import Verdict
 
@@ -79,11 +78,6 @@ def facts(diagnosis: Diagnosis, advice: Advice | None) -> list[tuple[str, str]]:
         rows += [("Resume", "\n".join(advice.resume)), ("Also", "\n".join(advice.remarks))]
     rows.append(("Note", "\n".join(diagnosis.notices)))
     return [(label, text) for label, text in rows if text]
-
-
-def is_shown(finding: Verdict) -> bool:
-    """Sound runs breach the fixed table too. It decides nothing, so only JSON lists it."""
-    return not finding.seen.endswith(FIXED)
 
 
 def as_json(diagnosis: Diagnosis, advice: Advice | None) -> dict[str, object]:

@@ -17,8 +17,6 @@ _MOST = 100_000
 class LoggedCheckpoints:
     def __init__(self) -> None:
         self._paths: dict[int, str | None] = {}
-        self.every = 0
-        """The steps between checkpoints, where the log gives only that."""
 
     def feed(self, line: str) -> None:
         if "heckpoint" in line and (saved := _SAVED_AT.search(line)):
@@ -37,8 +35,5 @@ class LoggedCheckpoints:
 
     def latest(self, until: int) -> LoggedCheckpoint | None:
         """The newest one saved at step `until` or earlier."""
-        if steps := [step for step in self._paths if 0 < step <= until]:
-            return LoggedCheckpoint(max(steps), self._paths[max(steps)])
-        if 0 < self.every <= until:
-            return LoggedCheckpoint(until - until % self.every, None)
-        return None
+        step = max((step for step in self._paths if step <= until), default=0)
+        return LoggedCheckpoint(step, self._paths[step]) if step else None

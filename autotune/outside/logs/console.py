@@ -82,7 +82,7 @@ class ConsoleParser:
             # A traceback or a scheduler's message may start on the bar's own line.
             line = line.partition("]")[2].strip()
         else:
-            self._bar.other_text(line)
+            self._bar.other_text()
             in_json = line.startswith('{"') and (self.recorder.format or "").endswith("jsonl")
             if in_json and not (self._closing or json_object(line)):
                 self.recorder.drop(self._line_number)
@@ -118,7 +118,7 @@ class ConsoleParser:
         before = self._bar.position
         is_bar = self._bar.feed(line, blank)
         # Ray forwards the bar of a step that is already logged late, often after the traceback.
-        late = self._bar.position == self.recorder.step and self.recorder.ending.suspect is not None
+        late = self._bar.position == self.recorder.step and self.recorder.ending.errors
         if self._bar.position > before and not late:
             # TRL's bar has no name. It is full before the last metrics are out.
             done = self._bar.position == self._bar.total and line.startswith("Train")
@@ -150,10 +150,12 @@ class ConsoleParser:
             return row
         if "loss" not in values:
             if any(key.startswith("eval_") for key in values):
-                return LogRow(values, self._bar.last_step)
+                return LogRow(values, self._bar.step)
             if self.recorder.keys.read(values).keys() <= {"epoch"}:
                 return row
-        step = self._bar.next_step()
-        if self._bar.total is None and not self._bar.interval_known:
+        stated = self.recorder.settings.get("logging_steps", "").removesuffix(".0")
+        every = int(stated[:6]) if stated.isdecimal() else 0
+        step = self._bar.next_step(every or 1)
+        if self._bar.total is None and not every:
             self.recorder.notice("The log gives no steps, so records are counted in their place.")
         return LogRow(values, step)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 Ended = Literal[
@@ -76,23 +76,23 @@ class Crash:
 
 
 class Ending:
-    """Keeps the first error since the run last moved on: whatever came earlier, it survived."""
+    """Keeps the errors since the run last moved on: whatever came earlier, it survived."""
 
     def __init__(self) -> None:
-        self.suspect: Crash | None = None
-        self.survived = 0
-        """How many errors training went on after."""
+        self.errors: dict[tuple[str, bool], Crash] = {}
+        """The first of each wording, from a worker or not."""
         self.advances = 0
-        self._before: Crash | None = None
-        self._finished = False
-        self._routine: Counter[str] = Counter()
-        self._pending: set[str] = set()
-        self._in_traceback = False
-        self._harmless = False
+        self.last_line = ""
+        self._finished = self._in_traceback = self._harmless = False
+        self._survived: Counter[tuple[str, bool]] = Counter()
 
     @property
     def failure(self) -> Crash | None:
-        return None if self.suspect is None or self.suspect.caught else self.suspect
+        """The first error that the job died of. Before an echo, that is a worker's newest."""
+        caught = [error for error in self.errors.values() if error.caught]
+        fatal = [error for error in self.errors.values() if not error.caught]
+        quoted = [error for error in fatal if not error.echo] + caught[-1:] + fatal
+        return quoted[0] if fatal else None
 
     @property
     def ended(self) -> Ended:
@@ -101,6 +101,7 @@ class Ending:
         return "finished" if self._finished else "unknown"
 
     def feed(self, line: str, number: int, *, in_worker: bool = False) -> None:
+        self.last_line = line or self.last_line
         if not self._in_traceback and not _SUSPECT.search(line):
             return
         line = _LOGGER.sub("", line[: 10 * _LONGEST_QUOTE], count=1)
@@ -110,14 +111,12 @@ class Ending:
             self._harmless = True
         elif _TRACEBACK in line:
             self._in_traceback = True
-            if self.failure is None and not self._harmless:
-                self._before = self.suspect
-                self.suspect = Crash("error", _TRACEBACK, number, echo=True, caught=in_worker)
+            self._add(Crash("error", _TRACEBACK, number, echo=True, caught=in_worker))
         elif kind := self._kind(line):
             echo = bool(_ECHO.search(line))
-            if not self._harmless:
-                caught = in_worker and kind == "error" and not _FATAL.search(line)
-                self._fail(Crash(kind, line[:_LONGEST_QUOTE], number, echo, caught))
+            caught = in_worker and kind == "error" and not _FATAL.search(line)
+            self.errors.pop((_TRACEBACK, in_worker), None)  # This line says more.
+            self._add(Crash(kind, line[:_LONGEST_QUOTE], number, echo, caught))
             self._harmless = False
             self._in_traceback &= echo  # Ray puts the worker's own frames below its message.
 
@@ -129,12 +128,8 @@ class Ending:
 
     def survive(self) -> None:
         """Training went on after whatever was printed so far."""
-        if self._pending:
-            self.survived += 1
-            if len(self._routine) < 1000:
-                self._routine.update(self._pending)
-            self._pending.clear()
-        self.suspect = None
+        self._survived.update(self.errors.keys())
+        self.errors.clear()
         self._in_traceback = self._harmless = False
 
     def finish(self) -> None:
@@ -144,7 +139,7 @@ class Ending:
 
     def fail(self, reason: str) -> None:
         """The trainer has said so itself."""
-        self.suspect = Crash(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0)
+        self._add(Crash(self._kind(reason) or "error", reason[:_LONGEST_QUOTE], line=0))
 
     def _kind(self, line: str) -> Ended | None:
         if line.startswith(("File ", "raise ", "except ", "'", '"')):
@@ -154,18 +149,9 @@ class Ending:
                 return kind
         return "error" if self._in_traceback and _EXCEPTION.match(line) else None
 
-    def _fail(self, failure: Crash) -> None:
-        signature = re.sub(r"\d+", "", failure.quote[:40])
-        if len(self._pending) < 100:
-            self._pending.add(signature)
-        if self.suspect and self.suspect.quote == _TRACEBACK:
-            self.suspect = self._before
+    def _add(self, error: Crash) -> None:
+        key = re.sub(r"\d+", "", error.quote[:40]), error.caught
         # A reward function that prints a traceback at every step does not end the job.
-        if failure.kind == "error" and self._routine[signature] >= 2:
-            return
-        if self.suspect and self.suspect.caught and failure.echo and not failure.caught:
-            self.suspect = replace(self.suspect, caught=False, echo=True)
-        elif self.failure is None or (
-            self.failure.echo and not failure.echo and not failure.caught
-        ):
-            self.suspect = failure
+        routine = error.kind == "error" and self._survived[key] >= 2
+        if not (routine or self._harmless):
+            self.errors.setdefault(key, error)

@@ -85,5 +85,3 @@ def _records(
     last, most = (number(state.get(key)) or 0 for key in ("global_step", "max_steps"))
     if 0 < most <= min(last, 2 * (recorder.step or 0)):
         recorder.ending.finish()
-    if isinstance(every := state.get("save_steps"), int):
-        recorder.checkpoints.every = every

@@ -4,7 +4,6 @@ import re
 from collections import deque
 
 _BAR = re.compile(r"(?:Train(?:ing)?(?: Progress)?: *)?\d{1,3}%\|[^|]*\| *(\d{1,12})/(\d{1,12}) \[")
-_INTERVAL = re.compile(r"logging_steps['\"]?[=: ]+([1-9]\d{0,5})(?:\.0)?(?![.\d])")
 _MOST_PENDING = 100_000
 
 
@@ -19,13 +18,11 @@ class ProgressBar:
         self.position = 0
         self.total: int | None = None
         """Known once a bar has proved to be the training loop's."""
-        self.interval_known = False
-        """Whether the job printed its `logging_steps`, which stands in for a missing bar."""
         self._newest: tuple[int, int] | None = None
         self._marks: deque[tuple[int, int]] = deque(maxlen=_MOST_PENDING)
         self._previous = ""
-        self._step = 0
-        self._interval = self._stated_interval = 1
+        self.step = self._interval = 0
+        """Of the last line of training metrics. The interval is 0 while it is in doubt."""
         self._steady = self._buffered = False
 
     def feed(self, line: str, blank: bool) -> bool:
@@ -46,45 +43,38 @@ class ProgressBar:
         self._previous = "bar"
         return True
 
-    def other_text(self, line: str) -> None:
+    def other_text(self) -> None:
         """A line that held no metrics. If the bar was blanked for it, that marks no step."""
-        if not self._step and "logging_steps" in line and (every := _INTERVAL.search(line)):
-            self._interval = self._stated_interval = int(every[1])
-            self.interval_known = True
         if self._previous == "blank" and self._marks:
             self._marks.pop()
         self._previous = "text"
 
-    def next_step(self) -> int:
+    def next_step(self, logging_steps: int) -> int:
         """The step of the next line of training metrics."""
         self._previous = "text"
-        step = self._take_mark() or self._step + self._interval
-        self._steady = step - self._step == self._interval
-        self._interval, self._step = step - self._step, step
+        step = self._take_mark() or self.step + (self._interval or logging_steps)
+        self._steady = step - self.step == (self._interval or logging_steps)
+        self._interval, self.step = step - self.step, step
         return step
-
-    @property
-    def last_step(self) -> int:
-        return self._step
 
     def _take_mark(self) -> int | None:
         while self._marks:
             position, total = self._marks.popleft()
             if position == 0 and total == self.total:
-                self._step, self._steady = 0, False
-            elif (position, total) == (self._step, self.total) and not self._steady:
+                self.step, self._steady = 0, False
+            elif (position, total) == (self.step, self.total) and not self._steady:
                 # The steps outrun the bar. The last gap is no guide: it may be a resume's leap.
-                self._interval = self._stated_interval
-            elif position > self._step and self.total in (None, total):
+                self._interval = 0
+            elif position > self.step and self.total in (None, total):
                 self._buffered |= bool(self._marks)
-                if self._buffered and self._steady and position > self._step + self._interval:
+                if self._buffered and self._steady and position > self.step + self._interval:
                     # Part of the bar is lost, and the interval between records never changes.
                     self._marks.appendleft((position, total))
                     return None
                 return self._adopt(position, total)
         if self._buffered:
             return None
-        if self._newest and self._newest[0] > self._step and self.total in (None, self._newest[1]):
+        if self._newest and self._newest[0] > self.step and self.total in (None, self._newest[1]):
             # A finished bar with no mark may have counted anything, such as files loaded.
             unproved = self.total is None and self._newest[0] == self._newest[1]
             return None if unproved else self._adopt(*self._newest)

@@ -135,13 +135,12 @@ class Recorder:
         if self._dropped:
             lines = f"{self._dropped:,}, from line {self._first_dropped:,}"
             notices.append(f"Skipped lines that are not valid JSON: {lines}.")
-        if (caught := self.ending.suspect) and caught.caught:
+        if self.ending.errors and not self.ending.failure:
+            *_, caught = self.ending.errors.values()
             notices.append(
                 f"A worker printed an error at line {caught.line:,}, and nothing shows that it "
                 f"ended the job: {hide(caught.quote)}"
             )
-        if times := self.ending.survived:
-            notices.append(f"Training went on after an error {times} time{'s' * (times > 1)}.")
         return notices
 
     def _place(self, logged: float | None, epoch: float, training: bool) -> int | None:

@@ -13,6 +13,7 @@ from autotune.config.verl import translation
 from autotune.config.verl.key_table import ALIASES, NOTHING
 from autotune.config.yaml_files import dump_yaml
 from autotune.outside.verl.launch_script import VerlJob, read_launch
+from autotune.report.text import printable
 from trainer.algorithms.registry import algorithm_named
 from trainer.errors import InputError
 
@@ -48,10 +49,10 @@ def space_from_script(path: Path, ignore: Sequence[str] = ()) -> tuple[str, list
     }
     comments = [f"From {path.name}. Your own values run first, for the others to beat."]
     comments += job.notes
-    lines = [f"# {line}\n" for text in comments for line in textwrap.wrap(_printable(text), 98)]
+    lines = [f"# {line}\n" for text in comments for line in textwrap.wrap(printable(text), 98)]
     lines += [dump_yaml({"base": values, "trials": 8, "baselines": []}), "parameters:\n"]
     lines += [f"  {key}: {span}\n" for key, span in parameters.items()]
-    return "".join(lines), [_printable(note) for note in job.notes]
+    return "".join(lines), [printable(note) for note in job.notes]
 
 
 def _base(job: VerlJob, path: Path, ignore: Sequence[str]) -> Layer:
@@ -81,7 +82,7 @@ def _base(job: VerlJob, path: Path, ignore: Sequence[str]) -> Layer:
 
 def _refuse(settings: list[Setting], path: Path) -> None:
     if settings:
-        lines = [_printable(str(setting.error(setting.problem))) for setting in settings]
+        lines = [printable(str(setting.error(setting.problem))) for setting in settings]
         options = shlex.join(f"--ignore={setting.spelling}" for setting in settings)
         lines += [
             'To run the script as it is, under the watchdog, end its command with "$@" and set',
@@ -150,7 +151,3 @@ def _ranges(config: RunConfig) -> Iterator[tuple[str, str]]:
 
 def _around(value: float, down: float, up: float) -> str:
     return f"{{low: {value / down:.2g}, high: {value * up:.2g}, log: true}}"
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
