@@ -18,13 +18,8 @@ SUBTREES = {
     "data.chat_template_kwargs": ("data.apply_chat_template_kwargs.",),
 }
 """Our mappings, with the prefixes of their entries in verl. Exports use the first."""
-
-
-class Nothing:
-    """The type of `NOTHING`: a value that has no meaning on the other side."""
-
-
-NOTHING: Final = Nothing()
+NOTHING: Final = object()
+"""A value that has no meaning on the other side."""
 Combine = Callable[..., join.Values]
 
 

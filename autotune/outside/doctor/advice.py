@@ -91,11 +91,11 @@ def advise(diagnosis: Diagnosis) -> Advice | None:
     if trainer is _OURS and diagnosis.trouble and diagnosis.verdict != "stalled":
         changes.append("watchdog.mode=auto")
         reasons.append("With the watchdog on, a run goes back to its better model by itself.")
-    resume, remarks = [], [cause.check, *(trainer.remarks.get(r, "") for r in cause.remedies)]
+    resume, remarks = [], [cause.check]
     if diagnosis.resumable and diagnosis.newest_sound_step >= 1:
         new_lr = "lr" in cause.remedies
         resume = resume_lines(trainer.resume, diagnosis.checkpoint, new_lr=new_lr)
-        remarks.insert(1, trainer.resume.remark if new_lr else "")
+        remarks.append(trainer.resume.remark if new_lr else "")
     return Advice(cause.text, changes, reasons, resume, list(filter(None, remarks)))
 
 

@@ -13,7 +13,11 @@ from autotune.watchdog.rules.signs import NAMES, NEGATIVE_KL
 from autotune.watchdog.verdict import Verdict
 
 _CRASHES = {
-    "out_of_memory": Cause("The job ran out of memory", ("memory",)),
+    "out_of_memory": Cause(
+        "The job ran out of memory",
+        ("memory",),
+        "If batches are sized by tokens, halve those. If vLLM ran out, lower its share of memory.",
+    ),
     "communication": Cause(
         "One process waited in vain for another",
         check="Read every rank's own log: one usually died or stalled first.",

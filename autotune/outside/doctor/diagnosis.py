@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from autotune.outside.doctor.assessment import Health, assess, best_stretch
-from autotune.outside.doctor.replay import MOST_FINDINGS, Replay
+from autotune.outside.doctor.replay import Replay
 from autotune.outside.logs.records import Recorder
 from autotune.process.redaction import hide
 from autotune.watchdog.rules import RULES
@@ -16,8 +16,6 @@ class Diagnosis:
         self.keys, self.logged_keys, self.settings = log.keys.used(), log.keys.seen, log.settings
         self.history, self.findings = replay.watchdog.history, replay.findings
         self.problems, self.notices = log.problems, log.all_notices()
-        if len(self.findings) == MOST_FINDINGS:
-            self.notices.append(f"Only the first {MOST_FINDINGS:,} findings are listed.")
 
         self.ended, crash = log.ending.ended, log.ending.failure
         on_purpose = self.ended == "interrupted" and self.records

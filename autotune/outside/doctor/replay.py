@@ -6,8 +6,6 @@ from autotune.watchdog.verdict import Verdict
 from autotune.watchdog.watchdog import Watchdog
 from trainer.signals import Signals
 
-MOST_FINDINGS = 1000
-
 
 class Replay:
     def __init__(self) -> None:
@@ -20,23 +18,22 @@ class Replay:
 
     def observe(self, signals: Signals) -> None:
         """Nothing that comes later changes a finding."""
-        found, step = [], signals.step
+        step = signals.step
         if self.last_step is None:
             self.first_step = step
         elif step < self.last_step:
             seen = (
                 f"the job went back from step {self.last_step}, and what it undid no longer counts"
             )
-            found.append(Verdict("resumed", step, "note", seen))
+            self.findings.append(Verdict("resumed", step, "note", seen))
             self.watchdog.rewind(step - 1)
             self.raised.clear()
         self.last_step = step
         verdicts = self.watchdog.observe(signals)
         self.raised.update((verdict.rule, verdict) for verdict in verdicts)
-        found += verdicts
+        self.findings += verdicts
         fallen = self.raised.get("collapse")
         if fallen and self.watchdog.standing.keys().isdisjoint(("collapse", "reward_falling")):
             seen = f"reward has come back from the fall that began at step {fallen.onset_step}"
-            found.append(Verdict("recovered", step, "note", seen))
+            self.findings.append(Verdict("recovered", step, "note", seen))
             del self.raised["collapse"]
-        self.findings += found[: MOST_FINDINGS - len(self.findings)]

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from autotune.outside.logs.line_formats import line_formats
+from autotune.outside.logs import home_made
 from autotune.outside.logs.log_format import LONGEST_LINE, LineFormat, LogRow, LogText, json_object
 from autotune.outside.logs.progress import ProgressBar
 from autotune.outside.logs.records import Recorder
+from autotune.outside.logs.trainers import TRAINERS
 from trainer.signals import Signals
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|␛|#033)\[[0-9;?]*[A-Za-z]")
@@ -34,7 +35,13 @@ class ConsoleParser:
     def __init__(self, recorder: Recorder | None = None) -> None:
         self.recorder = recorder or Recorder()
         self._bar = ProgressBar()
-        self._formats = line_formats()
+        self._formats = (
+            *(line_format for trainer in TRAINERS for line_format in trainer.line_formats),
+            LineFormat("jsonl", home_made.json_line),
+            LineFormat("table", home_made.PrintedTable().parse),
+            LineFormat("text", home_made.pairs),
+        )
+        """Once a log has shown one format, those below it are other people's lines."""
         self._open = LogRow({})
         self._open_format: LineFormat | None = None
         """Set while a record that spans lines is still to end."""

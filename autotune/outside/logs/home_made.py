@@ -1,9 +1,9 @@
-"""What a home-made training loop prints: pairs of a name and a number, or a table."""
+"""What a home-made training loop prints: JSON, pairs of a name and a number, or a table."""
 
 import re
 
 from autotune.outside.logs.key_table import meaning
-from autotune.outside.logs.log_format import NUMBER, LogRow, number
+from autotune.outside.logs.log_format import NUMBER, LogRow, flatten, json_object, number
 
 _WORD = r"[A-Za-z][\w/.@-]{0,80}"
 _PAIR = re.compile(
@@ -18,6 +18,11 @@ _COUNTERS = ("episode", "batch", "round")
 _VALIDATES = re.compile(r"(?i)(?<![a-z/_])(?:eval|evaluation|val|validation|test)(?![\w/-])")
 _CELL_BREAKS = tuple(map(re.compile, (r"\t", r"[|│┃]", r" {2,}", r"[ ,]+")))
 _LONGEST = 2000
+
+
+def json_line(line: str) -> LogRow | None:
+    values = flatten(json_object(line))
+    return LogRow(values) if _signals(values) & {"step", "epoch", "reward"} else None
 
 
 def pairs(line: str) -> LogRow | None:

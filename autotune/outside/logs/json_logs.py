@@ -10,8 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from autotune.outside.logs import console, notebooks
-from autotune.outside.logs.line_formats import flatten
-from autotune.outside.logs.log_format import LogRow, LogText, number
+from autotune.outside.logs.log_format import LogRow, LogText, flatten, number
 from autotune.outside.logs.records import Recorder
 from autotune.outside.logs.trainers.verl import file_record
 from trainer.errors import InputError

@@ -92,8 +92,6 @@ class TrainerLog:
     """Sets of keys, any of which shows that this trainer wrote a table or an event file."""
     settings_if: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """What takes the place of `settings` in a run that logs a key, or printed a `name=value`."""
-    remarks: Mapping[str, str] = field(default_factory=dict)
-    """What else there is to know about a remedy."""
     resume: Resume = field(default_factory=Resume)
 
 
@@ -123,6 +121,17 @@ def number(value: object) -> float | None:
         return float(text[:-1]) / 100 if text.endswith("%") else float(text.strip("'\""))
     except ValueError:
         return None
+
+
+def flatten(record: dict[str, object]) -> dict[str, object]:
+    """`{"train": {"reward": 1}}` as `{"train/reward": 1}`."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat.update({f"{key}/{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = value
+    return flat
 
 
 def json_object(line: str) -> dict[str, object]:

@@ -80,11 +80,6 @@ VERL = TrainerLog(
         "actor/kl_loss": {"estimator": _ACTOR + "kl_loss_type=low_var_kl"},
         "use_dynamic_bsz=true": {"memory": _ACTOR + "ppo_max_token_len_per_gpu=<half>"},
     },
-    remarks={
-        "memory": "Dynamic batches are sized by ppo_max_token_len_per_gpu, and others by "
-        "ppo_micro_batch_size_per_gpu. If vLLM ran out, lower "
-        "actor_rollout_ref.rollout.gpu_memory_utilization."
-    },
     resume=Resume(
         "<trainer.default_local_dir>/global_step_{step}",
         _RESUME,
