@@ -16,13 +16,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from autotune.store import files
-from autotune.store.ownership import (
-    Writer,
-    list_matching,
-    remove_folder,
-    verified,
-    write_folder,
-)
+from autotune.store.ownership import Writer, remove_folder, verified, write_folder
 from autotune.store.run_records import FORMAT, Record
 from trainer.interface import Evaluation
 
@@ -94,7 +88,7 @@ class Checkpoints:
         if checkpoint := self._state():
             wanted.update(self._folders(checkpoint))
         for path in set(self._saved()) - wanted:
-            remove_folder(path)
+            remove_folder(path, unlisted=("trainer.json", "shard-*-of-*.safetensors"))
         for draft in (*self.path.glob(".*.partial"), *self.path.glob(".state.json.*")):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
@@ -118,10 +112,6 @@ class Checkpoints:
         self.sweep()
         with suppress(OSError):
             self.path.rmdir()
-
-    def migrate(self) -> None:
-        for path in self._saved():
-            list_matching(path, ("trainer.json", "shard-*-of-*.safetensors"))
 
     def _state(self) -> Checkpoint | None:
         return files.read_record(self._state_path, Checkpoint)

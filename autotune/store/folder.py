@@ -37,10 +37,6 @@ class Folder(ABC):
     def unlisted(self) -> list[str]:
         """The names that are plainly ours in a folder of release 0.1.0, which kept no list."""
 
-    @abstractmethod
-    def migrate(self) -> None:
-        """List the files of what that release saved."""
-
     def read_inputs(self) -> input_records.Inputs | None:
         return self._record(self.path / input_records.NAME, input_records.Inputs)
 

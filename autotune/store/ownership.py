@@ -50,8 +50,6 @@ def claim(folder: Folder, names: Iterable[str] | None = None) -> None:
     refuse_taken(folder, names)
     ours = read_list(folder.path)
     try:
-        if ours is None:
-            folder.migrate()
         held = dict.fromkeys([*(folder.unlisted() if ours is None else ours), *names])
         if held != ours:
             write_list(folder.path, held)
@@ -96,12 +94,6 @@ def write_list(folder: Path, ours: Ours) -> None:
     files.write_record(folder / LIST, _Listing(ours=ours))
 
 
-def list_matching(folder: Path, patterns: Iterable[str]) -> None:
-    """Vouch for files by their names, in a folder that was saved before there were lists."""
-    if folder.is_dir() and not folder.is_symlink() and read_list(folder) is None:
-        write_list(folder, {path.name: None for each in patterns for path in folder.glob(each)})
-
-
 def write_folder(path: Path, write: Writer) -> None:
     """Let `write` fill a folder that appears at `path` whole, and on the disk, or not at all."""
     draft = path.with_name(f".{path.name}.partial")
@@ -121,9 +113,14 @@ def write_folder(path: Path, write: Writer) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def remove_folder(path: Path) -> None:
-    """Delete what `write_folder` wrote. Any other file stays, and the folder with it."""
-    if path.is_symlink() or (ours := read_list(path)) is None:
+def remove_folder(path: Path, unlisted: Iterable[str] = ()) -> None:
+    """Delete what `write_folder` wrote. Any other file stays, and the folder with it.
+
+    In a folder that was saved before there were lists, the patterns in `unlisted` tell our files.
+    """
+    if (ours := read_list(path)) is None:
+        ours = dict.fromkeys(file.name for each in unlisted for file in path.glob(each)) or None
+    if path.is_symlink() or ours is None:
         return
     for name in ours:
         if (path / name).resolve().is_relative_to(path.resolve()):

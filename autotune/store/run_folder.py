@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 
 OUTSIDE_TRAINER = "trainer"
 """The folder of a `command`'s launches. Other runs leave the name alone."""
-_MODEL_FILES = (
-    *("config.json", "generation_config.json", "model*.safetensors*", "adapter_config.json"),
-    *("adapter_model.safetensors", "tokenizer.*", "tokenizer_config.json", "chat_template.jinja"),
-)
 
 
 class RunFolder(Folder):
@@ -80,13 +76,6 @@ class RunFolder(Folder):
         if not self._result_path.exists() and ownership.read_list(self.model_path) is None:
             records = [name for name in records if name != self.model_path.name]
         return ownership.unlisted_names(self.path, self.log_path, records)
-
-    def migrate(self) -> None:
-        ours = self.unlisted()
-        if self._checkpoints_path.name in ours:
-            self.checkpoints.migrate()
-        if self.model_path.name in ours:
-            ownership.list_matching(self.model_path, _MODEL_FILES)
 
     def discard(self) -> None:
         """Delete a trial's records, checkpoints and model."""

@@ -49,11 +49,6 @@ class StudyFolder(Folder):
             ours = "format" in self.read_manifest().model_fields_set
         return ownership.unlisted_names(self.path, self.log_path, self.entries() * ours)
 
-    def migrate(self) -> None:
-        for path in (*self._trials_path.glob("*/"), *self._reruns_path.glob("*/")):
-            if RunFolder(path).unlisted():
-                ownership.claim(RunFolder(path), ())
-
     def run(self, number: int) -> RunFolder:
         return RunFolder(self._trials_path / f"{number:03d}", self.damaged)
 

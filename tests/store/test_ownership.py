@@ -155,3 +155,10 @@ def test_saved_and_exported_weights_follow_the_umask(request):
     with new_folder(Path("exported")) as folder:
         save(folder)
     assert [file.stat().st_mode & 0o777 for file in Path().glob("*/*.safetensors")] == [0o640] * 2
+
+
+def test_a_checkpoint_from_before_there_were_lists_is_removed_but_no_file_beside_it():
+    put("checkpoint/trainer-1/trainer.json", "checkpoint/snapshot-2/shard-0-of-1.safetensors")
+    names = put("checkpoint/snapshot-2/notes.txt")
+    RunFolder(Path()).checkpoints.remove()
+    assert intact(names) and [*map(str, Path("checkpoint").glob("*/*"))] == names
