@@ -22,7 +22,7 @@ from trainer.parallel.layout import WeightLayout
 from trainer.rollout.replay import replay_notices
 from trainer.state.checkpoints import read_checkpoint, write_checkpoint
 from trainer.state.position import drawn
-from trainer.state.snapshots import Snapshot, SnapshotTaker, copy_tensors
+from trainer.state.snapshots import Snapshot, copy_tensors
 from trainer.step.batch import Batch
 from trainer.step.evaluate import Evaluator, forget_starts, went_well
 from trainer.step.training_step import TrainingStep
@@ -38,7 +38,6 @@ class LocalLearner(TrainingStep):
         on_cpu = self.models.policy.device.type == "cpu"
         self._crowding = CrowdingWatch() if on_cpu else None
         self._evaluator = Evaluator(config, setup, self.models, self.rollouts)
-        self._snapshots = SnapshotTaker()
         self._reference_checksum = self.models.reference_checksum()
         self._start_checksum = self.models.policy_checksum()
         owners = self._optimizers.values()
@@ -100,7 +99,7 @@ class LocalLearner(TrainingStep):
 
     def snapshot(self, *, weights_only: bool = False) -> Snapshot:
         live = self._live()
-        return self._snapshots.take(live.without_moments() if weights_only else live)
+        return (live.without_moments() if weights_only else live).copied_to_host()
 
     def restore(self, snapshot: Snapshot) -> None:
         copy_tensors(snapshot.tensors, self._live().tensors)

@@ -79,14 +79,10 @@ def test_the_data_moves_on_after_a_restore():
     assert learner.collect().sequences.prompts != first.sequences.prompts
 
 
-def test_a_dropped_snapshot_is_reused_and_a_kept_one_is_not():
+def test_a_snapshot_is_a_copy_of_the_stated_size():
     learner = make_learner()
     kept, start = learner.snapshot(), tensors(learner)
-    dropped = learner.snapshot()
-    buffers = dropped.tensors
-    del dropped
     train(learner, 1)
-    assert learner.snapshot().tensors is buffers
     assert identical(kept.tensors, start)
     assert sum(tensor.nbytes for tensor in start.values()) == learner.snapshot_bytes
 

@@ -1,6 +1,5 @@
 """Copies of everything that a rollback restores."""
 
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -38,39 +37,20 @@ class Snapshot:
     def without_moments(self) -> "Snapshot":
         return replace(self, tensors={k: v for k, v in self.tensors.items() if is_weight(k)})
 
+    def copied_to_host(self) -> "Snapshot":
+        """NumPy asks for huge pages, which makes the copy several times cheaper.
+
+        Pinned memory would be faster to fill from a GPU, but PyTorch rounds each block of it up to
+        a power of two, and never gives it back.
+        """
+        host = {k: torch.from_numpy(np.empty(v.shape, np.float32)) for k, v in self.tensors.items()}
+        copy_tensors(self.tensors, host)
+        return replace(self, tensors=host)
+
 
 def is_weight(name: str) -> bool:
     """Tensors are named OWNER/KIND/PARAMETER."""
     return name.split("/")[1] == "weight"
-
-
-class SnapshotTaker:
-    """Reuses the memory of a snapshot that was dropped: fresh pages cost more than the copy."""
-
-    def __init__(self) -> None:
-        self._spare: dict[int, dict[str, Tensor]] = {}
-        """By the number of tensors, which tells a snapshot of the weights from a whole one."""
-
-    def take(self, live: Snapshot) -> Snapshot:
-        tensors = self._spare.pop(len(live.tensors), None) or _host_buffers(live.tensors)
-        copy_tensors(live.tensors, tensors)
-        snapshot = Snapshot(tensors, live.optimizer_steps, live.progress)
-        weakref.finalize(snapshot, _keep_spare, weakref.ref(self), tensors)
-        return snapshot
-
-
-def _keep_spare(owner: weakref.ref[SnapshotTaker], tensors: dict[str, Tensor]) -> None:
-    if taker := owner():
-        taker._spare[len(tensors)] = tensors
-
-
-def _host_buffers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """NumPy asks for huge pages, which makes the first copy several times cheaper.
-
-    Pinned memory would be faster to fill from a GPU, but PyTorch rounds each block of it up to a
-    power of two, and never gives it back.
-    """
-    return {name: torch.from_numpy(np.empty(t.shape, np.float32)) for name, t in tensors.items()}
 
 
 def copy_tensors(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:
