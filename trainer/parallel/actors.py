@@ -25,21 +25,17 @@ class WorkerPool:
             raise RuntimeError("Start Ray before building a learner with several workers.")
         self._limits = config.parallel
         self._own_group = None
-        self.actors: list[Any] = []
         group = ray.util.get_current_placement_group()
         if group is None or group.bundle_count != config.workers:
             group = self._own_group = ray.util.placement_group(_bundles(config), strategy="PACK")
-        bundles = group.bundle_specs
-        self.threads = max(int(bundles[0].get("CPU", 1)), 1)
-        self.gpu = bundles[0].get("GPU", 0) > 0
         actor = ray.remote(concurrency_groups={"health": 1})(Worker)
-        self.actors = [
+        self.actors: list[Any] = [
             actor.options(
                 num_cpus=bundle.get("CPU", 0),
                 num_gpus=bundle.get("GPU", 0),
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
-            ).remote()
-            for index, bundle in enumerate(bundles)
+            ).remote(index, bundle)
+            for index, bundle in enumerate(group.bundle_specs)
         ]
 
     def on_one_machine(self) -> bool:

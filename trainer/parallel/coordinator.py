@@ -11,7 +11,7 @@ from trainer.errors import WorkerLost
 from trainer.interface import Learner
 from trainer.parallel.actors import WorkerPool
 from trainer.parallel.shipping import pack
-from trainer.parallel.worker import PROPERTIES, Call, Key, Status, WorkerConfig
+from trainer.parallel.worker import PROPERTIES, Key, Status
 
 # These results stay in the workers, until the caller drops the key that stands for them.
 _KEPT_RESULTS = ("collect", "snapshot", "load_snapshot")
@@ -30,10 +30,7 @@ class Coordinator:
         try:
             one_machine = pool.on_one_machine()
             meeting = pool.wait([pool.actors[0].host_rendezvous.remote(one_machine)], "start")[0]
-            settings = WorkerConfig(config, shipment, pool.threads, pool.gpu)
-            calls = [
-                one.start.remote(settings, rank, meeting) for rank, one in enumerate(pool.actors)
-            ]
+            calls = [one.start.remote(config, shipment, meeting) for one in pool.actors]
             self._status: Status = pool.wait(calls, "start")[0]
         except BaseException:
             pool.close()
@@ -55,9 +52,9 @@ class Coordinator:
         forget = [Key(self._dropped.pop()) for _ in range(len(self._dropped))]
         # The workers have another working directory.
         sent = [one.absolute() if isinstance(one, Path) else one for one in arguments]
-        call = Call(method, sent, options, key, forget)
-        replies = self._pool.wait([one.call.remote(call) for one in self._pool.actors], method)
-        result, self._status = replies[0]
+        actors = self._pool.actors
+        calls = [one.call.remote(method, key, forget, *sent, **options) for one in actors]
+        result, self._status = self._pool.wait(calls, method)[0]
         if key is None:
             return result
         weakref.finalize(key, self._dropped.append, key.number)

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from trainer.interface import Learner
 from trainer.parallel.shipping import Shipment, unpack
 
 PROPERTIES = [name for name, member in vars(Learner).items() if isinstance(member, property)]
+Meeting = Path | tuple[str, int]
 Status = dict[str, object]
 """The learner's properties. They go with every reply, so that reading one costs no round trip."""
 
@@ -25,26 +25,9 @@ class Key:
     number: int
 
 
-@dataclass(frozen=True)
-class Call:
-    method: str
-    arguments: Sequence[object]
-    options: Mapping[str, object]
-    keep_as: Key | None
-    """If set, the result stays in the worker under this key."""
-    forget: Sequence[Key]
-
-
-@dataclass(frozen=True)
-class WorkerConfig:
-    config: TrainerConfig
-    shipment: Shipment
-    threads: int
-    gpu: bool
-
-
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, rank: int, bundle: dict[str, float]) -> None:
+        self._rank, self._bundle = rank, bundle
         self._kept: dict[Key, object] = {}
 
     @ray.method(concurrency_group="health")  # type: ignore[untyped-decorator]
@@ -53,7 +36,7 @@ class Worker:
         address: str = ray.util.get_node_ip_address()
         return address
 
-    def host_rendezvous(self, one_machine: bool) -> Path | tuple[str, int]:
+    def host_rendezvous(self, one_machine: bool) -> Meeting:
         if one_machine:
             return _scratch() / "rendezvous"
         from trainer.parallel.collective import serve_store
@@ -61,8 +44,9 @@ class Worker:
         self._store = serve_store(self.host())
         return self.host(), self._store.port
 
-    def start(self, settings: WorkerConfig, rank: int, meeting: Path | tuple[str, int]) -> Status:
-        if not settings.gpu:  # Ray leaves every GPU in sight of an actor that asked for none.
+    def start(self, config: TrainerConfig, shipment: Shipment, meeting: Meeting) -> Status:
+        gpu = self._bundle.get("GPU", 0) > 0
+        if not gpu:  # Ray leaves every GPU in sight of an actor that asked for none.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         import torch
 
@@ -71,17 +55,15 @@ class Worker:
         from trainer.parallel.collective import DistributedGroup
         from trainer.parallel.layout import WeightLayout
 
-        torch.set_num_threads(settings.threads)
-        config = unpack(settings.shipment, settings.config, _scratch())
+        torch.set_num_threads(max(int(self._bundle.get("CPU", 1)), 1))
+        config = unpack(shipment, config, _scratch())
         timeout_s = config.parallel.timeout_s
-        group = DistributedGroup(
-            rank, config.workers, meeting, self.host(), settings.gpu, timeout_s
-        )
+        group = DistributedGroup(self._rank, config.workers, meeting, self.host(), gpu, timeout_s)
         layout = WeightLayout(group)
         if config.strategy == "fsdp2":
             from trainer.parallel.sharded import ShardedLayout
 
-            layout = ShardedLayout(group, settings.gpu, config.parallel.offload)
+            layout = ShardedLayout(group, gpu, config.parallel.offload)
         setup = prepare(config)
         self._learner = LocalLearner(config, setup, layout)
         weights = () if layout.sharded else self._learner.models.reference_checksum()
@@ -92,13 +74,16 @@ class Worker:
             )
         return self._status()
 
-    def call(self, call: Call) -> tuple[object, Status]:
-        for key in call.forget:
-            self._kept.pop(key, None)
-        arguments = [self._kept[one] if isinstance(one, Key) else one for one in call.arguments]
-        result = getattr(self._learner, call.method)(*arguments, **call.options)
-        if call.keep_as is not None:
-            self._kept[call.keep_as], result = result, None
+    def call(
+        self, method: str, key: Key | None, forget: list[Key], *given: object, **options: object
+    ) -> tuple[object, Status]:
+        """With a `key`, the result stays here under it."""
+        for dropped in forget:
+            self._kept.pop(dropped, None)
+        arguments = [self._kept[one] if isinstance(one, Key) else one for one in given]
+        result = getattr(self._learner, method)(*arguments, **options)
+        if key is not None:
+            self._kept[key], result = result, None
         return result, self._status()
 
     def _status(self) -> Status:
