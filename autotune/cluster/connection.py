@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import secrets
 import socket
 import subprocess
@@ -151,13 +150,6 @@ def _watch(head: str, done: threading.Event, say: Callable[[str], None]) -> None
 
 
 def _cannot_join(address: str, cause: object) -> InputError:
-    # Ray raises a plain RuntimeError, which lists the cluster's versions and then ours.
-    if len(versions := re.findall(r"Ray: (\S+)\s+Python: (\S+)", str(cause))) == 2:
-        theirs, ours = (f"Ray {ray} on Python {python}" for ray, python in versions)
-        cause = (
-            f"it runs {theirs}, and autotune runs {ours}. They must match: start the cluster "
-            "from the environment that autotune is installed in"
-        )
     return InputError(f"cannot join a Ray cluster at {address}: {cause}")
 
 

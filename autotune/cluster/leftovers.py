@@ -1,13 +1,11 @@
 """Ends what a local Ray leaves behind, however its owner died.
 
 Each Ray that we start has a scratch folder. Its processes carry that folder's name in their
-environment, and its owner holds a lock inside it. No process without the mark is ever touched.
+environment, and no process without that mark is ever touched.
 Run as a program, this module clears the folder of an owner that has died.
 """
 
 import contextlib
-import fcntl
-import os
 import shutil
 import sys
 import tempfile
@@ -19,8 +17,6 @@ import psutil
 from trainer.child import upon_death
 
 MARK = "AUTOTUNE_RAY_SCRATCH"
-_PREFIX = "autotune-"
-_LOCK = "ray-owner.lock"
 # Ray's sockets lie 64 bytes below the scratch folder, and a socket's path holds 107.
 _MAX_PARENT_BYTES = 22
 
@@ -31,28 +27,13 @@ def scratch_folder() -> Iterator[Path]:
     parent = Path(tempfile.gettempdir())
     if len(bytes(parent)) > _MAX_PARENT_BYTES:
         parent = Path("/tmp")
-    clear_abandoned(parent)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-    with (folder / "new").open("w") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)
-        # Named only once it is held, so that nobody takes a new folder for an abandoned one.
-        (folder / "new").rename(folder / _LOCK)
-        call_off = upon_death(sys.executable, "-Pm", __name__, folder)
-        try:
-            yield folder
-        finally:
-            _clear(folder)
-            call_off()
-
-
-def clear_abandoned(parent: Path) -> None:
-    """Clear the folders whose janitor died with their owner."""
-    for folder in parent.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError):
-            if folder.lstat().st_uid == os.getuid():
-                with (folder / _LOCK).open("r+") as lock:
-                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _clear(folder)
+    folder = Path(tempfile.mkdtemp(prefix="autotune-", dir=parent))
+    call_off = upon_death(sys.executable, "-Pm", __name__, folder)
+    try:
+        yield folder
+    finally:
+        _clear(folder)
+        call_off()
 
 
 def marked_processes(folder: Path) -> list[psutil.Process]:

@@ -38,27 +38,23 @@ def reap(supervisor: Connection) -> None:
         return
     while trainer.poll() is None and not signals and not supervisor.poll(_POLL_S):
         pass
-    _end_all(trainer, grace_s)
+    _end_all(grace_s)
     supervisor.send(trainer.wait())
 
 
-def _end_all(trainer: "subprocess.Popen[bytes]", grace_s: float) -> None:
+def _end_all(grace_s: float) -> None:
     deadline = time.monotonic() + grace_s
-    _send(trainer.pid, signal.SIGTERM)
+    _send(signal.SIGTERM)
     while _alive():
         if time.monotonic() > deadline:
-            _send(trainer.pid, signal.SIGKILL)
+            _send(signal.SIGKILL)
         time.sleep(_POLL_S / 5)
 
 
-def _send(group: int, number: int) -> None:
-    strays = []
+def _send(number: int) -> None:
     for process in _alive():
-        with contextlib.suppress(OSError):
-            strays += [process.pid] if os.getpgid(process.pid) != group else []
-    for target in (-group, *strays):
-        with contextlib.suppress(OSError):
-            os.kill(target, number)
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def _alive() -> list[psutil.Process]:

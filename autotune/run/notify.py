@@ -1,11 +1,8 @@
 """Tells someone about a run that was left alone. A failure here never harms the run."""
 
-import contextlib
 import html
 import json
 import logging
-import os
-import signal
 import subprocess
 import threading
 from dataclasses import asdict, dataclass
@@ -58,23 +55,19 @@ def notify(config: NotifyConfig, event: Notification) -> list[str]:
 
 
 def _run(config: NotifyConfig, body: bytes) -> None:
-    with subprocess.Popen(
-        config.command or (),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as process:
-        try:
-            process.communicate(body, timeout=config.timeout_s)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError(f"it took over {config.timeout_s:g} s") from None
-        finally:
-            if process.poll() is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        raise RuntimeError(f"it exited with status {process.returncode}")
+    try:
+        status = subprocess.run(
+            config.command or (),
+            input=body,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=config.timeout_s,
+            start_new_session=True,
+        ).returncode
+    except subprocess.TimeoutExpired:  # Its own message quotes the command, which is secret.
+        raise TimeoutError(f"it took over {config.timeout_s:g} s") from None
+    if status:
+        raise RuntimeError(f"it exited with status {status}")
 
 
 def _post(config: NotifyConfig, body: bytes) -> None:

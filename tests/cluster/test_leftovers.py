@@ -4,7 +4,6 @@ from pathlib import Path
 
 import psutil
 
-from autotune.cluster import leftovers
 from tests.search.processes import is_alive
 
 OWNER = """
@@ -17,15 +16,12 @@ with leftovers.scratch_folder() as folder:
 """
 
 
-def test_the_next_start_clears_what_a_dead_owner_and_its_dead_janitor_left_and_nothing_else():
+def test_what_a_killed_owner_left_is_cleared():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with psutil.Popen([sys.executable, "-c", OWNER], **pipes) as owner:
         pid, name = owner.stdout.readline().split()
         agent, folder = psutil.Process(int(pid)), Path(name)
-        leftovers.clear_abandoned(folder.parent)
         assert is_alive(agent) and folder.exists()
-        (janitor,) = set(owner.children()) - {agent}
-        janitor.kill()
         owner.kill()
-    leftovers.clear_abandoned(folder.parent)
+        owner.stdout.read()  # The janitor holds the pipe until it is done.
     assert not is_alive(agent) and not folder.exists()
