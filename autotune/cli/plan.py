@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,13 +29,11 @@ def command(
 ) -> None:
     """Estimate memory, disk and time from the models' config.json, and say what makes it fit."""
     from autotune.cluster.planning import Hardware, heaviest
-    from autotune.config.loading import load_run_config
+    from autotune.config.loading import file_and_overrides, load_run_config
     from autotune.config.search_space import load_search_space
     from autotune.config.yaml_files import read_yaml
 
-    overrides = list(arguments)
-    is_file = "=" not in overrides[0] or Path(overrides[0]).is_file()
-    path = Path(overrides.pop(0)) if is_file else None
+    path, overrides = file_and_overrides(arguments)
     is_space = path is not None and "parameters" in read_yaml(path)
     if path and is_space:
         configs = load_search_space(path, overrides).corners

@@ -10,7 +10,7 @@ from pathlib import Path
 from autotune.config import keys, paths
 from autotune.config.secret_settings import remember_settings
 from autotune.config.suggestions import suggest
-from autotune.config.trl_names import NOT_OFFERED, TRL_NAMES
+from autotune.config.trl_names import TRL_NAMES
 from autotune.config.upgrades import RETIRED, written_by_release
 from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping, parse_yaml, read_yaml
@@ -96,9 +96,6 @@ def unknown(key: str) -> str:
         ours := TRL_NAMES.get(re.sub(r"^(actor|rollout|model|data|trainer)\.", "", key))
     ) and not ours.endswith(key.rpartition(".")[2]):
         return f"is TRL's name; did you mean `{ours}`?"
-    for pattern, (what, instead) in NOT_OFFERED.items():
-        if re.search(rf"(^|\.)({pattern})", key):
-            return f"asks for {what}, which autotune's own trainer does not offer; {instead}"
     return f"is unknown{suggest(key, [*keys.fields(), *translation.known_keys()])}"
 
 

@@ -36,6 +36,7 @@ TRL_NAMES = {name: key for key, name in ARGUMENTS.items()} | {
     "per_device_train_batch_size": "data.batch_size",
     "torch_dtype": "model.dtype",
     "bf16": "model.dtype",
+    "fp16": "model.dtype=bfloat16",
     "use_peft": "model.lora_rank",
     "load_in_4bit": "model.quantization=nf4",
     "load_in_8bit": "model.quantization=int8",
@@ -43,9 +44,3 @@ TRL_NAMES = {name: key for key, name in ARGUMENTS.items()} | {
     "deepspeed": "strategy",
 }
 """Our nearest key to each of TRL's arguments, to suggest to someone who writes one."""
-NOT_OFFERED = {
-    "fp16": ("float16", "model.dtype=bfloat16 takes as little memory"),
-    "push_to_hub|hub_model_id": ("an upload", "`autotune export --to model` writes its folder"),
-}
-"""Patterns of TRL's and transformers' arguments that have no key here, what each asks for,
-and the nearest thing."""

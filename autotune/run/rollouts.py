@@ -1,7 +1,6 @@
 """Keeps a bounded sample of a run's training responses in `rollouts.jsonl`."""
 
 import math
-from bisect import bisect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
@@ -13,7 +12,7 @@ from trainer.interface import TrainingResponse
 MOST_STEPS = 256
 _SPREAD, _NEAR_INCIDENTS, _NEWEST = 96, 64, 32
 """Steps that a thinning keeps of each kind. An alarm's onset may be among the newest."""
-_REACH = 3
+_GAPS = (0, -1, 1, -2, 2, -3, 3)
 _PICKS, _PICKS_AT_INCIDENTS = 4, 12
 _MOST_CHARACTERS = 4000
 
@@ -49,9 +48,9 @@ class RolloutLog:
         # The first step in each stretch. Their length doubles, so no thinning lacks one.
         stretch = 2 ** math.ceil(math.log2(steps[-1] / _SPREAD))
         kept = {*{step // stretch: step for step in reversed(steps)}.values(), *steps[-_NEWEST:]}
-        troubles = sorted(self._troubles)
-        near = sorted((_distance(step, troubles), step) for step in steps[:-_NEWEST])
-        kept |= {step for distance, step in near[:_NEAR_INCIDENTS] if distance <= _REACH}
+        older = {*steps[:-_NEWEST]}
+        near = (trouble + gap for gap in _GAPS for trouble in sorted(self._troubles))
+        kept |= {*[step for step in dict.fromkeys(near) if step in older][:_NEAR_INCIDENTS]}
         if scored := [(r.reward, r.step) for r in rollouts if r.reward is not None]:
             kept |= {min(scored)[1], max(scored)[1]}
         self._folder.write_rollouts(rollout for rollout in rollouts if rollout.step in kept)
@@ -64,11 +63,6 @@ def _steps_of(incident: Incident) -> set[int]:
         if incident.severity == "note"
         else {incident.step, incident.onset_step or incident.step}
     )
-
-
-def _distance(step: int, others: Sequence[int]) -> float:
-    place = bisect(others, step)
-    return min((abs(step - at) for at in others[max(place - 1, 0) : place + 1]), default=math.inf)
 
 
 def _picked(step: int, responses: Sequence[TrainingResponse], count: int) -> list[Rollout]:

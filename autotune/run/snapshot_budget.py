@@ -1,8 +1,8 @@
 """How much of a run's state can be kept, for undo and rollback, in the room that there is."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from autotune.watchdog.config import WatchdogConfig
@@ -52,7 +52,7 @@ def budget_snapshots(
     weights_bytes = state_bytes // _STATE_PER_WEIGHTS
     acts = config.mode in ("auto", "table")
     taken = steps // config.snapshots.every_steps if steps else config.snapshots.keep
-    for keep, weights_only in _ever_less(config.snapshots.keep):
+    for weights_only, keep in product((False, True), range(config.snapshots.keep, 1, -1)):
         kept = acts * (min(keep, taken) + 1) * (weights_bytes if weights_only else state_bytes)
         # The last checkpoint's snapshots stay on disk until the next, beside the newer ones.
         on_disk = 2 * kept + _CHECKPOINTS * state_bytes
@@ -70,9 +70,3 @@ def budget_snapshots(
     on_host += kept * in_memory
     fits = on_host <= host_bytes and on_disk <= disk_bytes
     return SnapshotBudget(undo, keep, weights_only, in_memory, on_host, on_disk, fits)
-
-
-def _ever_less(keep: int) -> Iterator[tuple[int, bool]]:
-    for weights_only in (False, True):
-        for fewer in range(keep, 1, -1):
-            yield fewer, weights_only
