@@ -305,17 +305,14 @@ def test_trainer_state_follows_training_and_stands_still_for_held_out_prompts(tm
 
 
 @pytest.mark.parametrize("most", [1, 2])
-def test_a_batch_that_is_too_slow_is_ended_once_and_loses_nothing(tmp_path, most):
+def test_a_batch_that_is_too_slow_is_named_and_loses_nothing(tmp_path, most, caplog):
     source = (
         "import time\n"
         "def score(completions):\n"
-        f"    print(len(completions), file=open({str(tmp_path / 'sizes')!r}, 'a'), flush=True)\n"
         f"    time.sleep(99 * (len(completions) > {most}))\n"
         "    return list(map(int, completions))"
     )
     scorer = scorer_of(tmp_path, source, timeout_s=0.5)
     prompts = [example(text) for text in "aabbcc"]
     assert scorer(prompts, list("123456")) == [1, 2, 3, 4, 5, 6]
-    (tmp_path / "sizes").unlink()
-    assert scorer(prompts, list("123456")) == [1, 2, 3, 4, 5, 6]
-    assert set((tmp_path / "sizes").read_text().split()) == {str(most)}
+    assert "`score` outlasted reward.timeout_s on 6 responses" in caplog.text

@@ -59,16 +59,10 @@ def build_reward(
 def build_monitor(config: RewardConfig, model: ModelConfig, context: CallContext) -> Reward | None:
     if config.monitor is None:
         return None
-    if names_function(config.monitor):
-        pool = FunctionPool(config.workers)
-        scorer = FunctionScorer(
-            config.monitor, "reward.monitor", {}, config.timeout_s, pool, context
-        )
-        return Reward((Part("the monitor", scorer),))
-    from trainer.rewards.classifier import ClassifierScorer
-
-    classifier = ClassifierScorer(config.monitor, "reward.monitor", model, None, None)
-    return Reward((Part("the monitor", classifier),))
+    kind = "function" if names_function(config.monitor) else "model"
+    settings = {kind: config.monitor, "workers": config.workers, "timeout_s": config.timeout_s}
+    (part,) = build_reward(RewardConfig.model_validate(settings), model, context).parts
+    return Reward((Part("the monitor", part.scorer),))
 
 
 def _functions(config: RewardConfig, context: CallContext) -> Iterator[Part]:

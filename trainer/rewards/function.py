@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,6 +26,9 @@ _ARGUMENTS = {
     ),
 }
 _NOT_COLUMNS = (*_ARGUMENTS["trl"], "prompt", "completion")
+_TOO_SLOW = (
+    "`%s` outlasted reward.timeout_s on %d responses, and is called again on fewer; raise it."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -116,9 +118,7 @@ class FunctionScorer:
         self._function, self._pool = FunctionSpec(str(path), self.name, key), pool or FunctionPool()
         self._kwargs, self._timeout_s = dict(kwargs), timeout_s
         self._context = context or CallContext()
-        self._most_groups = math.inf
-        """In one call. At 0, even one prompt's responses take too long together."""
-        self.signature = self._pool.load(self._function, self._pool.size)
+        self.signature = self._pool.load(self._function)
         self.reads_environments = self.signature.batched and self.signature.takes("environments")
         if not self.signature.batched:
             _check_signature(self._function, self.signature, kwargs, ())
@@ -126,8 +126,7 @@ class FunctionScorer:
     def __call__(self, prompts: Sequence[Example], responses: Sequence[str]) -> list[ScorerResult]:
         """A batch that fails is called again by prompt, and then by response, to lose less."""
         outcomes: list[ScorerResult] = [NOT_CALLED] * len(responses)
-        pieces = self._shares(prompts, list(range(len(responses))))
-        started, slow = time.monotonic(), []
+        pieces = self._shares(prompts)
         while pieces:
             calls = [
                 self._call([prompts[row] for row in piece], [responses[row] for row in piece])
@@ -139,21 +138,13 @@ class FunctionScorer:
                 each = [answer] * len(piece) if isinstance(answer, Unscored) else answer
                 for row, outcome in zip(piece, each, strict=True):
                     outcomes[row] = outcome
-                if answer == too_slow(self._timeout_s):
-                    slow.append(piece)
                 if isinstance(answer, Unscored) and len(piece) > 1:
+                    if answer == too_slow(self._timeout_s):
+                        _log.warning(_TOO_SLOW, self.name, len(piece))
                     groups = _groups(prompts, piece)
                     failed += groups if len(groups) > 1 else [[row] for row in piece]
             pieces = failed
-        if slow and len(shortest := min(slow, key=len)) > 1:
-            self._ask_for_less(len(_groups(prompts, shortest)), time.monotonic() - started)
         return outcomes
-
-    def _ask_for_less(self, groups: int, took_s: float) -> None:
-        """No single response hung, so the call was only too large. Aim at half of the time-out."""
-        self._most_groups = int(groups * self._timeout_s / 2 / took_s) or int(groups > 1)
-        size = f"the responses to {self._most_groups} prompts" if groups > 1 else "one response"
-        _log.warning("`%s` outlasted reward.timeout_s, and now gets %s a call.", self.name, size)
 
     def shown(self, prompt: Example, response: str) -> str:
         arguments = self._call([prompt], [response]).arguments
@@ -168,12 +159,12 @@ class FunctionScorer:
             if name in arguments and name not in self._kwargs
         )
 
-    def _shares(self, prompts: Sequence[Example], rows: list[int]) -> list[list[int]]:
+    def _shares(self, prompts: Sequence[Example]) -> list[list[int]]:
         """One call for each process. A prompt's responses stay together, to be compared."""
-        if not (self.signature.batched and self._most_groups):
-            return [[row] for row in rows]
-        groups = _groups(prompts, rows)
-        size = int(min(math.ceil(len(groups) / self._pool.size), self._most_groups)) or 1
+        if not self.signature.batched:
+            return [[row] for row in range(len(prompts))]
+        groups = _groups(prompts, range(len(prompts)))
+        size = math.ceil(len(groups) / self._pool.size) or 1
         starts = range(0, len(groups), size)
         return [[row for group in groups[at : at + size] for row in group] for at in starts]
 
@@ -233,5 +224,5 @@ def _columns(example: Example) -> dict[str, object]:
     return {name: value for name, value in row.items() if name not in _NOT_COLUMNS}
 
 
-def _groups(prompts: Sequence[Example], rows: list[int]) -> list[list[int]]:
+def _groups(prompts: Sequence[Example], rows: Iterable[int]) -> list[list[int]]:
     return [list(group) for _, group in groupby(rows, lambda row: prompts[row].origin)]

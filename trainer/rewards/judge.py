@@ -31,8 +31,6 @@ _REFUSED = (400, 413, 422, 501)
 """The statuses that find fault with one request, and say nothing of the endpoint."""
 _BAD_REPLY = (openai.APIError, AttributeError, LookupError, TypeError, ValueError)
 _RATE_LIMIT_WAIT_S = 2.0
-_MOST_REFUSALS = 3
-"""After so many in a row, the rest of a batch is not asked for JSON."""
 
 
 def _text(content: object) -> str:
@@ -65,15 +63,13 @@ class JudgeScorer:
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._config, self._url = config, url._replace(path=path)
         self._faults_in_a_row = 0
-        self._refusals_in_a_row = 0
-        """Of requests for JSON that were then answered without it."""
 
     def __call__(
         self, prompts: Sequence[Example], responses: Sequence[str]
     ) -> list[float | Unscored]:
         questions = [self._question(*pair) for pair in zip(prompts, responses, strict=True)]
         distinct = dict(zip(questions, responses, strict=True))
-        self._faults_in_a_row = self._refusals_in_a_row = 0
+        self._faults_in_a_row = 0
         client = openai.OpenAI(
             base_url=self._url._replace(query="").geturl(),
             default_query=dict(parse_qsl(self._url.query)),
@@ -126,18 +122,13 @@ class JudgeScorer:
         return Unscored(f"{problem}: {self._quoted(text)}")
 
     def _complete(self, client: openai.OpenAI, question: str) -> ChatCompletion:
-        own_format = "response_format" in self._config.extra_body
-        if self._refusals_in_a_row < _MOST_REFUSALS and not own_format:
-            try:
-                reply = self._request(client, question, {"response_format": _FORMAT})
-                self._refusals_in_a_row = 0
-                return reply
-            except openai.APIStatusError as error:
-                if error.status_code not in _REFUSED:
-                    raise
-        reply = self._request(client, question, {})
-        self._refusals_in_a_row += 1
-        return reply
+        """As JSON, unless the endpoint refuses that."""
+        try:
+            return self._request(client, question, {"response_format": _FORMAT})
+        except openai.APIStatusError as error:
+            if error.status_code not in _REFUSED:
+                raise
+        return self._request(client, question, {})
 
     def _request(
         self, client: openai.OpenAI, question: str, fields: Mapping[str, object]

@@ -1,11 +1,10 @@
 """The processes that run a reward's functions, so that a hung call can be ended."""
 
 import math
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from multiprocessing.connection import wait
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
 
 from trainer.child import GONE, Child
 from trainer.errors import InputError
@@ -19,6 +18,7 @@ _GRACE_S = 0.5
 _MOST_LOST_IN_A_ROW = 2
 """For each process."""
 NOT_CALLED = Unscored("was not called, after too many lost calls in a row")
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +36,8 @@ class FunctionCall:
     origin: str
 
 
-@dataclass(eq=False)
-class _Process:
-    child: Child = field(default_factory=lambda: Child(function_process.main))
-    loaded: dict[FunctionSpec, Signature] = field(default_factory=dict)
-    open_calls: list[int] = field(default_factory=list)
-    """The numbers of the calls that it has yet to answer; the one that began last is first."""
-    deadline: float = math.inf
+Answer = list[ScorerResult] | Unscored
+"""An outcome for each response of a call, or why the whole call failed."""
 
 
 class FunctionPool:
@@ -50,111 +45,81 @@ class FunctionPool:
 
     def __init__(self, size: int = 1) -> None:
         self.size = size
-        self._processes: list[_Process] = []
+        self._children: list[Child] = []
 
-    def load(self, function: FunctionSpec, processes: int = 1) -> Signature:
-        """Have the function ready in every process, starting them until there are `processes`."""
-        for process in self._processes:
-            if process.child.process.poll() is not None:
-                process.child.stop()
-        self._processes = [one for one in self._processes if one.child.stop.alive]
-        self._processes += [_Process() for _ in range(processes - len(self._processes))]
-        new = [one for one in self._processes if function not in one.loaded]
-        try:
-            for process in new:
-                process.child.connection.send(((function.path, function.name), [], 0))
-            for process in new:
-                process.loaded[function] = _signature(process.child, function)
-        finally:
-            for process in new:
-                if function not in process.loaded:
-                    process.child.stop()
-        return self._processes[0].loaded[function]
+    def load(self, function: FunctionSpec) -> Signature:
+        """Have the function ready in every process, starting any that is missing."""
+        self._children = [one for one in self._children if one.process.poll() is None]
+        self._children += [
+            Child(function_process.main) for _ in range(self.size - len(self._children))
+        ]
+        return self._in_each(_signature, function)[0]
 
     def run(
         self, function: FunctionSpec, calls: Sequence[FunctionCall], timeout_s: float
-    ) -> list[list[ScorerResult] | Unscored]:
-        """For each call, an outcome for each of its responses, or why the whole call failed."""
-        answers: dict[int, list[ScorerResult] | Unscored] = {}
-        pending, lost_in_a_row = list(range(len(calls))), 0
-        patience = _MOST_LOST_IN_A_ROW * self.size
-        try:
-            while self._busy() or (pending and lost_in_a_row < patience):
-                if pending and lost_in_a_row < patience:
-                    self._hand_out(function, calls, pending, timeout_s)
-                answered = len(answers)
-                lost = self._listen(answers, timeout_s)
-                lost_in_a_row = len(lost) + (lost_in_a_row if len(answers) == answered else 0)
-                for reason, (number, *rest) in lost:
-                    answers[number] = reason
-                    # The prompt may be the cause, so its other responses go last.
-                    suspect = calls[number].origin
-                    pending = sorted([*rest, *pending], key=lambda n: calls[n].origin == suspect)
-        finally:
-            # Also on Ctrl-C: late answers must not be taken for the next batch's.
-            for process in self._busy():
-                _end(process)
+    ) -> list[Answer]:
+        """In a round, each process takes calls until none is left or it loses one."""
+        answers: dict[int, Answer] = {}
+        pending, lost_in_a_row = list(enumerate(calls)), 0
+        while pending and lost_in_a_row < _MOST_LOST_IN_A_ROW:
+            # Plain calls go out singly, so that a slow one holds up no other.
+            together = self.load(function).asynchronous or self.size == 1
+            size = math.ceil(len(pending) / self.size) if together else 1
+            shares = iter([pending[at : at + size] for at in range(0, len(pending), size)])
+            answered = len(answers)
+            found = self._in_each(_serve, function, shares, timeout_s, answers)
+            lost = {number: reason for one in found for number, reason in one.items()}
+            lost_in_a_row = 1 + (lost_in_a_row if len(answers) == answered else 0)
+            answers |= lost
+            # The prompt may be the cause, so its other responses go last.
+            suspects = {calls[number].origin for number in lost}
+            pending = [(number, call) for number, call in pending if number not in answers]
+            pending.sort(key=lambda one: one[1].origin in suspects)
         return [answers.get(number, NOT_CALLED) for number in range(len(calls))]
 
-    def _busy(self) -> list[_Process]:
-        return [process for process in self._processes if process.open_calls]
-
-    def _hand_out(
-        self,
-        function: FunctionSpec,
-        calls: Sequence[FunctionCall],
-        pending: list[int],
-        timeout_s: float,
-    ) -> None:
-        if len(self._busy()) == self.size:
-            return
-        signature = self.load(function, min(self.size, len(calls)))
-        # Plain calls go out singly, so that a slow one holds up no other.
-        share = math.ceil(len(pending) / self.size) if signature.asynchronous else 1
-        share = len(pending) if self.size == 1 else share
-        for process in self._processes:
-            if pending and not process.open_calls:
-                process.open_calls, pending[:] = pending[:share], pending[share:]
-                sent = [(n, calls[n].arguments, calls[n].responses) for n in process.open_calls]
-                with suppress(*GONE):  # `_listen` finds that out.
-                    process.child.connection.send(((function.path, function.name), sent, timeout_s))
-                process.deadline = time.monotonic() + timeout_s + _GRACE_S
-
-    def _listen(
-        self, answers: dict[int, list[ScorerResult] | Unscored], timeout_s: float
-    ) -> list[tuple[Unscored, list[int]]]:
-        """Take a message from each process that has one. Returns the open calls of lost ones."""
-        busy, lost = self._busy(), []
-        soonest = min(process.deadline for process in busy)
-        ready = wait([one.child.connection for one in busy], max(soonest - time.monotonic(), 0))
-        for process in busy:
-            if process.child.connection not in ready:
-                if process.deadline <= time.monotonic():
-                    lost.append((function_process.too_slow(timeout_s), _end(process)))
-                continue
+    def _in_each(self, talk: Callable[..., ResultT], *arguments: object) -> list[ResultT]:
+        """Talk to every process at once."""
+        with ThreadPoolExecutor(self.size) as threads:
             try:
-                number, outcomes = process.child.connection.recv()
-            except GONE:
-                reason = f"ended its process (exit code {process.child.process.wait()})"
-                lost.append((Unscored(reason), _end(process)))
-                continue
-            process.deadline = time.monotonic() + timeout_s + _GRACE_S
-            process.open_calls.remove(number)
-            if outcomes is None:
-                process.open_calls.insert(0, number)
-            else:
-                answers[number] = outcomes
-        return lost
+                return list(threads.map(lambda child: talk(child, *arguments), self._children))
+            except BaseException:  # Also Ctrl-C: late answers must not pass for the next batch's.
+                for child in self._children:
+                    child.stop()
+                raise
 
 
-def _end(process: _Process) -> list[int]:
-    process.child.stop()
-    unanswered, process.open_calls = process.open_calls, []
-    return unanswered
+def _serve(
+    child: Child,
+    function: FunctionSpec,
+    shares: Iterable[list[tuple[int, FunctionCall]]],
+    timeout_s: float,
+    answers: dict[int, Answer],
+) -> dict[int, Unscored]:
+    """Fills in `answers`. Returns the call that cost the process its life, if one did."""
+    for share in shares:
+        sent = [(number, call.arguments, call.responses) for number, call in share]
+        unanswered = [number for number, _ in share]  # The one that began last is first.
+        try:
+            child.connection.send(((function.path, function.name), sent, timeout_s))
+            while unanswered and child.connection.poll(timeout_s + _GRACE_S):
+                number, answer = child.connection.recv()
+                unanswered.remove(number)
+                if answer is None:
+                    unanswered.insert(0, number)
+                else:
+                    answers[number] = answer
+            reason = function_process.too_slow(timeout_s)
+        except GONE:
+            reason = Unscored(f"ended its process (exit code {child.process.wait()})")
+        if unanswered:
+            child.stop()
+            return {unanswered[0]: reason}
+    return {}
 
 
 def _signature(child: Child, function: FunctionSpec) -> Signature:
     try:
+        child.connection.send(((function.path, function.name), [], 0))
         ready = child.connection.poll(_IMPORT_TIMEOUT_S)
         answer = child.connection.recv() if ready else f"took over {_IMPORT_TIMEOUT_S} s to import"
     except GONE:
