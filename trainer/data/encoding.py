@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import TYPE_CHECKING, overload
 
 from trainer.data.compact import Examples, text_hash
@@ -116,6 +115,11 @@ class Encoder:
         rendered = self._render(example)
         return rendered[0], tuple(self._tokens([rendered])[0])
 
+    def response_ids(self, responses: Sequence[str]) -> list[list[int]]:
+        """TRL's `completion_ids`. They come from the text, so that equal texts score the same."""
+        rows = self._tokens([(text, False) for text in responses])
+        return [[*row, *self.stop_tokens[:1]][: self.response_tokens] for row in rows]
+
     def _lengths_past(self, most: int, rows: Examples, label: str) -> Iterator[tuple[int, int]]:
         """The place and length of each prompt with over `most` tokens. Sets `rows.readings`."""
         start = str(self.tokenizer.bos_token or "")
@@ -158,9 +162,7 @@ class Encoder:
         """The prompts that have stored responses, with those tokenized."""
         max_tokens, stored = self.response_tokens, [one for one in examples if one.stored]
         prompts = tracked(self.prompts(stored), "Tokenizing for replay", "prompts", len(stored))
-        kept = []
-        while piece := list(islice(prompts, _PIECE)):
-            kept += self._with_tokens(piece, max_tokens)
+        kept = list(map(self._with_tokens, prompts))
         if not kept:
             raise InputError(NO_STORED_RESPONSES)
         notices = []
@@ -174,32 +176,30 @@ class Encoder:
 
     def for_evaluation(self, examples: Sequence[Example]) -> tuple[Prompt, ...]:
         """Held-out responses are only text to measure perplexity on."""
-        bare = [
-            replace(p, stored=tuple(replace(r, logprobs=None) for r in p.stored))
+        return tuple(
+            self._with_tokens(replace(p, stored=tuple(replace(r, logprobs=None) for r in p.stored)))
             for p in self.prompts(examples)
-        ]
-        return tuple(self._with_tokens(bare, self.response_tokens))
+        )
 
-    def _with_tokens(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Prompt]:
-        texts = list({response.text for prompt in prompts for response in prompt.stored})
-        if not texts:
-            return list(prompts)
-        encoded = self.tokenizer(texts, add_special_tokens=False, verbose=False).input_ids
-        tokens = dict(zip(texts, encoded, strict=True))
-        if not self.stop_tokens:
+    def _with_tokens(self, prompt: Prompt) -> Prompt:
+        stored = tuple(self._closed(response, prompt.origin) for response in prompt.stored)
+        return replace(prompt, stored=stored)
+
+    def _closed(self, response: StoredResponse, origin: str) -> StoredResponse:
+        if not (ends := self.stop_tokens):
+            raise InputError("the model's tokenizer has no end-of-text token to close responses")
+        (tokens,), logprobs = self._tokens([(response.text, False)]), response.logprobs
+        # Log-probabilities that stop short of end-of-text say that it was never sampled.
+        if not (tokens and tokens[-1] in ends) and not (logprobs and len(logprobs) == len(tokens)):
+            tokens = [*tokens, ends[0]]
+        if logprobs and len(logprobs) != len(tokens):
             raise InputError(
-                "the model's tokenizer has no end-of-text token to close responses with"
+                f"{origin}: {len(logprobs)} log-probabilities for a response of {len(tokens)} "
+                "tokens, end-of-text included; if another tokenizer made them, remove the column"
             )
-        return [
-            replace(
-                prompt,
-                stored=tuple(
-                    _closed(r, tokens[r.text], self.stop_tokens, max_tokens, prompt.origin)
-                    for r in prompt.stored
-                ),
-            )
-            for prompt in prompts
-        ]
+        kept = tuple(tokens[: self.response_tokens])
+        logprobs = logprobs and logprobs[: len(kept)]
+        return replace(response, logprobs=logprobs, tokens=kept, ended=kept[-1] in ends)
 
     def _render(self, example: Example) -> tuple[str, bool]:
         """The text, and whether it is bare: a template writes its own start token."""
@@ -253,21 +253,3 @@ class Prompts(Sequence[Prompt]):
         if isinstance(place, slice):
             return Prompts(self._examples[place], self._encoder)
         return self._prompt(place)
-
-
-def _closed(
-    response: StoredResponse, tokens: list[int], ends: Sequence[int], max_tokens: int, origin: str
-) -> StoredResponse:
-    logprobs = response.logprobs
-    # Log-probabilities that stop short of end-of-text say that it was never sampled.
-    if not (tokens and tokens[-1] in ends) and not (logprobs and len(logprobs) == len(tokens)):
-        tokens = [*tokens, ends[0]]
-    if logprobs and len(logprobs) != len(tokens):
-        raise InputError(
-            f"{origin}: {len(logprobs)} log-probabilities for a response of {len(tokens)} tokens, "
-            "end-of-text included; if another tokenizer made them, remove the column"
-        )
-    kept = tuple(tokens[:max_tokens])
-    return StoredResponse(
-        response.text, response.score, logprobs and logprobs[:max_tokens], kept, kept[-1] in ends
-    )

@@ -3,7 +3,7 @@
 import gc
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 import torch
+from cachetools import LRUCache, cached
 from transformers import PreTrainedTokenizerBase
 
 from trainer.cache import Stamp, stamp
@@ -28,7 +29,7 @@ from trainer.episodes.stage import Stage, stage_for
 from trainer.errors import InputError
 from trainer.inputs.check import NO_MODEL
 from trainer.inputs.context import context_tokens
-from trainer.inputs.sources import cache_key, data_files, read_examples, reward_config
+from trainer.inputs.sources import data_key, read_examples, reward_config
 from trainer.models.adapter import adapter_notices, with_adapter
 from trainer.models.config import ModelConfig
 from trainer.models.loading import forget_models, load_config, load_tokenizer
@@ -36,7 +37,6 @@ from trainer.rewards.build import build_monitor, build_reward
 from trainer.rewards.config import RewardConfig
 from trainer.rewards.function import CallContext, names_function, parse_function
 from trainer.rewards.reward import Reward
-from trainer.rollout.config import RolloutConfig
 from trainer.tasks.defaults import BUILT_MODELS
 
 _LEARNING_ONLY = {
@@ -94,22 +94,12 @@ class Setup:
 
 
 def prepare(config: TrainerConfig) -> Setup:
-    path, limit = model_folder(config), config.rollout.max_response_tokens
+    path = model_folder(config)
     named = config.data.history, with_adapter(config.model).adapter
     earlier = path, *(Path(folder) for folder in named if folder)
     if config.data.history and not History.files(Path(config.data.history)):
         raise InputError(f"data.history: {config.data.history} has no record of a run's prompts")
-    setup = _without_rewards(
-        config.task,
-        config.rollout.environment,
-        cache_key(config.data),
-        config.eval.prompts,
-        config.rollout.engine == "replay",
-        limit,
-        path,
-        earlier,
-        stamp([path, *data_files(config.data), *History.files(*earlier)]),
-    )
+    setup = _without_rewards(config, path, earlier)
     notices = (*setup.notices, *adapter_notices(config.model, path))
     return with_rewards(config, replace(setup, notices=notices))
 
@@ -122,13 +112,9 @@ def without_data(model: Path, data: DataConfig, max_response_tokens: int) -> Set
 
 
 def with_rewards(config: TrainerConfig, setup: Setup) -> Setup:
-    wanted, limit, stage = (
-        reward_config(config),
-        config.rollout.max_response_tokens,
-        stage_for(config),
-    )
+    wanted, stage = reward_config(config), stage_for(config)
     context = CallContext(
-        _ResponseTokens(setup.model_path, limit, setup.stop_tokens[:1]),
+        setup.chat.encoder.response_ids,
         final_state(config, len(setup.train)),
         wanted.with_prompt,
         stage.environment[0] if stage and stage.environment else "",
@@ -170,21 +156,16 @@ def model_folder(config: TrainerConfig) -> Path:
     return folder
 
 
-@lru_cache(maxsize=4)
-def _without_rewards(
-    task: str | None,
-    environment: str | None,
-    settings: str,
-    held_out: int,
-    replay: bool,
-    max_response_tokens: int,
-    model: Path,
-    earlier: tuple[Path, ...],
-    files: Stamp,
-) -> Setup:
-    data, rollout = DataConfig.model_validate_json(settings), RolloutConfig(environment=environment)
-    given = read_examples(TrainerConfig(task=task, data=data, rollout=rollout))
-    setup = without_data(model, data, max_response_tokens)
+def _prompts_key(config: TrainerConfig, model: Path, earlier: tuple[Path, ...]) -> Hashable:
+    rollout = config.rollout.engine == "replay", config.rollout.max_response_tokens
+    files = stamp([model, *History.files(*earlier)])
+    return data_key(config), config.eval.prompts, rollout, model, files
+
+
+@cached(LRUCache(4), _prompts_key)
+def _without_rewards(config: TrainerConfig, model: Path, earlier: tuple[Path, ...]) -> Setup:
+    given = read_examples(config)
+    setup = without_data(model, config.data, config.rollout.max_response_tokens)
     encoder = setup.chat.encoder
     rows, long_train = encoder.fitting(given.train, "training")
     val_rows, long_val = encoder.fitting(given.val, "validation")
@@ -192,12 +173,12 @@ def _without_rewards(
     notices = (*given.notices, *encoder.unused_arguments(), *long_train, *long_val, *long_test)
     splits = hold_out(
         Splits(rows, val_rows, test_rows, notices, History.read(*earlier)),
-        held_out,
-        each_val_set=isinstance(data.val, dict),
+        config.eval.prompts,
+        each_val_set=isinstance(config.data.val, dict),
     )
     train: Sequence[Prompt] = Prompts(splits.train, encoder)
     dropped: list[str] = []
-    if replay:
+    if config.rollout.engine == "replay":
         train, dropped = encoder.for_replay(group_responses(splits.train))
     val, test = encoder.for_evaluation(splits.val), encoder.for_evaluation(splits.test)
     digest = hashlib.blake2b(Examples.of(splits.train).hashes.tobytes())
@@ -219,20 +200,6 @@ def _model_stops(model: Path) -> tuple[int, ...]:
     settings = json.loads(file.read_bytes()) if file.exists() else {}
     ends = settings.get("eos_token_id", getattr(load_config(str(model)), "eos_token_id", None))
     return (ends,) if isinstance(ends, int) else tuple(ends or ())
-
-
-@dataclass(frozen=True)
-class _ResponseTokens:
-    """TRL's `completion_ids`. They come from the text, so that equal texts score the same."""
-
-    model: str
-    limit: int
-    end: tuple[int, ...]
-
-    def __call__(self, responses: Sequence[str]) -> list[list[int]]:
-        tokenizer = load_tokenizer(self.model)
-        rows = tokenizer(list(responses), add_special_tokens=False, verbose=False).input_ids
-        return [[*row, *self.end][: self.limit] for row in rows]
 
 
 @lru_cache(maxsize=2)

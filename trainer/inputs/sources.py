@@ -1,11 +1,11 @@
 """What a run uses where its config is silent: the task's prompts and the task's reward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 
-from trainer.cache import Stamp, stamp
+from cachetools import LRUCache, cached
+
+from trainer.cache import stamp
 from trainer.config import TrainerConfig
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig, EnvironmentData
@@ -45,20 +45,35 @@ _TASKS = {
 }
 
 
+def data_key(config: TrainerConfig) -> Hashable:
+    """Changes when the run's examples may, as when one of their files does."""
+    found = [
+        files_of(source, f"data.{split}") or {}
+        for split in ("train", "val", "test")
+        for source in listed(getattr(config.data, split))
+    ]
+    files = stamp([path for splits in found for paths in splits.values() for path in paths])
+    # Sweeps vary these keys, which change nothing that is cached.
+    settings = config.data.model_dump_json(
+        exclude={"batch_size", "demonstration_column", "shuffle"}
+    )
+    return config.task, bool(config.rollout.environment), settings, files
+
+
+@cached(LRUCache(2), data_key)
 def read_examples(config: TrainerConfig) -> Splits:
-    """The run's data before anything is held out. It is read again only when a file changes."""
+    """The run's data before anything is held out."""
     if config.task is not None and config.task not in _TASKS:
         raise InputError(f"task `{config.task}` is unknown; choose from {', '.join(_TASKS)}")
-    played = bool(config.rollout.environment)
-    if not (config.data.train or config.task or played):
+    if not (config.data.train or config.task or config.rollout.environment):
         raise InputError(f"no prompts: set data.train, or choose a task from {', '.join(_TASKS)}")
-    return _read(config.task, cache_key(config.data), played, stamp(data_files(config.data)))
+    own = _TASKS[config.task].examples if config.task else _seeds
+    return read_splits(_data(config), None if config.data.train else own())
 
 
 def read_test(config: TrainerConfig) -> tuple[Sequence[Example], Sequence[str]]:
     """Every row of `data.test`, and the notices of reading it."""
-    data = _data(config.data.model_dump_json(exclude={"val"}), bool(config.rollout.environment))
-    found = read_splits(data, Splits(()))
+    found = read_splits(_data(config).model_copy(update={"val": None}), Splits(()))
     return found.test, found.notices
 
 
@@ -72,29 +87,8 @@ def reward_config(config: TrainerConfig) -> RewardConfig:
     return config.reward.model_copy(update={"grader": "auto"})
 
 
-def cache_key(data: DataConfig) -> str:
-    """As JSON. Sweeps vary these keys, which change nothing that is cached."""
-    return data.model_dump_json(exclude={"batch_size", "demonstration_column", "shuffle"})
-
-
-def data_files(data: DataConfig) -> list[Path]:
-    """Every local file that the config's data is read from."""
-    found = [
-        files_of(source, f"data.{split}") or {}
-        for split in ("train", "val", "test")
-        for source in listed(getattr(data, split))
-    ]
-    return [path for files in found for paths in files.values() for path in paths]
-
-
-@lru_cache(maxsize=2)
-def _read(task: str | None, settings: str, played: bool, files: Stamp) -> Splits:
-    data, own = _data(settings, played), _TASKS[task].examples if task else _seeds
-    return read_splits(data, None if data.train else own())
-
-
-def _data(settings: str, played: bool) -> DataConfig:
-    return (EnvironmentData if played else DataConfig).model_validate_json(settings)
+def _data(config: TrainerConfig) -> DataConfig:
+    return EnvironmentData(**dict(config.data)) if config.rollout.environment else config.data
 
 
 def _seeds() -> Splits:
