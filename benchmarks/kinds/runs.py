@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import autotune
+from autotune.search.objective import Objective
 from autotune.store.run_folder import RunFolder
 from benchmarks.kinds import gold
 from benchmarks.kinds.kind import WORK, Kind, Task
@@ -28,6 +29,8 @@ class Outcome:
     """How often each rule led to each action."""
     curves: dict[str, list[float | None]]
     cpu_seconds: float
+    by_prompt: list[float]
+    """The returned model's reward on each validation prompt."""
 
     @property
     def gain(self) -> float:
@@ -74,6 +77,7 @@ def run(kind: Kind, values: Mapping[str, object], folder: Path) -> Outcome:
         incidents=dict(Counter(f"{one.rule} {one.action}" for one in records.read_incidents())),
         curves={name: [getattr(step, name) for step in metrics] for name in _CURVES},
         cpu_seconds=seconds,
+        by_prompt=list(Objective("score").returned(records, result).by_prompt),
     )
 
 

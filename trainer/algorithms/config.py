@@ -169,6 +169,8 @@ class AdvantageConfig(Section):
     """GAE's trade between bias and variance."""
     divide_by_std: Annotated[bool, _unread("divide_by_std")] = True
     """GRPO divides by the spread of each group."""
+    skip_equal_groups: bool = True
+    """Of groups whose rewards are all equal, compute one in eight, at eight times the weight."""
     filter_groups: bool = False
     """Drop groups whose rewards are all equal, and sample others (DAPO)."""
     max_refills: Annotated[PositiveInt, _NO_FILTER] = 4

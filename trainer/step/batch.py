@@ -16,6 +16,7 @@ from trainer.sequences import Sequences, unpadded
 from trainer.signals import Signals
 
 _ROUNDING = 1e-6
+_ONE_IN = 8
 
 
 class Attempts(NamedTuple):
@@ -58,6 +59,8 @@ class Batch:
     reference_logprobs_BT: Tensor
     importance_BT: Tensor
     """1 for a token that the policy drew itself, and 0 on padding."""
+    counts_B: Tensor
+    """How many responses each stands for. No model reads one that stands for none."""
     draw: int
     """Keys the random order of the mini-batches, so that another try repeats it."""
     signals: Signals
@@ -71,6 +74,11 @@ class Batch:
         tensors = {k: v[index] for k, v in vars(self).items() if isinstance(v, Tensor)}
         episodes = [self.episodes[row] for row in rows]
         return replace(self, sequences=self.sequences.select(rows), episodes=episodes, **tensors)  # type: ignore[arg-type]
+
+    @property
+    def counted(self) -> list[int]:
+        """Each row as often as it counts, so that a plain mean over them estimates the batch's."""
+        return list(torch.repeat_interleave(self.counts_B).tolist())
 
     def scored(self) -> "Batch":
         """Without the responses whose reward failed, which must never reach the weights."""
@@ -105,6 +113,22 @@ def refilled(
         if len(kept) >= config.data.batch_size:
             break
     return kept[: config.data.batch_size] or first
+
+
+def thinned(returns_B: Tensor, groups_B: Tensor, draw: int) -> Tensor:
+    """`counts_B`, with one group standing for each few whose returns are all equal.
+
+    Those have no advantage, and matter only to the KL and entropy terms and to the signals. Each
+    takes its turn, so that all of these stay unbiased.
+    """
+    groups = returns_B.split(torch.bincount(groups_B).tolist())
+    equal = [at for at, own in enumerate(groups) if len(own) > 1 and (own == own[0]).all()]
+    counts_G = torch.ones(len(groups), dtype=torch.long)
+    for start in range(0, len(equal), _ONE_IN):
+        few = equal[start : start + _ONE_IN]
+        counts_G[few] = 0
+        counts_G[few[draw % len(few)]] = len(few)
+    return counts_G[groups_B]
 
 
 def distinct_rows(sequences: Sequences, *more: Sequence[Hashable]) -> tuple[list[int], Tensor]:

@@ -26,7 +26,7 @@ class _Inputs(NamedTuple):
     """What the losses know about each token."""
 
     copies: Tensor
-    """How many identical responses this one stands for. `weight` counts them already."""
+    """How many responses this one stands for. `weight` counts them already."""
     weight: Tensor
     importance: Tensor
     unmoved: Tensor
@@ -79,13 +79,13 @@ class Gradients:
         sums = part.importance_BT.sum(1), targets.advantages_BT[rows].where(mask_BT, 0).sum(1)
         alike = part.groups_B, part.rewards_B, part.ended_B, *sums
         firsts, kinds_B = distinct_rows(part.sequences, *(column.tolist() for column in alike))
-        copies_B = torch.bincount(kinds_B)[kinds_B]
-        own = list(self._models.layout.group.share(firsts))
+        copies_B = torch.bincount(kinds_B, part.counts_B)[kinds_B].float()
+        own = list(self._models.layout.group.share([row for row in firsts if copies_B[row]]))
         if not own:
             # A row of no weight keeps this worker in step with the others.
             own, copies_B = [0], torch.zeros_like(copies_B)
         inputs = _Inputs(
-            mask_BT * copies_B[:, None].float(),
+            mask_BT * copies_B[:, None],
             weights_BT * copies_B[:, None],
             part.importance_BT,
             mask_BT * float(first and not self._policy.backbone.placement.exact),
@@ -97,7 +97,7 @@ class Gradients:
             part.sequences.select(own),
             torch.stack(inputs)[:, own],
             int(mask_BT.sum()),
-            float(part.importance_BT.sum()),
+            float(sums[0] @ part.counts_B.float()),
         )
 
     def lessons(self, batch: Batch, rows: list[int]) -> MiniBatch | None:

@@ -68,17 +68,21 @@ def _with_turns(signals: Signals, episodes: Sequence[Episode]) -> Signals:
 
 def policy_signals(batch: Batch, sampled: Sampled, engine: str, kl: float | None) -> Signals:
     """The batch's signals, with what its log-probabilities show."""
-    old_BT, weights_BT = batch.old_logprobs_BT, batch.importance_BT
-    mask_BT, reference_BT = batch.sequences.mask_BT, batch.reference_logprobs_BT
+    rows = batch.counted
+    part = batch.select(rows)
+    old_BT, weights_BT = part.old_logprobs_BT, part.importance_BT
+    mask_BT, reference_BT = part.sequences.mask_BT, part.reference_logprobs_BT
     # On stored tokens the plain difference runs negative, which would read as a fault.
     kl_BT = estimate_kl(old_BT, reference_BT, "k3" if engine == "replay" else "k1")
-    entropy_BT = -old_BT if sampled.entropy_BT is None else sampled.entropy_BT
-    gap_BT = estimate_kl(sampled.logprobs_BT, old_BT, "k3") if engine == "vllm" else None
+    entropy = weighted_mean(-old_BT, weights_BT)
+    if sampled.entropy_BT is not None:
+        entropy = weighted_mean(sampled.entropy_BT, batch.importance_BT)
+    gap_BT = estimate_kl(sampled.logprobs_BT[rows], old_BT, "k3") if engine == "vllm" else None
     return replace(
         batch.signals,
         kl=weighted_mean(kl_BT, weights_BT) if kl is None else kl,
         kl_variance=float(((kl_BT * weights_BT).sum(1) / mask_BT.sum(1)).var(correction=0)),
-        entropy=weighted_mean(entropy_BT, weights_BT),
+        entropy=entropy,
         effective_sample_size=None if engine == "native" else effective_share(weights_BT[mask_BT]),
         engine_kl=None if gap_BT is None else float(gap_BT[mask_BT].mean()),
     )

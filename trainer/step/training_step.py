@@ -26,13 +26,13 @@ from trainer.rollout.replay import replay
 from trainer.signals import Signals
 from trainer.state.position import Position, Stream, next_batch, uniforms
 from trainer.state.snapshots import ScalarState
-from trainer.step.batch import Attempts, Batch, Targets, refilled
+from trainer.step.batch import Attempts, Batch, Targets, refilled, thinned
 from trainer.step.control import adapted, held
 from trainer.step.measures import diversity, policy_signals, repetition, reward_signals
 from trainer.step.models import Models
 from trainer.step.out_of_memory import Retrier
 from trainer.step.rollout import Rollouts
-from trainer.step.score import shaped_rewards
+from trainer.step.score import penalized, shaped_rewards
 from trainer.step.settings import StepSettings, initial_knobs, step_settings
 from trainer.step.update import Updater
 
@@ -89,7 +89,7 @@ class TrainingStep:
                 signals = self._updater.measure_kl(valid, targets, signals)
             if settings.knobs.kl_controller == "hold":
                 self._progress = held(self._progress, valid, targets, settings, self._config)
-        progress = adapted(self._progress, batch, settings, self._config)
+        progress = adapted(self._progress, batch.select(batch.counted), settings, self._config)
         self._progress = replace(progress, policy_step=progress.policy_step + 1)
         failures = sum(self._layout.group.gather([self._retrier.take_failures()]))
         seconds, self._collect_seconds = self._collect_seconds + time.perf_counter() - started, 0.0
@@ -129,33 +129,47 @@ class TrainingStep:
     def _with_logprobs(self, groups: Sequence[Attempts], signals: Signals) -> Batch:
         """Tokens that another engine wrote are weighted by how likely the policy finds them."""
         episodes = [one for group in groups for one in group.episodes]
-        sampled, rollout = self.models.sampled(episodes), self._config.rollout
-        sequences = sampled.sequences
-        reference_BT = self.models.logprobs(sequences, reference=True)
-        old_BT, importance_BT = sampled.logprobs_BT, sequences.mask_BT.float()
-        if self.models.engine.name != "native":
-            behaviour_BT = torch.where(old_BT.isnan(), reference_BT, old_BT)
-            old_BT = self.models.logprobs(sequences)
-            importance_BT *= truncated_weights(old_BT, behaviour_BT, rollout.importance_cap)
-        elif not self.models.policy.backbone.placement.exact and self._updates_again(len(groups)):
-            # The sampler rounds in favour of the tokens that it drew, by more than GSPO's range.
-            old_BT = self.models.logprobs(sequences)
-        batch = Batch(
-            sequences,
-            torch.tensor([at for at, group in enumerate(groups) for _ in group.episodes]),
-            torch.tensor([one.reward for one in episodes]),
-            sampled.ended_B,
-            old_BT,
-            reference_BT,
-            importance_BT,
-            self._position.draws,
-            signals,
-            episodes,
-            {at: lesson for at, group in enumerate(groups) if (lesson := group.lesson)},
+        sampled = self.models.sampled(episodes)
+        batch = self._thinned(
+            Batch(
+                sampled.sequences,
+                torch.tensor([at for at, group in enumerate(groups) for _ in group.episodes]),
+                torch.tensor([one.reward for one in episodes]),
+                sampled.ended_B,
+                sampled.logprobs_BT,
+                torch.zeros_like(sampled.logprobs_BT),
+                sampled.sequences.mask_BT.float(),
+                torch.ones(len(episodes), dtype=torch.long),
+                self._position.draws,
+                signals,
+                episodes,
+                {at: lesson for at, group in enumerate(groups) if (lesson := group.lesson)},
+            )
         )
-        engine = self.models.engine.name
-        kl = None if engine == "replay" else self._reference_kl(batch)
+        engine, rows = self.models.engine.name, batch.counted
+        read = batch.sequences.select(rows)
+        batch.reference_logprobs_BT[rows] = self.models.logprobs(read, reference=True)
+        old_BT = batch.reference_logprobs_BT.where(sampled.logprobs_BT.isnan(), sampled.logprobs_BT)
+        # The sampler rounds in favour of the tokens that it drew, by more than GSPO's range.
+        rounded = not self.models.policy.backbone.placement.exact
+        if engine != "native" or (rounded and self._updates_again(len(groups))):
+            behaviour_BT, old_BT[rows] = old_BT[rows], self.models.logprobs(read)
+            if engine != "native":
+                cap = self._config.rollout.importance_cap
+                batch.importance_BT[rows] *= truncated_weights(old_BT[rows], behaviour_BT, cap)
+        batch = replace(batch, old_logprobs_BT=old_BT)
+        kl = None if engine == "replay" else self._reference_kl(batch.select(rows))
         return replace(batch, signals=policy_signals(batch, sampled, engine, kl))
+
+    def _thinned(self, batch: Batch) -> Batch:
+        """Wherever equal rewards mean no advantage. A user's own code may see more in them."""
+        config, settings = self._config, self._settings()
+        own_code = in_file(settings.knobs.algorithm) or in_file(config.actor.loss)
+        plain = settings.algorithm.needs_groups and not (settings.kl_in_reward or own_code)
+        if not (plain and config.advantage.skip_equal_groups):
+            return batch
+        returns_B = penalized(batch, config, settings)
+        return replace(batch, counts_B=thinned(returns_B, batch.groups_B, batch.draw))
 
     def _reference_kl(self, batch: Batch) -> float:
         if self._config.rollout.truncates:

@@ -125,7 +125,8 @@ class Updater:
 
 
 def _measured(batch: Batch) -> list[int]:
-    count, tokens = len(batch.sequences), int(batch.sequences.mask_BT.sum())
+    rows = batch.counted
+    count, tokens = len(rows), int(batch.sequences.mask_BT[rows].sum())
     share = min(max(_MEASURED_SHARE, _FEWEST_TOKENS / tokens), _ENOUGH_TOKENS / tokens, 1)
     wanted = max(round(share * count), min(count, 2))
-    return [row * count // wanted for row in range(wanted)]
+    return [rows[at * count // wanted] for at in range(wanted)]

@@ -1,0 +1,1 @@
+"""The whole way to a good model: one run of ours against a search of Optuna's over TRL."""
