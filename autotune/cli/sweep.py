@@ -58,7 +58,7 @@ def command(
         return
     placement = sweep.check()
     say(f"{'Resuming' if folder.exists() else 'Starting'} the study in {folder.path}")
-    for line in plan.describe(str(placement or f"on the cluster at {address}")):
+    for line in plan.describe(str(placement or "on the Ray cluster")):
         say(line)
     for warning in sweep.warnings() + ([] if address else shortage_here(plan.space.corners)):
         print(f"warning: {warning}", file=sys.stderr)

@@ -101,18 +101,20 @@ class TrainingLoop:
         )
         self._folder.checkpoints.write(checkpoint, self.learner.save)
 
-    def finish(self, pruned: str | None) -> RunResult:
+    def finish(self, pruned: str | None, *, keep: bool = False) -> RunResult:
+        """With `keep`, the snapshots on disk are left for `keep_for_later`."""
         if not self._validation_due:
             self._validate()
         initial_test_score = finite(self._validator.initial_test.score)
         result = self.supervisor.finish(pruned, self._test_and_save, initial_test_score)
-        self._folder.checkpoints.remove()
+        self._folder.checkpoints.remove(self._snapshots.restore_points if keep else ())
         return result
 
     def keep_for_later(self, knobs: Knobs) -> None:
         """After `finish`: save the returned model's state, with the last `knobs`, if it fits."""
         copies = self._config.checkpoint.keep_gb * GB / self.learner.snapshot_bytes
         if copies < 1:
+            self._folder.checkpoints.remove()
             return
         point, self._state.reason = self._state.weights_step, None
         if point < self.step and point in self._snapshots.restore_points:

@@ -46,7 +46,7 @@ class OwnRun:
 
     def finish(self, pruned: str | None = None) -> RunResult:
         knobs = self._do(lambda loop: loop.learner.knobs)
-        result = self._do(lambda loop: loop.finish(pruned))
+        result = self._do(lambda loop: loop.finish(pruned, keep=self._keep))
         if self._keep and self._loop:
             try:
                 self._loop.keep_for_later(knobs)

@@ -107,9 +107,10 @@ class Checkpoints:
     def replace_state(self, checkpoint: Checkpoint) -> None:
         files.write_record(self._state_path, checkpoint)
 
-    def remove(self) -> None:
+    def remove(self, snapshots: Collection[int] = ()) -> None:
+        """All but `snapshots`."""
         self._state_path.unlink(missing_ok=True)
-        self.sweep()
+        self.sweep(snapshots)
         with suppress(OSError):
             self.path.rmdir()
 

@@ -10,6 +10,7 @@ from statistics import fmean
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any
 
+from autotune.config.from_python import as_files
 from autotune.config.layers import Layer, file_layer
 from autotune.config.loading import ConfigSource, Overrides, overridden, read_layer, resolve, stack
 from autotune.config.run_config import RunConfig
@@ -115,7 +116,7 @@ def evaluate(
     subjects = [Subject.named(name) for name in (model, against) if name is not None]
     if out:
         refuse_foreign(Path(out))
-    given = read_layer(config, overrides, None)
+    given = read_layer(as_files(config) or None, as_files(overrides), None)
     settings = _settings(subjects, given)
     # The model that a run or a task starts from is no base for someone else's adapter.
     asked = settings.model.model_copy(update={} if "model.path" in given else {"path": None})

@@ -1,4 +1,4 @@
-"""The work that both sides are given: the whole `pythia-14m`, and the same files and reward."""
+"""The work that both sides are given: the same model, files, reward and number of responses."""
 
 import json
 from dataclasses import replace
@@ -7,8 +7,6 @@ from pathlib import Path
 
 from benchmarks.kinds import gold, open_half, sealed_half
 from benchmarks.kinds.kind import Question, Task, size
-from benchmarks.kinds.pretrained import PYTHIA
-from trainer.data.hub import locate_model
 
 STEPS, PROMPTS, RESPONSES = 60, 8, 8
 TASKS = {
@@ -20,9 +18,8 @@ TASKS = {
 
 @cache
 def task_named(name: str) -> Task:
-    task, model = TASKS[name](), str(locate_model(PYTHIA, "model"))
-    values = {**task.values, **size(STEPS, PROMPTS, RESPONSES), "model.path": model}
-    return replace(task, model=model, values=values)
+    task = TASKS[name]()
+    return replace(task, values={**task.values, **size(STEPS, PROMPTS, RESPONSES)})
 
 
 def questions(task: Task, split: str) -> list[Question]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import autotune
+from autotune.store.run_folder import RunFolder
 from tests.cli.test_train_command import run
 from tests.episodes.test_learning import DIGITS
 from trainer.state.position import Stream, held_out_uniforms, uniforms
@@ -31,7 +32,9 @@ def runs(tmp_path_factory):
 def sums(tmp_path):
     """Some twice, since every row counts."""
     rows = [
-        {"prompt": f"{a}+{b}=", "answer": a + b} for a in range(10, 99, 9) for b in range(10, 99, 7)
+        {"prompt": f"{a}+{b}=", "answer": str(a + b)}
+        for a in range(10, 99, 9)
+        for b in range(10, 99, 7)
     ]
     (path := tmp_path / "sums.jsonl").write_text(
         "".join(json.dumps(r) + "\n" for r in rows + rows[:5])
@@ -78,7 +81,13 @@ def test_an_adapter_is_compared_row_by_row(runs, sums, tmp_path):
     assert found.difference == pytest.approx(result.score - found.other.score)
     assert found.outcome == "better" and len(rows[0]["more_samples"]) == 3
     assert result.named["pass@4"] > result.named["pass@1"] == pytest.approx(result.score)
-    assert "It was trained on" in result.notices[0] and not found.other.notices
+
+
+def test_rows_that_the_model_was_trained_on_are_pointed_out(runs):
+    seen = RunFolder(runs["lora"].path).read_rollouts()[0].prompt
+    values = SUMS | {"data.test": [{"prompt": one, "answer": "1"} for one in (seen, "1+1=")]}
+    result = autotune.evaluate(runs["lora"].path / "model", values, against=model_folder())
+    assert "It was trained on 1 of" in result.notices[0] and not result.against.other.notices
 
 
 def test_the_command_prints_words_or_json_and_keeps_a_foreign_file(runs, tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from autotune.config.from_python import as_files
 from autotune.config.search_space import load_search_space
 from autotune.config.shipped import shipped_spaces
 from autotune.store.ranges import Range
@@ -124,7 +125,8 @@ def test_preflight_warns_of_knobs_that_cannot_matter(load, base, parameters, war
 def test_a_space_from_python_may_hold_tuples_and_functions():
     rewards = (lambda solution_str: 0.0, lambda solution_str: 1.0)
     parameters = {"actor": {"lr": {"low": 1e-5, "high": 1e-3}}, "reward.function": rewards}
-    space = load_search_space({"base": {"steps": 3}, "parameters": parameters, "trials": 4})
+    given = {"base": {"steps": 3}, "parameters": parameters, "trials": 4}
+    space = load_search_space(as_files(given))
     assert space.parameters["actor.lr"] == Range(low=1e-5, high=1e-3)
     assert len({config.reward.function for config in space.corners}) == 2
     assert (space.base.steps, space.settings.trials) == (3, 4)

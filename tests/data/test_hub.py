@@ -1,5 +1,6 @@
 import json
 import threading
+from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -82,7 +83,7 @@ def test_only_what_is_needed_is_downloaded_and_only_once(tmp_path, monkeypatch):
         def do_HEAD(self, body=b"{}"):
             self.send_response(200)
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", self.path.rpartition("/")[2])
+            self.send_header("ETag", sha1(self.path.encode()).hexdigest())
             self.send_header("Content-Length", len(body))
             self.end_headers()
 

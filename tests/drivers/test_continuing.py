@@ -54,7 +54,8 @@ def test_twenty_steps_and_twenty_more_equal_forty(first, tmp_path):
     whole = autotune.train(None, [*SMALL, "steps=40"], out=tmp_path / "whole")
     for _ in range(2):  # The second time, it has finished.
         both = autotune.train(None, ["steps=40"], out=tmp_path / "rest", start_from=first)
-    assert both.model_dump(exclude={"seconds"}) == whole.model_dump(exclude={"seconds"})
+    own = {"seconds", "path"}
+    assert both.model_dump(exclude=own) == whole.model_dump(exclude=own)
     assert metrics(tmp_path / "rest") == metrics(tmp_path / "whole")
     assert same_model(tmp_path / "rest/model", tmp_path / "whole/model")
     assert "with its optimizer's state" in said(tmp_path / "rest") and metrics(first) == before

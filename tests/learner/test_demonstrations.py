@@ -147,11 +147,12 @@ def test_a_column_that_cannot_be_taught_is_refused(column, cell, message, tmp_pa
         check_inputs(make_config(values))
 
 
-def test_the_probe_names_a_column_that_the_reward_dislikes(tmp_path):
+def test_the_probe_names_a_column_that_would_help_and_one_that_the_reward_dislikes(tmp_path):
     def said(values):
         return "\n".join(probe(load_run_config(None, {"task": "arithmetic", **values})).lines)
 
     values = rows_file(tmp_path, lambda n, answer: "no" if n % 2 else answer)
+    assert "add data.demonstration_column=answer" in said(values)
     assert "reward dislikes" not in said(values | {"data.demonstration_column": "answer"})
     assert "The first: 'no' on" in said(values | {"data.demonstration_column": "shown"})
     assert "demonstration" not in said({"rollout.temperature": 0.3})

@@ -14,6 +14,7 @@ from trainer.step import training_step
 from trainer.step.batch import thinned
 
 BARE = {"algorithm": "grpo", "actor.betas": (0, 0.9), "actor.max_grad_norm": 1e9}
+BARE |= {"kl.placement": "loss"}
 WHOLE = {"advantage.skip_equal_groups": False}
 GROUPS = st.lists(st.lists(st.sampled_from([0.0, 1.0, torch.nan]), min_size=1, max_size=3))
 

@@ -76,7 +76,7 @@ def unknown_answers(tmp_path, answer="yes"):
 
 def test_a_right_answer_that_the_model_never_gives_is_no_reason_to_refuse(tmp_path):
     data = unknown_answers(tmp_path)
-    assert "A right answer would score 1" in run(data).lines[-1]
+    assert "A right answer would score 1" in run(data).lines[-2]
     for broken in ("rollout.max_response_tokens=2", returning(tmp_path, "solution_str is None")):
         with pytest.raises(InputError, match="is constant"):
             run(data, broken)

@@ -11,7 +11,8 @@ import torch
 
 from trainer.algorithms.registry import algorithm_named
 from trainer.config import TrainerConfig
-from trainer.data.demonstrations import demonstration
+from trainer.data.demonstrations import cells, demonstration
+from trainer.data.dialogues import BadRow
 from trainer.data.examples import Prompt, answer_text
 from trainer.episodes.episode import Episode
 from trainer.errors import InputError
@@ -28,7 +29,7 @@ _STANDARD_ERRORS = 2.8
 """A gain of this many passes a test at the 5% level four times in five."""
 _WORTH_TELLING = 0.25
 """A share of responses that are cut off, or of prompts that are left with anything to teach."""
-_SEARCHED_ROWS = 4096
+_SEARCHED_ROWS, _TRIED_COLUMNS = 4096, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
     if not rewards:
         found = f"none of {len(responses)} responses could be scored: {failures[0]}"
         raise InputError("\n".join([found, *_prompt_hint(config)]))
+    truncated = fmean(not response.ended for response in responses)
     groups = [responses[start : start + group] for start in range(0, len(responses), group)]
     flat = fmean(not _varies(_finite(one)) for one in groups) if group > 1 else None
     gain = _STANDARD_ERRORS * pstdev(rewards) * math.sqrt(2 / len(setup.val))
@@ -68,15 +70,18 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
         *_sample_lines(setup, responses),
         *_turn_lines(config, responses),
     ]
-    shown = _demonstrated(config, setup, rollouts, order)
-    teaching = list(_demonstration_lines(shown, fmean(rewards)))
+    if truncated > _WORTH_TELLING:
+        key = "max_turn_tokens" if config.rollout.max_turn_tokens else "max_response_tokens"
+        limit = f"rollout.{key}={config.rollout.turn_tokens}"
+        lines.append(f"  {truncated:.0%} of the responses are cut off at {limit}.")
+    teaches, teaching = _teaching(config, setup, rollouts, order, rewards)
     if _varies(rewards):
         if flat and 1 - flat < _WORTH_TELLING:
             lines.append(f"  For {flat:.0%} of the prompts, every response gets the same reward.")
         prompts = f"{len(setup.val):,} validation prompts"
         lines.append(f"  With {prompts}, a gain under about {gain:.2g} may be lost in noise.")
         lines += [*_idle_components(setup, responses), *_cautions(config, rewards, flat)]
-    elif not any(one.reward > fmean(rewards) for one in shown):
+    elif not teaches:
         lines.append(_constant(config, setup, rollouts, asked, responses, teaching))
     if failures:
         lines.append(f"  {len(failures)} could not be scored. The first: {failures[0]}")
@@ -100,15 +105,43 @@ def _sample_until_varied(
     return responses
 
 
-def _demonstrated(
-    config: TrainerConfig, setup: Setup, rollouts: Rollouts, order: Sequence[int]
-) -> list[Episode]:
-    """Some of the run's demonstrations, scored."""
-    if not (column := config.data.demonstration_column):
-        return []
-    rows = (setup.train[number] for number in order[:_SEARCHED_ROWS])
-    prompts = list(islice((one for one in rows if demonstration(one, column)), _RESPONSES))
-    return list(rollouts.demonstrate(prompts, column).values())
+def _teaching(
+    config: TrainerConfig,
+    setup: Setup,
+    rollouts: Rollouts,
+    order: Sequence[int],
+    rewards: Sequence[float],
+) -> tuple[bool, list[str]]:
+    """Whether the run has demonstrations that will be taught, and what to say of them."""
+
+    def scored(column: str, most: int) -> list[Episode]:
+        rows = (setup.train[number] for number in order[:_SEARCHED_ROWS])
+        try:
+            prompts = list(islice((one for one in rows if demonstration(one, column)), most))
+        except BadRow:
+            return []
+        return list(rollouts.demonstrate(prompts, column).values())
+
+    def helps(shown: Sequence[Episode]) -> float:
+        return fmean([one.reward > fmean(rewards) for one in shown] or [0])
+
+    if column := config.data.demonstration_column:
+        shown = scored(column, _RESPONSES)
+        return helps(shown) > 0, list(_demonstration_lines(shown, fmean(rewards)))
+    # A bare answer would teach an agent to guess.
+    if config.has_episodes or fmean(r > min(rewards) for r in rewards) > _WORTH_TELLING:
+        return False, []
+    first = setup.train[order[0]]
+    names = [k for k, v in cells(first).items() if v != first.messages[-1].content][:_TRIED_COLUMNS]
+    tried = {name: scored(name, _FEWEST_GROUPS) for name in names}
+    useful = {name: fmean(_finite(shown)) for name, shown in tried.items() if helps(shown) > 1 / 2}
+    if not useful or useful[best := max(useful, key=useful.__getitem__)] < max(rewards):
+        return False, []
+    return False, [
+        f"  Few responses earn anything, and the column `{best}` would get {useful[best]:.3g}. To "
+        f"teach it where no response is as good, add data.demonstration_column={best}. Do not if "
+        "it is a bare final answer and the model should reason first."
+    ]
 
 
 def _demonstration_lines(shown: Sequence[Episode], sampled: float) -> Iterator[str]:
@@ -136,10 +169,6 @@ def _turn_lines(config: TrainerConfig, episodes: Sequence[Episode]) -> Iterator[
             f"  The episodes have {len(turns)} turns and {calls} tool calls, with {errors} errors; "
             f"{sum(one.out_of_turns for one in episodes)} reach rollout.max_turns."
         )
-    if (truncated := fmean(not one.ended for one in episodes)) > _WORTH_TELLING:
-        key = "max_turn_tokens" if config.rollout.max_turn_tokens else "max_response_tokens"
-        limit = f"rollout.{key}={config.rollout.turn_tokens}"
-        yield f"  {truncated:.0%} of the responses are cut off at {limit}."
 
 
 def _finite(responses: Sequence[Episode]) -> list[float]:
@@ -173,7 +202,7 @@ def _constant(
     value, count = _finite(responses)[0], len(_finite(responses))
     cause = constant_cause(
         reward_config(config),
-        responses[0].prompt,
+        [response.prompt for response in responses],
         [response.text for response in responses],
         value,
         fmean(not response.ended for response in responses),
@@ -190,8 +219,7 @@ def _constant(
     if (best := max(_finite(performed), default=value)) > value:
         return (
             f"  A right answer would score {best:g}, so the reward works. Training has nothing to "
-            "learn from until the model finds one; easier prompts would help, or good responses in "
-            "data.demonstration_column."
+            "learn from until the model finds one; easier prompts would help."
         )
     if failures := [one.failure for one in responses if one.failure]:
         found = (
@@ -199,8 +227,8 @@ def _constant(
             f"scored, so they are left out. Give a wrong one a number. The first: {failures[0]}"
         )
     advice = "Nothing can be learned from it; reward.allow_constant=true trains all the same."
-    details = [*_sample_lines(setup, responses), *_turn_lines(config, responses), *teaching]
-    raise InputError("\n".join([found, *details, *_prompt_hint(config), advice]))
+    details = [*_sample_lines(setup, responses), *teaching, *_prompt_hint(config)]
+    raise InputError("\n".join([found, *details, advice]))
 
 
 def _right_answers(

@@ -11,21 +11,50 @@ _MARKERS = {"gsm8k": "#### ", "math": "\\boxed", "math_strict": "\\boxed", "dapo
 
 
 def constant_cause(
-    config: RewardConfig, prompt: Example, responses: Sequence[str], value: float, truncated: float
+    config: RewardConfig,
+    prompts: Sequence[Example],
+    responses: Sequence[str],
+    value: float,
+    truncated: float,
 ) -> str:
     """The likeliest cause, with its fix. `truncated` is the share of responses cut off."""
     others = [getattr(config.weights, name) for name in named_parts(config) if name != "function"]
-    if named_parts(config) and not any((*others, *config.function_weights)):
+    if not named_parts(config):
+        return "no episode does better than another; see what the environment answers, below"
+    if not any((*others, *config.function_weights)):
         return "every weight under reward.weights is 0"
-    if config.grader and value > 0:
+    if not any(response.strip() for response in responses):
+        return "the model writes nothing; see whether the prompt needs another data.chat_template"
+    if config.grader:
+        grader = grader_for(prompts[0].data_source) if config.grader == "auto" else config.grader
+        return _grader_cause(str(grader), responses, value, truncated)
+    if len(set(responses)) == 1:
+        return "the model always writes the same; raise rollout.temperature"
+    if not config.function:
+        return "the scorer does not tell these responses apart; check what it reads, below"
+    cause = "the function ignores the response, or looks for something that no response holds"
+    if all(prompt.ground_truth is None for prompt in prompts):
+        cause += "; its `ground_truth` is None, since the data has none (see data.answer_column)"
+    if truncated > 0.5:
+        cause += f"; {truncated:.0%} of the responses are cut off at rollout.max_response_tokens"
+    return cause
+
+
+def _grader_cause(grader: str, responses: Sequence[str], value: float, truncated: float) -> str:
+    if value > 0:
         return "the model already gets every answer right; use harder prompts"
-    if config.grader and truncated > 0.5:
-        return f"{truncated:.0%} of the responses are cut off; raise rollout.max_response_tokens"
-    grader = grader_for(prompt.data_source) if config.grader == "auto" else config.grader
-    marker = _MARKERS.get(str(grader))
+    if truncated > 0.5:
+        return (
+            f"{truncated:.0%} of the responses are cut off before their answer; "
+            "raise rollout.max_response_tokens"
+        )
+    marker = _MARKERS.get(grader)
     if marker and not any(marker in response for response in responses):
         return (
             f"the {grader} grader looks for `{marker.strip()}`, which no response holds; ask for "
             "it in the prompt, or set reward.grader=gsm8k_flexible, which takes the last number"
         )
-    return "the reward ignores the response, or looks for something that no response holds"
+    return (
+        "no answer is right; check the ground truth below (data.answer_column), or start from a "
+        "stronger model or easier prompts"
+    )

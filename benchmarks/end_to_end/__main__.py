@@ -1,0 +1,117 @@
+"""`make bench-end-to-end`, into reports/end-to-end.json and docs/end-to-end.png. It resumes."""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+from itertools import accumulate
+from pathlib import Path
+from statistics import fmean, stdev
+
+import optuna
+import torch
+from matplotlib.figure import Figure
+from transformers.utils import logging
+
+from autotune.process.telemetry import switch_off_telemetry
+from benchmarks.end_to_end import peer
+from benchmarks.end_to_end.tasks import STEPS, TASKS, task_named, tested
+from benchmarks.kinds.runs import remembered
+
+ROOT = Path(__file__).parents[2]
+_FRESH_SEEDS = range(1000, 1004)
+_LENGTHS = (STEPS // 2, STEPS, 2 * STEPS, 4 * STEPS)
+
+
+def _timed(code: str, *arguments: str) -> float:
+    """The CPU time of a new Python process and of its children."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, "-c", code, *arguments], check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _ours(name: str, steps: int, seed: int) -> dict[str, float]:
+    """`autotune train` with no setting but the task's. Like TRL, it reports to no tracker."""
+    task = task_named(name)
+    values = {**task.values, "steps": steps, "seed": seed, "tracking": []}
+    with tempfile.TemporaryDirectory() as folder:
+        keys = [f"{key}={value}" for key, value in values.items()]
+        command = "from autotune.cli.main import main; main()"
+        seconds = _timed(command, "train", *keys, "--out", folder)
+        returned = json.loads(Path(folder, "result.json").read_text())["returned_step"]
+        test = tested(task, Path(folder, "model") if returned else task.model)
+    return {"seconds": seconds, "test": test}
+
+
+def _summary(tests: list[float], seconds: float) -> dict[str, float]:
+    return {"test": fmean(tests), "error": stdev(tests) / len(tests) ** 0.5, "seconds": seconds}
+
+
+def _winner(trials: list[dict]) -> dict:
+    return max((one for one in trials if one["score"] is not None), key=lambda one: one["score"])
+
+
+def _searched(name: str, trials: list[dict], start_up: float) -> dict:
+    """Its winner on fresh seeds, and the test score of the leader after each trial."""
+    params = _winner(trials)["params"]
+    fresh = [peer.run(name, params, seed) for seed in _FRESH_SEEDS]
+    times = list(accumulate((one["seconds"] for one in trials), initial=start_up))[1:]
+    return _summary([one["test"] for one in fresh], times[-1]) | {
+        "params": params,
+        "one_run_seconds": start_up + fmean(map(peer.seconds, fresh)),
+        "curve": [[at, _winner(trials[: n + 1])["test"]] for n, at in enumerate(times)],
+    }
+
+
+def _measure(name: str) -> dict:
+    trials, start_up = peer.search(name), _timed("import optuna; from trl import GRPOTrainer")
+    found = {
+        "tpe": _searched(name, trials, start_up),
+        "pruned": _searched(name, peer.pruned(trials), start_up),
+        "ours": {},
+    }
+    for steps in () if "--peer-only" in sys.argv else _LENGTHS:
+        runs = [
+            remembered(f"end-to-end/ours-{name}-{steps}-{s}", lambda: _ours(name, steps, s))  # noqa: B023
+            for s in _FRESH_SEEDS
+        ]
+        own = _summary([one["test"] for one in runs], fmean(one["seconds"] for one in runs))
+        ratios = {f"{k}_times": found[k]["seconds"] / own["seconds"] for k in ("tpe", "pruned")}
+        found["ours"][steps] = own | ratios
+    return found
+
+
+def _plot(report: dict, out: Path) -> None:
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    for axes, (name, found) in zip(figure.subplots(1, 3), report.items(), strict=True):
+        ours, tpe = found["ours"].values(), found["tpe"]
+        seconds, tests, errors = ([one[k] for one in ours] for k in ("seconds", "test", "error"))
+        axes.errorbar(seconds, tests, errors, marker="o", label="autotune train")
+        for arm, label, colour in (("tpe", "TRL + TPE", "C1"), ("pruned", "with pruning", "C2")):
+            own = found[arm]
+            axes.step(
+                *zip(*own["curve"], strict=True), colour, where="post", label=label, alpha=0.6
+            )
+            axes.errorbar(own["seconds"], own["test"], own["error"], marker="s", color=colour)
+        point = tpe["one_run_seconds"], tpe["test"], tpe["error"]
+        axes.errorbar(*point, fmt="C3D", label="TRL, told the best settings")
+        axes.set(title=name, xscale="log", xlabel="CPU seconds", ylabel="Test score")
+    axes.legend(loc="lower right")
+    figure.savefig(out, dpi=90)
+
+
+def main() -> None:
+    switch_off_telemetry()
+    logging.disable_progress_bar()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    torch.set_num_threads(1)
+    text = json.dumps({name: _measure(name) for name in TASKS})
+    report = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
+    (ROOT / "reports" / "end-to-end.json").write_text(json.dumps(report) + "\n")
+    _plot(report, ROOT / "docs" / "end-to-end.png")
+
+
+if __name__ == "__main__":
+    main()
