@@ -16,8 +16,8 @@ from torch.nn import functional
 Project = Callable[[Tensor], Tensor]
 
 # Over all calls with one shape. Fewer would not win back the millisecond that its code takes.
-_MIN_MULTIPLICATIONS = 1 << 29
-_MIN_PACKED_WEIGHTS = 1 << 18
+_MIN_MULTIPLICATIONS = 1 << 27
+_MIN_PACKED_WEIGHTS = 1 << 16
 # What float16 rounds off the few bfloat16 weights that are too small for it.
 _HALF_ROUNDING = 2.0**-25
 # Checking a whole output layer at once would take more than twice its memory.
