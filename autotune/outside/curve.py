@@ -6,7 +6,7 @@ from statistics import stdev
 
 from autotune.config.run_config import RunConfig
 from autotune.judge import curve
-from autotune.pilot.recover import from_cause, onset
+from autotune.pilot.pilot import from_cause
 from autotune.run.protocols import Restorer, RunState
 from autotune.store.run_records import RunResult
 from autotune.watchdog.verdict import Verdict
@@ -36,7 +36,7 @@ class LoggedCurve:
         records, problems = self.records, self.standing().problems
         if not problems and state.outcome != "stopped":
             return None
-        onsets = (onset(from_cause(alarm)) for alarm in self._alarms())
+        onsets = (from_cause(alarm).onset for alarm in self._alarms())
         harm = min(state.step, state.onset_step or state.step, *onsets)
         for point in sorted(
             (at for at in self._restorer.restore_points if at < harm), reverse=True

@@ -7,9 +7,9 @@ The pace learns how large a step a learning rate makes, and picks the rate for t
 import math
 from dataclasses import dataclass
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from autotune.pilot.state import Stateful
+from autotune.watchdog.config import WatchdogConfig
 from trainer.knobs import Knobs
 from trainer.signals import Signals
 
@@ -47,7 +47,8 @@ class Course:
     """The configured learning rate; `None` for `auto`."""
 
 
-class Pace(Stateful):
+class Pace(BaseModel):
+    config: WatchdogConfig = Field(exclude=True)
     guards: bool = Field(exclude=True)
     """Without the step guard, only `hold` moves the rate."""
     reach: float | None = None

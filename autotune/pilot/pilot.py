@@ -8,12 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from autotune.pilot import table
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, Changes, act, as_value, note
 from autotune.pilot.lr_schedule import FOUND
 from autotune.pilot.pace import Course, Pace
-from autotune.pilot.recover import SLOWER, Recovery, from_cause, onset
-from autotune.pilot.state import migrated
 from autotune.store.run_records import Action as Kind
 from autotune.store.run_records import Value
 from autotune.watchdog.config import WatchdogConfig
@@ -27,6 +24,10 @@ _MOST_TRIES = 8
 _RUINOUS, _STEEPEST_CLIMB = 3.0, 5.0
 """Where a step cannot be undone: it is rolled back at this many times the limit, and the search for
 a rate climbs by at most that factor a step."""
+_SLOWER = 0.5
+"""What a rollback multiplies the learning rate by."""
+_MOST_RAISE = 4.0
+"""In `auto`, the most that raises of the KL coefficient multiply to."""
 _NOTE_AGAIN_STEPS = 100
 _RATES_KEPT = 256
 
@@ -47,6 +48,9 @@ class Memory(BaseModel):
     interventions: int = 0
     noted: dict[str, int] = {}
     """The last step at which each rule left a note."""
+    rollbacks: int = 0
+    last: tuple[int, int] | None = None
+    """The step of the last rollback, and the one that it went back to."""
 
 
 class Pilot:
@@ -62,7 +66,6 @@ class Pilot:
         self.watchdog = Watchdog(config, detectors=self.judges, table=True)
         self.memory = Memory()
         self._pace = Pace(config=config, guards=self.guards and config.mode == "auto")
-        self._recovery = Recovery(config=config)
         self._total_steps = self._tries = 0
         self._undone: tuple[Verdict, Knobs] | None = None
 
@@ -128,7 +131,7 @@ class Pilot:
     def watch(self, signals: Signals, knobs: Knobs) -> list[Verdict]:
         self._course(signals.step, knobs)
         verdicts = [] if self._config.mode == "off" else self.watchdog.observe(signals)
-        return [one for one in verdicts if not (self.judges and table.is_on_purpose(one, knobs))]
+        return [one for one in verdicts if not (self.judges and _is_on_purpose(one, knobs))]
 
     def respond(
         self,
@@ -144,9 +147,9 @@ class Pilot:
         """
         if not self._abilities.compare:
             alarms = (from_cause(one) for one in verdicts if one.severity == "alarm")
-            setback = min(alarms, key=onset, default=None)
+            setback = min(alarms, key=lambda alarm: alarm.onset, default=None)
         if setback:
-            changes: Changes = {"lr": knobs.lr * SLOWER}
+            changes: Changes = {"lr": knobs.lr * _SLOWER}
             return self.issue([self._roll_back(setback, knobs, changes, points)], knobs)
         actions, now = [], knobs
         for verdict in verdicts:
@@ -161,7 +164,7 @@ class Pilot:
                 actions.append(act(verdict, "adjust", "", now, changes))
                 now = actions[-1].apply(now)
             elif verdict.severity != "note" or self.is_news(verdict.rule, verdict.step):
-                actions.append(note(table.with_advice(verdict), self._why_not(verdict)))
+                actions.append(note(_with_advice(verdict), self._why_not(verdict)))
         return self.issue(actions + self._relax(now), knobs)
 
     def issue(self, actions: list[Action], knobs: Knobs) -> list[Action]:
@@ -183,8 +186,8 @@ class Pilot:
             if "lr" in action.changes and incident.rule != "step_guard" and not self._searches:
                 self._pace.lr_ceiling = knobs.lr
             if action.kind == "rollback" and point is not None:
-                self._recovery.rollbacks += 1
-                self._recovery.last = incident.step, point
+                memory.rollbacks += 1
+                memory.last = incident.step, point
                 self.forget_after(point)
             if point is not None:
                 # A restore brings back old knobs, and would silently drop every change so far.
@@ -223,16 +226,14 @@ class Pilot:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"memory": self.memory, "pace": self._pace, "recovery": self._recovery}
-        saved = {name: part.model_dump(mode="json") for name, part in parts.items()}
-        return saved | {"watchdog": self.watchdog.state_dict()}
+        memory, pace = (part.model_dump(mode="json") for part in (self.memory, self._pace))
+        return {"memory": memory, "pace": pace, "watchdog": self.watchdog.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = migrated(state)
         self.watchdog.load_state_dict(state["watchdog"])
-        self.memory = Memory(**state["memory"])
+        self.memory = Memory(**state["memory"], **state.get("recovery", {}))
         self._pace = Pace(**state["pace"], config=self._config, guards=self._pace.guards)
-        self._recovery = Recovery(**state["recovery"], config=self._config)
 
     def _course(self, step: int, knobs: Knobs) -> Course:
         configured = self.memory.configured = self.memory.configured or knobs
@@ -270,15 +271,28 @@ class Pilot:
     def _roll_back(
         self, verdict: Verdict, knobs: Knobs, changes: Changes, points: Sequence[int]
     ) -> Action:
-        able, verdict = self._abilities, table.with_advice(verdict)
-        changes, points = self._possible(changes, knobs), points if able.rollback else ()
-        return self._recovery.roll_back(verdict, knobs, changes, points, sure=able.compare)
+        """Return to the newest state from before the onset; or stop, with none or no budget."""
+        able, verdict, last = self._abilities, _with_advice(verdict), self.memory.last
+        budget = self._config.recovery.max_rollbacks
+        points = sorted(point for point in points if point < verdict.onset)
+        if not (points and able.rollback):
+            return act(verdict, "stop", "stopped, with no earlier state to return to")
+        if self.memory.rollbacks >= budget:
+            return act(verdict, "stop", f"stopped, since the budget of {budget} rollbacks is spent")
+        if last and not able.compare and points[-1] <= last[0] and self._config.mode == "auto":
+            # The trouble came straight back, and nothing shows the restored state to be free of it.
+            points = [at for at in points if at < last[1]] or points[:1]
+        done, changes = f"rolled back to step {points[-1]}", self._possible(changes, knobs)
+        return act(verdict, "rollback", done, knobs, changes, restore_to=points[-1])
 
     def _remedy(self, verdict: Verdict, knobs: Knobs) -> Changes:
-        if self.judges:
-            changes = table.judged_remedy(verdict, knobs, self._config, self.memory.coef_factor)
-            return self._possible(changes, knobs)
-        return self._possible(table.remedy(verdict, knobs, self._config), knobs)
+        """`table` applies every row's. Healthy runs breach most rows, so `auto` acts on two."""
+        config, cure = self._config, rule_named(verdict.rule).remedy
+        raised = self.memory.coef_factor * config.table.kl_high_factor
+        room = raised <= _MOST_RAISE and knobs.kl_controller != "hold"
+        due = verdict.rule == "critic_diverged" or (verdict.rule == "kl_high" and room)
+        applies = due or not self.judges
+        return self._possible(cure(knobs, config, verdict), knobs) if cure and applies else {}
 
     def _relax(self, knobs: Knobs) -> list[Action]:
         """Give back the raises of the KL coefficient once KL is in its band again."""
@@ -311,6 +325,38 @@ class Pilot:
             return False
         self.memory.noted[key] = step
         return True
+
+
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases divided the pilot otherwise. Each part takes the fields that it knows."""
+    if "pace" in state:
+        return state
+    parts = (part for name, part in state.items() if name != "watchdog")
+    old = {name: value for part in parts for name, value in part.items()}
+    old["overruled"] = "lr" in old["touched"]
+    return {"watchdog": state["watchdog"], "memory": old, "pace": old, "gate": old}
+
+
+def from_cause(verdict: Verdict) -> Verdict:
+    """Move the onset to the step that did the harm.
+
+    A step's responses come from the weights that the step before it left.
+    """
+    if rule_named(verdict.rule).after_update and verdict.onset_step is not None:
+        return verdict
+    return replace(verdict, onset_step=max(verdict.onset - 1, 1))
+
+
+def _with_advice(verdict: Verdict) -> Verdict:
+    advice = rule_named(verdict.rule).advice
+    return replace(verdict, seen=f"{verdict.seen} ({advice})") if advice else verdict
+
+
+def _is_on_purpose(verdict: Verdict, knobs: Knobs) -> bool:
+    """Whether a row objects to a level of KL that the `hold` controller was asked to keep."""
+    row = rule_named(verdict.rule).row
+    held = knobs.kl_controller == "hold" and row is not None and "kl" in row.needs
+    return held and verdict.evidence.get("kl", knobs.kl_target * 2) < knobs.kl_target * 2
 
 
 def _danger(signals: Signals, limit: float) -> Verdict | None:

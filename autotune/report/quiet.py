@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -48,14 +48,23 @@ def log_to(path: Path) -> Iterator[None]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(file_mode())
-    with ExitStack() as stack:
-        stack.enter_context(_without_progress_bars())
+    if logging := sys.modules.get("transformers.utils.logging"):
+        logging.disable_progress_bar()
+    # transformers reads the hub's switch on import, here and in every child process.
+    no_bars = variables({name: os.environ.get(name, "1") for name in _BAR_SWITCHES})
+    with no_bars, path.open("ab") as log, ExitStack() as stack:
         if not _consoles:
-            _consoles.append(_console(stack.enter_context(_copy_of(sys.stdout))))
+            stream = sys.stdout
+            # A notebook's stream does not go through the descriptors, so it keeps working.
+            if stream is sys.__stdout__:
+                stream = os.fdopen(os.dup(1), "w", encoding=stream.encoding, errors="replace")
+                stack.callback(_close, stream)
+            _consoles.append(_console(stream))
             stack.callback(_consoles.pop)
-        log = stack.enter_context(path.open("ab"))
         for descriptor in (1, 2):
-            stack.enter_context(_redirected(descriptor, log.fileno()))
+            stack.callback(os.close, original := os.dup(descriptor))
+            stack.callback(_redirect, descriptor, original)
+            _redirect(descriptor, log.fileno())
         yield
 
 
@@ -64,41 +73,13 @@ def _console(file: TextIO) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 
-@contextmanager
-def _copy_of(stream: TextIO) -> Iterator[TextIO]:
-    if stream is not sys.__stdout__:
-        # A notebook's stream does not go through the descriptors, so it keeps working.
-        yield stream
-        return
-    copy = os.fdopen(os.dup(stream.fileno()), "w", encoding=stream.encoding, errors="replace")
-    try:
-        yield copy
-    finally:
-        with suppress(OSError):
-            copy.close()
+def _close(stream: TextIO) -> None:
+    with suppress(OSError):
+        stream.close()
 
 
-@contextmanager
-def _redirected(descriptor: int, target: int) -> Iterator[None]:
-    _flush()
-    original = os.dup(descriptor)
-    os.dup2(target, descriptor)
-    try:
-        yield
-    finally:
-        _flush()
-        os.dup2(original, descriptor)
-        os.close(original)
-
-
-def _flush() -> None:
+def _redirect(descriptor: int, target: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
-
-
-def _without_progress_bars() -> AbstractContextManager[None]:
-    if logging := sys.modules.get("transformers.utils.logging"):
-        logging.disable_progress_bar()
-    # transformers reads the hub's switch on import, here and in every child process.
-    return variables({name: os.environ.get(name, "1") for name in _BAR_SWITCHES})
+    os.dup2(target, descriptor)

@@ -11,7 +11,7 @@ from autotune.config.changes import changed_knobs
 from autotune.config.run_config import RunConfig
 from autotune.judge import drift, health
 from autotune.pilot.actions import CONFIG_KEYS, Abilities, Action, act, note
-from autotune.pilot.state import migrated
+from autotune.pilot.pilot import migrated
 from autotune.run.gate import INVALID, Gate, GateState
 from autotune.run.snapshots import Snapshots
 from autotune.run.supervisor import Supervisor, finite, finite_values, is_retried, stands

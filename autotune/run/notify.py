@@ -13,11 +13,12 @@ from autotune.process.redaction import hide
 
 _log = logging.getLogger(__name__)
 _DISCORD_CHARACTERS = 2000
+Event = Literal["rollback", "stop", "end", "alarm"]
 
 
 @dataclass(frozen=True)
 class Notification:
-    event: Literal["rollback", "stop", "end", "alarm"]
+    event: Event
     run: str
     """The run's folder, or the log that is followed."""
     step: int
@@ -40,14 +41,10 @@ class Notification:
 def notify(config: NotifyConfig, event: Notification) -> list[str]:
     """Send `event` to the command and the webhook, and return what went wrong."""
     failures = []
-    for name, target, send in (
-        ("command", config.command, _run),
-        ("webhook", config.webhook, _post),
-    ):
-        if not target:
-            continue
+    for name, send in (("command", _run), ("webhook", _post)):
         try:
-            send(config, event.body(escaped=name == "webhook"))
+            if getattr(config, name):
+                send(config, event.body(escaped=name == "webhook"))
         except Exception as error:
             failures.append(hide(f"the notification {name} failed: {error}"))
             _log.warning(failures[-1])

@@ -2,7 +2,6 @@
 
 import tempfile
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config.fingerprints import InputChanges
@@ -19,20 +18,16 @@ from trainer.data.history import History
 from trainer.errors import InputError
 
 
-@dataclass(frozen=True)
 class Resumption:
-    folder: RunFolder
-    inputs: InputChanges
-    accept: str | None = None
-    """`None` unless there is a change to accept."""
-
-    @classmethod
-    def checked(cls, config: RunConfig, folder: RunFolder) -> "Resumption":
+    def __init__(self, config: RunConfig, folder: RunFolder) -> None:
         """Refuses a folder whose run has other settings, or other inputs that nobody accepted."""
         begun = bool(folder.read_metrics())
         inputs = InputChanges.since(folder.path, [config], [folder.config_path] * begun)
+        self.folder, self.inputs = folder, inputs
+        self.accept: str | None = None
+        """`None` unless there is a change to accept."""
         if not begun:
-            return cls(folder, inputs)
+            return
         if changed := inputs.settings(
             flatten(load_run_config(folder.config_path)), flatten(config)
         ):
@@ -44,17 +39,16 @@ class Resumption:
         ended = result is not None and result.status != "failed"
         saved = folder.checkpoints.path.exists() or config.outside.resume_command
         if result and not ended and not saved:
-            return cls(folder, inputs)  # it starts again, so a mended bug mixes nothing
+            return  # it starts again, so a mended bug mixes nothing
         if not ended:
-            inputs = inputs.with_unrecorded(changed_prompts(config, folder))
-        inputs.refuse(config.accept_changes, "folder")
-        accept = config.accept_changes if inputs.lines else None
-        if ended and accept == "new_scores":
+            self.inputs = inputs.with_unrecorded(changed_prompts(config, folder))
+        self.inputs.refuse(config.accept_changes, "folder")
+        self.accept = config.accept_changes if self.inputs.lines else None
+        if ended and self.accept == "new_scores":
             raise InputError(
                 f"{folder.path} has finished, and its scores are of the old inputs; choose another "
                 f"folder, with --from {folder.path} to go on from its model"
             )
-        return cls(folder, inputs, accept)
 
     def with_history(self, config: RunConfig, history: History | None) -> RunConfig:
         """Other data divides in another way, so it is told what the model has seen so far."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Literal
 
 from autotune.store.run_folder import RunFolder
@@ -23,22 +22,23 @@ class RolloutLog:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._steps: int | None = None
+        self._troubles: set[int] = set()
 
     def mark(self, incident: Incident) -> None:
-        self._troubles.update(_steps_of(incident))
+        if incident.severity != "note":
+            self._troubles.update((incident.step, incident.onset_step or incident.step))
 
     def record(self, step: int, responses: Sequence[TrainingResponse]) -> None:
         if not responses:
             return
+        if self._steps is None:
+            for incident in self._folder.read_incidents():
+                self.mark(incident)
         if self._steps is None or self._steps >= MOST_STEPS:
             self._steps = self._thin()
         count = _PICKS_AT_INCIDENTS if step in self._troubles else _PICKS
         self._folder.append_rollouts(_picked(step, responses, count))
         self._steps += 1
-
-    @cached_property
-    def _troubles(self) -> set[int]:
-        return {step for one in self._folder.read_incidents() for step in _steps_of(one)}
 
     def _thin(self) -> int:
         rollouts = self._folder.read_rollouts()
@@ -55,14 +55,6 @@ class RolloutLog:
             kept |= {min(scored)[1], max(scored)[1]}
         self._folder.write_rollouts(rollout for rollout in rollouts if rollout.step in kept)
         return len(kept)
-
-
-def _steps_of(incident: Incident) -> set[int]:
-    return (
-        set()
-        if incident.severity == "note"
-        else {incident.step, incident.onset_step or incident.step}
-    )
 
 
 def _picked(step: int, responses: Sequence[TrainingResponse], count: int) -> list[Rollout]:

@@ -12,7 +12,7 @@ from autotune.pilot.lr_schedule import found_schedule
 from autotune.pilot.pilot import Pilot
 from autotune.report.advice import advice_for
 from autotune.report.answer.model import headline
-from autotune.run.notify import Notification, notify
+from autotune.run.notify import Event, Notification, notify
 from autotune.run.protocols import Judge, Restorer, RunState, Tunable
 from autotune.run.rollouts import RolloutLog
 from autotune.run.steering import STOP, Requests
@@ -24,10 +24,6 @@ from trainer.signals import Signals
 from trainer.step.settings import fallback_keys
 
 _VALIDATIONS = 4
-_STATUS: dict[Outcome, Literal["completed", "failed"]] = {
-    "completed": "completed",
-    "failed": "failed",
-}
 
 
 class Supervisor:
@@ -161,8 +157,10 @@ class Supervisor:
         settled = {config_key(config, key): value for key, value in moved.items()}
         settled |= fallback_keys(config, self.trainer.knobs)
         kept = state.outcome not in ("pruned", "failed")
-        if kept and self.acts:
-            self._choose()
+        if kept and self.acts and (choice := self._judge.choose(state)):
+            state.weights_step, why = choice
+            which = f"the one from step {choice[0]}" if choice[0] else "only the starting model"
+            self.note("returned_model", f"at the end, {why}; returned {which}")
         returned = state.weights_step if kept else state.step
         policy, reason = self._judge.assess(state), state.reason
         self.record_samples("end")
@@ -172,7 +170,7 @@ class Supervisor:
             reason = f"{reason or ''} The returned model is only the starting one.".strip()
         figures = ("kl", "forgetting", "initial_score", "score", "score_error")
         ending = {
-            "status": _STATUS.get(state.outcome, "stopped"),
+            "status": state.outcome if state.outcome in ("completed", "failed") else "stopped",
             "outcome": state.outcome,
             "reason": reason,
             "healthy": not policy.problems and state.outcome != "failed",
@@ -193,13 +191,6 @@ class Supervisor:
             result = result.model_copy(update={"advice": advice})
         result = result.model_copy(update={"seconds": self.seconds})
         return write_result(config, self.folder, result)
-
-    def _choose(self) -> None:
-        state = self.state
-        if choice := self._judge.choose(state):
-            state.weights_step, why = choice
-            which = f"the one from step {choice[0]}" if choice[0] else "only the starting model"
-            self.note("returned_model", f"at the end, {why}; returned {which}")
 
 
 def stands(actions: list[Action]) -> bool:
@@ -228,12 +219,6 @@ def finite_values(named: Mapping[str, float]) -> dict[str, float]:
     return {name: value for name, value in named.items() if math.isfinite(value)}
 
 
-def _tell(
-    config: RunConfig,
-    folder: RunFolder,
-    event: Literal["rollback", "stop", "end"],
-    step: int,
-    text: str,
-) -> None:
+def _tell(config: RunConfig, folder: RunFolder, event: Event, step: int, text: str) -> None:
     for failure in notify(config.notify, Notification(event, str(folder.path), step, text)):
         folder.append_incident(plain_note("notify", step, failure))

@@ -159,7 +159,7 @@ def run_to_end(
         check_address(address)
     with owned(folder, *[OUTSIDE_TRAINER] * bool(config.command)), ExitStack() as stack:
         begun = bool(folder.read_metrics())
-        resumption, config = Resumption.checked(config, folder), without_acceptance(config)
+        resumption, config = Resumption(config, folder), without_acceptance(config)
         config = _kept_in(folder, config)
         if not begun:
             remove_folder(folder.history_path)

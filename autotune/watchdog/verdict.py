@@ -21,6 +21,10 @@ class Verdict:
     onset_step: int | None = None
     """The first step of the trouble, where that is earlier than `step`."""
 
+    @property
+    def onset(self) -> int:
+        return self.step if self.onset_step is None else self.onset_step
+
 
 def apart(first: float, second: float) -> tuple[str, str]:
     """Two numbers that a clause compares, with as many digits as it takes to tell them apart."""

@@ -65,10 +65,10 @@ def test_a_released_run_whose_prompts_now_read_otherwise_does_not_resume_unasked
     config, run = load_run_config(None, values), RunFolder(tmp_path / "run")
     with closing(open_run(config, run)) as opened:
         opened.checkpoint()
-    Resumption.checked(config, run).record(config)
+    Resumption(config, run).record(config)
     run.config_path.write_text(json.dumps(flatten(config) | dict.fromkeys(RETIRED, 1)))
-    Resumption.checked(config, run)
+    Resumption(config, run)
     samples = run.path / "samples.jsonl"
     samples.write_text(samples.read_text().replace("+11=", "+11= Think."))
     with pytest.raises(InputError, match="accept_changes=new_scores"):
-        Resumption.checked(config, run)
+        Resumption(config, run)

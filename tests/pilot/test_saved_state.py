@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
-from autotune.pilot.state import migrated
+from autotune.pilot.pilot import migrated
 from autotune.run.gate import GateState
 from tests.pilot.support import Cockpit
 

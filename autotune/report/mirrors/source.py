@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import xxhash
 from pydantic_core import from_json
@@ -11,45 +10,27 @@ from pydantic_core import from_json
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview, outcome
 from autotune.store import files
-from autotune.store.run_folder import RunFolder
-from autotune.store.run_records import Incident, RunResult, Value
+from autotune.store.run_records import Incident, RunResult
 from autotune.store.study_records import TrialRecord
 
 
-@dataclass(frozen=True)
 class Source:
-    name: str
-    run: RunFolder
-    trial: TrialRecord
-    params: dict[str, Value]
-    lines: list[str]
-    """Those of `metrics.jsonl`. Only the ones that a tracker lacks are ever parsed."""
-    incidents: list[Incident]
-    final: dict[str, float]
-    tags: dict[str, str]
+    def __init__(self, overview: Overview, trial: TrialRecord) -> None:
+        self.trial, self.run = trial, overview.run(trial)
+        self.lines = list(files.read_lines(self.run.metrics_path))
+        """Those of `metrics.jsonl`. Only the ones that a tracker lacks are ever parsed."""
+        # A step's incidents are written before its metrics, so in this order none is missed.
+        self.incidents = self.run.read_incidents()
+        self.name = overview.name
+        if overview.manifest:
+            self.name = "-".join(filter(None, ["trial", f"{trial.number:03d}", trial.baseline]))
+        self.params = read_settings(self.run) | trial.params
+        self.final = _final(trial, self.run.read_result())
+        self.tags = _tags(overview, trial, self.incidents)
 
     def digest_of(self, count: int, final: Mapping[str, float] | None = None) -> str:
         """Of the first `count` records, and of what else a tracker cannot take back."""
         return digest(self.params, "\n".join(self.lines[:count]), final or {})
-
-
-def read_source(overview: Overview, trial: TrialRecord) -> Source:
-    run = overview.run(trial)
-    # A step's incidents are written before its metrics, so in this order none is missed.
-    lines, incidents = list(files.read_lines(run.metrics_path)), run.read_incidents()
-    name = overview.name
-    if overview.manifest:
-        name = "-".join(filter(None, ["trial", f"{trial.number:03d}", trial.baseline]))
-    return Source(
-        name,
-        run,
-        trial,
-        params=read_settings(run) | trial.params,
-        lines=lines,
-        incidents=incidents,
-        final=_final(trial, run.read_result()),
-        tags=_tags(overview, trial, incidents),
-    )
 
 
 def curves(line: str) -> tuple[int, dict[str, float]]:

@@ -23,7 +23,7 @@ from autotune.report import text
 from autotune.report.configs import shareable_config
 from autotune.report.html import write_report
 from autotune.report.mirrors import chosen_tracking_uri, mlflow_database
-from autotune.report.mirrors.source import Source, curves, digest, read_source
+from autotune.report.mirrors.source import Source, curves, digest
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
 from autotune.store.run_records import Value
@@ -100,7 +100,7 @@ class MlflowMirror:
         ended = trial.state != "running"
         if tags.get(_MARKER) == marker or not (ended or overview.run(trial).exists()):
             return
-        source = read_source(overview, trial)
+        source = Source(overview, trial)
         count, _, sent = tags.get(_SENT, "").partition(":")
         held = int(count or 0)
         # Release 0.1.0 tagged its runs otherwise. Those that it mirrored to their end stay.

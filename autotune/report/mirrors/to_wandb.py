@@ -4,33 +4,26 @@ W&B can neither forget a step nor resume offline, so a trial that is resumed get
 """
 
 import os
-from dataclasses import dataclass
 
 import wandb
 
-from autotune.report.mirrors.source import Source, curves, digest, read_source
+from autotune.report.mirrors.source import Source, curves
 from autotune.report.overview import Folder, Overview
 from autotune.store import files
 from autotune.store.study_records import TrialRecord
-
-
-@dataclass
-class _Open:
-    run: wandb.Run
-    sent: int = 0
-    sent_digest: str = ""
 
 
 class WandbMirror:
     def __init__(self, folder: Folder) -> None:
         self._ended_path = folder.path / "wandb" / "ended.txt"
         self._ended = set(files.read_lines(self._ended_path))
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, tuple[wandb.Run, list[str]]] = {}
+        """Each trial's run, and the lines that it has been sent."""
 
     def sync(self, overview: Overview, *, last: bool) -> None:
         for trial in overview.trials:
             if _ending(trial) not in self._ended and overview.run(trial).exists():
-                self._send(overview, read_source(overview, trial))
+                self._send(overview, Source(overview, trial))
         if last:
             for number in list(self._open):
                 self._close(number, "superseded")
@@ -38,24 +31,23 @@ class WandbMirror:
 
     def _send(self, overview: Overview, source: Source) -> None:
         trial = source.trial
-        mirrored = self._open.get(trial.number)
-        if mirrored and mirrored.sent_digest != digest(source.lines[: mirrored.sent]):
+        run, sent = self._open.get(trial.number, (None, []))
+        if sent != source.lines[: len(sent)]:
             self._close(trial.number, "superseded")
-        if trial.number not in self._open:
-            self._open[trial.number] = _Open(_start(overview, source))
-        mirrored = self._open[trial.number]
-        for step, values in map(curves, source.lines[mirrored.sent :]):
-            mirrored.run.log(values, step=step, commit=True)
-        mirrored.sent, mirrored.sent_digest = len(source.lines), digest(source.lines)
+            run, sent = None, []
+        run = run or _start(overview, source)
+        self._open[trial.number] = run, source.lines
+        for step, values in map(curves, source.lines[len(sent) :]):
+            run.log(values, step=step, commit=True)
         if trial.state != "running":
-            mirrored.run.config.update(source.params, allow_val_change=True)
-            mirrored.run.summary.update({**source.tags, **source.final})
+            run.config.update(source.params, allow_val_change=True)
+            run.summary.update({**source.tags, **source.final})
             self._close(trial.number, source.tags["outcome"])
             files.append_line(self._ended_path, _ending(trial))
             self._ended.add(_ending(trial))
 
     def _close(self, number: int, tag: str) -> None:
-        run = self._open.pop(number).run
+        run, _ = self._open.pop(number)
         run.tags = (*(run.tags or ()), tag)
         run.finish(exit_code=int(tag == "failed"))
 
