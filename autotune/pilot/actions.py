@@ -1,6 +1,6 @@
 """What the pilot asks of a driver, and what a driver tells the pilot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -111,7 +111,8 @@ def act(
     before = {name: getattr(knobs, name) for name in changes}
     clauses = [done] if done else []
     clauses += [_change_in_words(name, before[name], changes[name]) for name in changes]
-    text = f"{verdict.seen}; {_listed(clauses)}" if clauses else verdict.seen
+    listed = " and ".join(filter(None, (", ".join(clauses[:-1]), *clauses[-1:])))
+    text = f"{verdict.seen}; {listed}" if clauses else verdict.seen
     incident = Incident(
         step=verdict.step,
         rule=verdict.rule,
@@ -151,7 +152,3 @@ def _shown(value: object) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_shown, value))}]"
     return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
-
-
-def _listed(clauses: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))

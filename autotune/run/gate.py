@@ -77,7 +77,8 @@ class Gate:
             found = wild
         actions = self._settle(batch.step, found, harmless)
         if not state.suspicion:
-            self._trust([batch.reward_min or 0.0, batch.reward_max or 0.0])
+            ends = batch.reward_min or 0.0, batch.reward_max or 0.0, *(state.reward_range or ())
+            state.reward_range = min(ends), max(ends)
             state.levels = [*state.levels[-2 * _CHECK_STEPS :], batch.reward]
         return actions
 
@@ -188,10 +189,6 @@ class Gate:
         if held is None or held.rule != OUTLIERS or held.clip == knobs.reward_clip:
             return note(verdict, done)
         return act(verdict, "adjust", done, knobs, {"reward_clip": held.clip})
-
-    def _trust(self, rewards: list[float]) -> None:
-        rewards += self.state.reward_range or ()
-        self.state.reward_range = min(rewards), max(rewards)
 
 
 def _extremes(policy: Evaluation) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -28,16 +29,6 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 _NOTED = {"healthy", "kl", "test_score", "interventions", "reason"}
 
 
-class _Unlocked:
-    """The study's own lock keeps other sweeps out. Optuna's would outlive a killed process."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
-
-
 class Journal:
     def __init__(
         self, folder: StudyFolder, space: SearchSpace, name: str, trials: Sequence[TrialRecord]
@@ -62,8 +53,9 @@ class Journal:
     def _open(self) -> list[FrozenTrial]:
         path = self._folder.journal_path
         path.touch(file_mode())
+        # The study's own lock keeps other sweeps out. Optuna's would outlive a killed process.
         self._study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(path), _Unlocked())),  # type: ignore[arg-type]
+            storage=JournalStorage(JournalFileBackend(str(path), threading.Lock())),  # type: ignore[arg-type]
             study_name=self._name,
             directions=["maximize", "minimize"] if self._space.settings.pareto else ["maximize"],
             load_if_exists=True,

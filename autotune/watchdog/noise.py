@@ -11,14 +11,10 @@ def mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)
 
 
-def quantile(values: Sequence[float], share: float) -> float:
-    ordered, place = sorted(values), share * (len(values) - 1)
-    low = int(place)
-    return ordered[low] + (place - low) * (ordered[math.ceil(place)] - ordered[low])
-
-
 def median(values: Sequence[float]) -> float:
-    return quantile(values, 0.5)
+    ordered = sorted(values)
+    low, high = ordered[(len(values) - 1) // 2], ordered[len(values) // 2]
+    return low + (high - low) / 2
 
 
 def noise(values: Sequence[float], apart: int = 1) -> float:
