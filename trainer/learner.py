@@ -92,7 +92,7 @@ class LocalLearner(TrainingStep):
         )
 
     def general_perplexity(self) -> float | None:
-        return self._evaluator.general_text.perplexity()
+        return self._evaluator.general_perplexity()
 
     def forget_start(self) -> None:
         forget_starts()

@@ -5,16 +5,18 @@ import torch
 
 from tests.cuda_sim.graph import Graph
 from tests.models.test_sampling import PROMPTS, check_sample, check_stop_strings, make, uniforms
-from tests.models.tiny import disturb
+from tests.models.tiny import disturb, sample_from
 from trainer import footprint
 from trainer.models.config import GPU_SHARE_VARIABLE, ModelConfig
 from trainer.models.policy import Policy
 from trainer.rollout import slots
+from trainer.rollout.draw import Drawing
+from trainer.rollout.request import Request
 
 
 def sample(policy, rows, steps, **options):
     prompts = (PROMPTS * rows)[:rows]
-    return policy.sample(prompts, uniforms(rows, steps), temperature=0.8, **options)
+    return sample_from(policy, prompts, uniforms(rows, steps), temperature=0.8, **options)
 
 
 def same_text(one, other):
@@ -59,7 +61,7 @@ def test_with_room_there_is_one_wave_that_seldom_waits_or_launches(tiny, card):
     policy = Policy(ModelConfig(), tiny("qwen2", eos_token_id=None))
     sample(policy, 200, 64)
     card.reset()
-    sample(policy, 200, 64)
+    policy.sample(Request(PROMPTS * 25, uniforms(200, 64), Drawing(0.8)))
     assert (policy.sampler.rows, card.captures, card.replays) == (200, 0, 64)
     assert card.waits < 20, "one look in 16 tokens, and the copies of the prompts"
     assert card.launches < 200, "a step launched kernel by kernel would be about 100"
@@ -104,7 +106,9 @@ def test_ruined_weights_leave_nothing_behind_in_the_cache(tiny):
 
 def test_the_last_learned_position_can_be_used(tiny):
     policy = Policy(ModelConfig(), tiny("gpt2-tied", eos_token_id=None))
-    assert policy.sample([(1,) * 126], uniforms(1, 3), temperature=1.0).sequences.mask_BT.all()
+    assert sample_from(
+        policy, [(1,) * 126], uniforms(1, 3), temperature=1.0
+    ).sequences.mask_BT.all()
 
 
 def test_stop_strings_free_their_slots(tiny):

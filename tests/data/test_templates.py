@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pandas
 import pytest
-import torch
 from tokenizers import processors
 from transformers import AutoTokenizer
 from trl import GRPOTrainer, apply_chat_template
@@ -19,11 +18,11 @@ from autotune.config.loading import load_run_config
 from tests.data.support import example, read, write_jsonl
 from trainer.data.config import DataConfig
 from trainer.data.encoding import Encoder
+from trainer.episodes.episode import Turn
 from trainer.errors import InputError
 from trainer.inputs.setup import prepare
 from trainer.rewards.classifier_input import ClassifierInput
 from trainer.rollout.stops import StopStrings
-from trainer.sequences import Sampled, from_tokens, unpadded
 from trainer.tasks.arithmetic_model import model_folder
 
 TURN_ENDS = {
@@ -202,11 +201,8 @@ def test_a_stored_response_closes_its_turn_and_the_reward_reads_all_but_that(set
 
 def test_a_stop_string_may_be_a_special_token(setup):
     tokens = setup.train[0].stored[0].tokens
-    sampled = Sampled(
-        from_tokens([(1,)], [tokens]), torch.zeros(1, len(tokens)), None, torch.tensor([False])
-    )
-    cut = StopStrings(("</think>",), setup.decode).cut(sampled)
-    assert (setup.decode(unpadded(cut.sequences)), bool(cut.ended_B)) == (["a</think>"], True)
+    (cut,) = StopStrings(("</think>",), setup.decode).cut([Turn.given(tokens, ended=False)])
+    assert (setup.decode([cut.tokens]), cut.ended) == (["a</think>"], True)
 
 
 def test_a_reward_model_reads_one_conversation_however_the_prompt_came(tmp_path):

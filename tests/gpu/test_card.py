@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.learner.support import identical, make_learner, tensors, train
-from tests.models.tiny import disturb
+from tests.models.tiny import disturb, sample_from
 from trainer.footprint import estimate
 from trainer.models.batches import micro_batches
 from trainer.models.config import ModelConfig
@@ -22,14 +22,14 @@ def sample(policy, scale, prompts=None):
     texts = torch.randint(256, (prompts or scale.prompts, scale.prompt_tokens), generator=generator)
     rows = [tuple(text) for text in texts.tolist() for _ in range(scale.n)]
     uniforms = torch.rand(len(rows), scale.response_tokens, generator=generator)
-    return policy.sample(rows, uniforms, temperature=1.0)
+    return sample_from(policy, rows, uniforms, temperature=1.0)
 
 
 def backward(policy, sequences):
     for rows in micro_batches(sequences, policy.max_tokens):
         part = sequences.select(rows)
         targets = part.responses_BT[part.mask_BT]
-        policy.token_loss(policy.hidden(part), targets, 1.0, lambda _, p, __: p.sum()).backward()
+        policy.head.loss(policy.hidden(part), targets, 1.0, lambda _, p, __: p.sum()).backward()
 
 
 def mean_gap(one, other, sequences):

@@ -91,7 +91,8 @@ def exhaust_memory():
 def fail_when(learner, method, too_large):
     """Make a real allocation fail inside one of the policy's methods."""
     policy = learner.models.policy
-    original = getattr(policy, method)
+    owner = policy.head if method.startswith("head.") else policy
+    original = getattr(owner, method := method.removeprefix("head."))
 
     def limited(*arguments, **options):
         result = original(*arguments, **options)
@@ -99,7 +100,7 @@ def fail_when(learner, method, too_large):
             exhaust_memory()
         return result
 
-    setattr(policy, method, limited)
+    setattr(owner, method, limited)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def fail_when(learner, method, too_large):
     [
         ("sample", lambda policy, _: policy.sampler.rows > 7),
         ("logprobs", lambda policy, _: policy.max_tokens > 40),
-        ("token_loss", lambda _, hidden: len(hidden) > 12),
+        ("head.loss", lambda _, hidden: len(hidden) > 12),
     ],
 )
 def test_a_failed_allocation_is_retried_in_smaller_pieces_with_the_same_result(method, too_large):
@@ -137,7 +138,7 @@ def test_micro_batches_grow_back_and_a_lasting_shortage_is_probed_ever_less_ofte
 
 def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_change():
     learner = make_learner()
-    fail_when(learner, "token_loss", lambda *_: True)
+    fail_when(learner, "head.loss", lambda *_: True)
     start = tensors(learner)
     with pytest.raises(MemoryError, match="max_response_tokens"):
         train(learner, 1)
@@ -147,7 +148,7 @@ def test_when_nothing_fits_every_remedy_is_tried_and_the_error_says_what_to_chan
 
 def test_other_errors_are_not_retried():
     learner = make_learner()
-    fail_when(learner, "token_loss", lambda *_: torch.ones(2) @ torch.ones(3))
+    fail_when(learner, "head.loss", lambda *_: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):
         train(learner, 1)
     assert not learner.take_notices()

@@ -66,8 +66,7 @@ class CopyEngine:
 
     def generate(self, request):
         self.events.append("sample")
-        sampled = self.copy.sampler.sample(request, self.copy.max_tokens)
-        return replace(sampled, entropy_BT=None)
+        return [replace(turn, entropy=None) for turn in self.copy.sample(request)]
 
     def close(self):
         self.events.append("close")

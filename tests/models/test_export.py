@@ -24,6 +24,7 @@ from tests.models.tiny import (
     disturb,
     own_measures,
     random_sequences,
+    sample_from,
 )
 from trainer import export as exporting
 from trainer.errors import InputError
@@ -58,7 +59,7 @@ def logits(model):
 
 @torch.no_grad()
 def trained_logits(policy):
-    return policy._head.logits(policy.hidden(TEXT))
+    return policy.head.logits(policy.hidden(TEXT))
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +227,7 @@ def test_with_longrope_a_token_depends_only_on_the_text_before_it(tiny):
     policy = Policy(ModelConfig(), tiny("phi3-longrope"))
     prompts = random_sequences([(2, [1]), (7, [1]), (11, [1]), (15, [1])]).prompts
     uniforms_BT = torch.rand(4, 8, generator=torch.Generator().manual_seed(0))
-    sampled = policy.sample(prompts, uniforms_BT, temperature=1.0)
+    sampled = sample_from(policy, prompts, uniforms_BT, temperature=1.0)
     sequences, expected = sampled.sequences, []
     for prompt, response in zip(prompts, sequences.responses_BT.tolist(), strict=True):
         for place, token in enumerate(response):

@@ -55,7 +55,7 @@ def check_loss(policy, sequences, with_entropy=True, temperature=TEMPERATURE, to
         loss = advantages[chunk] * logprobs + (0.1 * logprobs).exp()
         return (loss + 0.3 * entropy**2 if with_entropy else loss).sum()
 
-    ours = policy.token_loss(policy.hidden(sequences), targets, temperature, loss_fn, with_entropy)
+    ours = policy.head.loss(policy.hidden(sequences), targets, temperature, loss_fn, with_entropy)
     logprobs, entropy = own_measures(policy.backbone.model, sequences, temperature)
     theirs = loss_fn(slice(None), logprobs, entropy)
     assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
@@ -157,7 +157,7 @@ def test_gradient_checkpointing_keeps_less_and_changes_nothing(tiny, fast_path, 
 def test_bfloat16_products_give_float32_results_close_to_the_exact_ones(tiny, name, lora_rank):
     def loss_and_gradient(policy):
         targets = MIXED.responses_BT[MIXED.mask_BT]
-        loss = policy.token_loss(policy.hidden(MIXED), targets, 1.0, lambda _, lp, __: lp.sum())
+        loss = policy.head.loss(policy.hidden(MIXED), targets, 1.0, lambda _, lp, __: lp.sum())
         return torch.cat([grad.flatten() for grad in gradients(loss, policy.named_parameters())])
 
     exact = disturbed(tiny(name), lora_rank=lora_rank)

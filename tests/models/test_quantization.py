@@ -15,7 +15,7 @@ from autotune.config.loading import load_run_config
 from autotune.verbs.exporting import export
 from tests.learner.support import identical, make_learner, tensors, train
 from tests.models.test_export import TEXT, logits, published, trained_logits
-from tests.models.tiny import base_at, disturb, random_sequences
+from tests.models.tiny import base_at, disturb, random_sequences, sample_from
 from trainer.errors import InputError
 from trainer.export import export_model
 from trainer.footprint import estimate
@@ -53,7 +53,7 @@ def live_matrices():
 def test_neither_sampling_nor_the_backward_pass_keeps_whole_weights(tiny, fast_path):
     policy = policy_of(tiny("llama", **WIDE), "nf4", fast_path=fast_path)
     sizes, before = [], live_matrices()
-    policy.sample([(3, 4)], torch.full((1, 3), 0.5), temperature=1.0)
+    sample_from(policy, [(3, 4)], torch.full((1, 3), 0.5), temperature=1.0)
     assert live_matrices() == before
     with torch.autograd.graph.saved_tensors_hooks(
         lambda one: sizes.append(one.numel()) or one, lambda one: one
@@ -70,7 +70,7 @@ def test_sampling_gradients_and_the_merged_export_agree(tmp_path, name, kind):
     assert bool(policy.backbone.trunk) == (name != "qwen3-moe")
     disturb(policy.named_parameters().values())
     uniforms_BT = torch.rand(2, 5, generator=torch.Generator().manual_seed(0))
-    sampled = policy.sample([(3, 4, 5), (9,)], uniforms_BT, temperature=1.0)
+    sampled = sample_from(policy, [(3, 4, 5), (9,)], uniforms_BT, temperature=1.0)
     assert_close(sampled.logprobs_BT, policy.logprobs(sampled.sequences, 1.0), rtol=0, atol=1e-4)
 
     policy.save(tmp_path / "saved")
@@ -101,7 +101,7 @@ def test_nf4_is_what_transformers_loads_whatever_our_precision(tiny):
         policy = policy_of(path, "nf4", dtype=dtype)
         ours = policy.reference.layers[1].mlp.down_proj.weight
         assert ours.bfloat16().equal(dequantize_4bit(weight.data, weight.quant_state))
-        policy.sample(sequences.prompts, torch.full((1, 3), 0.5), temperature=1.0)
+        sample_from(policy, sequences.prompts, torch.full((1, 3), 0.5), temperature=1.0)
         policy.hidden(sequences).sum().backward()
 
 

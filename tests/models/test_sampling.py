@@ -18,12 +18,14 @@ from tests.models.tiny import (
     own_distributions,
     own_measures,
     rows_of,
+    sample_from,
 )
 from trainer.errors import InputError
 from trainer.models.config import ModelConfig
 from trainer.models.packed import dense, matmul
 from trainer.models.policy import Policy
 from trainer.rollout.draw import Drawing, draw
+from trainer.rollout.request import Request
 from trainer.rollout.stops import StopStrings
 
 PROMPTS = [(3, 4, 5)] * 3 + [(9,)] + [(8, 1, 20, 21, 22, 23, 24)] * 4
@@ -53,8 +55,6 @@ def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
     assert (numbers[mask] >= upper - logprobs.exp() - tolerance).all()
     assert_close(sampled.logprobs_BT[mask], logprobs, rtol=0, atol=tolerance)
     assert_close(sampled.entropy_BT[mask], entropy, rtol=0, atol=tolerance)
-    for table in (sequences.responses_BT, sampled.logprobs_BT, sampled.entropy_BT):
-        assert not table[~mask].any()
     for response, real, ended in zip(sequences.responses_BT, mask, sampled.ended_B, strict=True):
         stops = [token in policy.stop_tokens for token in response[real].tolist()]
         assert not any(stops[:-1])
@@ -67,7 +67,7 @@ def check_sample(policy, sampled, numbers, temperature, tolerance=1e-4):
 def test_tokens_are_the_quantiles_of_the_models_distribution(tiny, name, lora_rank, monkeypatch):
     monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1500)
     policy, numbers = make(tiny(name), lora_rank=lora_rank), uniforms(len(PROMPTS), 12)
-    sampled = policy.sample(PROMPTS, numbers, temperature=0.7)
+    sampled = sample_from(policy, PROMPTS, numbers, temperature=0.7)
     assert len(set(sampled.sequences.mask_BT.sum(1).tolist())) > 2
     check_sample(policy, sampled, numbers, 0.7)
 
@@ -86,10 +86,10 @@ def test_frozen_16_bit_weights_are_laid_out_once_and_adapters_followed(
     monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1)
     monkeypatch.setattr(dense, "fixed_linear", None)
     policy, numbers = make(str(tmp_path), lora_rank=4, target_modules=targets), uniforms(8, 12)
-    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=0.7), numbers, 0.7)
+    check_sample(policy, sample_from(policy, PROMPTS, numbers, temperature=0.7), numbers, 0.7)
     monkeypatch.setattr(dense, "half_linear", None)
     disturb(policy.named_parameters().values())
-    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=0.7), numbers, 0.7)
+    check_sample(policy, sample_from(policy, PROMPTS, numbers, temperature=0.7), numbers, 0.7)
 
 
 @pytest.mark.parametrize("odd", [0.1, 2.0**17, torch.nan])
@@ -101,7 +101,7 @@ def test_a_weight_that_float16_would_change_is_not_halved(odd):
 
 def test_frequencies_match_the_model(tiny):
     policy, rows = make(tiny("qwen2-tied")), 6000
-    sampled = policy.sample([(3, 4)] * rows, uniforms(rows, 1), temperature=1.5)
+    sampled = sample_from(policy, [(3, 4)] * rows, uniforms(rows, 1), temperature=1.5)
     with torch.no_grad():
         chances = own_distributions(policy.backbone.model, sampled.sequences.select([0]), 1.5).exp()
     counts = sampled.sequences.responses_BT[:, 0].bincount(minlength=VOCABULARY)
@@ -113,19 +113,19 @@ def test_frequencies_match_the_model(tiny):
 def test_a_rows_text_does_not_depend_on_its_batch(tiny, max_tokens, monkeypatch):
     policy, numbers = make(tiny("neox")), uniforms(40, 10)
     prompts = PROMPTS * 5
-    together = policy.sample(prompts, numbers, temperature=1.0).sequences
+    together = sample_from(policy, prompts, numbers, temperature=1.0).sequences
     monkeypatch.setattr(policy.sampler, "_draw_rows", 7)
     order = list(reversed(range(40)))
-    again = policy.sample(prompts[::-1], numbers[order], temperature=1.0).sequences
+    again = sample_from(policy, prompts[::-1], numbers[order], temperature=1.0).sequences
     assert again.responses_BT[order].equal(together.responses_BT)
     policy.max_tokens = max_tokens
-    apart = policy.sample(prompts, numbers, temperature=1.0).sequences
+    apart = sample_from(policy, prompts, numbers, temperature=1.0).sequences
     assert apart.responses_BT.equal(together.responses_BT)
 
 
 def test_greedy_is_what_generate_writes(tiny):
     policy = make(tiny("llama"))
-    sequences = policy.sample(PROMPTS, uniforms(8, 9), temperature=0.5, greedy=True).sequences
+    sequences = sample_from(policy, PROMPTS, uniforms(8, 9), temperature=0.5, greedy=True).sequences
     for row in (0, 3, 4):
         options = {"max_new_tokens": 9, "eos_token_id": list(policy.stop_tokens), "pad_token_id": 0}
         own = policy.backbone.model.generate(torch.tensor([PROMPTS[row]]), **options)
@@ -137,9 +137,9 @@ def test_greedy_is_what_generate_writes(tiny):
 def test_sampling_follows_the_weights(tiny, monkeypatch):
     monkeypatch.setattr(matmul, "_MIN_PACKED_WEIGHTS", 1)
     policy, numbers = make(tiny("gpt2-tied"), lora_rank=2), uniforms(8, 5)
-    policy.sample(PROMPTS, numbers, temperature=1.0)
+    sample_from(policy, PROMPTS, numbers, temperature=1.0)
     disturb(policy.named_parameters().values())
-    check_sample(policy, policy.sample(PROMPTS, numbers, temperature=1.0), numbers, 1.0)
+    check_sample(policy, sample_from(policy, PROMPTS, numbers, temperature=1.0), numbers, 1.0)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
@@ -148,21 +148,20 @@ def test_ruined_weights_give_nan_and_no_crash(tiny, fast_path):
     with torch.no_grad():
         for weight in policy.named_parameters().values():
             weight.fill_(torch.nan)
-    sampled = policy.sample(PROMPTS, uniforms(8, 4), temperature=1.0)
+    sampled = sample_from(policy, PROMPTS, uniforms(8, 4), temperature=1.0)
     assert sampled.logprobs_BT[sampled.sequences.mask_BT].isnan().all()
     assert policy.logprobs(sampled.sequences, 1.0, reference=True).isfinite().all()
 
 
 def test_no_prompts_give_no_responses(tiny):
-    sampled = make(tiny("neox")).sample([], uniforms(0, 4), temperature=1.0)
-    assert sampled.sequences.responses_BT.shape == (0, 4)
+    assert make(tiny("neox")).sample(Request([], uniforms(0, 4))) == []
 
 
 def test_text_longer_than_the_table_of_positions_is_refused(tiny):
     policy = make(tiny("gpt2-tied"))
-    policy.sample([(1,) * 126], uniforms(1, 3), temperature=1.0)
+    sample_from(policy, [(1,) * 126], uniforms(1, 3), temperature=1.0)
     with pytest.raises(InputError, match=r"128 positions.*max_response_tokens"):
-        policy.sample([(1,) * 126], uniforms(1, 4), temperature=1.0)
+        sample_from(policy, [(1,) * 126], uniforms(1, 4), temperature=1.0)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -194,8 +193,8 @@ def letters(rows):
 
 def check_stop_strings(policy):
     numbers, strings = uniforms(24, 40), StopStrings(("abc", "cca"), letters)
-    whole = policy.sample(PROMPTS * 3, numbers, temperature=1.0)
-    cut = policy.sample(PROMPTS * 3, numbers, temperature=1.0, strings=strings)
+    whole = sample_from(policy, PROMPTS * 3, numbers, temperature=1.0)
+    cut = sample_from(policy, PROMPTS * 3, numbers, temperature=1.0, strings=strings)
     texts = letters(response for _, response in rows_of(whole.sequences))
     found = [re.match(".*?(abc|cca)", text) for text in texts]
     expected = [match[0] if match else text for match, text in zip(found, texts, strict=True)]
@@ -214,6 +213,6 @@ def test_adapters_in_half_precision_are_sampled_unmerged(tiny):
     targets = ("q_proj", "v_proj", "down_proj")
     policy = make(tiny("qwen2-tied"), lora_rank=4, target_modules=targets, dtype="bfloat16")
     numbers = uniforms(8, 12)
-    sampled = policy.sample(PROMPTS, numbers, temperature=0.8)
+    sampled = sample_from(policy, PROMPTS, numbers, temperature=0.8)
     policy.backbone.model.float()
     check_sample(policy, sampled, numbers, 0.8, tolerance=0.15)

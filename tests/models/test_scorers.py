@@ -21,7 +21,7 @@ ROWS = [(5, 6, 7, 8, 9), (4,), (5, 6, 7, 8, 9), (9, PAD, 8, PAD, PAD), tuple(ran
 @pytest.mark.parametrize("name", ["neox", "gpt2-tied", "qwen2", "opt"])
 def test_critic_has_the_models_values_and_gradients(tiny, name, lora_rank):
     critic = Critic(ModelConfig(lora_rank=lora_rank), tiny(name))
-    assert not critic.values(SEQUENCES).any()
+    assert not critic(SEQUENCES).any()
     weights = {name: p for name, p in critic.named_parameters() if p.requires_grad}
     assert all(("lora_" in name) == bool(lora_rank) for name in weights if "head" not in name)
     disturb(weights.values())
@@ -29,7 +29,7 @@ def test_critic_has_the_models_values_and_gradients(tiny, name, lora_rank):
         critic.backbone.model(torch.tensor([prompt + response[:-1]]))[0][0, len(prompt) - 1 :]
         for prompt, response in rows_of(SEQUENCES)
     ]
-    ours, theirs = critic.values(SEQUENCES), critic.head(torch.cat(states))
+    ours, theirs = critic(SEQUENCES), critic.head(torch.cat(states))
     assert_close(ours, theirs)
     pair = gradients(ours.square().sum(), weights), gradients(theirs.square().sum(), weights)
     assert_same_gradients(weights, *pair)
@@ -41,7 +41,7 @@ def test_a_critic_from_a_reward_model_starts_at_its_scores(tiny, sharded):
     critic, scorer = Critic(ModelConfig(), path, sharded=sharded), Classifier(ModelConfig(), path)
     sequences = Sequences(((3, 4),), torch.tensor([[5, 6]]), torch.tensor([[True, True]]))
     scores = scorer.logits([(3, 4), (3, 4, 5)])[:, 0]
-    assert_close(critic.values(sequences), scores)
+    assert_close(critic(sequences), scores)
     disturb(critic.parameters())
     assert_close(scorer.logits([(3, 4), (3, 4, 5)])[:, 0], scores)
 

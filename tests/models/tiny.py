@@ -10,7 +10,9 @@ from transformers import (
     AutoModelForSequenceClassification,
 )
 
-from trainer.sequences import Sequences
+from trainer.rollout.draw import Drawing
+from trainer.rollout.request import Request
+from trainer.sequences import Sampled, Sequences
 from trainer.tasks.tiny_llama import byte_tokenizer
 
 VOCABULARY = 600
@@ -157,6 +159,23 @@ def random_sequences(groups, seed=0):
     responses = torch.randint(VOCABULARY, (len(lengths), max(lengths) + 1), generator=generator)
     mask = torch.arange(responses.shape[1]) < torch.tensor(lengths)[:, None]
     return Sequences(tuple(prompts), responses, mask)
+
+
+def sample_from(policy, prompts, uniforms_BT, strings=None, **drawing):
+    """The policy's turns as tables on its device, to compare with a forward pass."""
+    turns = policy.sample(Request(prompts, uniforms_BT, Drawing(**drawing), strings))
+
+    def table(rows, fill):
+        padded = [[*row, *[fill] * (uniforms_BT.shape[1] - len(row))] for row in rows]
+        return torch.tensor(padded).to(policy.device)
+
+    tokens_BT = table((turn.tokens for turn in turns), -1)
+    return Sampled(
+        Sequences(tuple(prompts), tokens_BT.clamp(min=0), tokens_BT >= 0),
+        table((turn.logprobs for turn in turns), 0.0),
+        table((turn.entropy for turn in turns), 0.0),
+        torch.tensor([turn.ended for turn in turns]).to(policy.device),
+    )
 
 
 def rows_of(sequences):

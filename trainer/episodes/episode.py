@@ -9,7 +9,7 @@ import torch
 
 from trainer.data.examples import Message, Prompt
 from trainer.rewards.reward import Failure
-from trainer.sequences import Sampled, Tokens, by_token, from_tokens, unpadded
+from trainer.sequences import Sampled, Tokens, by_token, from_tokens
 
 
 @dataclass(slots=True)
@@ -86,17 +86,6 @@ class Episode:
     def conversation(self) -> list[dict[str, object]] | None:
         whole = (*self.prompt.messages, *self.messages)
         return [message.turn for message in whole] if self.messages else None
-
-
-def turns_of(sampled: Sampled) -> list[Turn]:
-    responses = unpadded(sampled.sequences)
-    unknown = [None] * len(responses)
-    entropies = unknown if sampled.entropy_BT is None else sampled.entropy_BT.tolist()
-    columns = responses, sampled.logprobs_BT.tolist(), entropies, sampled.ended_B.tolist()
-    return [
-        Turn(tokens, logprobs[: len(tokens)], entropy and entropy[: len(tokens)], ended)
-        for tokens, logprobs, entropy, ended in zip(*columns, strict=True)
-    ]
 
 
 def joined(episodes: Sequence[Episode]) -> Sampled:

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from trainer.errors import InputError
+from trainer.models.batches import left_padded
 from trainer.models.config import ModelConfig
 from trainer.models.longrope import by_own_length
 from trainer.models.packed.agreement import agrees, once, probe_tokens, trusted
@@ -19,7 +20,6 @@ from trainer.models.packed.families import describe
 from trainer.models.packed.packing import pack_responses
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
-from trainer.models.plain import left_padded, response_hidden
 from trainer.models.shape import ModelShape
 from trainer.sequences import Sequences
 
@@ -107,16 +107,19 @@ class Backbone(nn.Module):
             return
         # transformers' own switch acts in training mode only, which would bring dropout back.
         for layer in self.layers:
-            layer.forward = partial(_checkpointed, partial(type(layer).forward, layer))
+            own = partial(type(layer).forward, layer)
+            layer.forward = partial(
+                _if_learning, partial(checkpoint, own, use_reentrant=False), own
+            )
 
     def _compile(self) -> None:
         if self.trunk:
             self.trunk = replace(self.trunk, compiled=True)
             return
+        # Decoding stays eager: its growing cache would be compiled again and again.
         for layer in self.layers:
-            layer.forward = partial(
-                _compiled, layer.forward, torch.compile(layer.forward, dynamic=True)
-            )
+            compiled = torch.compile(layer.forward, dynamic=True)
+            layer.forward = partial(_if_learning, compiled, layer.forward)
 
     def _packed_hidden(self, trunk: Trunk, sequences: Sequences) -> Tensor:
         packed, predictors_N = pack_responses(sequences, trunk.heads, self.placement.device)
@@ -125,8 +128,14 @@ class Backbone(nn.Module):
         return wanted.index_select(0, predictors_N)
 
     def _plain_hidden(self, sequences: Sequences) -> Tensor:
-        device = self.placement.device
-        return response_hidden(lambda *padded: self.run_decoder(*padded)[0], sequences, device)
+        """Through the model's own forward pass, on padded rows."""
+        device, width = self.placement.device, int(sequences.mask_BT.sum(1).max())
+        prompts_BL, prompt_mask_BL = left_padded(sequences.prompts, device)
+        mask_BT = sequences.mask_BT[:, :width].to(device)
+        # A response's last token predicts nothing.
+        tokens_BL = torch.cat([prompts_BL, sequences.responses_BT[:, : width - 1].to(device)], 1)
+        mask_BL = torch.cat([prompt_mask_BL, mask_BT[:, 1:]], 1)
+        return self.run_decoder(tokens_BL * mask_BL, mask_BL)[0][:, -width:][mask_BT]
 
     def _plain_flaw(self) -> str | None:
         """Encoders load as causal models, and recurrent models may ignore the mask."""
@@ -147,17 +156,14 @@ class Backbone(nn.Module):
         return "not supported: padding or its cache changes what it computes"
 
     def _checked_trunk(self) -> Trunk | None:
-        if (trunk := describe(self.decoder)) is None:
-            return None
-
-        def both() -> tuple[Tensor, Tensor]:
+        def both(trunk: Trunk) -> tuple[Tensor, Tensor]:
             tokens = probe_tokens(self.model)
             responses_BT = torch.tensor([tokens[5:], tokens[:3], tokens[3:6]])
             mask_BT = torch.arange(3) < torch.tensor([[3], [2], [3]])
             probe = Sequences((tokens[:4], tokens[:4], tokens[6:]), responses_BT, mask_BT)
             return self._packed_hidden(trunk, probe), self._plain_hidden(probe)
 
-        return trunk if trusted(self.model, self.placement, both) else None
+        return trusted(describe(self.decoder), self.model, self.placement, both)
 
 
 @cache
@@ -180,14 +186,5 @@ def _unround_experts(experts: nn.Module, *_: object) -> None:
         vars(experts).pop(name, None)
 
 
-def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    return checkpoint(forward, *args, use_reentrant=False, **kwargs)
-
-
-def _compiled(
-    eager: Callable[..., Any], fast: Callable[..., Any], *args: Any, **kwargs: Any
-) -> Any:
-    """Decoding stays eager: its growing cache would be compiled again and again."""
-    return (fast if torch.is_grad_enabled() else eager)(*args, **kwargs)
+def _if_learning(then: Callable[..., Any], own: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+    return (then if torch.is_grad_enabled() else own)(*args, **kw)

@@ -1,11 +1,14 @@
-"""Dividing rows into micro-batches that fit a budget of tokens."""
+"""Dividing rows into micro-batches that fit a budget of tokens, and padding them."""
 
 import math
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+
 from trainer.models.config import MICRO_BATCH_TOKENS, ModelConfig
 from trainer.models.placement import DevicePlacement
-from trainer.sequences import Sequences
+from trainer.sequences import Sequences, Tokens
 
 
 def token_budget(config: ModelConfig, placement: DevicePlacement) -> int:
@@ -28,3 +31,10 @@ def split_rows(lengths: Sequence[int], max_tokens: int, max_rows: float = math.i
     if lengths:
         batches.append(range(start, len(lengths)))
     return batches
+
+
+def left_padded(rows: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Token ids, and the mask of the real ones."""
+    width = max(map(len, rows))
+    tokens_BL = torch.tensor([(-1,) * (width - len(row)) + tuple(row) for row in rows]).to(device)
+    return tokens_BL.clamp(min=0), tokens_BL >= 0

@@ -24,7 +24,8 @@ class Classifier:
         self.max_tokens = token_budget(config, self._placement)
         self.model: Any = load_frozen(path, "classifier", self._placement)
         self._pad_token: int | None = self.model.config.get_text_config().pad_token_id
-        self._trunk = self._checked_trunk() if config.fast_path else None
+        trunk = describe(self.model.base_model) if config.fast_path else None
+        self._trunk = trusted(trunk, self.model, self._placement, self._both_ways)
 
     @torch.no_grad()
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
@@ -67,13 +68,7 @@ class Classifier:
             end -= 1
         return text[:end]
 
-    def _checked_trunk(self) -> Trunk | None:
-        if (trunk := describe(self.model.base_model)) is None:
-            return None
-
-        def both() -> tuple[Tensor, Tensor]:
-            tokens = probe_tokens(self.model)
-            texts = [tokens[5:], tokens[:6]]
-            return self._packed(trunk, texts), self._plain(texts)
-
-        return trunk if trusted(self.model, self._placement, both) else None
+    def _both_ways(self, trunk: Trunk) -> tuple[Tensor, Tensor]:
+        tokens = probe_tokens(self.model)
+        texts = [tokens[5:], tokens[:6]]
+        return self._packed(trunk, texts), self._plain(texts)

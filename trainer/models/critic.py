@@ -59,10 +59,6 @@ class Critic(nn.Module):
                 self.head.weight.copy_(last_layer.weight)
 
     def forward(self, sequences: Sequences) -> Tensor:
-        values_N: Tensor = self.head(self.backbone(sequences))
-        return values_N
-
-    def values(self, sequences: Sequences) -> Tensor:
         """The value of the state before each response token, in the mask's order, in one pass."""
-        values_N: Tensor = self(sequences)
+        values_N: Tensor = self.head(self.backbone(sequences))
         return values_N

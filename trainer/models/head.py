@@ -11,7 +11,7 @@ from trainer.models.backbone import Backbone
 from trainer.models.config import CHUNK_LOGITS
 from trainer.models.packed.agreement import agrees, once, probe_tokens
 from trainer.models.packed.blocked_head import BlockedHead
-from trainer.models.packed.dense import Dense, HeldWeights
+from trainer.models.packed.dense import Dense
 from trainer.models.packed.matmul import Project
 
 LossFn = Callable[[slice, Tensor, Tensor | None], Tensor]
@@ -40,23 +40,16 @@ class Head:
             logits_nV: Tensor = (self._layer if self._is_linear else self._own_logits)(hidden_nH)
         return logits_nV.float()
 
-    def fixed(self, rows: int) -> Project:
-        """`logits` with the weights as they are now, for decoding `rows` rows."""
+    def fixed(self, fix: Callable[[Dense], Project]) -> Project:
+        """`logits` for decoding, with the output layer replaced by what `fix` makes of it."""
         if not self._matrix:
             return self.logits
-        dtype = self._placement.dtype
-        project = self._matrix.fixed(rows, dtype)
+        project, dtype = fix(self._matrix), self._placement.dtype
         return lambda hidden_nH: project(hidden_nH.to(dtype)).float()
-
-    def held(self, weights: HeldWeights) -> Project:
-        """`logits`, for a CUDA graph."""
-        if not self._matrix:
-            return self.logits
-        project = weights.hold(self._matrix)
-        return lambda hidden_nH: project(hidden_nH).float()
 
     @torch.no_grad()
     def logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
+        targets_N = targets_N.to(hidden_NH.device)
         if blocked := self._blocked(temperature):
             return blocked.logprobs(hidden_NH, targets_N)
         parts = [
@@ -83,17 +76,18 @@ class Head:
         targets_N: Tensor,
         temperature: float,
         loss_fn: LossFn,
-        with_entropy: bool,
+        with_entropy: bool = False,
     ) -> Tensor:
-        """The sum of `loss_fn` over the chunks, each differentiated while its logits exist."""
-        chunks = self._chunks(len(targets_N))
+        """The sum of `loss_fn` over the chunks, each differentiated while its logits exist.
+
+        Gradients flow through the arguments of `loss_fn` only.
+        """
+        chunks, targets_N = self._chunks(len(targets_N)), targets_N.to(hidden_NH.device)
 
         def chunk_loss(chunk: slice, hidden_nH: Tensor) -> Tensor:
             measures = self._measure(hidden_nH, targets_N[chunk], temperature, with_entropy)
             return loss_fn(chunk, *measures)
 
-        if not torch.is_grad_enabled():
-            return torch.stack([chunk_loss(chunk, hidden_NH[chunk]) for chunk in chunks]).sum()
         blocked = self._blocked(temperature)
         if len(chunks) == 1 and not blocked:
             return chunk_loss(chunks[0], hidden_NH)

@@ -10,13 +10,14 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from trainer.episodes.episode import Turn
 from trainer.errors import InputError
 from trainer.models.adapter import with_adapter
 from trainer.models.backbone import Backbone
 from trainer.models.batches import micro_batches, token_budget
 from trainer.models.config import ModelConfig
 from trainer.models.evidence import Evidence, checksum
-from trainer.models.head import Head, LossFn
+from trainer.models.head import Head
 from trainer.models.loading import (
     load_config,
     load_frozen,
@@ -28,12 +29,9 @@ from trainer.models.loading import (
 from trainer.models.lora import add_adapters, load_adapter, save_adapter, saved_name
 from trainer.models.packed.agreement import once
 from trainer.models.placement import CPU, DevicePlacement, place
-from trainer.rollout.draw import Drawing
-from trainer.rollout.pasts import Past
 from trainer.rollout.request import Request
 from trainer.rollout.sampler import Sampler
-from trainer.rollout.stops import StopStrings
-from trainer.sequences import Sampled, Sequences, Tokens
+from trainer.sequences import Sequences
 
 
 class Policy:
@@ -71,34 +69,20 @@ class Policy:
         base = (weight for name, weight in start.named_parameters() if ".lora_" not in name)
         self.base_checksum: int = vars(start).get("base_checksum") or checksum(base)
         fast = config.fast_path and not sharded
-        self._head = Head(self.backbone, fast)
+        self.head = Head(self.backbone, fast)
         self._reference_head = Head(self.reference, fast)
-        self.hidden_size: int = self._head.hidden_size
         own = model.generation_config.eos_token_id
         stops = [*stop_tokens, *(own if isinstance(own, list) else [own])]
         self.stop_tokens = tuple(sorted({token for token in stops if token is not None}))
-        self.sampler = Sampler(self.backbone, self._head, self.stop_tokens)
+        self.sampler = Sampler(self.backbone, self.head, self.stop_tokens)
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
         """The weights that learn."""
         return {name: p for name, p in self.backbone.named_parameters() if p.requires_grad}
 
-    def sample(
-        self,
-        prompts: Sequence[Tokens],
-        uniforms_BT: Tensor,
-        *,
-        temperature: float,
-        greedy: bool = False,
-        top_p: float = 1.0,
-        top_k: int = 0,
-        strings: StopStrings | None = None,
-        pasts: Sequence[Past] = (),
-    ) -> Sampled:
+    def sample(self, request: Request) -> list[Turn]:
         """Each token is the quantile at its uniform number, so batching cannot change the text."""
-        self._check_length(max(map(len, prompts), default=0), uniforms_BT.shape[1])
-        drawing = Drawing(temperature, greedy, top_p, top_k)
-        request = Request(prompts, uniforms_BT, drawing, strings, pasts)
+        self._check_length(max(map(len, request.prompts), default=0), request.uniforms_BT.shape[1])
         return self.sampler.sample(request, self.max_tokens)
 
     def hidden(self, sequences: Sequences, reference: bool = False) -> Tensor:
@@ -109,11 +93,11 @@ class Policy:
     @torch.no_grad()
     def logprobs(self, sequences: Sequences, temperature: float, reference: bool = False) -> Tensor:
         """Of each response token, with zeros on padding."""
-        head = self._reference_head if reference else self._head
+        head = self._reference_head if reference else self.head
         logprobs_BT = torch.zeros(sequences.mask_BT.shape, device=self.device)
         for rows in micro_batches(sequences, self.max_tokens):
             part = sequences.select(rows)
-            targets_N = part.responses_BT[part.mask_BT].to(self.device)
+            targets_N = part.responses_BT[part.mask_BT]
             logprobs_N = head.logprobs(self.hidden(part, reference), targets_N, temperature)
             logprobs_BT[rows.start : rows.stop].masked_scatter_(
                 part.mask_BT.to(self.device), logprobs_N
@@ -126,24 +110,8 @@ class Policy:
         parts = []
         for rows in micro_batches(sequences, self.max_tokens):
             own_NH, frozen_NH = (self.hidden(sequences.select(rows), ref) for ref in (False, True))
-            parts.append(self._head.kl_from(self._reference_head, own_NH, frozen_NH, temperature))
+            parts.append(self.head.kl_from(self._reference_head, own_NH, frozen_NH, temperature))
         return torch.cat(parts)
-
-    def token_logprobs(self, hidden_NH: Tensor, targets_N: Tensor, temperature: float) -> Tensor:
-        """From states that are already at hand, without gradients."""
-        return self._head.logprobs(hidden_NH, targets_N.to(self.device), temperature)
-
-    def token_loss(
-        self,
-        hidden_NH: Tensor,
-        targets_N: Tensor,
-        temperature: float,
-        loss_fn: LossFn,
-        with_entropy: bool = False,
-    ) -> Tensor:
-        """The sum of `loss_fn` over chunks of tokens. Gradients flow through its arguments only."""
-        targets_N = targets_N.to(self.device)
-        return self._head.loss(hidden_NH, targets_N, temperature, loss_fn, with_entropy)
 
     def save(self, folder: Path, state: Mapping[str, Tensor] | None = None) -> None:
         """Write the model, or its adapter: as it is, or with `state` for `named_parameters`."""

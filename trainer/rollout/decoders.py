@@ -1,6 +1,5 @@
 """Feeding a batch one token at a time, with a cache of keys and values."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,15 +9,12 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from trainer.models.backbone import Backbone
-from trainer.models.batches import split_rows
-from trainer.models.packed.attention import PackedAttention, additive
-from trainer.models.packed.packing import distinct_prompts, pack_texts
+from trainer.models.batches import left_padded
+from trainer.models.packed.attention import additive
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
-from trainer.models.plain import left_padded
 from trainer.rollout.pasts import Reader
 from trainer.rollout.request import Request
-from trainer.sequences import Tokens
 
 
 class Decoder(Protocol):
@@ -82,17 +78,15 @@ class PackedDecoder:
         self._filled = max(lengths)
         slots_L = torch.arange(self._filled + steps)
         self._positions_B = torch.tensor(lengths)
-        self._positions_BL = self._positions_B[:, None] + slots_L - self._filled
-        self._mask_B11L = additive(self._positions_BL[:, None, None] >= 0, dtype)
+        seen_BL = slots_L >= self._filled - self._positions_B[:, None]
+        self._mask_B11L = additive(seen_BL[:, None, None], dtype)
         shape = len(prompts), heads.keys, len(slots_L), heads.size
-        # Masked slots are still multiplied by zero, and only `_prefill` writes to all of them.
-        blank = torch.zeros if request.resumes else torch.empty
-        self._caches = [[blank(shape, dtype=dtype) for _ in "kv"] for _ in self._trunk.blocks]
-        if not request.resumes:
-            return self._prefill(prompts)
+        self._caches = [[torch.empty(shape, dtype=dtype) for _ in "kv"] for _ in self._trunk.blocks]
+        # Masked slots are still multiplied by zero, so none may hold NaN.
+        torch._foreach_zero_([one[:, :, : self._filled] for own in self._caches for one in own])
         reader = Reader(self._trunk, self._placement, self._caches, self._max_tokens)
         firsts = self._filled - np.array(lengths)
-        return reader.read_on(prompts, self._pasts, np.arange(len(prompts)), firsts)
+        return reader.read(prompts, self._pasts, np.arange(len(prompts)), firsts)
 
     def step(self, tokens_B: Tensor) -> Tensor:
         self._filled += 1
@@ -112,35 +106,6 @@ class PackedDecoder:
         self._positions_B, self._mask_B11L = self._positions_B[rows], self._mask_B11L[rows]
         for caches in self._caches:
             caches[:] = [cache.index_select(0, rows) for cache in caches]
-
-    def _prefill(self, prompts: Sequence[Tokens]) -> Tensor:
-        """Each distinct prompt once, with its keys and values copied to all of its rows."""
-        device = self._placement.device
-        texts, groups = distinct_prompts(prompts)
-        states = []
-        for batch in split_rows([len(text) for text in texts], self._max_tokens):
-            packed = pack_texts(texts[batch.start : batch.stop], self._trunk.heads, device)
-            end = groups.starts[batch[-1]] + groups.lengths[batch[-1]]
-            rows = slice(int(groups.starts[batch.start]), int(end))
-            text_b = torch.from_numpy(groups.run[rows] - batch.start)
-            first_b = packed.wanted[text_b] + 1 - self._positions_B[rows]
-            tokens_bL = first_b[:, None] + self._positions_BL[rows, : self._filled].clamp(min=0)
-            attention = [
-                partial(self._store, [cache[rows] for cache in caches], tokens_bL, packed.attention)
-                for caches in self._caches
-            ]
-            with self._placement.autocast():
-                last = self._trunk(packed.tokens_M, packed.positions_M, attention, packed.wanted)
-            states.append(last[text_b])
-        return torch.cat(states)
-
-    def _store(
-        self, caches: list[Tensor], tokens_bL: Tensor, attention: PackedAttention, qkv_MXD: Tensor
-    ) -> Tensor:
-        for cache_bKLD, new_MKD in zip(caches, attention.heads.split(qkv_MXD, 1)[1:], strict=True):
-            new_bLKD = new_MKD.index_select(0, tokens_bL.flatten()).unflatten(0, tokens_bL.shape)
-            cache_bKLD[:, :, : self._filled] = new_bLKD.transpose(1, 2)
-        return attention(qkv_MXD)
 
     def _attend(self, caches: list[Tensor], qkv_BXD: Tensor) -> Tensor:
         heads, rows, used = self._trunk.heads, qkv_BXD.shape[0], self._filled

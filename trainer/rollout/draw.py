@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from trainer.models.packed.matmul import Project
+
 _BLOCK_WORDS = 256
 _LN2 = math.log(2)
 _JUST_UNDER_ONE = 1 - 2.0**-22
@@ -35,12 +37,12 @@ class Drawn(NamedTuple):
     entropy: Tensor
 
 
+Draw = Callable[[Tensor, Tensor, Drawing], Drawn]
+"""A token for each hidden state, at its uniform number."""
+
+
 def draw_from_states(
-    logits: Callable[[Tensor], Tensor],
-    hidden_BH: Tensor,
-    uniforms_B: Tensor,
-    drawing: Drawing,
-    max_rows: int,
+    logits: Project, max_rows: int, hidden_BH: Tensor, uniforms_B: Tensor, drawing: Drawing
 ) -> Drawn:
     """Holds the logits of at most `max_rows` rows at a time."""
     groups = -(-len(hidden_BH) // max_rows)

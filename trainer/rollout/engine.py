@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trainer.config import TrainerConfig
+from trainer.episodes.episode import Turn
 from trainer.errors import InputError
 from trainer.footprint import activation_bytes
 from trainer.inputs.setup import Setup
@@ -21,10 +22,10 @@ from trainer.rollout.pasts import Past, forget
 from trainer.rollout.request import Request
 from trainer.rollout.stops import StopStrings
 from trainer.rollout.vllm import VllmEngine
-from trainer.sequences import Sampled, Tokens
+from trainer.sequences import Tokens
 from trainer.step.out_of_memory import Limit, Retrier
 
-Say = Callable[[Sequence[Tokens], Tensor, Sequence[Past]], Sampled]
+Say = Callable[[Sequence[Tokens], Tensor, Sequence[Past]], list[Turn]]
 # Having to sample in more waves than this is worth a notice.
 _FEW_WAVES = 4
 
@@ -81,8 +82,8 @@ class RolloutEngine:
         """All workers enter this together. Inside, each samples as often as it likes."""
         drawing, vllm = replace(self._drawing, greedy=greedy), self._vllm
 
-        def say(prompts: Sequence[Tokens], uniforms_BT: Tensor, pasts: Sequence[Past]) -> Sampled:
-            request = Request(prompts, uniforms_BT, drawing, self._strings, pasts)
+        def say(texts: Sequence[Tokens], uniforms_BT: Tensor, pasts: Sequence[Past]) -> list[Turn]:
+            request = Request(texts, uniforms_BT, drawing, self._strings, pasts)
             return vllm.generate(request) if vllm else self._sample_natively(request)
 
         with vllm.awake(self._stale) if vllm else self._layout.whole(self._policy.backbone):
@@ -102,7 +103,7 @@ class RolloutEngine:
             self._vllm.close()
             self._vllm = None
 
-    def _sample_natively(self, request: Request) -> Sampled:
+    def _sample_natively(self, request: Request) -> list[Turn]:
         sampler, count = self._policy.sampler, len(request.prompts)
 
         def halve_rows() -> str | None:
@@ -114,9 +115,7 @@ class RolloutEngine:
             return f"{sampler.max_rows} responses at a time" if rows > 1 else None
 
         sampler.max_rows = self._rows.relax()
-        options = {**asdict(request.drawing), "strings": request.strings, "pasts": request.pasts}
-        work = partial(self._policy.sample, request.prompts, request.uniforms_BT, **options)
-        sampled = self._retrier.run("sampling", work, halve_rows)
+        turns = self._retrier.run("sampling", partial(self._policy.sample, request), halve_rows)
         if failure := sampler.graphs.failure:
             message = f"Sampling goes on without CUDA graphs, several times slower: {failure}"
             self._note("graphs", Notice("slow_path", message))
@@ -126,7 +125,7 @@ class RolloutEngine:
                 "which is slow. `model.lora_rank` or more `workers` would leave it more."
             )
             self._note("room", Notice("slow_path", message))
-        return sampled
+        return turns
 
     def _start_vllm(self) -> str | None:
         """Why vLLM cannot serve, if it cannot. The workers all use it, or none does."""

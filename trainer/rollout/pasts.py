@@ -1,4 +1,4 @@
-"""An episode's keys and values, kept between its turns so that only new tokens are read.
+"""Reading prompts into a cache. An episode keeps its keys and values, and reads only what is new.
 
 Shapes: b rows, each with at most n new tokens, which see the first l slots of a cache.
 """
@@ -14,8 +14,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from trainer.models.batches import split_rows
 from trainer.models.packed.attention import additive
-from trainer.models.packed.packing import Ints, Runs
-from trainer.models.packed.trunk import Trunk
+from trainer.models.packed.packing import Ints, Runs, distinct_prompts, pack_texts
+from trainer.models.packed.trunk import Attend, Trunk
 from trainer.models.placement import DevicePlacement
 from trainer.sequences import Tokens
 
@@ -53,10 +53,12 @@ class Reader:
     caches: Caches
     max_tokens: int
 
-    def read_on(
+    def read(
         self, contexts: Sequence[Tokens], pasts: Sequence[Past], rows: Ints, firsts: Ints
     ) -> Tensor:
         """Put each context into its row of the caches, from slot `firsts`; give its last state."""
+        if not (pasts and all(past.length for past in pasts)):
+            return self._read_afresh(contexts, rows, firsts)
         known = np.array([past.length for past in pasts])
         for past, row, first in zip(pasts, rows.tolist(), firsts.tolist(), strict=True):
             assert past.states_CKLD is not None
@@ -67,6 +69,33 @@ class Reader:
         batches = split_rows(list(map(len, news)), self.max_tokens)
         parts = (slice(batch.start, batch.stop) for batch in batches)
         return torch.cat([self._read(news[b], known[b], rows[b], firsts[b]) for b in parts])
+
+    def _read_afresh(self, prompts: Sequence[Tokens], rows: Ints, firsts: Ints) -> Tensor:
+        """Read each distinct prompt once, and copy its keys and values to all of its rows."""
+        texts, groups = distinct_prompts(prompts)
+        device, states = self.placement.device, []
+        for batch in split_rows(list(map(len, texts)), self.max_tokens):
+            some = texts[batch.start : batch.stop]
+            packed, read = pack_texts(some, self.trunk.heads, device), Runs.of(list(map(len, some)))
+            own = (groups.run >= batch.start) & (groups.run < batch.stop)
+            text = groups.run[own] - batch.start
+            copies = Runs.of(read.lengths[text])
+            sources = read.starts[text][copies.run] + copies.place
+            slots = firsts[own][copies.run] + copies.place
+            route = torch.from_numpy(np.stack([sources, rows[own][copies.run], slots])).to(device)
+            attention = [partial(self._store, c, route, packed.attention) for c in self.caches]
+            with self.placement.autocast():
+                last = self.trunk(packed.tokens_M, packed.positions_M, attention, packed.wanted)
+            states.append(last[torch.from_numpy(text).to(device)])
+        return torch.cat(states)
+
+    def _store(
+        self, caches: Sequence[Tensor], route: Tensor, attend: Attend, qkv_MXD: Tensor
+    ) -> Tensor:
+        source, row, slot = route
+        for cache, new_MKD in zip(caches, self.trunk.heads.split(qkv_MXD, 1)[1:], strict=True):
+            cache[row, :, slot] = new_MKD.to(cache.dtype).index_select(0, source)
+        return attend(qkv_MXD)
 
     def _read(self, news: Sequence[Tokens], known: Ints, rows: Ints, firsts: Ints) -> Tensor:
         runs, heads = Runs.of(list(map(len, news))), self.trunk.heads

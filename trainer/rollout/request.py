@@ -24,7 +24,3 @@ class Request:
     def select(self, rows: slice) -> "Request":
         prompts, pasts = self.prompts[rows], self.pasts[rows]
         return replace(self, prompts=prompts, uniforms_BT=self.uniforms_BT[rows], pasts=pasts)
-
-    @property
-    def resumes(self) -> bool:
-        return bool(self.pasts) and all(past.length for past in self.pasts)

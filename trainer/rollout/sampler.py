@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import psutil
 import torch
 
+from trainer.episodes.episode import Turn
 from trainer.footprint import CPU_WAVE_MICRO_BATCHES, rounded_positions
 from trainer.models.backbone import Backbone
 from trainer.models.batches import split_rows
@@ -15,14 +17,13 @@ from trainer.models.packed.dense import HeldWeights
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import free_gpu_bytes
 from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
-from trainer.rollout.draw import Drawn
+from trainer.rollout.draw import Drawn, draw_from_states
 from trainer.rollout.graphs import Graphs
 from trainer.rollout.pasts import forget
 from trainer.rollout.request import Request
-from trainer.rollout.slots import Capacity, DecodingModel, Slots
+from trainer.rollout.slots import Capacity, Slots
 from trainer.rollout.stops import is_stop
-from trainer.rollout.waves import Waves
-from trainer.sequences import Sampled, Sequences
+from trainer.rollout.waves import run_wave
 
 # Rows are drawn in groups of no more logits than this.
 _MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
@@ -49,31 +50,34 @@ class Sampler:
         self._kept: tuple[Slots, HeldWeights] | None = None
 
     @torch.no_grad()
-    def sample(self, request: Request, max_tokens: int) -> Sampled:
-        prompts, strings, self.rows = request.prompts, request.strings, 0
+    def sample(self, request: Request, max_tokens: int) -> list[Turn]:
+        prompts, self.rows = request.prompts, 0
+        if not prompts:
+            return []
         uniforms_BT = request.uniforms_BT.to(self._placement.device, torch.float32)
         request = replace(request, uniforms_BT=uniforms_BT)
         zeros_BT = torch.zeros_like(uniforms_BT)
         drawn = Drawn(zeros_BT.long(), zeros_BT.clone(), zeros_BT)
-        if prompts:
-            trunk = self._backbone.decoding_trunk()
-            if request.pasts and not (trunk and self._has_room_for_pasts(request)):
-                forget(request.pasts)
-                request = replace(request, pasts=())
-            if trunk and uniforms_BT.is_cuda:
-                self._in_slots(trunk, request, drawn, max_tokens)
-            else:
-                self._in_waves(trunk, request, drawn, max_tokens)
+        trunk = self._backbone.decoding_trunk()
+        if request.pasts and not (trunk and self._has_room_for_pasts(request)):
+            forget(request.pasts)
+            request = replace(request, pasts=())
+        if trunk and uniforms_BT.is_cuda:
+            self._in_slots(trunk, request, drawn, max_tokens)
+        else:
+            self._in_waves(trunk, request, drawn, max_tokens)
         stops_BT = is_stop(drawn.tokens, self._stop_tokens)
-        mask_BT = stops_BT.cumsum(1) == stops_BT
-        tokens_BT, logprobs_BT, entropy_BT = (table.masked_fill(~mask_BT, 0) for table in drawn)
-        sequences = Sequences(tuple(prompts), tokens_BT, mask_BT)
-        sampled = Sampled(sequences, logprobs_BT, entropy_BT, stops_BT.any(1))
-        sampled = strings.cut(sampled) if strings and prompts else sampled
-        if request.pasts:  # A turn's last token is drawn, but never read.
-            for past, length in zip(request.pasts, sampled.sequences.lengths, strict=True):
-                past.cut(length - 1)
-        return sampled
+        ends_2B = torch.stack([(stops_BT.cumsum(1) == stops_BT).sum(1), stops_BT.any(1)])
+        rows = zip(*(table.tolist() for table in drawn), *ends_2B.tolist(), strict=True)
+        turns = [
+            Turn(tokens[:end], logprobs[:end], entropy[:end], bool(ended))
+            for tokens, logprobs, entropy, end, ended in rows
+        ]
+        turns = request.strings.cut(turns) if request.strings else turns
+        # A turn's last token is drawn, but never read.
+        for past, prompt, turn in zip(request.pasts, prompts, turns, strict=False):
+            past.cut(len(prompt) + len(turn.tokens) - 1)
+        return turns
 
     def release(self) -> bool:
         """Give back the cache, the graphs and the copy of the weights. False if none were kept."""
@@ -97,11 +101,13 @@ class Sampler:
         decoder: Decoder = PlainDecoder(self._backbone)
         if trunk:
             decoder = PackedDecoder(trunk, self._placement, rows, max_tokens)
-        logits = self._head.fixed(min(rows, self._draw_rows))
-        waves = Waves(decoder, logits, self._draw_rows, self._stop_tokens)
+        drawn_rows, dtype = min(rows, self._draw_rows), self._placement.dtype
+        logits = self._head.fixed(lambda layer: layer.fixed(drawn_rows, dtype))
+        draw = partial(draw_from_states, logits, self._draw_rows)
         for batch in batches:
             part = slice(batch.start, batch.stop)
-            waves.run(request.select(part), Drawn(*(table[part] for table in out)))
+            own = Drawn(*(table[part] for table in out))
+            run_wave(decoder, draw, self._stop_tokens, request.select(part), own)
 
     def _in_slots(self, trunk: Trunk, request: Request, out: Drawn, max_tokens: int) -> None:
         prompts, uniforms_BT = request.prompts, request.uniforms_BT
@@ -132,14 +138,8 @@ class Sampler:
         self.release()
         weights, shape = HeldWeights(self._placement.dtype), self._backbone.shape
         assert shape is not None
-        model = DecodingModel(
-            trunk.fixed(weights.hold),
-            self._head.held(weights),
-            self._head.hidden_size,
-            self._draw_rows,
-            self._stop_tokens,
-            self._placement,
-        )
+        trunk = trunk.fixed(weights.hold)
+        draw = partial(draw_from_states, self._head.fixed(weights.hold), self._draw_rows)
         width = self._placement.dtype.itemsize
         # Responses that change slots are copied a layer at a time.
         cache = shape.cache_bytes(wanted.positions, width) * (4 * shape.layers + 1)
@@ -147,7 +147,9 @@ class Sampler:
         row_bytes += 8 * wanted.positions + 20 * wanted.steps  # The mask, and what is drawn.
         room = self._room() - shape.layer_bytes(prompt_tokens, width)
         self.rows = min(wanted.rows, self._rows_within(room, row_bytes))
-        self._kept = Slots(model, replace(wanted, rows=self.rows), self.graphs), weights
+        sizes = replace(wanted, rows=self.rows), self._head.hidden_size
+        slots = Slots(trunk, draw, self._stop_tokens, self._placement, *sizes, self.graphs)
+        self._kept = slots, weights
         beside_update = self._rows_within(max(room - self.reserved_bytes, 0), row_bytes)
         return room > self.reserved_bytes and beside_update >= wanted.rows
 

@@ -4,7 +4,6 @@ All that a step reads and writes stays at one address, so it is replayed as a CU
 looks at the slots only now and then. Shapes: b slots in a step, of which it reads l positions.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,19 +13,16 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from trainer.footprint import rounded_positions
-from trainer.models.batches import split_rows
 from trainer.models.packed.attention import additive
-from trainer.models.packed.matmul import Project
-from trainer.models.packed.packing import Ints, Runs, distinct_prompts, pack_texts
-from trainer.models.packed.trunk import Attend, Trunk
+from trainer.models.packed.packing import Ints
+from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
-from trainer.rollout.draw import Drawing, Drawn, draw_from_states
+from trainer.rollout.draw import Draw, Drawing, Drawn
 from trainer.rollout.graphs import Graphs
 from trainer.rollout.pasts import Reader
 from trainer.rollout.request import Request
 from trainer.rollout.stops import is_stop
 from trainer.rollout.waves import LOOK_EVERY
-from trainer.sequences import Tokens
 
 # Each size of step has a graph of its own, so the sizes are few: rows double from
 # this, and positions are rounded up.
@@ -48,27 +44,26 @@ class Capacity:
         return roomy and self.steps == other.steps
 
 
-@dataclass(frozen=True)
-class DecodingModel:
-    """A model whose weights stay at one address."""
-
-    trunk: Trunk
-    logits: Project
-    hidden_size: int
-    draw_rows: int
-    stop_tokens: Tensor
-    placement: DevicePlacement
-
-
 class Slots:
-    def __init__(self, model: DecodingModel, capacity: Capacity, graphs: Graphs) -> None:
-        self.capacity, self._model, self._graphs = capacity, model, graphs
-        self._device, self._heads = model.placement.device, model.trunk.heads
+    def __init__(
+        self,
+        trunk: Trunk,
+        draw: Draw,
+        stop_tokens: Tensor,
+        placement: DevicePlacement,
+        capacity: Capacity,
+        hidden_size: int,
+        graphs: Graphs,
+    ) -> None:
+        """The weights behind `trunk` and `draw` must stay at one address."""
+        self._trunk, self._draw, self._stop_tokens = trunk, draw, stop_tokens
+        self.capacity, self._placement, self._graphs = capacity, placement, graphs
+        self._device, self._heads = placement.device, trunk.heads
         zeros = partial(torch.zeros, device=self._device)
-        rows, dtype = capacity.rows, model.placement.dtype
+        rows, dtype = capacity.rows, placement.dtype
         shape = rows, self._heads.keys, capacity.positions, self._heads.size
-        self._caches = [[zeros(shape, dtype=dtype) for _ in "kv"] for _ in model.trunk.blocks]
-        self._hidden_SH = zeros(rows, model.hidden_size)
+        self._caches = [[zeros(shape, dtype=dtype) for _ in "kv"] for _ in trunk.blocks]
+        self._hidden_SH = zeros(rows, hidden_size)
         self._live_S = zeros(rows, dtype=torch.bool)
         self._prompt_length_S = zeros(rows, dtype=torch.long)
         self._count_S = zeros(rows, dtype=torch.long)
@@ -116,25 +111,24 @@ class Slots:
 
     def _step(self, width: int, positions: int, drawing: Drawing) -> None:
         """Draw a token from each slot's hidden state, and feed it back."""
-        model = self._model
         count_b, live_b = self._count_S[:width], self._live_S[:width]
         uniforms_b = self._uniforms_ST[:width].gather(1, count_b[:, None])[:, 0]
         hidden_bH = self._hidden_SH[:width]
-        drawn = draw_from_states(model.logits, hidden_bH, uniforms_b, drawing, model.draw_rows)
+        drawn = self._draw(hidden_bH, uniforms_b, drawing)
         for table_ST, column_b in zip(self._drawn, drawn, strict=True):
             table_ST[:width].scatter_(1, count_b[:, None], column_b[:, None])
         position_b = self._prompt_length_S[:width] + count_b
         count_b += live_b
-        live_b &= ~is_stop(drawn.tokens, model.stop_tokens) & (count_b < self.capacity.steps)
+        live_b &= ~is_stop(drawn.tokens, self._stop_tokens) & (count_b < self.capacity.steps)
         position_b *= live_b  # The others' positions may lie past the cache, or the model's table.
 
         seen_bl = torch.arange(positions, device=self._device) <= position_b[:, None]
-        mask_b11l = additive(seen_bl[:, None, None], model.placement.dtype)
+        mask_b11l = additive(seen_bl[:, None, None], self._placement.dtype)
         # An ended response writes past all of its own tokens, which a later turn may need.
         slot_b = position_b.masked_fill(~live_b, positions - 1)
         attention = [partial(self._attend, own, slot_b, mask_b11l) for own in self._caches]
-        with model.placement.autocast():
-            hidden_bH.copy_(model.trunk(drawn.tokens, position_b, attention))
+        with self._placement.autocast():
+            hidden_bH.copy_(self._trunk(drawn.tokens, position_b, attention))
 
     def _attend(
         self, caches: list[Tensor], position_b: Tensor, mask_b11l: Tensor, qkv_bXD: Tensor
@@ -150,43 +144,14 @@ class Slots:
         return scaled_dot_product_attention(queries, keys, values, mask_b11l).reshape(width, -1)
 
     def _fill(self, slots: Ints, request: Request, max_tokens: int) -> None:
-        prompts, model, index = request.prompts, self._model, self._send(slots)
-        if request.resumes:
-            reader = Reader(model.trunk, model.placement, self._caches, max_tokens)
-            last = reader.read_on(prompts, request.pasts, slots, np.zeros_like(slots))
-            self._hidden_SH[index] = last.float()
-        else:
-            self._read(slots, prompts, max_tokens)
+        prompts, index = request.prompts, self._send(slots)
+        reader = Reader(self._trunk, self._placement, self._caches, max_tokens)
+        last = reader.read(prompts, request.pasts, slots, np.zeros_like(slots))
+        self._hidden_SH[index] = last.float()
         self._prompt_length_S[index] = self._send(np.array(list(map(len, prompts))))
         self._uniforms_ST[index, :-1] = request.uniforms_BT
         self._count_S.index_fill_(0, index, 0)
         self._live_S.index_fill_(0, index, True)
-
-    def _read(self, slots: Ints, prompts: Sequence[Tokens], max_tokens: int) -> None:
-        """Read each distinct prompt once, and copy its keys and values to all of its slots."""
-        texts, groups = distinct_prompts(prompts)
-        lengths = np.array([len(text) for text in texts])
-        for batch in split_rows(lengths.tolist(), max_tokens):
-            packed = pack_texts(texts[batch.start : batch.stop], self._heads, self._device)
-            own = (groups.run >= batch.start) & (groups.run < batch.stop)
-            text, read = groups.run[own] - batch.start, Runs.of(lengths[batch.start : batch.stop])
-            copies = Runs.of(read.lengths[text])
-            sources = read.starts[text][copies.run] + copies.place
-            route = self._send(np.stack([sources, slots[own][copies.run], copies.place]))
-            attention = [partial(self._store, c, route, packed.attention) for c in self._caches]
-            with self._model.placement.autocast():
-                last = self._model.trunk(
-                    packed.tokens_M, packed.positions_M, attention, packed.wanted
-                )
-            self._hidden_SH[self._send(slots[own])] = last[self._send(text)].float()
-
-    def _store(
-        self, caches: list[Tensor], route: Tensor, attend: Attend, qkv_MXD: Tensor
-    ) -> Tensor:
-        source, slot, position = route
-        for cache, new_MKD in zip(caches, self._heads.split(qkv_MXD, 1)[1:], strict=True):
-            cache[slot, :, position] = new_MKD.to(cache.dtype)[source]
-        return attend(qkv_MXD)
 
     def _empty(self, slots: Ints, rows: Ints, out: Drawn) -> None:
         slot_b, row_b = self._send(np.stack([slots, rows]))

@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
-from trainer.sequences import Sampled, Sequences, unpadded
+from trainer.episodes.episode import Turn
 
 Decode = Callable[[Sequence[Sequence[int]]], list[str]]
 
@@ -28,29 +27,17 @@ class StopStrings:
         ends = [row[max(length - reach, 0) : length].tolist() for row, length in rows]
         return [self._holds(text) for text in self.decode(ends)]
 
-    def cut(self, sampled: Sampled) -> Sampled:
+    def cut(self, turns: Sequence[Turn]) -> list[Turn]:
         """The token that completes a string belongs to the response, as a stop token does."""
-        sequences = sampled.sequences
-        responses = unpadded(sequences)
-        stopped = [self._holds(text) for text in self.decode(responses)]
-        pairs = zip(responses, stopped, strict=True)
-        lengths = [self._shortest(tokens) if stops else len(tokens) for tokens, stops in pairs]
-        width, device = sequences.mask_BT.shape[1], sequences.mask_BT.device
-        after_BT = (torch.arange(width) >= torch.tensor(lengths)[:, None]).to(device)
-        return Sampled(
-            Sequences(
-                sequences.prompts, sequences.responses_BT.masked_fill(after_BT, 0), ~after_BT
-            ),
-            sampled.logprobs_BT.masked_fill(after_BT, 0),
-            None if sampled.entropy_BT is None else sampled.entropy_BT.masked_fill(after_BT, 0),
-            sampled.ended_B | torch.tensor(stopped, device=device),
-        )
+        pairs = zip(turns, self.decode([turn.tokens for turn in turns]), strict=True)
+        return [self._shortest(turn) if self._holds(text) else turn for turn, text in pairs]
 
-    def _shortest(self, tokens: list[int]) -> int:
+    def _shortest(self, turn: Turn) -> Turn:
         def stops(length: int) -> bool:
-            return self._holds(self.decode([tokens[:length]])[0])
+            return self._holds(self.decode([turn.tokens[:length]])[0])
 
-        return bisect_left(range(len(tokens)), True, key=stops)
+        length = bisect_left(range(len(turn.tokens)), True, key=stops)
+        return replace(turn.within(length), ended=True)
 
     def _holds(self, text: str) -> bool:
         return any(string in text for string in self.strings)

@@ -13,6 +13,7 @@ import torch
 
 from trainer.child import GONE, Child
 from trainer.config import TrainerConfig
+from trainer.episodes.episode import Turn
 from trainer.errors import InputError, WorkerLost
 from trainer.footprint import GB
 from trainer.models.lora import adapts_tied_weight
@@ -23,7 +24,7 @@ from trainer.parallel.layout import WeightLayout
 from trainer.rollout.request import Request
 from trainer.rollout.vllm_process import EngineSettings, SharedTensor, main
 from trainer.rollout.weight_sync import adapter_rank, checkpoint_tensors, write_adapter
-from trainer.sequences import Sampled, by_token, from_tokens
+from trainer.sequences import by_token, from_tokens
 
 _FIXED = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -49,8 +50,7 @@ class VllmEngine:
         self._timeout_s, self._adapter_rank = config.parallel.timeout_s, adapter_rank(policy)
         rollout, text = config.rollout, policy.backbone.model.config.get_text_config()
         # vLLM reports log-probabilities from before the temperature, or from after the cuts too.
-        cuts = rollout.top_p < 1 or rollout.top_k > 0
-        self.reports_logprobs = not cuts or rollout.temperature == 1
+        self.reports_logprobs = not rollout.truncates or rollout.temperature == 1
         wanted = config.episode_tokens
         share = _share_of_card(rollout.gpu_memory_utilization, policy.device)
         settings = EngineSettings(
@@ -61,7 +61,7 @@ class VllmEngine:
             lora_rank=self._adapter_rank,
             gpu_memory_utilization=share,
             cache_bytes=_cache_on_shared_card(share, policy),
-            logprobs_mode="raw_logprobs" if cuts else "processed_logprobs",
+            logprobs_mode="raw_logprobs" if rollout.truncates else "processed_logprobs",
             stop_tokens=policy.stop_tokens,
         )
         self._scratch = tempfile.TemporaryDirectory(prefix="autotune-vllm-")
@@ -80,18 +80,20 @@ class VllmEngine:
 
         vLLM can load a weight wrongly without an error, so its answer is compared with ours.
         """
-        policy, problem, parts = self._policy, None, []
+        policy, problem, turns = self._policy, None, []
         prompts = [(token,) for token in probe_tokens(policy.backbone.model)]
         uniforms_BT = torch.linspace(0, 1, 4 * len(prompts)).view(len(prompts), -1)
         try:
             with self.awake(stale=True):
-                parts = [self.generate(Request(prompts, uniforms_BT))]
+                turns = self.generate(Request(prompts, uniforms_BT))
         except WorkerLost as error:
             problem = str(error)
         with self._layout.whole(policy.backbone):
-            for sampled in parts:
-                gaps_BT = sampled.logprobs_BT - policy.logprobs(sampled.sequences, 1.0).cpu()
-                gap = float(gaps_BT[sampled.sequences.mask_BT].abs().mean())
+            if turns:
+                sequences = from_tokens(prompts, [turn.tokens for turn in turns])
+                theirs_BT = by_token([turn.logprobs for turn in turns], sequences.mask_BT)
+                gaps_BT = theirs_BT - policy.logprobs(sequences, 1.0).cpu()
+                gap = float(gaps_BT[sequences.mask_BT].abs().mean())
                 if not gap <= _MAX_GAP:
                     problem = f"vLLM's log-probabilities for this model are {gap:.2g} from ours"
         return problem
@@ -135,7 +137,7 @@ class VllmEngine:
                 self._exchange("load_weights", sent)
             self._exchange("load_weights", None)
 
-    def generate(self, request: Request) -> Sampled:
+    def generate(self, request: Request) -> list[Turn]:
         seeds = [zlib.crc32(row.tobytes()) for row in request.uniforms_BT.cpu().numpy()]
         drawing, strings = request.drawing, request.strings
         options = {
@@ -146,11 +148,9 @@ class VllmEngine:
             "stop": list(strings.strings) if strings else None,
         }
         rows = self._call("sample", request.prompts, seeds, options)
-        sequences = from_tokens(request.prompts, [tokens for tokens, _ in rows])
-        logprobs_BT = by_token([logprobs for _, logprobs in rows], sequences.mask_BT)
-        ended_B = torch.tensor([tokens[-1] in self._policy.stop_tokens for tokens, _ in rows])
-        sampled = Sampled(sequences, logprobs_BT, None, ended_B)
-        return strings.cut(sampled) if strings else sampled
+        stops = self._policy.stop_tokens
+        turns = [Turn(tokens, logprobs, None, tokens[-1] in stops) for tokens, logprobs in rows]
+        return strings.cut(turns) if strings else turns
 
     def _call(self, method: str, *arguments: object) -> Any:
         return self._exchange(method, (method, arguments))

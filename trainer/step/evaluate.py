@@ -13,7 +13,7 @@ from trainer.interface import Evaluation, Sample, Script, Split
 from trainer.sequences import Sequences, Tokens, from_tokens
 from trainer.state.position import held_out_uniforms
 from trainer.step.estimates import mean_and_error, named_figures, prompt_means, prompt_scores
-from trainer.step.general_text import GeneralText
+from trainer.step.general_text import SENTENCES
 from trainer.step.measures import diversity, repetition
 from trainer.step.models import Models
 from trainer.step.rollout import Rollouts
@@ -21,6 +21,7 @@ from trainer.step.rollout import Rollouts
 _SCRIPTS = 16
 _SAMPLES = 8
 _PERPLEXITY_PROMPTS = 64
+_SENTENCE_TOKENS = 32
 _KEPT_STARTS = 8
 
 # Every trial of a sweep starts from the same model. Each entry holds its setup, whose identity is
@@ -40,7 +41,6 @@ class Evaluator:
         self._setup = setup
         self._models = models
         self._rollouts = rollouts
-        self.general_text = GeneralText(setup, models)
 
     def evaluate_start(self, split: Split, model: Hashable) -> Evaluation:
         """As `evaluate`, for a policy that still equals the reference, which `model` stands for."""
@@ -94,13 +94,13 @@ class Evaluator:
             entropy=float(entropy_BT[mask_BT].mean()),
             repetition=repetition(episodes),
             diversity=1.0 if variety is None else variety,
-            perplexity=self._perplexity() if validates else None,
+            perplexity=self._perplexity(self._fixed_text) if validates else None,
             monitor_rewards=prompt_means(_rewards(monitored), n) if monitored else None,
             samples=tuple(map(_sample, firsts[:_SAMPLES])),
             responses=tuple(one.shown for one in firsts) if validates else (),
             prompts=tuple(one.prompt.plain for one in firsts) if validates else (),
             unscored=sum(map(math.isnan, values)) / len(values),
-            general_perplexity=self.general_text.perplexity() if validates else None,
+            general_perplexity=self.general_perplexity() if validates else None,
             distinct_answers=len({repr(one.ground_truth) for one in prompts} - {"None", "''"}),
             named=named_figures(values, [one.components for one in episodes], sets, config),
             response_rewards=values if n > 1 else (),
@@ -111,11 +111,23 @@ class Evaluator:
     def _prompts(self, split: Split) -> Sequence[Prompt]:
         return self._setup.val if split == "val" else self._setup.test
 
-    def _perplexity(self) -> float | None:
-        if self._fixed_text is None:
+    def general_perplexity(self) -> float | None:
+        return self._perplexity(self._general_text)
+
+    def _perplexity(self, text: Sequences | None, reference: bool = False) -> float | None:
+        if text is None:
             return None
-        logprobs_BT = self._models.logprobs(self._fixed_text)
-        return float((-logprobs_BT[self._fixed_text.mask_BT].double().mean()).exp())
+        return float((-self._models.logprobs(text, reference)[text.mask_BT].double().mean()).exp())
+
+    @cached_property
+    def _general_text(self) -> Sequences | None:
+        """None unless the starting model predicts it far better than a blind guess does: a model
+        that never knew English has none to forget."""
+        tokenizer = self._setup.tokenizer
+        rows = [tokenizer.encode(text)[:_SENTENCE_TOKENS] for text in SENTENCES]
+        text = from_tokens([tuple(row[:1]) for row in rows], [row[1:] for row in rows])
+        start = self._perplexity(text, reference=True)
+        return text if start and start < math.pow(len(tokenizer), 0.75) else None
 
     @cached_property
     def _fixed_text(self) -> Sequences | None:

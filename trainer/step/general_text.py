@@ -1,13 +1,5 @@
 """Ordinary English on no task's subject. A model that predicts it worse has forgotten something."""
 
-import math
-from functools import cached_property
-
-from trainer.inputs.setup import Setup
-from trainer.sequences import Sequences, from_tokens
-from trainer.step.models import Models
-
-_MOST_TOKENS = 32
 SENTENCES = """\
 The river rises in the northern hills and flows south for about two hundred miles before it reaches the sea.
 To make the soup, fry the onions in a little oil, add the carrots and the stock, and let it simmer for half an hour.
@@ -26,26 +18,3 @@ A triangle has three sides, and the sum of its angles is always equal to one hun
 Heavy rain is expected across the west of the country tonight, with strong winds along the coast.
 Thank you for your letter. I am sorry that I did not reply sooner, but I have been away on business since March.
 """.splitlines()  # noqa: E501
-
-
-class GeneralText:
-    def __init__(self, setup: Setup, models: Models) -> None:
-        self._tokenizer, self._models = setup.tokenizer, models
-
-    def perplexity(self) -> float | None:
-        """None for a model that never knew English, and so has none to forget."""
-        return self._of(self._sequences) if self._is_known else None
-
-    def _of(self, sequences: Sequences, reference: bool = False) -> float:
-        logprobs_BT = self._models.logprobs(sequences, reference=reference)
-        return float((-logprobs_BT[sequences.mask_BT].double().mean()).exp())
-
-    @cached_property
-    def _sequences(self) -> Sequences:
-        rows = [self._tokenizer.encode(text)[:_MOST_TOKENS] for text in SENTENCES]
-        return from_tokens([tuple(row[:1]) for row in rows], [row[1:] for row in rows])
-
-    @cached_property
-    def _is_known(self) -> bool:
-        """Whether the starting model predicts the text far better than a blind guess does."""
-        return self._of(self._sequences, reference=True) < math.pow(len(self._tokenizer), 0.75)

@@ -149,7 +149,7 @@ class Gradients:
 
         policy, targets_N = self._policy, part.responses_BT[part.mask_BT]
         temperature = self._config.rollout.temperature
-        policy.token_loss(policy.hidden(part), targets_N, temperature, chunk_loss).backward()
+        policy.head.loss(policy.hidden(part), targets_N, temperature, chunk_loss).backward()
 
     def _backward(
         self, part: Sequences, inputs_KN: Tensor, settings: StepSettings, totals: Tensor
@@ -158,7 +158,7 @@ class Gradients:
         needed = settings.algorithm.needs_critic
         critic, head = (models.critic, models.value_head) if needed else (None, None)
         if critic is not None:
-            self._value_loss(critic.values(part), inputs_KN, totals).backward()
+            self._value_loss(critic(part), inputs_KN, totals).backward()
         if head is None and not settings.train_policy:
             return
         with torch.set_grad_enabled(settings.train_policy):
@@ -210,7 +210,7 @@ class Gradients:
                 loss = loss - entropy_coef * (entropy_n @ inputs.weight)
             return loss
 
-        return self._policy.token_loss(
+        return self._policy.head.loss(
             hidden_NH, targets_N, temperature, chunk_loss, with_entropy=entropy_coef > 0
         )
 
@@ -226,7 +226,7 @@ class Gradients:
         response. So a loss over whole responses is worked out first, in a pass of its own.
         """
         mask_BT = part.mask_BT.to(self._policy.device)
-        logprobs_N = self._policy.token_logprobs(
+        logprobs_N = self._policy.head.logprobs(
             hidden_NH, part.responses_BT[part.mask_BT], self._config.rollout.temperature
         ).requires_grad_()
         logprobs_BT = logprobs_N.new_zeros(mask_BT.shape).masked_scatter(mask_BT, logprobs_N)

@@ -49,7 +49,7 @@ class Models:
         self.value_head: ValueHead | None = None
         needs_critic = algorithm_named(config.algorithm).needs_critic
         if needs_critic and config.critic.shared:
-            self.value_head = ValueHead(self.policy.hidden_size).to(self.policy.device)
+            self.value_head = ValueHead(self.policy.head.hidden_size).to(self.policy.device)
         elif needs_critic:
             path = _critic_folder(config, setup)
             self.critic = Critic(
@@ -104,7 +104,7 @@ class Models:
 
     def _values(self, sequences: Sequences) -> Tensor:
         if self.critic is not None:
-            return self.critic.values(sequences)
+            return torch.as_tensor(self.critic(sequences))
         assert self.value_head is not None
         values_N: Tensor = self.value_head(self.policy.hidden(sequences))
         return values_N

@@ -9,7 +9,7 @@ from torch import Tensor
 from trainer.config import TrainerConfig
 from trainer.data.demonstrations import demonstration
 from trainer.data.examples import Prompt
-from trainer.episodes.episode import Episode, Turn, turns_of
+from trainer.episodes.episode import Episode, Turn
 from trainer.episodes.play import play
 from trainer.inputs.setup import Setup
 from trainer.interface import Notice, Script
@@ -49,9 +49,7 @@ class Rollouts:
             used_b1 = torch.tensor([[len(one.tokens)] for one in episodes.values()])
             places_bt = (used_b1 + torch.arange(most)) % own_BT.shape[1]
             contexts = [one.context for one in episodes.values()]
-            return turns_of(
-                say(contexts, own_BT[[*episodes]].gather(1, places_bt), [*pasts.values()])
-            )
+            return say(contexts, own_BT[[*episodes]].gather(1, places_bt), [*pasts.values()])
 
         with self.engine.speaking(greedy) as say:
             own = play(self._config, self._setup, [prompts[row] for row in rows], speak)

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import DevicePlacement
 from trainer.sequences import Tokens
 
 T = TypeVar("T")
+Both = Callable[[Trunk], tuple[Tensor, Tensor]]
+"""Gives the fast result, and the model's own."""
 
 _log = logging.getLogger(__name__)
 _findings: dict[tuple[object, ...], Any] = {}
@@ -28,18 +32,18 @@ def agrees(fast: Tensor, own: Tensor, placement: DevicePlacement) -> bool:
 
 
 def trusted(
-    model: PreTrainedModel, placement: DevicePlacement, both: Callable[[], tuple[Tensor, Tensor]]
-) -> bool:
-    """Whether the fast result and the model's own, which `both` computes, are the same."""
+    trunk: Trunk | None, model: PreTrainedModel, placement: DevicePlacement, both: Both
+) -> Trunk | None:
+    """The trunk, if it computes what the model does."""
 
-    def check() -> bool:
-        if same := agrees(*both(), placement):
+    def check(trunk: Trunk) -> bool:
+        if same := agrees(*both(trunk), placement):
             return same
         name = model.name_or_path
         _log.warning("The fast path does not reproduce %s, so it takes the slower plain one.", name)
         return False
 
-    return once("trunk", model, placement, check)
+    return trunk if trunk and once("trunk", model, placement, partial(check, trunk)) else None
 
 
 def once(
