@@ -111,7 +111,7 @@ class LocalLearner(TrainingStep):
             self.set_knobs(replace(self.knobs, algorithm=self._config.algorithm, critic_lr=None))
         elif self.knobs.algorithm != FALLBACK:
             self.set_knobs(replace(self.knobs, algorithm=self._config.algorithm))
-        self.models.weights_changed()
+        self.models.engine.weights_changed()
 
     def save(self, folder: Path, snapshot: Snapshot | None = None) -> None:
         state, position = snapshot or self._live(), self._position

@@ -23,7 +23,7 @@ def ruin(learner):
     """Damage that no step did, so that the step guard cannot see it."""
     for parameter in learner.models.policy.named_parameters().values():
         parameter.detach().mul_(0.1)
-    learner.models.weights_changed()
+    learner.models.engine.weights_changed()
 
 
 def test_a_ruinous_rate_ends_unhealthy_without_the_watchdog(tmp_path):

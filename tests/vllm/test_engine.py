@@ -106,7 +106,7 @@ def test_adapters_that_vllm_cannot_take_are_merged_and_cuts_apply(tmp_path):
     settings |= {"algorithm": "grpo", "rollout.top_k": 6, "rollout.stop": ("3", "7")}
     with closing(make_learner(settings)) as learner:
         disturb(learner.models.policy.named_parameters().values())
-        learner.models.weights_changed()
+        learner.models.engine.weights_changed()
         sampled, gap, moved = gaps(learner, make_config(settings))
 
     assert gap < 10 * TOLERANCE and moved > 0.1

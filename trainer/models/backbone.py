@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,6 +36,9 @@ class Backbone(nn.Module):
         self.shape = ModelShape.of(model.config.to_dict())
         self.has_fast_path = config.fast_path and describe(self.decoder) is not None
         self._sharded = sharded
+        # transformers renamed the argument within the versions that we support.
+        names = inspect.signature(type(self.decoder).forward).parameters
+        self._cache_name = min(names.keys() & {"cache", "cache_params"}, default="past_key_values")
         self.trunk = self._checked_trunk() if self.has_fast_path and not sharded else None
         if not self.trunk and (flaw := once("plain", model, placement, self._plain_flaw)):
             raise InputError(f"{model.name_or_path} ({model.config.model_type}) is {flaw}.")
@@ -79,27 +82,23 @@ class Backbone(nn.Module):
         self, tokens_BL: Tensor, mask_BL: Tensor, cache: object = None, *, use_cache: bool = False
     ) -> tuple[Tensor, object]:
         """`mask_BL` also covers what `cache` holds. Gives hidden states and the grown cache."""
-        positions_BL = (mask_BL.cumsum(1) - 1).clamp(min=0)
-        run = partial(self._run_decoder, use_cache=use_cache)
+
+        def run(new_BL: Tensor, mask_BL: Tensor, at_BL: Tensor, cache: Any) -> tuple[Tensor, Any]:
+            with self.placement.autocast():
+                output = self.decoder(
+                    input_ids=new_BL,
+                    attention_mask=mask_BL.long(),
+                    position_ids=at_BL[:, -new_BL.shape[1] :],
+                    use_cache=use_cache,
+                    **{self._cache_name: cache},
+                )
+            return output[0].float(), getattr(output, self._cache_name, None)
+
+        inputs = tokens_BL, mask_BL, (mask_BL.cumsum(1) - 1).clamp(min=0), cache
         rope = getattr(self.model.config.get_text_config(), "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
-            run = partial(by_own_length, run, rope["original_max_position_embeddings"])
-        return run(tokens_BL, mask_BL, positions_BL, cache)
-
-    def _run_decoder(
-        self, tokens_BL: Tensor, mask_BL: Tensor, positions_BL: Tensor, cache: Any, use_cache: bool
-    ) -> tuple[Tensor, Any]:
-        decoder = self.decoder
-        cache_name = _cache_name(type(decoder).forward)
-        with self.placement.autocast():
-            output = decoder(
-                input_ids=tokens_BL,
-                attention_mask=mask_BL.long(),
-                position_ids=positions_BL[:, -tokens_BL.shape[1] :],
-                use_cache=use_cache,
-                **{cache_name: cache},
-            )
-        return output[0].float(), getattr(output, cache_name, None)
+            return by_own_length(run, rope["original_max_position_embeddings"], *inputs)
+        return run(*inputs)
 
     def enable_gradient_checkpointing(self) -> None:
         if self.trunk:
@@ -164,15 +163,6 @@ class Backbone(nn.Module):
             return self._packed_hidden(trunk, probe), self._plain_hidden(probe)
 
         return trusted(describe(self.decoder), self.model, self.placement, both)
-
-
-@cache
-def _cache_name(forward: Callable[..., Any]) -> str:
-    """transformers renamed the argument within the versions that we support."""
-    arguments = inspect.signature(forward).parameters
-    return next(
-        (name for name in ("cache", "cache_params") if name in arguments), "past_key_values"
-    )
 
 
 def _round_experts(experts: nn.Module, inputs: tuple[Tensor, ...]) -> None:

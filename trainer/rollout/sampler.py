@@ -16,14 +16,13 @@ from trainer.models.head import Head
 from trainer.models.packed.dense import HeldWeights
 from trainer.models.packed.trunk import Trunk
 from trainer.models.placement import free_gpu_bytes
-from trainer.rollout.decoders import Decoder, PackedDecoder, PlainDecoder
 from trainer.rollout.draw import Drawn, draw_from_states
 from trainer.rollout.graphs import Graphs
 from trainer.rollout.pasts import forget
 from trainer.rollout.request import Request
 from trainer.rollout.slots import Capacity, Slots
 from trainer.rollout.stops import is_stop
-from trainer.rollout.waves import run_wave
+from trainer.rollout.waves import Decoder, PackedDecoder, PlainDecoder, run_wave
 
 # Rows are drawn in groups of no more logits than this.
 _MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 27}
@@ -113,9 +112,13 @@ class Sampler:
         prompts, uniforms_BT = request.prompts, request.uniforms_BT
         steps, rows = uniforms_BT.shape[1], int(min(len(prompts), self.max_rows))
         wanted = Capacity(rows, rounded_positions(max(map(len, prompts)) + steps), steps)
+        if self._kept:  # Training and validation take turns, and one cache is to serve both.
+            had = self._kept[0].capacity
+            rows, positions = max(wanted.rows, had.rows), max(wanted.positions, had.positions)
+            wanted = Capacity(rows, positions, wanted.steps)
         keep = False
         try:
-            if self._kept and self._kept[0].capacity.holds(wanted):
+            if self._kept and self._kept[0].capacity == wanted:
                 self._kept[1].refresh()
                 fits = True
             else:
@@ -131,10 +134,6 @@ class Sampler:
 
     def _allocate(self, trunk: Trunk, wanted: Capacity, prompt_tokens: int) -> bool:
         """Take as many slots as there is room for. True if that leaves room for the update too."""
-        if self._kept:  # Training and validation take turns, and one cache is to serve both.
-            had = self._kept[0].capacity
-            rows, positions = max(wanted.rows, had.rows), max(wanted.positions, had.positions)
-            wanted = Capacity(rows, positions, wanted.steps)
         self.release()
         weights, shape = HeldWeights(self._placement.dtype), self._backbone.shape
         assert shape is not None

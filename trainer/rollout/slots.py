@@ -39,10 +39,6 @@ class Capacity:
     """For a prompt and its response."""
     steps: int
 
-    def holds(self, other: "Capacity") -> bool:
-        roomy = self.rows >= other.rows and self.positions >= other.positions
-        return roomy and self.steps == other.steps
-
 
 class Slots:
     def __init__(

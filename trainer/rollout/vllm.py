@@ -101,12 +101,12 @@ class VllmEngine:
     @contextmanager
     def awake(self, stale: bool) -> Iterator[None]:
         """All workers enter this together. Inside, vLLM's prefix cache serves later turns."""
-        self._release_memory()
+        torch.cuda.empty_cache()  # The engine's process cannot use the blocks that torch keeps.
         # The cache comes back last, so that loading the weights has its room to work in.
         self._call("wake", "weights")
         if stale:
             self._send_adapter() if self._adapter_rank else self._send_weights()
-            self._release_memory()
+            torch.cuda.empty_cache()
         self._call("wake", "kv_cache")
         yield
         self._call("sleep")
@@ -170,11 +170,6 @@ class VllmEngine:
             self._child.stop()
             raise WorkerLost(f"vLLM failed to {doing.replace('_', ' ')}: {problem}")
         return result
-
-    def _release_memory(self) -> None:
-        """torch keeps freed blocks for itself, where the engine's process cannot use them."""
-        if self._policy.device.type == "cuda":
-            torch.cuda.empty_cache()
 
 
 def _share_of_card(utilization: float, device: torch.device) -> float:

@@ -66,9 +66,6 @@ class Models:
         # Checkpoints know the critic's backbone as `network`.
         return {name.replace("backbone.", "network.", 1): p for name, p in named if p.requires_grad}
 
-    def weights_changed(self) -> None:
-        self.engine.weights_changed()
-
     def sampled(self, episodes: Sequence[Episode]) -> Sampled:
         """The episodes as one batch, with our own log-probabilities if the engine has none."""
         sampled = joined(episodes)
@@ -85,29 +82,20 @@ class Models:
 
     def exact_kl(self, sequences: Sequences) -> float:
         """Mean reference KL. Tokens that were not drawn freely give no fair estimate of it."""
-
-        def own_kl(own: Sequences) -> Tensor:
-            return self.policy.exact_kl(own, self._temperature).cpu()
-
+        own_kl = partial(self.policy.exact_kl, temperature=self._temperature)
         with self.layout.whole(self.policy.reference):
             kl_BT = self._divided("measuring KL", self.policy.backbone, sequences, own_kl)
         return float(kl_BT[sequences.mask_BT].mean())
 
     @torch.no_grad()
     def values(self, sequences: Sequences) -> Tensor:
+        module, head = self.critic or self.policy.backbone, self.value_head or nn.Identity()
+
         def own_values(own: Sequences) -> Tensor:
             batches = micro_batches(own, self.policy.max_tokens)
-            return torch.cat([self._values(own.select(rows)) for rows in batches]).cpu()
+            return torch.cat([head(module(own.select(rows))) for rows in batches])
 
-        module = self.critic or self.policy.backbone
         return self._divided("estimating values", module, sequences, own_values)
-
-    def _values(self, sequences: Sequences) -> Tensor:
-        if self.critic is not None:
-            return torch.as_tensor(self.critic(sequences))
-        assert self.value_head is not None
-        values_N: Tensor = self.value_head(self.policy.hidden(sequences))
-        return values_N
 
     def _divided(
         self,
@@ -123,7 +111,7 @@ class Models:
         with self.layout.whole(module):
             if len(own):
                 work = partial(per_token, own)
-                parts = [self._retrier.run(doing, work, partial(self.halve_budget, own))]
+                parts = [self._retrier.run(doing, work, partial(self.halve_budget, own)).cpu()]
         results_N, mask_BT = torch.cat(group.gather(parts)), sequences.mask_BT[firsts]
         return torch.zeros(mask_BT.shape).masked_scatter_(mask_BT, results_N)[kinds_B]
 

@@ -64,7 +64,7 @@ class Updater:
                 critic_norms.append(self.optimizers["critic"].step(settings.critic_lr))
             if settings.train_policy:
                 policy_norms.append(self.optimizers["policy"].step(settings.lr))
-                self._models.weights_changed()
+                self._models.engine.weights_changed()
         mean = Totals(*map(fmean, zip(*done, strict=True)))
         return replace(
             batch.signals,
