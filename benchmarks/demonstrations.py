@@ -20,15 +20,14 @@ from transformers.utils import logging
 
 from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.kinds import gold, open_half, sealed_half
-from benchmarks.kinds.kind import Kind, Task
-from benchmarks.kinds.pretrained import PYTHIA
+from benchmarks.kinds.kind import Kind, Task, size
 from benchmarks.kinds.runs import outcome, remembered
 
 REPORT = Path(__file__).parents[1] / "reports" / "demonstrations.json"
 _SEEDS, _GRID_SEED, _BATCH, _IGNORED = range(3), 99, 16, -100
 
 
-def _shown(make: Callable[[], Task], every: int = 1, whole: bool = False) -> Callable[[], Task]:
+def _shown(make: Callable[[], Task], every: int = 1) -> Callable[[], Task]:
     """The task at 60 steps of 8 × 8 responses, with the answer of every nth row in `shown`."""
 
     @cache
@@ -39,16 +38,14 @@ def _shown(make: Callable[[], Task], every: int = 1, whole: bool = False) -> Cal
         rows = [row | {"shown": None if n % every else row["answer"]} for n, row in enumerate(rows)]
         path = train.with_name(f"shown-{every}.jsonl")
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        model = PYTHIA if whole else base.model
-        own = {"model.path": model, "data.train": str(path), "steps": 60, "data.batch_size": 8}
-        return replace(base, model=model, values={**base.values, **own, "rollout.n": 8})
+        return replace(base, values={**base.values, **size(60, 8, 8), "data.train": str(path)})
 
     return task
 
 
 KINDS = (
-    Kind("intent_whole", _shown(open_half.intent, whole=True), 1e-4),
-    Kind("places_whole", _shown(open_half.places, whole=True), 1e-4),
+    Kind("intent", _shown(open_half.intent), 1e-4),
+    Kind("places", _shown(open_half.places), 1e-4),
     Kind("inflect", _shown(open_half.inflect), 1e-4),
     Kind("find_number", _shown(sealed_half.find_number), 1e-3),
     Kind("rare_prize", _shown(open_half.rare_prize), 1e-3, public=False),

@@ -147,6 +147,9 @@ def resolve(layer: Layer, *, former: bool = False) -> RunConfig:
     name = _text(stacked, "algorithm")
     has_groups = (name in ALGORITHMS or in_file(name)) and algorithm_named(name).needs_groups
     defaults = _GROUP_DEFAULTS if has_groups else {}
+    # The pace then shares a step's size between two updates, which learn more than one large one.
+    if has_groups and _text(stacked, "actor.lr") == "auto" and "actor.mini_batch_size" not in layer:
+        defaults = {**defaults, "actor.epochs": 2}
     return _validate(stack(_own_layer(defaults), stacked))
 
 

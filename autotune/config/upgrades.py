@@ -19,6 +19,7 @@ RETIRED = frozenset(
 FORMER_DEFAULTS: dict[str, object] = {
     "algorithm": "ppo",
     "actor.lr": 1e-6,
+    "actor.epochs": 1,
     "rollout.engine": "native",
     "watchdog.guard.target_kl": 0.005,
 }

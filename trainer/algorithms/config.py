@@ -100,7 +100,8 @@ class ActorConfig(OptimizerConfig):
     mini_batch_size: Annotated[PositiveInt | None, Is.BASIC] = None
     """Prompts in one optimizer update; the whole batch if unset."""
     epochs: Annotated[PositiveInt, Is.BASIC] = 1
-    """Passes over each step's responses."""
+    """Passes over each step's responses. If unset: 2 where they are compared in groups, `lr` is
+    `auto` and `mini_batch_size` is unset, else 1."""
     loss: Annotated[LossName, Is.BASIC, Is.CODE, _ONE_UPDATE] = "clip"
     """The policy loss: PPO's `clip`, `gspo`, `cispo`, or your own `file.py:name`."""
     clip_low: Annotated[PositiveFloat, Is.BASIC, _ONE_UPDATE] = 0.2
