@@ -23,7 +23,7 @@ from benchmarks.kinds.runs import Outcome, outcome
 
 REPORT = Path(__file__).parents[1] / "reports" / "ties.json"
 _TASKS = {
-    "checked": ("copy_opening", "find_number", "digits", "number_sorting"),
+    "checked": ("digits", "gcd", "number_sorting"),
     "learned": ("about_money", "about_weather"),
 }
 _SEEDS, _TRIALS = range(4), 8

@@ -21,7 +21,7 @@ from benchmarks.kinds.runs import remembered
 
 ROOT = Path(__file__).parents[2]
 _FRESH_SEEDS = range(1000, 1004)
-_LENGTHS = (STEPS // 2, STEPS, 2 * STEPS, 4 * STEPS)
+_LENGTHS = (STEPS // 3, 2 * STEPS // 3, STEPS)
 
 
 def _timed(code: str, *arguments: str) -> float:

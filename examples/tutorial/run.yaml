@@ -3,7 +3,8 @@ model.lora_rank: 8
 data.train: prompts.csv
 data.system_prompt: Be brief.
 reward.function: reward.py
-steps: 20
+data.demonstration_column: answer
+steps: 10
 data.batch_size: 4
 rollout.max_response_tokens: 12
 eval.prompts: 32

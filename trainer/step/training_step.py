@@ -149,14 +149,15 @@ class TrainingStep:
         engine, rows = self.models.engine.name, batch.counted
         read = batch.sequences.select(rows)
         batch.reference_logprobs_BT[rows] = self.models.logprobs(read, reference=True)
-        old_BT = batch.reference_logprobs_BT.where(sampled.logprobs_BT.isnan(), sampled.logprobs_BT)
+        old_BT = sampled.logprobs_BT.clone()
         # The sampler rounds in favour of the tokens that it drew, by more than GSPO's range.
         rounded = not self.models.policy.backbone.placement.exact
         if engine != "native" or (rounded and self._updates_again(len(groups))):
-            behaviour_BT, old_BT[rows] = old_BT[rows], self.models.logprobs(read)
-            if engine != "native":
-                cap = self._config.rollout.importance_cap
-                batch.importance_BT[rows] *= truncated_weights(old_BT[rows], behaviour_BT, cap)
+            old_BT[rows] = self.models.logprobs(read)
+        if engine != "native":
+            drawn_BT, cap = sampled.logprobs_BT, self._config.rollout.importance_cap
+            behaviour_BT = torch.where(drawn_BT.isnan(), batch.reference_logprobs_BT, drawn_BT)
+            batch.importance_BT[rows] *= truncated_weights(old_BT, behaviour_BT, cap)[rows]
         batch = replace(batch, old_logprobs_BT=old_BT)
         kl = None if engine == "replay" else self._reference_kl(batch.select(rows))
         return replace(batch, signals=policy_signals(batch, sampled, engine, kl))
