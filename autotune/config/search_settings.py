@@ -99,7 +99,7 @@ class SearchSettings(Section):
     pareto: bool = False
     """Search for high score and low KL together, and report the front."""
     baselines: tuple[Preset, ...] = ("conservative", "aggressive")
-    """Presets that run first, unpruned and outside the sampler, for the winner to beat."""
+    """Presets that run unpruned for the winner to beat, after the base as it stands (`yours`)."""
     start_from: Annotated[str | None, Is.PATH] = None
     """The folder of an earlier study, whose trials guide the sampler."""
     keep_models: PositiveInt = 5

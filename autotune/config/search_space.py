@@ -110,9 +110,9 @@ class SearchSpace:
         return found
 
     def baselines(self) -> dict[str, RunConfig]:
-        """What the winner has to beat: the user's own values, then the presets."""
+        """What the winner has to beat: the base as it stands, then the presets."""
         layers = {}
-        if any(key in self._base_layer for key in self.parameters):
+        if self.settings.baselines or self.parameters.keys() & self._base_layer.keys():
             layers["yours"] = self._base_layer
         for preset in self.settings.baselines:
             # A preset stays below the file, except on swept keys, or it would repeat `yours`.

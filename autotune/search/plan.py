@@ -133,11 +133,15 @@ class Plan:
         return self.settings.pruning.first_check if pruning else 1 / _DEFAULT_VALIDATIONS
 
 
-def make_plan(space: SearchSpace, *, confirm: bool = False, tries: Sequence[str] = ()) -> Plan:
+def make_plan(
+    space: SearchSpace, *, confirm: bool = False, tries: Sequence[str] = (), yours: bool = True
+) -> Plan:
+    """A study that release 0.1.0 began may have no `yours`, and goes on without."""
     settings = space.settings
     baselines = {
         name: config if name == YOURS else _with_rates(space, config)
         for name, config in space.baselines().items()
+        if yours or name != YOURS
     }
     budget = Budget.parse(settings.budget) if settings.budget else None
     trials = settings.trials or (MAX_TRIALS if budget else _DEFAULT_TRIALS)

@@ -19,6 +19,7 @@ from autotune.config.layers import parse_overrides
 from autotune.config.loading import ConfigSource, Overrides, flatten
 from autotune.config.search_space import load_search_space
 from autotune.config.upgrades import same_defaults
+from autotune.judge.ranking import YOURS
 from autotune.outside.command import reaches
 from autotune.process.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
@@ -68,7 +69,8 @@ class Sweep:
         if stored and not same_defaults(stored, flatten(space.base)):
             former = replace(space, former=True)
             space = former if same_defaults(stored, flatten(former.base)) else space
-        return make_plan(space, confirm=self.confirm, tries=self.tries)
+        yours = YOURS in str(stored.get("baselines", YOURS))
+        return make_plan(space, confirm=self.confirm, tries=self.tries, yours=yours)
 
     def check(self) -> Placement | None:
         """Refuse all that can be known to be wrong before Ray starts.

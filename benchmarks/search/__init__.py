@@ -1,1 +1,1 @@
-"""Our search against random search and plain Optuna TPE, at a third of their steps."""
+"""Our search against plain Optuna TPE, at a fifth of its steps."""

@@ -1,86 +1,49 @@
-"""`python -m benchmarks.search`. It resumes; delete benchmarks/.work/search to start again."""
+"""`make bench-search`, into reports/search.json. It resumes."""
 
-import argparse
 import json
 import os
-import statistics
 from pathlib import Path
+from statistics import fmean, stdev
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
 from autotune.config.loading import with_values
-from autotune.config.run_config import RunConfig
 from autotune.process.telemetry import switch_off_telemetry
-from autotune.search.confirmation import interval
 from autotune.store.run_records import versions
 from benchmarks.search import arms
 
-SWEEP_SEEDS = {"arithmetic": range(5), "verbs": range(3)}
-FRESH_SEEDS = range(1000, 1004)
+SWEEP_SEEDS, FRESH_SEEDS = range(2), range(1000, 1004)
 REPORT = Path(__file__).parents[2] / "reports" / "search.json"
-UNAIDED = {"ours_rerun_unaided": arms.OURS, "ours_lr_auto_rerun_unaided": arms.OURS_AUTO}
-_ARMS = [*arms.PEERS, arms.OURS, arms.OURS_AUTO, *UNAIDED, arms.ONE_RUN]
+
+
+def _sweep(outcome: arms.Outcome) -> dict:
+    """The winner's test scores on fresh seeds. A failed run, or no winner at all, scores zero."""
+    configs = [outcome.config and with_values(outcome.config, {"seed": s}) for s in FRESH_SEEDS]
+    tests = [(config and arms.measure(config).test_score) or 0.0 for config in configs]
+    return {
+        "trials": outcome.trials,
+        "steps": outcome.steps,
+        "winner": outcome.params,
+        "tests": tests,
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=SWEEP_SEEDS, default=list(SWEEP_SEEDS))
-    parser.add_argument("--arms", nargs="+", choices=_ARMS, default=_ARMS)
-    given, report = parser.parse_args(), {}
     switch_off_telemetry()
-    for task in given.tasks:
-        chosen = [arm for arm in given.arms if arm != "random" or task == "arithmetic"]
-        sweeps = {arm: [_sweep(task, arm, seed) for seed in SWEEP_SEEDS[task]] for arm in chosen}
-        summaries = {arm: _summary(rows, sweeps) for arm, rows in sweeps.items()}
-        for arm, summary in summaries.items():
-            print(task, arm, json.dumps(summary), flush=True)
-        report[task] = {"arms": summaries, "sweeps": sweeps}
-    if given.arms == _ARMS and given.tasks == list(SWEEP_SEEDS):
-        REPORT.write_text(json.dumps(report | {"versions": versions()}, indent=1) + "\n")
-
-
-def _sweep(task: str, arm: str, seed: int) -> dict:
-    outcome = arms.search(task, UNAIDED.get(arm, arm), seed)
-    config = arms.unaided(outcome) if arm in UNAIDED else outcome.config
-    row = {
-        "seed": seed,
-        "trials": outcome.trials,
-        "steps": outcome.steps,
-        "validation_score": _rounded(outcome.score or 0.0),
-        "fresh_test_score": _rounded(_remeasure(config)),
-        "winner": outcome.params,
-    }
-    print(task, arm, json.dumps(row), flush=True)
-    return row
-
-
-def _remeasure(config: RunConfig | None) -> float:
-    """The mean test score on fresh seeds. A failed run, or no winner at all, scores zero."""
-    if config is None:
-        return 0.0
-    results = [arms.measure(with_values(config, {"seed": seed})) for seed in FRESH_SEEDS]
-    return statistics.fmean(result.test_score or 0.0 for result in results)
-
-
-def _summary(rows: list[dict], sweeps: dict[str, list[dict]]) -> dict:
-    summary = {
-        name: _rounded(statistics.fmean(row[name] for row in rows))
-        for name in ("trials", "steps", "validation_score", "fresh_test_score")
-    }
-    scores = [row["fresh_test_score"] for row in rows]
-    summary |= {"worst": min(scores), "interval": list(map(_rounded, interval(scores)))}
-    for peer in arms.PEERS:
-        if peer in sweeps and sweeps[peer] is not rows:
-            gaps = [a - b["fresh_test_score"] for a, b in zip(scores, sweeps[peer], strict=True)]
-            summary[f"minus_{peer}"] = {
-                "mean": _rounded(statistics.fmean(gaps)),
-                "interval": list(map(_rounded, interval(gaps))),
-            }
-    return summary
-
-
-def _rounded(number: float) -> float:
-    return round(number, 3)
+    report: dict = {"versions": versions()}
+    for task in arms.TASKS:
+        found, tests = {}, {}
+        for arm in (arms.tpe, arms.ours, arms.untuned):
+            sweeps = [_sweep(arm(task, seed)) for seed in SWEEP_SEEDS]
+            tests[arm] = [fmean(own) for own in zip(*(one["tests"] for one in sweeps), strict=True)]
+            gaps = [a - b for a, b in zip(tests[arm], tests[arms.tpe], strict=True)]
+            figures = {"test": fmean(tests[arm]), "minus_tpe": fmean(gaps)}
+            figures["error"] = stdev(gaps) / len(gaps) ** 0.5
+            print(task, arm.__name__, figures, [one["winner"] for one in sweeps], flush=True)
+            found[arm.__name__] = figures | {"sweeps": sweeps}
+        report[task] = found
+    rounded = json.loads(json.dumps(report), parse_float=lambda text: float(f"{float(text):.3g}"))
+    REPORT.write_text(json.dumps(rounded, indent=1) + "\n")
 
 
 if __name__ == "__main__":

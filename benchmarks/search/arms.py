@@ -1,12 +1,12 @@
 """The searches that are compared. Each gives its winner's config and the steps that it took."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import optuna
 
-from autotune.config.loading import dump_config, with_values
+from autotune.config.loading import dump_config
 from autotune.config.run_config import RunConfig
 from autotune.config.search_space import SearchSpace, load_search_space
 from autotune.judge.ranking import best_trial
@@ -16,15 +16,19 @@ from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult
 from autotune.store.study_folder import StudyFolder
 from benchmarks import verbs
+from benchmarks.kinds import sealed_half
+from benchmarks.kinds.kind import WORK, data_files
+from benchmarks.kinds.pretrained import PYTHIA
 from benchmarks.search import in_process
 
-WORK = Path(__file__).parents[1] / ".work" / "search"
-FULL_TRIALS = 24
-_SHARE = 5
-"""Our budget is the peers' steps over this."""
-
-PEERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
-OURS, OURS_AUTO, ONE_RUN = "ours", "ours_lr_auto", "one_auto_run"
+_TRIALS, _SHARE = 24, 5
+"""Our budget is the peer's steps over that share."""
+TASKS = {
+    "arithmetic": lambda: {"task": "arithmetic", "algorithm": "grpo"},
+    "verbs": lambda: {**verbs.settings(), "model.path": PYTHIA},
+    "digits": lambda: _tested_on_gold("digits"),
+    "number_sorting": lambda: _tested_on_gold("number_sorting"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,47 +36,49 @@ class Outcome:
     config: RunConfig | None
     """The winner's; `None` if no trial ended healthy."""
     params: dict
-    settled: dict
-    score: float | None
     trials: int
     steps: int
+
+
+def _tested_on_gold(name: str) -> dict:
+    task = getattr(sealed_half, name)()
+    return {**task.values, **data_files(f"{name}-gold", test=task.questions), "eval.prompts": 256}
 
 
 def measure(config: RunConfig) -> RunResult:
     """One whole run. Arms that ask for the very same run share it."""
     name = hashlib.sha256(dump_config(config, Path()).encode()).hexdigest()[:16]
-    folder = RunFolder(WORK / "runs" / name)
-    in_process.run(Job(config, folder))
+    folder = RunFolder(WORK / "search" / "runs" / name)
+    if folder.final_result() is None:
+        in_process.run(Job(config, folder))
     return folder.read_result()
 
 
-def search(task: str, arm: str, seed: int) -> Outcome:
-    if arm == ONE_RUN:
-        config = _space(task, {"seed": seed, "actor.lr": "auto"}).base
-        return Outcome(config, {}, {}, measure(config).score, 1, config.steps)
-    return _peer(task, arm, seed) if arm in PEERS else _ours(task, arm, seed)
-
-
 def _space(task: str, values: dict) -> SearchSpace:
-    base = verbs.settings() if task == "verbs" else {}
-    return load_search_space(Path(__file__).with_name(f"{task}.yaml"), base | values)
+    """A wide one, as somebody who knows nothing about the task would write it."""
+    lowest = 1e-7 if task == "verbs" else 1e-5
+    parameters = {
+        "actor.lr": {"low": lowest, "high": 1e4 * lowest, "log": True},
+        "kl.coef": {"low": 1e-4, "high": 1, "log": True},
+        "actor.entropy_coef": {"low": 1e-4, "high": 0.3, "log": True},
+        "actor.epochs": [1, 2],
+    }
+    base = {**TASKS[task](), "tracking": [], "checkpoint.save_model": False}
+    return load_search_space({"base": base, "parameters": parameters, "baselines": []}, values)
 
 
-def _peer(task: str, arm: str, seed: int) -> Outcome:
+def tpe(task: str, seed: int) -> Outcome:
     """Optuna as it comes: default settings, full trials, and the best validation score wins."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = _space(task, {"seed": seed, "watchdog.mode": "off"})
-    steps = []
+    space = _space(task, {"seed": seed, "watchdog.mode": "off", "eval.every_steps": 10**6})
 
     def objective(trial: optuna.Trial) -> float:
-        result = measure(space.config_for(_suggest(trial, space)))
-        steps.append(result.steps)
-        return result.score or 0.0
+        return measure(space.config_for(_suggest(trial, space))).score or 0.0
 
-    study = optuna.create_study(direction="maximize", sampler=PEERS[arm](seed=seed))
-    study.optimize(objective, n_trials=FULL_TRIALS)
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(objective, n_trials=_TRIALS)
     params = study.best_params
-    return Outcome(space.config_for(params), params, {}, study.best_value, len(steps), sum(steps))
+    return Outcome(space.config_for(params), params, _TRIALS, _TRIALS * space.base.steps)
 
 
 def _suggest(trial: optuna.Trial, space: SearchSpace) -> dict:
@@ -84,21 +90,17 @@ def _suggest(trial: optuna.Trial, space: SearchSpace) -> dict:
     }
 
 
-def _ours(task: str, arm: str, seed: int) -> Outcome:
-    values = {"seed": seed, "budget": FULL_TRIALS * _space(task, {}).base.steps // _SHARE}
-    space = _space(task, values | ({"actor.lr": "auto"} if arm == OURS_AUTO else {}))
-    if arm == OURS_AUTO:
-        others = {key: span for key, span in space.parameters.items() if key != "actor.lr"}
-        space = replace(space, parameters=others)
-    plan = make_plan(space)
-    trials = in_process.sweep(plan, StudyFolder(WORK / f"{task}-{arm}-{seed}")).trials
+def ours(task: str, seed: int) -> Outcome:
+    """`auto` takes back the rate that a built-in task has of its own, which TPE is not told."""
+    budget = _TRIALS * _space(task, {}).base.steps // _SHARE
+    plan = make_plan(_space(task, {"seed": seed, "budget": budget, "actor.lr": "auto"}))
+    trials = in_process.sweep(plan, StudyFolder(WORK / "search" / f"{task}-{seed}")).trials
     steps = sum(trial.steps for trial in trials)
     if (best := best_trial(trials)) is None:
-        return Outcome(None, {}, {}, None, len(trials), steps)
-    return Outcome(plan.config_of(best), best.params, best.settled, best.score, len(trials), steps)
+        return Outcome(None, {}, len(trials), steps)
+    return Outcome(plan.config_of(best), best.params, len(trials), steps)
 
 
-def unaided(outcome: Outcome) -> RunConfig | None:
-    """The winner as a trainer without the autopilot would run it."""
-    values = {**outcome.settled, "watchdog.mode": "off"}
-    return outcome.config and with_values(outcome.config, values)
+def untuned(task: str, seed: int) -> Outcome:
+    config = _space(task, {"seed": seed, "actor.lr": "auto"}).base
+    return Outcome(config, {}, 1, config.steps)

@@ -34,6 +34,7 @@ _PARTS: dict[str, tuple[Callable[[Workloads, int], Figures], int, int]] = {
     "busy": (lambda workloads, steps: beside_a_busy_core(workloads.grpo(), steps), 5, 40),
     "lora": (lambda workloads, steps: against_peer(workloads.lora(), steps), 3, 280),
     "ppo": (lambda workloads, steps: against_peer(workloads.ppo(), steps), 7, 160),
+    "tools": (lambda workloads, steps: against_peer(workloads.tools(), steps), 3, 200),
     "batch": (larger_batch, 3, 80),
     "workers": (lambda workloads, steps: two_workers(workloads.grpo(), steps), 7, 90),
     "sharding": (sharding, 2, 240),

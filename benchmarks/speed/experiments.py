@@ -23,6 +23,8 @@ def against_peer(job: Job, steps: int) -> Figures:
     figures: Figures = {"steps": steps, "matrix_gflops_per_second": max(rates) / 1e9}
     for one, run in zip(jobs, runs, strict=True):
         own = figures[one.trainer] = summarize(run)
+        if job.turns > 1:  # The floor knows only single turns.
+            continue
         own["gflop"] = step_flops(job, own["response_tokens"]) / 1e9
         own["times_floor"] = own["step_seconds"] * max(rates) / 1e9 / own["gflop"]
     return figures | _compared(*runs)

@@ -12,7 +12,7 @@ class Job:
 
     model: str
     prompts: tuple[str, ...]
-    """Final text: any chat template has been applied."""
+    """Final text, with any chat template applied; or with `turns`, the user's messages."""
     n: int
     response_tokens: int
     threads: int
@@ -22,6 +22,8 @@ class Job:
     reward_model: str | None = None
     """For PPO, which also starts its critic from it."""
     lora_rank: int = 0
+    turns: int = 1
+    """With more than one, the model has a tool."""
     workers: int = 1
     strategy: str = "ddp"
     tracked: bool = False

@@ -36,7 +36,7 @@ def configure(job: Job, folder: Path) -> RunConfig:
         "model.device": job.device,
         "model.lora_rank": job.lora_rank,
         "data.batch_size": len(job.prompts),
-        "data.chat_template": False,
+        "data.chat_template": job.turns > 1,
         "rollout.n": job.n,
         "rollout.max_response_tokens": job.response_tokens,
         "actor.lr": LEARNING_RATE,
@@ -44,13 +44,15 @@ def configure(job: Job, folder: Path) -> RunConfig:
         "watchdog.mode": "off",
         "steps": 1000,
     }
+    if job.turns > 1:
+        settings |= {"rollout.tools": f"{reward.__file__}:multiply", "rollout.max_turns": job.turns}
     if not job.tracked:
         settings["tracking"] = []
     if job.algorithm == "ppo":
         settings |= {"reward.model": job.reward_model, "critic.path": job.reward_model}
         settings |= {"critic.lr": LEARNING_RATE, "kl.placement": "reward"}
     else:
-        settings |= {"reward.function": f"{reward.__file__}:variety", "kl.placement": "loss"}
+        settings |= {"reward.function": f"{reward.__file__}:arbitrary", "kl.placement": "loss"}
     return load_run_config(None, settings)
 
 
@@ -75,6 +77,8 @@ def main() -> None:
             signals = run.advance()
             if not signals or not signals.grad_norm or not signals.response_tokens:
                 raise RuntimeError(f"The step made no update, so its time means nothing: {signals}")
+            if job.turns > 1 and (signals.tool_calls or 0) < 1:
+                raise RuntimeError(f"The model hardly calls its tool: {signals}")
             meter.response_tokens = round(signals.response_tokens * len(job.prompts) * job.n)
             meter.end_step()
 

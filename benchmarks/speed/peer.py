@@ -19,7 +19,7 @@ from transformers import (
 
 from benchmarks.speed.jobs import KL_COEF, LEARNING_RATE, Job
 from benchmarks.speed.meter import Meter
-from benchmarks.speed.reward import variety
+from benchmarks.speed.reward import arbitrary, multiply
 
 _ENDLESS_STEPS = 1000
 
@@ -43,10 +43,16 @@ def _grpo(meter: Meter, tokenizer: Any, common: dict[str, Any]) -> Any:
 
     job = meter.job
 
-    def score(completions: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
-        meter.response_tokens += sum(map(len, completion_ids))
-        return [variety("", text, None, None) for text in completions]
+    def score(completions: list[Any], **_: Any) -> list[float]:
+        return [arbitrary("", str(said), None, None) for said in completions]
 
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        made = generate(*args, **kwargs)
+        meter.response_tokens += sum(map(len, made[0]))
+        return made
+
+    generate, GRPOTrainer._generate_single_turn = GRPOTrainer._generate_single_turn, counted
+    chats = [[{"role": "user", "content": prompt}] for prompt in job.prompts]
     meter.time(GRPOTrainer, "_generate", "sampling")
     meter.time(GRPOTrainer, "_calculate_rewards", "scoring")
     meter.time(GRPOTrainer, "_get_per_token_logps_and_entropies", "reference")
@@ -56,6 +62,7 @@ def _grpo(meter: Meter, tokenizer: Any, common: dict[str, Any]) -> Any:
         max_steps=_ENDLESS_STEPS,
         num_generations=job.n,
         max_completion_length=job.response_tokens,
+        max_tool_calling_iterations=job.turns - 1 or None,
         beta=KL_COEF,
         disable_dropout=True,
         model_init_kwargs={"dtype": torch.float32, "device_map": None},
@@ -64,7 +71,8 @@ def _grpo(meter: Meter, tokenizer: Any, common: dict[str, Any]) -> Any:
         job.model,
         score,
         config,
-        train_dataset=Dataset.from_dict({"prompt": job.prompts}),
+        train_dataset=Dataset.from_dict({"prompt": chats if job.turns > 1 else job.prompts}),
+        tools=[multiply] if job.turns > 1 else None,
         processing_class=tokenizer,
         peft_config=_lora(job),
         callbacks=[_Turns(meter)],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from transformers import AutoModelForSequenceClassification
 
 from benchmarks.speed.jobs import Job
 from benchmarks.speed.random_model import save_random_model
+from benchmarks.speed.tool_model import save_tool_model
 from trainer.data.config import DataConfig
 from trainer.data.hub import locate_model
 from trainer.data.sources import read_sources
@@ -65,6 +67,12 @@ class Workloads:
         tokenizer = load_tokenizer(model)
         prompts = tuple(ChatTemplate(tokenizer).prompt(one.messages) for one in chosen)
         return Job(model, prompts, 4, 64, self.threads, self.device, lora_rank=16)
+
+    def tools(self) -> Job:
+        """TRL counts the tool's results towards the length, so the limit is out of reach."""
+        job = replace(self.grpo(), response_tokens=192, turns=3)
+        build = partial(save_tool_model, job.model, job.prompts)
+        return replace(job, model=self._built("tool-model", build))
 
     def qwen_shape(self) -> Job:
         prompts = tuple(" ".join(_REVIEWS[start : start + 4]) for start in range(0, 32, 4))

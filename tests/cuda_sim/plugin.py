@@ -61,6 +61,7 @@ def no_garbage_collection():
 def install():
     ctypes.CDLL(_compiled_hooks())
     # These look for CUDA's libraries as they are imported, if they see a device.
+    import bitsandbytes  # noqa: F401
     import peft  # noqa: F401
     import torch
     import transformers.generation.utils  # noqa: F401

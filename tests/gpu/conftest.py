@@ -102,7 +102,7 @@ def start(scale, model, tmp_path):
         "data.max_prompt_tokens": scale.prompt_tokens,
         "rollout.n": scale.n,
         "rollout.max_response_tokens": scale.response_tokens,
-        "reward.function": f"{reward.__file__}:variety",
+        "reward.function": f"{reward.__file__}:arbitrary",
         "actor.lr": 1e-5,
         "eval.prompts": 2,
     }

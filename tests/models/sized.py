@@ -33,7 +33,7 @@ def sized_run(folder, model, rows, prompt_tokens, response_tokens, settings):
         "data.batch_size": rows // settings["rollout.n"],
         "data.max_prompt_tokens": prompt_tokens,
         "rollout.max_response_tokens": response_tokens,
-        "reward.function": f"{reward.__file__}:variety",
+        "reward.function": f"{reward.__file__}:arbitrary",
         "actor.lr": 1e-6,
         "eval.prompts": 2,
     } | settings

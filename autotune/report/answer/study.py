@@ -33,7 +33,7 @@ def study_answer(overview: Overview, manifest: Manifest, path: str) -> Answer:
     elif not overview.finished:
         headline = f"Best so far is {overview.label(best)}: {figures}."
     elif best.baseline == ranking.YOURS:
-        headline = f"Keep yours, as nothing beat your own settings: {figures}."
+        headline = f"Keep yours, as the search added nothing to your own settings: {figures}."
     else:
         headline = f"Use {_name(best)}: {figures}."
     outscored = any(t.merit is not None and t.merit > (best.merit or 0) for t in overview.ended)
