@@ -6,7 +6,7 @@ GSM8K ?= $(wildcard ../shared/data/gsm8k/train.parquet)
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 .PHONY: demo samples test lint docs test-compat test-peers test-newest-trl test-vllm test-faults test-long test-readme \
-	test-cuda-sim test-gpu test-families .venv .venv-peers bench-speed bench-kinds bench-quickstart
+	test-cuda-sim test-gpu test-families .venv .venv-peers bench-speed bench-end-to-end bench-kinds bench-quickstart
 
 demo: .venv
 	$(BIN)/autotune sweep search_spaces/quickstart.yaml
@@ -72,6 +72,9 @@ test-long: .venv
 
 bench-speed: .venv-peers
 	$(BIN)/python -m benchmarks.speed $(if $(GSM8K),--gsm8k $(GSM8K)) $(ARGS)
+
+bench-end-to-end: .venv-peers
+	$(PEERS)/python -m benchmarks.end_to_end
 
 bench-kinds: .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'

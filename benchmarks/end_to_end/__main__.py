@@ -1,10 +1,6 @@
 """`make bench-end-to-end`, into reports/end-to-end.json and docs/end-to-end.png. It resumes."""
 
 import json
-import resource
-import subprocess
-import sys
-import tempfile
 from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, stdev
@@ -16,33 +12,19 @@ from transformers.utils import logging
 
 from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.end_to_end import peer
-from benchmarks.end_to_end.tasks import STEPS, TASKS, task_named, tested
+from benchmarks.end_to_end.ours import ROOT, timed, train
+from benchmarks.end_to_end.tasks import STEPS, TASKS, task_named
 from benchmarks.kinds.runs import remembered
 
-ROOT = Path(__file__).parents[2]
 _FRESH_SEEDS = range(1000, 1004)
 _LENGTHS = (STEPS // 3, 2 * STEPS // 3, STEPS)
 
 
-def _timed(code: str, *arguments: str) -> float:
-    """The CPU time of a new Python process and of its children."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-c", code, *arguments], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def _ours(name: str, steps: int, seed: int) -> dict[str, float]:
-    """`autotune train` with no setting but the task's. Like TRL, it reports to no tracker."""
-    task = task_named(name)
-    values = {**task.values, "steps": steps, "seed": seed, "tracking": []}
-    with tempfile.TemporaryDirectory() as folder:
-        keys = [f"{key}={value}" for key, value in values.items()]
-        command = "from autotune.cli.main import main; main()"
-        seconds = _timed(command, "train", *keys, "--out", folder)
-        returned = json.loads(Path(folder, "result.json").read_text())["returned_step"]
-        test = tested(task, Path(folder, "model") if returned else task.model)
-    return {"seconds": seconds, "test": test}
+    values = {"steps": steps, "seed": seed}
+    return remembered(
+        f"end-to-end/ours-{name}-{steps}-{seed}", lambda: train(task_named(name), values)
+    )
 
 
 def _summary(tests: list[float], seconds: float) -> dict[str, float]:
@@ -66,17 +48,14 @@ def _searched(name: str, trials: list[dict], start_up: float) -> dict:
 
 
 def _measure(name: str) -> dict:
-    trials, start_up = peer.search(name), _timed("import optuna; from trl import GRPOTrainer")
+    trials, start_up = peer.search(name), timed("import optuna; from trl import GRPOTrainer")
     found = {
         "tpe": _searched(name, trials, start_up),
         "pruned": _searched(name, peer.pruned(trials), start_up),
         "ours": {},
     }
-    for steps in () if "--peer-only" in sys.argv else _LENGTHS:
-        runs = [
-            remembered(f"end-to-end/ours-{name}-{steps}-{s}", lambda: _ours(name, steps, s))  # noqa: B023
-            for s in _FRESH_SEEDS
-        ]
+    for steps in _LENGTHS:
+        runs = [_ours(name, steps, seed) for seed in _FRESH_SEEDS]
         own = _summary([one["test"] for one in runs], fmean(one["seconds"] for one in runs))
         ratios = {f"{k}_times": found[k]["seconds"] / own["seconds"] for k in ("tpe", "pruned")}
         found["ours"][steps] = own | ratios
