@@ -48,7 +48,6 @@ def _tied(runs: Runs) -> list[Contender]:
         Contender(
             number,
             Estimate.over_seeds([Estimate(one.result["score"], 0, one.by_prompt) for one in own]),
-            fmean(one.result["kl"] for one in own),
             all(one.result["beats_start"] for one in own),
         )
         for number, own in enumerate(runs)
@@ -60,7 +59,8 @@ def _tied(runs: Runs) -> list[Contender]:
 
 
 def _lowest_kl(runs: Runs) -> int:
-    return min(_tied([own[:1] for own in runs]), key=lambda one: one.kl).number
+    tied = [one.number for one in _tied([own[:1] for own in runs])]
+    return min(tied, key=lambda number: runs[number][0].result["kl"])
 
 
 def _highest_score(runs: Runs) -> int:

@@ -2,10 +2,11 @@
 base:
   task: arithmetic
   algorithm: grpo
+  actor.lr: auto # each trial finds its own
 
 trials: 12
 
 parameters:
-  actor.lr: {low: 1e-5, high: 3e-2, log: true}
   kl_coef: {low: 1e-4, high: 0.3, log: true}
-  actor.mini_batch_size: [8, 16]
+  data.batch_size: [8, 16, 32]
+  actor.epochs: [1, 2, 3]

@@ -7,7 +7,7 @@ base:
   kl.controller: hold # the reward is a classifier, which can be fooled, so KL is held at its target
   actor.lr: auto
 
-trials: 6 # the two presets run first
+trials: 7 # this base and the two presets run first
 sampler: tpe
 pruning.first_check: 0.5
 

@@ -17,13 +17,11 @@ _CLEAR_ERRORS = 1.645
 class Contender(NamedTuple):
     number: int
     estimate: Estimate
-    kl: float | None = None
     learned: bool | None = None
 
 
 def contest(own: Contender, rival: Contender, step: int | None = None) -> Comparison:
     found = own.estimate.versus(rival.estimate)
-    # A model that never moved has the least drift of all, which is no merit.
     idle = own.learned is False and rival.learned and found.gap <= 0
     clear = found.outcome(_CLEAR_ERRORS) != "same"
     return Comparison(
@@ -33,9 +31,7 @@ def contest(own: Contender, rival: Contender, step: int | None = None) -> Compar
         rival_score=rival.estimate.value,
         error=found.error,
         paired=own.estimate.pairs_with(rival.estimate),
-        kl=own.kl,
-        rival_kl=rival.kl,
-        decided_by="score" if clear else "learned" if idle else "drift",
+        decided_by="score" if clear else "learned" if idle else "noise",
     )
 
 
@@ -53,15 +49,16 @@ def contest_all(contenders: Sequence[Contender]) -> dict[int, Comparison]:
 def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The trials that can win, best first.
 
-    Those within noise of the top score lead, the one that drifted least first. The rest follow by
-    score. Equal ones go to the trial that needed the least help. A model with one answer for
-    every prompt cannot win beside one that has learned to answer.
+    `yours` leads unless another clearly beats it. The rest follow by score, and equal ones go to
+    the trial that needed the least help. A model with one answer for every prompt cannot win
+    beside one that has learned to answer.
     """
 
     def place(t: TrialRecord) -> tuple[float, ...]:
-        tied = t.comparison is not None and t.comparison.tied
-        drift = abs(t.kl) if tied and t.kl is not None else math.inf
-        return not tied, drift, -(t.merit or 0.0), t.interventions, t.baseline != YOURS, t.number
+        kept = t.baseline == YOURS and t.comparison is not None and t.comparison.tied
+        by_drift = t.comparison is not None and t.comparison.decided_by == "drift"
+        drift = abs(t.kl) if by_drift and t.kl is not None else math.inf
+        return drift, not kept, -(t.merit or 0.0), t.interventions, t.baseline != YOURS, t.number
 
     able = [t for t in trials if t.state == "complete" and t.feasible and t.merit is not None]
     if any(t.gained and not t.one_answer for t in able):
@@ -69,15 +66,8 @@ def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     return sorted(able, key=place)
 
 
-def tied(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The trials that the validation prompts cannot tell from the top scorer, the winner first."""
-    return [trial for trial in ranked(trials) if trial.comparison and trial.comparison.tied]
-
-
 def leaders(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The sampled trials that most deserve a rerun: the first in rank, then the top scorers."""
-    sampled = [trial for trial in ranked(trials) if not trial.baseline]
-    return sampled[:1] + sorted(sampled[1:], key=lambda trial: -(trial.merit or 0.0))
+    return [trial for trial in ranked(trials) if not trial.baseline]
 
 
 def best_trial(

@@ -164,7 +164,7 @@ def _status(progress: FolderProgress) -> str:
         parts.append(f"{len(overview.ended)} of {overview.asked} trials ended")
         if manifest.reruns and overview.finished:
             parts.append(f"{progress.reruns_done} of {manifest.reruns} reruns")
-        # The leader may give way to a lower score with less drift, but this only rises.
+        # The leader need not have the highest score, but this only rises.
         able = (trial for trial in overview.ended if outcome(trial) == "healthy")
         if merits := [trial.merit for trial in able if trial.merit is not None]:
             parts.append(f"highest {manifest.objective} {text.figure(max(merits))}")

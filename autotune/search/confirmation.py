@@ -60,20 +60,16 @@ def confirm(study: Study) -> list[Job]:
 def choose(candidates: Sequence[Candidate]) -> tuple[Candidate | None, dict[int, Comparison]]:
     """The most reliable, then the best on validation prompts, so that test scores choose nothing.
 
-    Of those within noise of the best, the one that drifted least wins; at equal drift the user's
-    own config, or else one that needed no help.
+    `yours` wins unless another clearly beats it. Equal scores go to one that needed no help.
     """
     fewest = min(candidate.rerun.failure_rate for candidate in candidates)
     reliable = [c for c in candidates if c.rerun.failure_rate == fewest < 1]
     comparisons = contest_all([candidate.contender for candidate in reliable])
 
     def place(c: Candidate) -> tuple[float, ...]:
-        comparison, kl = comparisons.get(c.trial.number), c.contender.kl
-        score = c.contender.estimate.value
-        if comparison is None or not comparison.tied:
-            return 1, -score
-        drift = math.inf if kl is None else abs(kl)
-        return 0, drift, c.trial.baseline != YOURS, c.trial.interventions > 0, -score
+        comparison = comparisons.get(c.trial.number)
+        kept = c.trial.baseline == YOURS and comparison is not None and comparison.tied
+        return not kept, -c.contender.estimate.value, c.trial.interventions > 0
 
     return min(reliable, key=place, default=None), comparisons
 
@@ -162,7 +158,7 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
     )
     gains = [r.learned if r.beats_start is None else r.beats_start for r in results]
     learned = 2 * gains.count(True) > len(gains) if {*gains} - {None} else None
-    return Candidate(trial, rerun, Contender(trial.number, overall, rerun.kl, learned), tests)
+    return Candidate(trial, rerun, Contender(trial.number, overall, learned), tests)
 
 
 def _mean(values: Scores) -> float | None:

@@ -25,7 +25,6 @@ class Validation:
 
     step: int
     estimate: Estimate
-    kl: float | None = None
     problem: str | None = None
     """Why the score does not count."""
 
@@ -43,7 +42,7 @@ class Validation:
             problem = "its policy was not healthy"
         elif estimate is None and not problem:
             return None  # It could not be measured, so the next validation stands in for it.
-        return cls(signals.step, estimate or Estimate(math.nan), signals.kl, problem)
+        return cls(signals.step, estimate or Estimate(math.nan), problem)
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Pruner:
     def _judge(self, number: int, rung: dict[int, Validation]) -> Pruning | None:
         own = rung[number]
         others = [
-            Contender(who, other.estimate, other.kl)
+            Contender(who, other.estimate)
             for who, other in rung.items()
             if who != number and who not in self._disqualified and not other.problem
         ]
@@ -93,7 +92,7 @@ class Pruner:
         cutoff = self._cutoff(sorted(others, key=lambda other: -other.estimate.value))
         if cutoff is None or own.score >= cutoff.estimate.value:
             return None
-        comparison = contest(Contender(number, own.estimate, own.kl), cutoff, own.step)
+        comparison = contest(Contender(number, own.estimate), cutoff, own.step)
         if comparison.tied:
             return None
         reason = (

@@ -130,7 +130,7 @@ class Study:
         """Record, with each trial that can win, how it stands to the top scorer."""
         able = ranking.ranked(self.trials)
         comparisons = ranking.contest_all(
-            [ranking.Contender(t.number, self._estimate(t), t.kl, t.gained) for t in able]
+            [ranking.Contender(t.number, self._estimate(t), t.gained) for t in able]
         )
         for trial in able:
             if (comparison := comparisons.get(trial.number)) != trial.comparison:
@@ -145,12 +145,11 @@ class Study:
         return self._estimates[trial.number]
 
     def _drop_models(self) -> None:
-        """Keep the best models, and any that could yet win or be on the Pareto front."""
+        """Keep the best models, and those on the Pareto front."""
         settings = self.plan.settings
         unfit = [trial for trial in self.trials if trial.state == "complete" and not trial.feasible]
         order = ranking.leaders(self.trials) + [trial for trial in unfit if not trial.baseline]
-        # A higher top score can leave any of these as the least drifted of a tie.
-        front = ranking.pareto_front(self.trials if settings.pareto else ranking.tied(self.trials))
+        front = ranking.pareto_front(self.trials) if settings.pareto else []
         for trial in order[max(settings.keep_models, settings.confirmation.top) :]:
             if trial not in front:
                 run = self.folder.run(trial.number)

@@ -58,7 +58,8 @@ def test_the_users_values_run_first_and_presets_differ_from_them(load):
     baselines = load("kl.coef: [0.1, 0.2]", "{task: arithmetic, kl.coef: 0.3}").baselines()
     coefs = [(name, config.kl.coef) for name, config in baselines.items()]
     assert coefs == [("yours", 0.3), ("conservative", 0.002), ("aggressive", 0.0005)]
-    assert "yours" not in load("kl.coef: [0.1, 0.2]").baselines()
+    untuned = load("kl.coef: [0.1, 0.2]")
+    assert next(iter(untuned.baselines().items())) == ("yours", untuned.base)
 
 
 def test_a_base_that_only_runs_with_sampled_values_is_accepted(load):

@@ -347,10 +347,9 @@ def test_beating_a_preset_that_could_not_learn_is_no_boast(tmp_path):
 
 
 def test_a_winner_below_the_top_score_says_why(tmp_path):
-    study = make_study(tmp_path, [{"score": 0.82, "kl": 0.9}, {"score": 0.8}])
-    close = {"error": 0.04, "paired": True, "kl": 0.2, "rival_kl": 0.9, "decided_by": "drift"}
+    study = make_study(tmp_path, [{"score": 0.82}, {"score": 0.8, "baseline": "yours"}])
+    close = {"error": 0.04, "paired": True, "decided_by": "noise"}
     comparison = Comparison(rival=0, score=0.8, rival_score=0.82, **close)
     study.write_trial(study.read_trials()[1].model_copy(update={"comparison": comparison}))
-    assert answer(study).headline.startswith("Use trial 1")
-    assert "within noise" in facts(study)["Why this one"]
-    assert "KL is 0.200, and trial 0's 0.900" in facts(study)["Why this one"]
+    assert answer(study).headline.startswith("Keep yours, as the search added nothing")
+    assert "trial 0's 0.820. The gap is within noise" in facts(study)["Why this one"]

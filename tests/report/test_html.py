@@ -152,8 +152,8 @@ def test_each_trial_says_why_it_was_pruned_lost_or_won(tmp_path):
     )
     tie = {"error": 0.03, "paired": True, "decided_by": "drift"}
     comparisons = [
-        Comparison(rival=1, score=0.78, rival_score=0.8, kl=0.19, rival_kl=0.2, **tie),
-        Comparison(rival=0, score=0.8, rival_score=0.78, kl=0.2, rival_kl=0.19, **tie),
+        Comparison(rival=1, score=0.78, rival_score=0.8, **tie),
+        Comparison(rival=0, score=0.8, rival_score=0.78, **tie),
         Comparison(rival=1, step=6, score=0.4, rival_score=0.6, error=0.02, paired=False),
     ]
     for trial, comparison in zip(study.read_trials(), comparisons, strict=False):
@@ -161,8 +161,8 @@ def test_each_trial_says_why_it_was_pruned_lost_or_won(tmp_path):
     won, lost, pruned, barred = (
         trial["why"] for trial in page_data(write_report(study, tmp_path / "r.html"))["trials"]
     )
-    assert re.match(r"Won: .*0.780.*within noise.*KL is 0.190.*cannot win: .*1 unhealthy", won)
-    assert re.match(r"Lost to trial 0: .*KL is 0.200, and trial 0's 0.190", lost)
+    assert re.match(r"Won: .*0.780.*within noise.*lowest KL won.*cannot win: .*1 unhealthy", won)
+    assert re.match(r"Lost to trial 0: .*within noise", lost)
     assert re.match(r"Pruned at step 6: .*0.400, against trial 1's 0.600.*beyond noise", pruned)
     assert pruned.endswith("The best is trial 0.")
     assert barred == "It cannot win, whatever its score: its text is repetitive."
@@ -177,8 +177,6 @@ def test_a_loser_is_set_against_the_winner_and_not_the_top_scorer(tmp_path):
             rival=rival.number,
             score=trial.score,
             rival_score=rival.score,
-            kl=trial.kl,
-            rival_kl=rival.kl,
             error=0.03,
             paired=True,
             decided_by="drift" if trial.score > 0.5 else "score",
@@ -189,7 +187,7 @@ def test_a_loser_is_set_against_the_winner_and_not_the_top_scorer(tmp_path):
         start = f"Lost to trial 0: its validation score was {score:.3f}, against trial 0's 0.780."
         assert loser["why"].startswith(start)
         assert set(re.findall(r"trial (\d)", loser["why"])) == {"0"}
-    assert losers[0]["why"].endswith("Its KL is 0.200, and trial 0's 0.190.")
+    assert losers[0]["why"].endswith("the lowest KL won.")
     assert "beyond noise" in losers[2]["why"]
     confirm(study, {0: 0.7, 1: 0.8}, winner=1)
     first, _, third, _ = page_data(write_report(study, tmp_path / "r.html"))["trials"]

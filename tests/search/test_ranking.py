@@ -55,15 +55,13 @@ def test_the_interval_and_the_test_are_students():
     assert not beats([0.9, None, None], [0, 0, 0])
 
 
-def candidate(number, scores, kl=0.2, learned=None, **fields):
+def candidate(number, scores, learned=None, **fields):
     failed = scores.count(None) / len(scores)
     rerun = Rerun(
         number=number, seeds=[], test_scores=scores, mean=None, interval=None, failure_rate=failed
     )
     estimate = Estimate.over_seeds([score and Estimate(score) for score in scores])
-    return Candidate(
-        trial(number, **fields), rerun, Contender(number, estimate, kl, learned), scores
-    )
+    return Candidate(trial(number, **fields), rerun, Contender(number, estimate, learned), scores)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +69,14 @@ def candidate(number, scores, kl=0.2, learned=None, **fields):
     [
         (candidate(1, [0.7, 0.6, 0.8], baseline="yours"), 1),
         (candidate(1, [0.5, 0.52, 0.5], baseline="yours"), 0),
-        (candidate(1, [0.7, 0.6, 0.8]), 1),
-        (candidate(1, [0.7, 0.6, 0.8], interventions=1), 0),
+        (candidate(1, [0.7, 0.6, 0.8]), 0),
+        (candidate(1, [0.72, 0.72, 0.7]), 1),
+        (candidate(1, [0.7, 0.7, 0.8], interventions=5), 1),
         (candidate(1, [0.99, 0.99, None]), 0),
-        (candidate(1, [0.7, 0.6, 0.8], kl=0.1, interventions=5, baseline="conservative"), 1),
-        (candidate(1, [0.7, 0.6, 0.8], kl=0.1, learned=False), 0),
-        (candidate(1, [0.7, 0.7, 0.8], kl=0.9, baseline="yours"), 0),
+        (candidate(1, [0.7, 0.6, 0.8], baseline="conservative"), 0),
+        (candidate(1, [0.7, 0.6, 0.8], learned=False, baseline="yours"), 0),
     ],
 )
-def test_reruns_favour_reliability_then_score_and_in_a_tie_the_least_drift(rival, winner):
+def test_reruns_favour_reliability_then_score_and_in_a_tie_yours(rival, winner):
     helped = candidate(0, [0.72, 0.72, 0.7], learned=True, interventions=3)
     assert choose([helped, rival])[0].trial.number == winner

@@ -20,9 +20,9 @@ def study(tmp_path):
     return Study(StudyFolder(tmp_path / "study"), plan_of(tmp_path, keep_models=1))
 
 
-def finish(study, gain, kl, noise=0.2, figures=None, **result):
+def finish(study, gain, kl, noise=0.2, figures=None, baseline=None, **result):
     """A trial that scores `gain` more than each prompt's own level, give or take `noise`."""
-    number = study.begin({"actor.lr": 1e-4}, None).number
+    number = study.begin({"actor.lr": 1e-4}, baseline).number
     luck = [random.Random(f"{number}/{prompt}").gauss(0, noise) for prompt in range(64)]
     rewards = [own + gain + one - fmean(luck) for own, one in zip(HARDNESS, luck, strict=True)]
     run, score = study.folder.run(number), fmean(rewards)
@@ -34,39 +34,48 @@ def finish(study, gain, kl, noise=0.2, figures=None, **result):
     return study.settle(number)
 
 
-def test_within_noise_the_trial_that_drifted_least_wins(study):
+def test_within_noise_the_highest_score_wins_whatever_its_drift(study):
     for gain, kl in [(0.35, 0.69), (0.32, 0.41), (0.1, 0.13)]:
         finish(study, gain, kl)
-    top, calm, weak = trials = study.folder.read_trials()
-    assert ranking.ranked(trials) == [calm, top, weak] and ranking.tied(trials) == [calm, top]
+    _, calm, _ = trials = study.folder.read_trials()
+    assert ranking.ranked(trials) == trials
     assert (calm.comparison.rival, calm.comparison.paired) == (0, True)
-    assert (calm.comparison.kl, calm.comparison.rival_kl) == (0.41, 0.69)
     assert calm.comparison.error == pytest.approx(0.2 * 2**0.5 / 8, rel=0.2)
-    assert [t.comparison.decided_by for t in trials] == ["drift", "drift", "score"]
+    assert [t.comparison.decided_by for t in trials] == ["noise", "noise", "score"]
 
 
 def test_pairing_tells_apart_what_the_scores_own_errors_cannot(study):
+    finish(study, 0.32, 0.41, noise=0.02, baseline="yours")
     finish(study, 0.35, 0.69, noise=0.02)
-    finish(study, 0.32, 0.41, noise=0.02)
-    assert ranking.best_trial(study.trials).number == 0 and not ranking.tied(study.trials)
+    assert ranking.best_trial(study.trials).number == 1
 
 
-def test_a_new_top_score_reopens_the_tie_and_the_new_winner_still_has_its_model(study):
-    for gain, kl in [(0.3, 0.1), (0.305, 0.2), (0.31, 0.3), (0.34, 0.5), (0.385, 0.9)]:
-        finish(study, gain, kl)
-        best = ranking.best_trial(study.trials)
-        assert study.folder.run(best.number).model_path.exists()
-    assert best.number == 3 and not study.folder.run(2).model_path.exists()
+def test_yours_wins_until_it_is_clearly_beaten_and_the_winner_always_has_its_model(study):
+    winners = []
+    for number, gain in enumerate([0.3, 0.31, 0.33, 0.45, 0.44]):
+        finish(study, gain, 0.5, baseline=None if number else "yours")
+        winners.append(ranking.best_trial(study.trials).number)
+        assert study.folder.run(winners[-1]).model_path.exists()
+    assert winners == [0, 0, 0, 3, 3] and not study.folder.run(2).model_path.exists()
 
 
-def test_a_model_that_never_moved_does_not_win_on_drift(study):
+def test_yours_does_not_win_a_tie_if_it_alone_learned_nothing(study):
     finish(study, 0.04, 0.3)
-    finish(study, 0.0, 0.0)
+    finish(study, 0.0, 0.0, baseline="yours")
     for record, learned in zip(study.trials, (True, False), strict=True):
         study.folder.write_trial(record.model_copy(update={"learned": learned}))
     trials = Study(study.folder, study.plan).trials
     assert ranking.best_trial(trials).number == 0
     assert trials[1].comparison.decided_by == "learned"
+
+
+def test_a_released_study_keeps_the_winner_that_drifted_least(study):
+    for gain, kl in [(0.35, 0.69), (0.32, 0.41)]:
+        finish(study, gain, kl)
+    for one in study.trials:
+        comparison = one.comparison.model_copy(update={"decided_by": "drift"})
+        study.folder.write_trial(one.model_copy(update={"comparison": comparison}))
+    assert ranking.best_trial(study.folder.read_trials()).number == 1
 
 
 def test_an_objective_ranks_in_place_of_the_score(tmp_path):
@@ -83,7 +92,7 @@ def test_an_objective_ranks_in_place_of_the_score(tmp_path):
 def test_presets_get_auto_or_the_middle_of_a_swept_rate_that_nothing_sets(tmp_path):
     def rates(base):
         plan = plan_of(tmp_path, RATES, base, baselines=["conservative", "aggressive"])
-        return {name: config.actor.lr for name, config in plan.baselines.items()}
+        return {name: config.actor.lr for name, config in plan.baselines.items() if name != "yours"}
 
     bare = {"task": None, "command": ["train", "{actor.lr}"]}
     assert rates(bare) == {"conservative": 0.0001732, "aggressive": 0.0001732}

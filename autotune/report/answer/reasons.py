@@ -6,6 +6,13 @@ from autotune.report import text
 from autotune.report.overview import Overview, outcome
 from autotune.store.study_records import Rerun, TrialRecord
 
+_GAPS = {
+    "score": "beyond {}",
+    "noise": "within {}, so the higher score wins unless the other trial is yours",
+    "learned": "within {}, but only the higher one learned anything",
+    "drift": "within {}, and among such trials the lowest KL won",
+}
+
 
 def why(overview: Overview, trial: TrialRecord) -> str:
     if overview.manifest is None or trial.state == "running":
@@ -48,22 +55,16 @@ def _ranked(overview: Overview, trial: TrialRecord, measure: str) -> str:
 def _compared(own: TrialRecord | Rerun, best: TrialRecord | Rerun, measure: str) -> str:
     """A loser is set against the winner, though its record compares it with the top scorer."""
     score, theirs = (one.score if isinstance(one, Rerun) else one.merit for one in (own, best))
-    seen, rival, kl, their_kl = own.comparison, best.number, own.kl, best.kl
+    seen, rival = own.comparison, best.number
     if seen and own.number == best.number:
         score, rival, theirs = seen.score, seen.rival, seen.rival_score
-        kl, their_kl = seen.kl, seen.rival_kl
     against = f", against trial {rival}'s {text.figure(theirs)}" * (rival != own.number)
     said = f"its {measure} was {text.figure(score)}{against}."
     if seen is None:
         return said
     said += " The gap" if rival == seen.rival else " Its gap to the highest other score"
     noise = f"noise (standard error {text.figure(seen.error)})"
-    if seen.decided_by == "score":
-        return f"{said} is beyond {noise}."
-    if seen.decided_by == "learned":
-        return f"{said} is within {noise}, but only the higher one learned anything."
-    drift = f"Its KL is {text.kl(kl)}, and trial {rival}'s {text.kl(their_kl)}."
-    return f"{said} is within {noise}, and among such trials the least drift wins. {drift}"
+    return f"{said} is {_GAPS[seen.decided_by].format(noise)}."
 
 
 def _barred_above(overview: Overview, best: TrialRecord) -> str:

@@ -72,7 +72,6 @@ def _doubt(
 ) -> tuple[str, str] | None:
     """Why the best trial cannot be recommended: a standing, and a clause."""
     found = standing(result)
-    # Of the trials that tie, the one that drifted least wins, and it may have gained least.
     other = next((trial for trial in ranking.ranked(overview.trials) if trial.learned), None)
     if found == "unclear" and other:
         return found, f"The winner shows no clear gain, though trial {other.number} does"
