@@ -12,9 +12,7 @@ from autotune.report import text
 from autotune.report.answer.sentences import Answer
 from autotune.report.html.comparison import Rows
 from autotune.report.html.curves import Panel, panels_of
-from autotune.report.html.provenance import Provenance
 from autotune.report.html.short_config import ShortConfig
-from autotune.report.html.study import StudyView
 from autotune.report.html.trials import TrialView
 from autotune.store.outputs import write_output
 
@@ -32,9 +30,9 @@ class Page:
     """The keys of the trials that are shown when the address names none."""
     sides: Mapping[str, Answer] | None = None
     tables: Mapping[str, Rows] | None = None
-    study: StudyView | None = None
+    study: Mapping[str, object] | None = None
     config: ShortConfig | None = None
-    provenance: Provenance | None = None
+    provenance: Mapping[str, object] | None = None
     panels: Sequence[Panel] = ()
 
 

@@ -1,7 +1,6 @@
 """What it takes to repeat a study or a run: the command, the seeds and the versions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from autotune.report import text
 from autotune.report.answer import folder_argument
@@ -10,14 +9,10 @@ from autotune.report.answer.study import sweep_arguments
 from autotune.report.overview import Overview
 from autotune.store.run_records import Value
 
-
-@dataclass(frozen=True)
-class Provenance:
-    command: str | None
-    facts: list[Fact]
+Settings = Mapping[int, Mapping[str, Value]]
 
 
-def provenance(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) -> Provenance:
+def provenance(overview: Overview, settings: Settings) -> dict[str, object]:
     manifest = overview.manifest
     path = folder_argument(overview.folder, shared=True)
     # A folder of its own, since the same folder would be resumed and found finished.
@@ -27,10 +22,10 @@ def provenance(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) 
         arguments = sweep_arguments(manifest, again) if manifest.command else []
     facts = [Fact("Seeds", _seeds(overview, settings)), Fact("Versions", _versions(overview))]
     line = command("", *arguments).line if arguments else None
-    return Provenance(line, [fact for fact in facts if fact.text])
+    return {"command": line, "facts": [fact for fact in facts if fact.text]}
 
 
-def _seeds(overview: Overview, settings: Mapping[int, Mapping[str, Value]]) -> str:
+def _seeds(overview: Overview, settings: Settings) -> str:
     reruns = overview.confirmation.reruns if overview.confirmation else []
     seeds = {
         "training": {str(each["seed"]) for each in settings.values() if "seed" in each},

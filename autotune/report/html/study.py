@@ -1,52 +1,59 @@
 """What the page shows of a study as a whole."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from autotune.judge.ranking import pareto_front
+from autotune.report import text
 from autotune.report.html.axes import Axis
 from autotune.report.html.importance import importance
-from autotune.report.html.stability import Stability, stability
 from autotune.report.overview import Overview
-from autotune.store.study_records import Manifest, Rerun
+from autotune.store.study_records import Manifest, TrialRecord
 
 
-@dataclass(frozen=True)
-class AxisView:
-    key: str
-    ticks: list[tuple[float, str]]
-    places: list[float | None]
-    """One for each trial, from 0 to 1."""
-
-
-@dataclass(frozen=True)
-class StudyView:
-    axes: list[AxisView]
-    importance: dict[str, float]
-    stability: Stability
-    front: list[int]
-    kl_budget: float | None
-    reruns: list[Rerun]
-    objective: str
-    order: list[int]
-    """Places in the list of trials, best first."""
-
-
-def study_view(overview: Overview, manifest: Manifest) -> StudyView:
+def study_view(overview: Overview, manifest: Manifest) -> dict[str, object]:
+    """For study.html and study.js. `order` has places in the list of trials, best first."""
     axes = [Axis(key=key, **dict(searched)) for key, searched in manifest.parameters.items()]
-    return StudyView(
-        axes=[_axis_view(axis, overview) for axis in axes],
-        importance=importance(axes, overview.trials),
-        stability=stability(overview, axes),
-        front=[trial.number for trial in pareto_front(overview.trials)],
-        kl_budget=manifest.kl_budget,
-        reruns=overview.confirmation.reruns if overview.confirmation else [],
-        objective=manifest.objective,
-        order=sorted(range(len(overview.trials)), key=lambda n: overview.rank(overview.trials[n])),
-    )
+    trials = overview.trials
+    return {
+        "axes": [_axis_view(axis, trials) for axis in axes],
+        "importance": importance(axes, trials),
+        "stability": _stability(overview, axes),
+        "front": [trial.number for trial in pareto_front(trials)],
+        "kl_budget": manifest.kl_budget,
+        "reruns": overview.confirmation.reruns if overview.confirmation else [],
+        "objective": manifest.objective,
+        "order": sorted(range(len(trials)), key=lambda n: overview.rank(trials[n])),
+    }
 
 
-def _axis_view(axis: Axis, overview: Overview) -> AxisView:
-    places = [
-        axis.shown_at(t.params[axis.key]) if axis.key in t.params else None for t in overview.trials
-    ]
-    return AxisView(axis.key, axis.ticks(), places)
+def _axis_view(axis: Axis, trials: Sequence[TrialRecord]) -> dict[str, object]:
+    """With a place for each trial, from 0 to 1."""
+    places = [axis.shown_at(t.params[axis.key]) if axis.key in t.params else None for t in trials]
+    return {"key": axis.key, "ticks": axis.ticks(), "places": places}
+
+
+def _stability(overview: Overview, axes: Sequence[Axis]) -> dict[str, object]:
+    """Where in the search space runs become unstable."""
+    judged = [(trial, _unstable(overview, trial)) for trial in overview.ended]
+    finding = "No trial was unstable." if judged else "No trial has ended yet."
+    if unstable := sum(flag for _, flag in judged):
+        finding = f"{unstable} of {text.count(len(judged), 'trial')} showed instability."
+    rows = {axis.key: _cells(axis, judged) for axis in axes if unstable}
+    return {"finding": finding, "rows": rows}
+
+
+def _unstable(overview: Overview, trial: TrialRecord) -> bool:
+    if trial.state == "failed" or trial.healthy is False:
+        return True
+    incidents = overview.run(trial).read_incidents()
+    return any((i.would or i.action) in ("undo", "rollback", "stop") for i in incidents)
+
+
+def _cells(axis: Axis, judged: Sequence[tuple[TrialRecord, bool]]) -> list[dict[str, object]]:
+    labels = axis.bins()
+    flags: list[list[bool]] = [[] for _ in labels]
+    for trial, flag in judged:
+        if (place := axis.place(trial.params.get(axis.key))) is not None:
+            flags[min(int(place * len(labels)), len(labels) - 1)].append(flag)
+    cells = zip(labels, flags, strict=True)
+    return [{"label": label, "unstable": sum(f), "trials": len(f)} for label, f in cells]
