@@ -49,7 +49,12 @@ def command(
     from autotune.outside.doctor.doctor import diagnose
     from trainer.errors import InputError
 
-    columns, code = _columns(column or []), None
+    columns, code = {}, None
+    for pair in column or ():
+        signal, equals, key = pair.partition("=")
+        if not equals:
+            raise InputError(f"--column takes SIGNAL=KEY, such as reward={pair}")
+        columns[signal.strip()] = key.strip()
     if not follow and (silence or notify_command or notify_webhook):
         raise InputError("--silence, --notify-command and --notify-webhook need --follow")
     if out is not None and out.exists() and log.exists() and out.samefile(log):
@@ -77,12 +82,3 @@ def command(
     if out is not None:
         typer.echo(f"Wrote {write_log_report(out, log, diagnosis, advice, curves)}", err=True)
     raise typer.Exit(code or (0 if diagnosis.sound else NOT_HEALTHY))
-
-
-def _columns(pairs: list[str]) -> dict[str, str]:
-    from trainer.errors import InputError
-
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--column takes SIGNAL=KEY, such as reward={pair}")
-    return {signal.strip(): key.strip() for signal, _, key in (p.partition("=") for p in pairs)}

@@ -7,7 +7,9 @@ from autotune.judge import curve, drift, learned, ranking
 from autotune.report import text
 from autotune.store.ranges import is_number
 from autotune.store.run_records import Incident, RunResult
+from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Manifest, TrialRecord
+from trainer.errors import InputError
 from trainer.signals import Signals
 
 
@@ -120,6 +122,14 @@ def _cut_off(config: RunConfig, metrics: Sequence[Signals]) -> str | None:
         f"In the second half of training, {late:.0%} of the responses were cut off at the length "
         f"limit, and scored unfinished. If they should end by themselves, raise {key}."
     )
+
+
+def winner(study: StudyFolder, purpose: str) -> TrialRecord:
+    trials = study.read_trials()
+    if best := ranking.best_trial(trials, study.read_confirmation()):
+        return best
+    reason = " ".join(why_no_winner(study.read_manifest(), trials))
+    raise InputError(f"{study.path} has no winner to {purpose}. {reason}")
 
 
 def why_no_winner(manifest: Manifest, trials: Sequence[TrialRecord]) -> tuple[str, str]:

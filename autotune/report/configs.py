@@ -42,7 +42,8 @@ def shareable_config(path: Path) -> str:
 
 def read_settings(run: RunFolder) -> dict[str, Value]:
     """A run's config, under dotted keys."""
-    return dict(_shown(run.config_path, _changed_ns(run.config_path)))
+    path = run.config_path
+    return dict(_shown(path, path.stat().st_mtime_ns if path.exists() else 0))
 
 
 @lru_cache(maxsize=64)
@@ -50,10 +51,6 @@ def _shown(path: Path, _version: int) -> dict[str, Value]:
     # The live view and the mirrors ask at every poll.
     shown = hide_settings(read_flat(path))
     return {key: value for key, value in shown.items() if not keys.marked(key, Is.SECRET)}
-
-
-def _changed_ns(path: Path) -> int:
-    return path.stat().st_mtime_ns if path.exists() else 0
 
 
 def read_flat(path: Path) -> dict[str, Value]:

@@ -25,14 +25,12 @@ class Spending:
         self._before = folder.read_spent()
         self._began = self._saved = time.monotonic()
         self._run_hours = self._gpu_hours = 0.0
-        self._epoch_steps: int | None = None
         trials = [trial for trial in trials if not trial.copied_from]
         self._steps = {folder.run(t.number): t.steps for t in trials if t.state != "running"}
         unfinished = [folder.run(t.number) for t in trials if t.state == "running"]
         for run in unfinished + folder.forgiving().reruns():
             self._steps[run] = run.last_step()
-        if complete := [t.steps for t in trials if t.state == "complete"]:
-            self._epoch_steps = max(complete)
+        self._epoch_steps = max((t.steps for t in trials if t.state == "complete"), default=0)
 
     @property
     def spent(self) -> Spent:
@@ -58,7 +56,7 @@ class Spending:
 
     def steps_left(self, config: RunConfig, folder: RunFolder | None = None) -> int:
         """With `epochs`, the length is unknown until a run has read the data."""
-        total = (self._epoch_steps or 0) if config.epochs else config.steps
+        total = self._epoch_steps if config.epochs else config.steps
         return max(0, total - (self._steps.get(folder, 0) if folder else 0))
 
     def reserve(self) -> int:

@@ -28,10 +28,9 @@ from autotune.config.loading import (
 )
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
-from autotune.judge import ranking
 from autotune.pilot import lr_schedule
 from autotune.pilot.actions import CONFIG_KEYS, as_value, config_key, plain_note
-from autotune.report.advice import why_no_winner
+from autotune.report.advice import winner
 from autotune.run.loop import TrainingLoop
 from autotune.run.steering import Requests, in_force
 from autotune.store import files
@@ -302,11 +301,7 @@ class Origin:
 def _run_at(path: Path) -> RunFolder:
     """From a run, its `checkpoint` or `model`, or a study."""
     inside = path.name in ("checkpoint", "model") and RunFolder(path.parent).exists()
-    study = open_folder(path.parent if inside else path)
-    if not isinstance(study, StudyFolder):
-        return study
-    trials = study.read_trials()
-    if best := ranking.best_trial(trials, study.read_confirmation()):
-        return study.run(best.number)
-    reason = " ".join(why_no_winner(study.read_manifest(), trials))
-    raise InputError(f"{study.path} has no winner to go on from. {reason}")
+    folder = open_folder(path.parent if inside else path)
+    if isinstance(folder, StudyFolder):
+        return folder.run(winner(folder, "go on from").number)
+    return folder

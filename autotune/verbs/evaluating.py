@@ -11,13 +11,13 @@ from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any
 
 from autotune.config.from_python import as_files
-from autotune.config.layers import Layer, file_layer
+from autotune.config.layers import file_layer
 from autotune.config.loading import ConfigSource, Overrides, overridden, read_layer, resolve, stack
 from autotune.config.run_config import RunConfig
 from autotune.judge.compare import Outcome, compare
 from autotune.process.telemetry import switch_off_telemetry
 from autotune.store.outputs import refuse_foreign, write_output
-from autotune.verbs.subjects import Subject
+from autotune.verbs.subjects import model_named, run_named
 from trainer.data.examples import Example
 from trainer.errors import InputError
 from trainer.interface import filled
@@ -113,16 +113,19 @@ def evaluate(
 ) -> EvalResult:
     """Do what `autotune eval` does. `out` gets a line of JSON for each row."""
     switch_off_telemetry()
-    subjects = [Subject.named(name) for name in (model, against) if name is not None]
+    names = [str(name) for name in (model, against) if name is not None]
+    runs = list(map(run_named, names))
     if out:
         refuse_foreign(Path(out))
     given = read_layer(as_files(config) or None, as_files(overrides), None)
-    settings = _settings(subjects, given)
+    # Both models get the same prompts, reward and sampling: a run's, beneath what is asked.
+    recorded = [file_layer(run.config_path) for run in runs if run]
+    settings = resolve(overridden(stack(*recorded[:1], given), {"eval.greedy": False}, None))
     # The model that a run or a task starts from is no base for someone else's adapter.
     asked = settings.model.model_copy(update={} if "model.path" in given else {"path": None})
-    own_run = any(one.run for one in subjects)
-    configs = [settings.model_copy(update={"model": one.model(asked)}) for one in subjects]
-    rows, notices = _rows(settings if own_run else configs[0])
+    models = (model_named(name, run, asked) for name, run in zip(names, runs, strict=True))
+    configs = [settings.model_copy(update={"model": one}) for one in models]
+    rows, notices = _rows(settings if recorded else configs[0])
     from trainer.step.grading import Grading
 
     gradings, own_notices = list(map(Grading, configs)), []
@@ -130,25 +133,17 @@ def evaluate(
         rows, said = grading.fitting(rows)
         own_notices.append([*notices, *said])
     with TemporaryFile("w+") as own, TemporaryFile("w+") as other:
-        sheets, results = [_Sheet(own), _Sheet(other)][: len(subjects)], []
-        for subject, grading, sheet, said in zip(
-            subjects, gradings, sheets, own_notices, strict=True
-        ):
-            logger.info(f"Scoring {subject.name} on {len(rows):,} prompts.")
+        sheets, results = [_Sheet(own), _Sheet(other)][: len(names)], []
+        for name, grading, sheet, said in zip(names, gradings, sheets, own_notices, strict=True):
+            logger.info(f"Scoring {name} on {len(rows):,} prompts.")
             for graded in tracked(grading.grade(rows), "Scored", "prompts", len(rows)):
                 sheet.add(graded)
-            results.append(_result(subject.name, settings, rows, sheet, said))
+            results.append(_result(name, settings, rows, sheet, said))
         if out:
             write_output(Path(out), map(_line, zip(*(one.read() for one in sheets), strict=True)))
         if against is None:
             return results[0]
         return replace(results[0], against=_difference(sheets[0], sheets[1], results[1]))
-
-
-def _settings(subjects: Sequence[Subject], given: Layer) -> RunConfig:
-    """Both models get the same prompts, reward and sampling: a run's, beneath what is asked."""
-    runs = [file_layer(one.run.config_path) for one in subjects if one.run]
-    return resolve(overridden(stack(*runs[:1], given), {"eval.greedy": False}, None))
 
 
 def _rows(config: RunConfig) -> tuple[Sequence[Example], Sequence[str]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -15,16 +14,15 @@ from autotune.config.trl_names import ARGUMENTS
 from autotune.config.verl.key_table import ALIASES
 from autotune.config.verl.translation import is_verl_key
 from autotune.config.yaml_files import dump_yaml
-from autotune.judge import ranking
 from autotune.outside.command import reaches
 from autotune.outside.export import Export
 from autotune.outside.trl.export import to_trl
 from autotune.outside.verl.export import overrides, to_verl
 from autotune.pilot.lr_schedule import found_schedule, tuned_rates
-from autotune.report.advice import why_no_winner
+from autotune.report.advice import winner
 from autotune.report.answer import answer_for
 from autotune.report.model_card import model_card
-from autotune.report.overview import read_overview
+from autotune.report.overview import Folder, Overview, read_overview
 from autotune.report.text import setting
 from autotune.run.steering import Requests, in_force, with_changes
 from autotune.store import ownership
@@ -42,84 +40,65 @@ _DOUBTFUL = ("no gain", "unclear", "unreliable", "worse", "one answer", "unmeasu
 _ENOUGH_OF_A_RUN = 0.6
 
 
-@dataclass(frozen=True)
-class _Choice:
-    run: RunFolder
-    ended: RunResult | TrialRecord | None
-    settled_tested: bool
-    notes: list[str]
-
-
 def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]]:
     """What belongs on standard output, and the notes for a person to read."""
     folder = open_folder(path)
-    choice = _winner(folder) if isinstance(folder, StudyFolder) else _run(folder)
+    run, ending, notes = _chosen(folder)
     overview = read_overview(folder)
     if (answer := answer_for(overview)).standing in _DOUBTFUL:
-        choice.notes.append(f"warning: {answer.headline}")
+        notes.append(f"warning: {answer.headline}")
     elif overview.manifest:
-        choice.notes.append(f"{answer.headline} {dict(answer.facts).get('How sure', '')}")
+        notes.append(f"{answer.headline} {dict(answer.facts).get('How sure', '')}")
     if overview.manifest and not overview.finished:
         ended = f"{len(overview.ended)} of {overview.asked} trials have ended"
-        choice.notes.append(f"warning: it is only the best so far, since {ended}.")
-    config = load_run_config(choice.run.config_path)
+        notes.append(f"warning: it is only the best so far, since {ended}.")
+    config = load_run_config(run.config_path)
     if target == "model":
-        written, said = _model(config, choice.run, out or Path(f"{path.resolve().name}-model"))
+        written, said = _model(config, run, out or Path(f"{path.resolve().name}-model"))
         adapter = "".join(f", and its adapter alone to {place}" for place in written[1:])
         said.append(f"Wrote the model to {written[0]}{adapter}. `from_pretrained` loads it.")
         inputs = read_inputs(folder.path)
-        result = choice.run.read_result() if choice.run.model_path.is_dir() else None
+        result = run.read_result() if run.model_path.is_dir() else None
         for place in written:
             local = inputs.fingerprints if inputs else ()
             card = model_card(config, result, local, adapter=place != written[0])
             (place / "README.md").write_text(card, encoding="utf-8")
-        return "".join(f"{place}\n" for place in written), [*choice.notes, *said]
-    notes: list[str] = []
+        return "".join(f"{place}\n" for place in written), [*notes, *said]
     if target == "autotune":
-        made = Requests(RunFolder(choice.run.path, damaged=[])).changes(config)
+        made = Requests(run.forgiving()).changes(config)
         text = dump_config(with_changes(config, made), out.parent if out else Path())
     else:
-        config, notes = _without_autopilot(config, choice, target)
+        settled = in_force(config, run, ending)
+        config, moved = _without_autopilot(config, overview, run, settled, target)
         text, said = _for_trainer(config, target)
-        notes += said
+        notes += [*moved, *said]
     if out is None:
-        return text, [*choice.notes, *notes]
-    _write(out, text)
-    return "", [*choice.notes, *notes, f"Wrote {out}."]
+        return text, notes
+    if out.name == RunFolder(out.parent).config_path.name and RunFolder(out.parent).read_metrics():
+        raise InputError(f"{out} is the record of a run; name another file")
+    write_output(out, text)
+    return "", [*notes, f"Wrote {out}."]
 
 
-def _winner(study: StudyFolder) -> _Choice:
-    trials, confirmation = study.read_trials(), study.read_confirmation()
-    best = ranking.best_trial(trials, confirmation)
-    if best is None:
-        reason = " ".join(why_no_winner(study.read_manifest(), trials))
-        raise InputError(f"{study.path} has no winner to export. {reason}")
-    reruns = confirmation.reruns if confirmation else []
-    tested = any(r.number == best.number and r.settled and not r.failure_rate for r in reruns)
-    return _Choice(study.run(best.number), best, tested, [])
-
-
-def _run(run: RunFolder) -> _Choice:
-    result = run.read_result()
-    if result is None:
-        return _Choice(run, None, False, ["warning: this run has not finished."])
+def _chosen(folder: Folder) -> tuple[RunFolder, RunResult | TrialRecord | None, list[str]]:
+    """The run to export, how it ended, and any warning about that."""
+    if isinstance(folder, StudyFolder):
+        best = winner(folder, "export")
+        return folder.run(best.number), best, []
+    if (result := folder.read_result()) is None:
+        return folder, None, ["warning: this run has not finished."]
     cause = "; ".join(result.problems) or result.reason or result.status
     notes = [] if result.healthy else [f"warning: this run did not end healthy: {cause}"]
-    return _Choice(run, None if result.status == "failed" else result, False, notes)
-
-
-def _used_vllm(run: RunFolder) -> bool:
-    return "engine_kl" in RunFolder(run.path, damaged=[]).read_curves(["engine_kl"])
+    return folder, None if result.status == "failed" else result, notes
 
 
 def _without_autopilot(
-    config: RunConfig, choice: _Choice, target: Target
+    config: RunConfig, overview: Overview, run: RunFolder, settled: dict[str, Value], target: Target
 ) -> tuple[RunConfig, list[str]]:
     """A trainer without the autopilot starts from where the autopilot ended up."""
-    notes, settled = [], in_force(config, choice.run, choice.ended)
-    config = with_values(config, {"changes": []})
+    notes, config = [], with_values(config, {"changes": []})
     # Read only when needed: a damaged line must not stop the export of fixed values.
-    metrics, incidents = cache(choice.run.read_metrics), cache(choice.run.read_incidents)
+    metrics, incidents = cache(run.read_metrics), cache(run.read_incidents)
     if config.actor.lr == "auto" and "actor.lr" not in settled:
         settled = settled | found_schedule(metrics(), incidents())
         if "actor.lr" not in settled:
@@ -130,7 +109,8 @@ def _without_autopilot(
             notes.append(
                 f"warning: the schedule was fitted to only {fitted} of the {config.steps} steps."
             )
-    if config.rollout.engine == "auto" and not _used_vllm(choice.run):
+    # Only vLLM gives an `engine_kl`.
+    if config.rollout.engine == "auto" and not run.forgiving().read_curves(["engine_kl"]):
         config = with_values(config, {"rollout.engine": "native"})
     before = flatten(config)
     if settled := {key: value for key, value in settled.items() if value != before.get(key)}:
@@ -138,9 +118,10 @@ def _without_autopilot(
             f"{key}={setting(value)} (from {setting(before.get(key))})"
             for key, value in settled.items()
         )
+        unaided = overview.best and overview.rerun(overview.best, settled=True)
         standing = (
             "`--confirm` ran them from step 0 without its help."
-            if choice.settled_tested
+            if unaided and not unaided.failure_rate
             else "They are untested: no healthy run from step 0 has confirmed them "
             "(`autotune sweep --confirm` does)."
         )
@@ -231,9 +212,3 @@ def _model(config: RunConfig, run: RunFolder, out: Path) -> tuple[list[Path], li
     return written, [
         f"This is the model of its checkpoint, at step {checkpoint.step}; nothing chose it."
     ]
-
-
-def _write(out: Path, text: str) -> None:
-    if out.name == RunFolder(out.parent).config_path.name and RunFolder(out.parent).read_metrics():
-        raise InputError(f"{out} is the record of a run; name another file")
-    write_output(out, text)

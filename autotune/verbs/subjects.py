@@ -1,6 +1,5 @@
 """What `autotune eval` is pointed at: a model, an adapter, a run or a study's winner."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.config.loading import load_run_config
@@ -17,49 +16,45 @@ _HOW = {"device", "dtype", "max_tokens", "fast_path"}
 """The keys under `model` that say how it is run, and not which it is."""
 
 
-@dataclass(frozen=True)
-class Subject:
-    name: str
-    run: RunFolder | None
+def run_named(name: str) -> RunFolder | None:
+    study, run = StudyFolder(Path(name)), RunFolder(Path(name))
+    if not study.exists():
+        return run if run.exists() else None
+    if (best := ranking.best_trial(study.read_trials(), study.read_confirmation())) is None:
+        raise InputError(f"{name} has no winner to score; `autotune status` says why")
+    return study.run(best.number)
 
-    @classmethod
-    def named(cls, name: str | Path) -> "Subject":
-        study, run = StudyFolder(Path(name)), RunFolder(Path(name))
-        if not study.exists():
-            return cls(str(name), run if run.exists() else None)
-        if (best := ranking.best_trial(study.read_trials(), study.read_confirmation())) is None:
-            raise InputError(f"{name} has no winner to score; `autotune status` says why")
-        return cls(str(name), study.run(best.number))
 
-    def model(self, asked: ModelConfig) -> ModelConfig:
-        """Its weights, run as `asked` says. That may also name the base of an adapter."""
-        how = asked.model_dump(include=_HOW)
-        if self.run:
-            return self._trained(self.run).model_copy(update=how)
+def model_named(name: str, run: RunFolder | None, asked: ModelConfig) -> ModelConfig:
+    """Its weights, run as `asked` says. That may also name the base of an adapter."""
+    how = asked.model_dump(include=_HOW)
+    if run:
+        return _trained(run).model_copy(update=how)
+    try:
+        check_model(name, "the model")
+    except InputError as error:
         try:
-            check_model(self.name, "the model")
-        except InputError as error:
-            try:
-                base = base_of(self.name)
-            except InputError:
-                raise error from None
-            check_model(path := asked.source or base, f"model.path, the base of {self.name}")
-            return ModelConfig(path=path, adapter=self.name, quantization=asked.quantization, **how)
-        return ModelConfig(path=self.name, **how)
+            base = base_of(name)
+        except InputError:
+            raise error from None
+        check_model(path := asked.source or base, f"model.path, the base of {name}")
+        return ModelConfig(path=path, adapter=name, quantization=asked.quantization, **how)
+    return ModelConfig(path=name, **how)
 
-    def _trained(self, run: RunFolder) -> ModelConfig:
-        from trainer.export import check_base
-        from trainer.inputs.setup import model_folder
 
-        config = load_run_config(run.config_path)
-        if config.command or not run.model_path.is_dir():
-            raise InputError(
-                f"{run.path} holds no finished model of our trainer's. Name a model's folder, such "
-                "as the one that `autotune export --to model` writes from a checkpoint."
-            )
-        ownership.verified(run.model_path)
-        if not (config.model.lora_rank or config.model.adapter):
-            return ModelConfig(path=str(run.model_path))
-        check_base(run.model_path, base := model_folder(config))
-        quantization = config.model.quantization
-        return ModelConfig(path=str(base), adapter=str(run.model_path), quantization=quantization)
+def _trained(run: RunFolder) -> ModelConfig:
+    from trainer.export import check_base
+    from trainer.inputs.setup import model_folder
+
+    config = load_run_config(run.config_path)
+    if config.command or not run.model_path.is_dir():
+        raise InputError(
+            f"{run.path} holds no finished model of our trainer's. Name a model's folder, such "
+            "as the one that `autotune export --to model` writes from a checkpoint."
+        )
+    ownership.verified(run.model_path)
+    if not (config.model.lora_rank or config.model.adapter):
+        return ModelConfig(path=str(run.model_path))
+    check_base(run.model_path, base := model_folder(config))
+    quantization = config.model.quantization
+    return ModelConfig(path=str(base), adapter=str(run.model_path), quantization=quantization)
