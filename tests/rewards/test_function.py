@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from autotune.config.loading import load_run_config
-from tests.data.support import example
+from tests.data.support import example, read
 from trainer.data.examples import Prompt
 from trainer.errors import InputError
 from trainer.rewards.function import FunctionScorer, check_functions
@@ -129,7 +129,7 @@ def test_a_function_stuck_in_c_does_not_outlive_a_killed_trainer(tmp_path):
     )
     script = (
         "from trainer.rewards.function import FunctionScorer as F\n"
-        "from tests.data.support import example\n"
+        "from tests.data.support import example, read\n"
         f"F({str(tmp_path / 'r.py')!r}, '', {{}}, 99)([example('q')], [''])"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as trainer:
@@ -162,6 +162,15 @@ def scorer_of(tmp_path, source, workers=1, timeout_s=30):
     (tmp_path / "mine.py").write_text(source)
     pool = FunctionPool(workers)
     return FunctionScorer(f"{tmp_path}/mine.py:score", "reward.function", {}, timeout_s, pool)
+
+
+def test_rows_on_one_line_of_a_file_are_different_prompts(tmp_path):
+    (tmp_path / "rows.json").write_text('[{"prompt": "a"}, {"prompt": "b"}, {"prompt": "c"}]')
+    prompts = [one for one in read(tmp_path / "rows.json").train for _ in range(2)]
+    source = "def score(prompts, completions): return [len(prompts) / (p != 'b') for p in prompts]"
+    outcomes = scorer_of(tmp_path, source)(prompts, ["x"] * 6)
+    # The prompts beside the one that fails are called again with both of their responses.
+    assert outcomes[:2] + outcomes[4:] == [2, 2, 2, 2]
 
 
 def test_extra_keys_become_components(tmp_path):

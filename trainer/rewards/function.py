@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -183,7 +183,7 @@ class FunctionScorer:
             if style == "openrlhf":
                 values = ([read + responses[0]], [read], [first.ground_truth])
             arguments = dict(zip(_ARGUMENTS[style], values, strict=True))
-        return FunctionCall(arguments | self._kwargs, len(responses), first.origin)
+        return FunctionCall(arguments | self._kwargs, len(responses), _identity(first))
 
     def _trl_arguments(self, prompts: list[Example], responses: list[str]) -> dict[str, object]:
         rows = list(map(_columns, prompts))
@@ -225,4 +225,9 @@ def _columns(example: Example) -> dict[str, object]:
 
 
 def _groups(prompts: Sequence[Example], rows: Iterable[int]) -> list[list[int]]:
-    return [list(group) for _, group in groupby(rows, lambda row: prompts[row].origin)]
+    return [list(group) for _, group in groupby(rows, lambda row: _identity(prompts[row]))]
+
+
+def _identity(prompt: Example) -> Hashable:
+    """One line of a file may hold many rows. An environment may reword a row for each episode."""
+    return prompt.origin, prompt.setting or (prompt.messages, prompt.tools)

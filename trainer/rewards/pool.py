@@ -1,7 +1,7 @@
 """The processes that run a reward's functions, so that a hung call can be ended."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -33,7 +33,7 @@ class FunctionSpec:
 class FunctionCall:
     arguments: dict[str, object]
     responses: int
-    origin: str
+    prompt: Hashable
 
 
 Answer = list[ScorerResult] | Unscored
@@ -72,9 +72,9 @@ class FunctionPool:
             lost_in_a_row = 1 + (lost_in_a_row if len(answers) == answered else 0)
             answers |= lost
             # The prompt may be the cause, so its other responses go last.
-            suspects = {calls[number].origin for number in lost}
+            suspects = {calls[number].prompt for number in lost}
             pending = [(number, call) for number, call in pending if number not in answers]
-            pending.sort(key=lambda one: one[1].origin in suspects)
+            pending.sort(key=lambda one: one[1].prompt in suspects)
         return [answers.get(number, NOT_CALLED) for number in range(len(calls))]
 
     def _in_each(self, talk: Callable[..., ResultT], *arguments: object) -> list[ResultT]:
