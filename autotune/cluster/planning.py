@@ -93,12 +93,9 @@ class Needs:
         return self.footprint.least_bytes + CUDA_BYTES if self.hardware.gpus else self.host_bytes
 
     @property
-    def model_bytes(self) -> float:
-        return self.footprint.state_bytes / 3 * self.config.checkpoint.save_model
-
-    @property
     def disk_bytes(self) -> float:
-        return self.snapshots.disk_bytes + self.model_bytes
+        model_bytes = self.footprint.state_bytes / 3 * self.config.checkpoint.save_model
+        return self.snapshots.disk_bytes + model_bytes
 
     @property
     def fits(self) -> bool:

@@ -12,8 +12,9 @@ import xxhash
 from autotune.config.keys import flatten, marked
 from autotune.config.loading import differences, load_run_config, with_values
 from autotune.config.run_config import RunConfig
-from autotune.store.input_records import Fingerprint, Inputs, read_inputs, write_inputs
+from autotune.store.folder import Folder
 from autotune.store.ownership import checksum
+from autotune.store.run_records import Fingerprint, Inputs
 from trainer.cache import is_from_python
 from trainer.errors import InputError
 from trainer.section import Is
@@ -45,7 +46,7 @@ class InputChanges:
         cls, folder: Path, configs: Sequence[RunConfig], used: Iterable[Path]
     ) -> "InputChanges":
         """Release 0.1.0 recorded none, so the files that the configs in `used` name stand in."""
-        then = read_inputs(folder)
+        then = Folder(folder).read_inputs()
         if then is None:
             then = Inputs(fingerprints={})
             with suppress(InputError):
@@ -89,8 +90,8 @@ class InputChanges:
         inputs = Inputs(
             fingerprints=self.now, accepted=[*self.then.accepted, *filter(None, [said])]
         )
-        if inputs != read_inputs(self.folder):
-            write_inputs(self.folder, inputs)
+        if inputs != Folder(self.folder).read_inputs():
+            Folder(self.folder).write_inputs(inputs)
         return said
 
 

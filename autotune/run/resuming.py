@@ -11,7 +11,7 @@ from autotune.config.run_config import RunConfig
 from autotune.config.upgrades import written_by_release
 from autotune.config.yaml_files import read_yaml
 from autotune.pilot.actions import plain_note
-from autotune.store.input_records import read_inputs
+from autotune.store.folder import Folder
 from autotune.store.ownership import write_folder
 from autotune.store.run_folder import RunFolder
 from trainer.data.history import History
@@ -75,7 +75,7 @@ def changed_prompts(config: RunConfig, run: RunFolder, record: Path | None = Non
     if config.command or not config.data.train:
         return []
     written = [setting.spelling for setting in leaves(read_yaml(run.config_path), "", "")]
-    if read_inputs(record or run.path) and not written_by_release(written):
+    if Folder(record or run.path).read_inputs() and not written_by_release(written):
         return []
     from trainer.inputs.setup import prepare
 

@@ -87,7 +87,8 @@ class Checkpoints:
         wanted = set(map(self.snapshot_path, snapshots))
         if checkpoint := self._state():
             wanted.update(self._folders(checkpoint))
-        for path in set(self._saved()) - wanted:
+        saved = {*self.path.glob("trainer-[0-9]*"), *self.path.glob("snapshot-[0-9]*")}
+        for path in saved - wanted:
             remove_folder(path, unlisted=("trainer.json", "shard-*-of-*.safetensors"))
         for draft in (*self.path.glob(".*.partial"), *self.path.glob(".state.json.*")):
             shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
@@ -119,9 +120,6 @@ class Checkpoints:
 
     def _folders(self, checkpoint: Checkpoint) -> list[Path]:
         return [self.trainer_path(checkpoint), *map(self.snapshot_path, checkpoint.snapshots)]
-
-    def _saved(self) -> list[Path]:
-        return [*self.path.glob("trainer-[0-9]*"), *self.path.glob("snapshot-[0-9]*")]
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -1,16 +1,17 @@
 """What the folders of a run and of a study share."""
 
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 
-from autotune.store import files, input_records
+from autotune.store import files
+from autotune.store.run_records import Inputs
 
 T = TypeVar("T")
+INPUTS = "inputs.json"
 MIRROR_NAMES = (
     *("mlflow.db", "mlflow.db-journal", "mlflow.damaged", "mlartifacts"),
     *("mirror.log", ".mirror-id", ".mirror.lock", ".mlflow.db"),
@@ -18,7 +19,7 @@ MIRROR_NAMES = (
 
 
 @dataclass(frozen=True)
-class Folder(ABC):
+class Folder:
     path: Path
     damaged: list[str] | None = field(default=None, compare=False)
     """For a reader that shows what it can: damaged files are named here, and raise no error."""
@@ -31,14 +32,17 @@ class Folder(ABC):
 
     def names(self) -> list[str]:
         """All that may be written in the folder."""
-        return [*self.entries(), *MIRROR_NAMES, input_records.NAME, ".lock", ".holder"]
+        return [*self.entries(), *MIRROR_NAMES, INPUTS, ".lock", ".holder"]
 
-    @abstractmethod
     def unlisted(self) -> list[str]:
         """The names that are plainly ours in a folder of release 0.1.0, which kept no list."""
+        return []
 
-    def read_inputs(self) -> input_records.Inputs | None:
-        return self._record(self.path / input_records.NAME, input_records.Inputs)
+    def read_inputs(self) -> Inputs | None:
+        return self._record(self.path / INPUTS, Inputs)
+
+    def write_inputs(self, inputs: Inputs) -> None:
+        files.write_record(self.path / INPUTS, inputs)
 
     def _record(self, path: Path, kind: type[files.RecordT]) -> files.RecordT | None:
         try:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import xxhash
 
-from autotune.store import files, input_records
-from autotune.store.folder import MIRROR_NAMES, Folder
+from autotune.store import files
+from autotune.store.folder import INPUTS, MIRROR_NAMES, Folder
 from autotune.store.lock import locked
 from autotune.store.run_records import Record
 from trainer.data.folders import follow_umask
@@ -79,7 +79,7 @@ def unlisted_names(folder: Path, log: Path, records: Iterable[str]) -> list[str]
     if not records and not _is_empty(folder / ".lock"):
         return []
     mirrored = (*MIRROR_NAMES, "wandb") if (folder / "mirror.log").exists() else ()
-    return [*records, *mirrored, ".holder", log.name, *([input_records.NAME] if records else [])]
+    return [*records, *mirrored, ".holder", log.name, *([INPUTS] if records else [])]
 
 
 def read_list(folder: Path) -> Ours | None:

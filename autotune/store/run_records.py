@@ -109,6 +109,25 @@ class Source(Record):
     """Those that the command line set."""
 
 
+class Fingerprint(Record):
+    digest: str
+    """Of the content alone, so it survives a move."""
+    name: str
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.bytes:,} bytes, {self.digest[:8]})"
+
+
+class Inputs(Record):
+    """`inputs.json`: the data, models and code that a folder's scores were made with."""
+
+    fingerprints: dict[str, Fingerprint]
+    """By config key."""
+    accepted: list[str] = []
+    """A sentence for each change that `accept_changes` let through."""
+
+
 Moment = Literal["validation", "returned", "test"]
 
 

@@ -26,7 +26,6 @@ from autotune.report.overview import Folder, Overview, read_overview
 from autotune.report.text import setting
 from autotune.run.steering import Requests, in_force, with_changes
 from autotune.store import ownership
-from autotune.store.input_records import read_inputs
 from autotune.store.outputs import write_output
 from autotune.store.run_folder import RunFolder
 from autotune.store.run_records import RunResult, Value
@@ -57,7 +56,7 @@ def export(path: Path, target: Target, out: Path | None) -> tuple[str, list[str]
         written, said = _model(config, run, out or Path(f"{path.resolve().name}-model"))
         adapter = "".join(f", and its adapter alone to {place}" for place in written[1:])
         said.append(f"Wrote the model to {written[0]}{adapter}. `from_pretrained` loads it.")
-        inputs = read_inputs(folder.path)
+        inputs = folder.read_inputs()
         result = run.read_result() if run.model_path.is_dir() else None
         for place in written:
             local = inputs.fingerprints if inputs else ()

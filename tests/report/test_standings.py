@@ -9,7 +9,7 @@ from autotune.report.html import write_comparison
 from autotune.report.html.sides import sides_of
 from autotune.report.html.standings import standings
 from autotune.report.overview import read_overview
-from autotune.store.input_records import Fingerprint, Inputs, write_inputs
+from autotune.store.run_records import Fingerprint, Inputs
 from tests.report.folders import add_test, confirm, make_run, make_study
 
 
@@ -81,7 +81,7 @@ def test_other_training_data_of_one_name_matters_if_the_test_came_from_it(tmp_pa
     study = make_study(tmp_path / "study", [{"config": config}])
     for folder, digest in ((run, "aaaa"), (study, "bbbb")):
         fingerprint = Fingerprint(digest=digest, name="train.jsonl", bytes=9)
-        write_inputs(folder.path, Inputs(fingerprints={"data.train": fingerprint}))
+        folder.write_inputs(Inputs(fingerprints={"data.train": fingerprint}))
     assert answer(run, study).standing == answer(run, study.run(0)).standing == standing
     assert answer(study, study.run(0)).standing == "tie"
 
@@ -89,7 +89,7 @@ def test_other_training_data_of_one_name_matters_if_the_test_came_from_it(tmp_pa
 def test_trials_from_either_side_of_a_mended_reward_are_not_ranked(tmp_path):
     study = make_study(tmp_path / "s", [{}, {"score": 0.5}])
     fingerprints = {"reward.function": Fingerprint(digest="aaaa", name="r.py", bytes=9)}
-    write_inputs(study.path, Inputs(fingerprints=fingerprints, accepted=["The reward changed."]))
+    study.write_inputs(Inputs(fingerprints=fingerprints, accepted=["The reward changed."]))
     assert "differs from 000 in reward.function" in answer(study.run(0), study.run(1)).headline
 
 

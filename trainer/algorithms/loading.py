@@ -21,7 +21,7 @@ from trainer.algorithms.base import (
     PolicyLoss,
     TokenLosses,
 )
-from trainer.algorithms.registry import algorithm_named, check_file, in_file, loss_named
+from trainer.algorithms.registry import algorithm_named, check_file, in_file
 from trainer.errors import InputError
 from trainer.step.out_of_memory import is_allocation_failure
 
@@ -57,8 +57,7 @@ def load_estimator(name: str) -> Estimator:
 
 def load_loss(name: str) -> PolicyLoss:
     if not in_file(name):
-        function = loss_named(name).function
-        return cast(PolicyLoss, resolve_name(f"trainer.algorithms.losses.{function}"))
+        return cast(PolicyLoss, resolve_name(f"trainer.algorithms.losses.{name}:policy_loss"))
     own = _UserFunction("actor.loss", name)
 
     def policy_loss(inputs: LossInputs) -> TokenLosses:

@@ -25,14 +25,6 @@ class Algorithm:
     """Which of `gamma`, `lam` and `divide_by_std`, under `advantage`, it uses."""
 
 
-@dataclass(frozen=True)
-class Loss:
-    function: str
-    """`module:function`, under `trainer.algorithms.losses`; or `file.py:name`."""
-    needs_responses: bool = False
-    """Whether a token's loss depends on the rest of its response."""
-
-
 ALGORITHMS = {
     "ppo": Algorithm("PPO", "gae:estimate", needs_critic=True, reads=("gamma", "lam")),
     "grpo": Algorithm("GRPO", "grpo:estimate", needs_groups=True, reads=("divide_by_std",)),
@@ -42,12 +34,8 @@ ALGORITHMS = {
         "REINFORCE++-baseline", "reinforce:with_baseline", needs_groups=True
     ),
 }
-LOSSES = {
-    "clip": Loss("clip:policy_loss"),
-    "gspo": Loss("gspo:policy_loss", needs_responses=True),
-    "cispo": Loss("cispo:policy_loss"),
-}
-
+LOSSES = {"clip": False, "gspo": True, "cispo": False}
+"""Each module under `trainer.algorithms.losses`, and whether it `needs_responses`."""
 _decorators: dict[str, set[str]] = {}
 """As last read, so that a run is not changed by its file being moved or half saved."""
 
@@ -71,8 +59,9 @@ def algorithm_named(name: str) -> Algorithm:
     )
 
 
-def loss_named(name: str) -> Loss:
-    return Loss(name, needs_responses=True) if in_file(name) else LOSSES[name]
+def needs_responses(loss: str) -> bool:
+    """Whether a token's loss depends on the rest of its response, as a user's may."""
+    return LOSSES.get(loss, True)
 
 
 def in_file(name: str) -> tuple[Path, str] | None:

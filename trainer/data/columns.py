@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from trainer.data.cells import unpacked
@@ -25,7 +25,7 @@ from trainer.data.examples import (
     Message,
     StoredResponse,
 )
-from trainer.data.rows import DataRow, Headings
+from trainer.data.rows import DataRow
 from trainer.data.tables import column_name, parse_number
 from trainer.errors import InputError
 
@@ -56,17 +56,19 @@ _MESSAGES = re.compile(
 _name = lru_cache(maxsize=1024)(column_name)
 
 
-def headings(config: DataConfig) -> Headings:
-    def among(names: Iterable[str | None]) -> Callable[[str], bool]:
-        accepted = {_name(name) for name in names if name}
-        return lambda written: column_name(written) in accepted
+class Headings:
+    """Tests of a cell's text, by which a table's header is found and its columns are read."""
 
-    by_hand = (config.prompt_column, config.answer_column, config.response_column)
-    return Headings(
-        is_known=among((*_KNOWN, *by_hand)),
-        is_prompt=among([config.prompt_column] if config.prompt_column else (*PROMPT, "chosen")),
-        is_answer=among((*ANSWER, "reward_model.ground_truth", config.answer_column)),
-    )
+    def __init__(self, config: DataConfig) -> None:
+        prompt, answer = config.prompt_column, config.answer_column
+        self.is_known = _among(*_KNOWN, prompt, answer, config.response_column)
+        self.is_prompt = _among(prompt) if prompt else _among(*PROMPT, "chosen")
+        self.is_answer = _among(*ANSWER, "reward_model.ground_truth", answer)
+
+
+def _among(*names: str | None) -> Callable[[str], bool]:
+    accepted = {_name(name) for name in names if name}
+    return lambda written: column_name(written) in accepted
 
 
 def to_example(row: DataRow, config: DataConfig) -> Example:

@@ -2,13 +2,14 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from trainer.data.columns import Headings
 from trainer.data.hub import first_line
 from trainer.data.json_rows import json_rows
-from trainer.data.rows import DataRow, Headings
+from trainer.data.rows import DataRow
 from trainer.data.table_rows import csv_rows, workbook_rows
 from trainer.data.text import Notify, open_bytes, open_text
 from trainer.errors import InputError
@@ -52,7 +53,9 @@ def _text_file_rows(path: Path, headings: Headings, notify: Notify) -> Iterator[
         ):
             yield from csv_rows(path, lines, headings, notify)
         elif suffix in _TEXT:
-            yield from _line_rows(path, lines)
+            for number, line in enumerate(lines, 1):
+                if text := line.replace("\ufeff", "").strip():
+                    yield DataRow(f"{path}:{number}", {"prompt": text})
         else:
             raise InputError(f"{path}: unknown kind of file; use one of {', '.join(SUFFIXES)}")
 
@@ -71,9 +74,3 @@ def _parquet_rows(path: Path) -> Iterator[DataRow]:
                 yield DataRow(f"{path}, row {number}", record, padded=True)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path}: not a readable Parquet file ({first_line(error)})") from None
-
-
-def _line_rows(path: Path, lines: Iterable[str]) -> Iterator[DataRow]:
-    for number, line in enumerate(lines, 1):
-        if text := line.replace("\ufeff", "").strip():
-            yield DataRow(f"{path}:{number}", {"prompt": text})

@@ -5,14 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainer.data.hub import check_on_hub, first_line
+from trainer.data.hub import first_line
 from trainer.data.rows import DataRow
 from trainer.errors import InputError
-
-
-def check_dataset(name: str, key: str) -> None:
-    if not _is_cached(name):
-        check_on_hub(name, "dataset", key)
 
 
 def read_dataset(
@@ -52,7 +47,7 @@ def _rows(tables: Iterable[Any], label: str) -> Iterator[DataRow]:
     return (DataRow(f"{label}, row {n}", one, padded=True) for n, one in enumerate(records, 1))
 
 
-def _is_cached(name: str) -> bool:
+def is_cached(name: str) -> bool:
     """Whether `datasets` has it on disk, found without the seconds that importing it takes."""
     from huggingface_hub import constants
 

@@ -1,6 +1,6 @@
 """A row as a file holds it, before its columns have a meaning."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -14,12 +14,3 @@ class DataRow:
     """The same under a table's own headings, where `fields` spells them another way."""
     padded: bool = False
     """Arrow gives each object the keys of all others in its column, with nulls for values."""
-
-
-@dataclass(frozen=True, slots=True)
-class Headings:
-    """Tests of a cell's text, by which a table's header is found and its columns are read."""
-
-    is_known: Callable[[str], bool]
-    is_prompt: Callable[[str], bool]
-    is_answer: Callable[[str], bool]

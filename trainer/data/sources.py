@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainer.cache import is_from_python
-from trainer.data.columns import headings, to_example
+from trainer.data.columns import Headings, to_example
 from trainer.data.compact import Examples
 from trainer.data.config import DataConfig, Sources
 from trainer.data.dialogues import BadRow
 from trainer.data.examples import Example
 from trainer.data.files import SUFFIXES, WORKBOOKS, read_rows, suffix_of
-from trainer.data.hub import first_line, is_hub_name
-from trainer.data.hub_data import check_dataset, read_dataset
+from trainer.data.hub import check_on_hub, first_line, is_hub_name
+from trainer.data.hub_data import is_cached, read_dataset
 from trainer.data.python_rows import python_rows
 from trainer.data.rows import DataRow
 from trainer.data.splits import Splits
@@ -49,7 +49,8 @@ def files_of(
         return {"train": [Path(match) for match in matches]}
     name = re.split("[:@]", source)[0]
     if is_hub_name(name) and suffix_of(path) not in SUFFIXES:
-        check_dataset(name, key)
+        if not is_cached(name):
+            check_on_hub(name, "dataset", key)
         return None
     raise InputError(f"{key}: {path} does not exist")
 
@@ -126,7 +127,7 @@ def _parts(
             if is_from_python(path):
                 yield split, key, python_rows(path)
             else:
-                yield split, str(path), read_rows(path, headings(config), notify)
+                yield split, str(path), read_rows(path, Headings(config), notify)
 
 
 def _folder_files(folder: Path, key: str, notify: Notify) -> dict[str, list[Path]]:

@@ -11,7 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from trainer.data.cells import holds_lists, unpacked
-from trainer.data.rows import DataRow, Headings
+from trainer.data.columns import Headings
+from trainer.data.rows import DataRow
 from trainer.data.tables import Table, column_name, read_table
 from trainer.data.text import Notify
 from trainer.errors import InputError

@@ -27,8 +27,11 @@ NO_MODEL = "no model: set model.path, or choose a task such as task=sentiment"
 
 def check_inputs(config: TrainerConfig) -> None:
     """Raise `InputError` for a model, data file or reward that cannot be used."""
-    if config.rollout.engine == "vllm":
-        check_vllm()
+    if config.rollout.engine == "vllm" and find_spec("vllm") is None:
+        raise InputError(
+            "rollout.engine=vllm needs vLLM, which is not installed: run `pip install '.[vllm]'` "
+            "in autotune's folder, or set rollout.engine=native"
+        )
     check_quantization(config.model.quantization)
     if config.model.source is not None:
         check_model(config.model.source, "model.path")
@@ -69,14 +72,6 @@ def check_scoring(config: TrainerConfig, examples: Sequence[Example]) -> None:
                 "rollout.tools, or run verl on this data under `command:`."
             )
     _check_reward(reward, examples)
-
-
-def check_vllm() -> None:
-    if find_spec("vllm") is None:
-        raise InputError(
-            "rollout.engine=vllm needs vLLM, which is not installed: run `pip install '.[vllm]'` "
-            "in autotune's folder, or set rollout.engine=native"
-        )
 
 
 def check_quantization(quantization: str | None) -> None:

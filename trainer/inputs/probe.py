@@ -16,9 +16,9 @@ from trainer.data.dialogues import BadRow
 from trainer.data.examples import Prompt, answer_text
 from trainer.episodes.episode import Episode
 from trainer.errors import InputError
+from trainer.inputs.causes import constant_cause
 from trainer.inputs.setup import Setup, prepare, release_device
 from trainer.inputs.sources import reward_config
-from trainer.rewards.causes import constant_cause
 from trainer.rewards.reward import quoted
 from trainer.step.rollout import Rollouts, frozen_rollouts
 
@@ -65,7 +65,9 @@ def _probe(config: TrainerConfig, setup: Setup) -> Probe:
         f"{fmean(rewards):.3g} (lowest {min(rewards):.3g}, highest {max(rewards):.3g})."
     )
     lines = [
-        *_data_lines(setup),
+        f"Data: {len(setup.train):,} training, {len(setup.val):,} validation and "
+        f"{len(setup.test):,} test prompts.",
+        *(f"  {notice}" for notice in setup.notices),
         summary,
         *_sample_lines(setup, responses),
         *_turn_lines(config, responses),
@@ -200,13 +202,7 @@ def _constant(
     teaching: Sequence[str],
 ) -> str:
     value, count = _finite(responses)[0], len(_finite(responses))
-    cause = constant_cause(
-        reward_config(config),
-        [response.prompt for response in responses],
-        [response.text for response in responses],
-        value,
-        fmean(not response.ended for response in responses),
-    )
+    cause = constant_cause(reward_config(config), responses, value)
     found = f"The reward is constant: all {count} responses score {value:g}. Likely cause: {cause}."
     if _may_be_constant(config, setup):
         return f"  {found}"
@@ -265,13 +261,6 @@ def _idle_components(setup: Setup, responses: Sequence[Episode]) -> Iterator[str
         if not _varies(values):
             always = f"{values[0]:g} in all {len(values)}" if values else "None in all"
             yield f"  reward/{name} never varies: it is {always} of these responses."
-
-
-def _data_lines(setup: Setup) -> list[str]:
-    sizes = (
-        f"{len(setup.train):,} training, {len(setup.val):,} validation and {len(setup.test):,} test"
-    )
-    return [f"Data: {sizes} prompts.", *(f"  {notice}" for notice in setup.notices)]
 
 
 def _sample_lines(setup: Setup, responses: Sequence[Episode]) -> list[str]:

@@ -1,7 +1,6 @@
 """What a run uses where its config is silent: the task's prompts and the task's reward."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 
 from cachetools import LRUCache, cached
 
@@ -14,19 +13,10 @@ from trainer.data.sources import files_of, listed, read_sources, read_splits
 from trainer.data.splits import Splits
 from trainer.errors import InputError
 from trainer.rewards.build import named_parts
-from trainer.rewards.config import GraderName, RewardConfig
+from trainer.rewards.config import RewardConfig
 from trainer.tasks import arithmetic, calculator, sentiment
 
 _SEEDS = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class _Task:
-    """These stay out of the config, so that the user's own replace them instead of joining them."""
-
-    examples: Callable[[], Splits]
-    grader: GraderName | None = None
-    reward_model: str | None = None
 
 
 def _gsm8k() -> Splits:
@@ -34,15 +24,14 @@ def _gsm8k() -> Splits:
     return read_sources("openai/gsm8k:main", key, DataConfig())
 
 
-_TASKS = {
-    "arithmetic": _Task(arithmetic.examples, grader="exact"),
-    "calculator": _Task(calculator.examples, grader="exact"),
-    "sentiment": _Task(
-        sentiment.examples,
-        reward_model="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    ),
-    "gsm8k": _Task(_gsm8k, grader="gsm8k_flexible"),
+_SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_TASKS: dict[str, tuple[Callable[[], Splits], dict[str, str]]] = {
+    "arithmetic": (arithmetic.examples, {"grader": "exact"}),
+    "calculator": (calculator.examples, {"grader": "exact"}),
+    "sentiment": (sentiment.examples, {"model": _SENTIMENT_MODEL}),
+    "gsm8k": (_gsm8k, {"grader": "gsm8k_flexible"}),
 }
+"""Prompts and reward stay out of the config, so that the user's own replace and never join them."""
 
 
 def data_key(config: TrainerConfig) -> Hashable:
@@ -67,7 +56,7 @@ def read_examples(config: TrainerConfig) -> Splits:
         raise InputError(f"task `{config.task}` is unknown; choose from {', '.join(_TASKS)}")
     if not (config.data.train or config.task or config.rollout.environment):
         raise InputError(f"no prompts: set data.train, or choose a task from {', '.join(_TASKS)}")
-    own = _TASKS[config.task].examples if config.task else _seeds
+    own = _TASKS[config.task][0] if config.task else _seeds
     return read_splits(_data(config), None if config.data.train else own())
 
 
@@ -81,10 +70,8 @@ def reward_config(config: TrainerConfig) -> RewardConfig:
     """The user's reward; else the task's; else the graders that the rows' `data_source` implies."""
     if named_parts(config.reward) or config.rollout.environment:
         return config.reward
-    if config.task is not None:
-        task = _TASKS[config.task]
-        return config.reward.model_copy(update={"grader": task.grader, "model": task.reward_model})
-    return config.reward.model_copy(update={"grader": "auto"})
+    own = {"grader": "auto"} if config.task is None else _TASKS[config.task][1]
+    return config.reward.model_copy(update=own)
 
 
 def _data(config: TrainerConfig) -> DataConfig:

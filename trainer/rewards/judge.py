@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import parse_qsl, urlsplit
@@ -123,17 +123,8 @@ class JudgeScorer:
 
     def _complete(self, client: openai.OpenAI, question: str) -> ChatCompletion:
         """As JSON, unless the endpoint refuses that."""
-        try:
-            return self._request(client, question, {"response_format": _FORMAT})
-        except openai.APIStatusError as error:
-            if error.status_code not in _REFUSED:
-                raise
-        return self._request(client, question, {})
-
-    def _request(
-        self, client: openai.OpenAI, question: str, fields: Mapping[str, object]
-    ) -> ChatCompletion:
-        """The client's retries are over in seconds, and a rate limit often lasts a minute."""
+        fields = {"response_format": _FORMAT}
+        # The client's retries are over in seconds, and a rate limit often lasts a minute.
         deadline = time.monotonic() + self._config.patience_s
         while True:
             try:
@@ -148,6 +139,10 @@ class JudgeScorer:
                 if error.code == "insufficient_quota" or time.monotonic() + wait_s > deadline:
                     raise
                 time.sleep(max(wait_s, 0.1))
+            except openai.APIStatusError as error:
+                if not fields or error.status_code not in _REFUSED:
+                    raise
+                fields, deadline = {}, time.monotonic() + self._config.patience_s
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, openai.APITimeoutError):

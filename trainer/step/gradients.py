@@ -12,7 +12,7 @@ from trainer.algorithms.base import LossInputs, TokenLosses
 from trainer.algorithms.kl import estimate_kl, update_kl
 from trainer.algorithms.loading import load_loss
 from trainer.algorithms.losses.clip import value_loss
-from trainer.algorithms.registry import loss_named
+from trainer.algorithms.registry import needs_responses
 from trainer.config import TrainerConfig
 from trainer.episodes.episode import joined
 from trainer.models.batches import micro_batches
@@ -67,7 +67,7 @@ class Gradients:
         self._models = models
         self._policy = models.policy
         self._loss = load_loss(config.actor.loss)
-        self._needs_responses = loss_named(config.actor.loss).needs_responses
+        self._needs_responses = needs_responses(config.actor.loss)
         self._checkpointing = config.model.gradient_checkpointing
         self._offloading = False
 

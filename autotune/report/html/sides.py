@@ -11,7 +11,7 @@ from autotune.judge.compare import Estimate
 from autotune.report import text
 from autotune.report.configs import read_settings
 from autotune.report.overview import Overview
-from autotune.store import input_records
+from autotune.store.folder import INPUTS
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
 from autotune.store.study_records import Rerun, TrialRecord
@@ -74,7 +74,7 @@ def _side(name: str, overview: Overview) -> Side:
             settings[key] = text.printable(said)
     folder = overview.folder.path.resolve()
     # A trial's fingerprints are its study's, and do not tell if it ran before a change or after.
-    home = folder if (folder / input_records.NAME).exists() else folder.parent.parent
+    home = folder if (folder / INPUTS).exists() else folder.parent.parent
     if inputs := RunFolder(home).forgiving().read_inputs():
         for key, fingerprint in inputs.fingerprints.items():
             mark = name if inputs.accepted and home != folder else fingerprint.digest[:8]
