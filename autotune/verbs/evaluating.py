@@ -91,7 +91,7 @@ class _Sheet:
         self.greedy.append(graded.greedy.reward)
         self.components += ({**one.components} for one in graded.sampled)
         self.truncated += sum(not one.ended for one in graded.sampled)
-        self.failure = self.failure or str(graded.sampled[0].failure or "")
+        self.failure = self.failure or graded.sampled[0].failure or ""
         first, *more = map(_response, graded.sampled)
         prompt = graded.greedy.prompt
         row = {"origin": prompt.origin, "prompt": prompt.plain, **first}

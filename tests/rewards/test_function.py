@@ -45,7 +45,7 @@ def reward(tmp_path):
 def score(reward, responses):
     scores = reward.score([example(f"q{row}") for row in range(len(responses))], responses)
     values = [None if math.isnan(value) else value for value in scores.values]
-    return values, {failure.row: str(failure) for failure in scores.failures}
+    return values, scores.failures
 
 
 def test_verls_signature_with_its_default_name_and_keywords(reward):
@@ -232,9 +232,9 @@ def test_none_does_not_apply_and_a_raising_batch_loses_only_its_cause(tmp_path):
     both = Reward((Part("it", scorer), Part("other", lambda _, texts: [10] * len(texts))))
     assert str(both.score(prompts, responses).values) == "(10.0, 12.0, nan, 14.0)"
     alone = Reward((Part("it", scorer),)).score(prompts, responses)
-    assert [(one.row, one.reason[:13]) for one in alone.failures] == [
-        (0, "returned None"),
-        (2, "raised ZeroDi"),
+    assert [(row, line[:16]) for row, line in alone.failures.items()] == [
+        (0, "it returned None"),
+        (2, "it raised ZeroDi"),
     ]
 
 

@@ -56,7 +56,7 @@ def test_a_weighted_sum_fails_where_any_part_does():
     )
     assert scores.values[:2] == (1.5, -0.5)
     assert math.isnan(scores.values[2])
-    assert list(map(str, scores.failures)) == [
+    assert list(scores.failures.values()) == [
         "a has no ground truth on <blank> (prompt 'blank', response '7')"
     ]
 

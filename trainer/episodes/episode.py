@@ -8,7 +8,6 @@ from itertools import accumulate
 import torch
 
 from trainer.data.examples import Message, Prompt
-from trainer.rewards.reward import Failure
 from trainer.sequences import Sampled, Tokens, by_token, from_tokens
 
 
@@ -55,7 +54,7 @@ class Episode:
     reward: float = math.nan
     """Raw; NaN where the reward failed."""
     components: Mapping[str, float] = field(default_factory=dict)
-    failure: Failure | None = None
+    failure: str | None = None
 
     @property
     def tokens(self) -> list[int]:

@@ -41,26 +41,11 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
-    """A response that could not be scored. Its `str` is one line for the user."""
-
-    row: int
-    scorer: str
-    reason: str
-    origin: str
-    prompt: str
-    response: str
-
-    def __str__(self) -> str:
-        sample = f"prompt {shorten(self.prompt)!r}, response {shorten(self.response)!r}"
-        return f"{self.scorer} {self.reason} on {self.origin} ({sample})"
-
-
-@dataclass(frozen=True, slots=True)
 class Scores:
     values: tuple[float, ...]
     """One for each response: finite, or NaN where it failed."""
-    failures: tuple[Failure, ...]
+    failures: Mapping[int, str]
+    """A line for the user, under the place of each response that could not be scored."""
     components: tuple[Mapping[str, float], ...]
     """For each response, each part that applies before its weight, and each extra figure."""
 
@@ -107,12 +92,14 @@ class Reward:
         reasons = {row: (scorer, "returned None") for row in rows if row not in totals} | reasons
         return Scores(
             tuple(math.nan if row in reasons else totals[row] for row in rows),
-            tuple(
-                Failure(row, *why, prompts[row].origin, prompts[row].plain, responses[row])
-                for row, why in sorted(reasons.items())
-            ),
+            {row: failure(*reasons[row], prompts[row], responses[row]) for row in sorted(reasons)},
             tuple({n: one[row] for n, one in components.items() if row in one} for row in rows),
         )
+
+
+def failure(scorer: str, reason: str, prompt: Example, response: str) -> str:
+    sample = f"prompt {shorten(prompt.plain)!r}, response {shorten(response)!r}"
+    return f"{scorer} {reason} on {prompt.origin} ({sample})"
 
 
 def _checked(outcome: ScorerResult) -> Detailed | Unscored:

@@ -16,7 +16,7 @@ from trainer.interface import Notice, Script
 from trainer.models.policy import Policy
 from trainer.parallel.group import Group
 from trainer.parallel.layout import WeightLayout
-from trainer.rewards.reward import Failure, Reward
+from trainer.rewards.reward import Reward, failure
 from trainer.rollout.engine import RolloutEngine
 from trainer.rollout.pasts import Past
 from trainer.step.out_of_memory import Retrier
@@ -85,14 +85,13 @@ class Rollouts:
         scores = [(reward or self._setup.reward).score(*asked)] if own else []
         left = iter(sound)
         for part in self._group.gather(scores):
-            failures = {failure.row: failure for failure in part.failures}
             for row, episode in zip(range(len(part.values)), left, strict=False):
                 episode.reward, episode.components = part.values[row], part.components[row]
-                episode.failure = failures.get(row)
+                episode.failure = part.failures.get(row)
         for one in episodes:
             if one.lost:
-                about = one.prompt.origin, one.prompt.plain, one.text
-                one.reward, one.failure = math.nan, Failure(0, "the environment", one.lost, *about)
+                one.reward = math.nan
+                one.failure = failure("the environment", one.lost, one.prompt, one.text)
         return episodes
 
     def note_unscored(self, episodes: Sequence[Episode]) -> None:
