@@ -10,7 +10,7 @@ import pytest
 
 from autotune.config.changes import parse_changes
 from autotune.config.loading import load_run_config
-from autotune.judge.ranking import best_trial, ranked, tied
+from autotune.judge.ranking import best_trial, ranked
 from autotune.search import api, pb2, population
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Execution, Job, Order, Progress
@@ -77,7 +77,7 @@ def test_weak_trials_are_pruned_and_only_the_best_models_kept(plain):
     pruned = [trial for trial in trials if trial.state == "pruned"]
     assert pruned and all(t.steps in (2, 4) and "cut-off" in t.reason for t in pruned)
     kept = [t for t in trials if plain.folder.run(t.number).model_path.exists()]
-    assert ranked(kept)[0] == ranked(trials)[0] and len(kept) <= max(2, len(tied(trials)))
+    assert ranked(kept)[0] == ranked(trials)[0] and len(kept) <= 2
     for trial in pruned:
         then = trial.comparison
         assert then.paired and then.rival_score - then.score > 1.645 * then.error > 0

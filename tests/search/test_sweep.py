@@ -20,7 +20,7 @@ from tests.search.processes import AUTOTUNE, Sweep, finished, steps_taken
 from tests.search.support import RATES, write_space
 from trainer.inputs.setup import model_folder
 
-TRIALS = 7
+TRIALS = 8
 SPYING = os.pathsep.join(map(str, [Path(__file__).with_name("spy"), Path(__file__).parents[2]]))
 
 
@@ -97,9 +97,9 @@ def test_a_kill_loses_no_finished_trial_and_reruns_none(story):
     assert story.finished.items() <= finished(story.study).items()
 
 
-def test_presets_run_first_and_in_full(story):
-    first = [(trial.baseline, trial.state, trial.steps) for trial in story.trials[:2]]
-    assert first == [("conservative", "complete", 24), ("aggressive", "complete", 24)]
+def test_baselines_run_first_and_in_full(story):
+    first = [(trial.baseline, trial.state, trial.steps) for trial in story.trials[:3]]
+    assert first == [(name, "complete", 24) for name in ("yours", "conservative", "aggressive")]
 
 
 def test_a_trial_that_crashes_is_failed_with_its_reason_and_the_rest_go_on(story):
@@ -111,6 +111,7 @@ def test_a_trial_that_crashes_is_failed_with_its_reason_and_the_rest_go_on(story
 
 def test_the_answer_is_in_best_yaml_the_status_and_a_report(story):
     best = max((t for t in story.trials if t.state == "complete"), key=lambda t: t.score)
+    best = story.trials[0] if story.trials[0].comparison.tied else best
     status = subprocess.run([AUTOTUNE, "status", story.study, "--json"], capture_output=True)
     assert json.loads(status.stdout)["best"]["score"] == best.score
     config = StudyFolder(story.study).run(json.loads(status.stdout)["best"]["number"]).config_path

@@ -96,7 +96,7 @@ def test_scores_from_before_and_after_an_edited_reward_are_not_ranked_together(t
     reward(1)
     study = autotune.sweep(space, ["accept_changes=new_scores"], study="study", trials=2)
     assert [trial.superseded for trial in study.trials] == [True, True, False, False]
-    assert study.trials[2].baseline == "conservative"
+    assert [trial.baseline for trial in study.trials[2:]] == ["yours", "conservative"]
     assert study.best.number > 1 and study.best.score < study.trials[0].score
     assert len(read_overview(StudyFolder(study.path)).accepted) == 2
     assert "accept_changes: null" in Path("study/best.yaml").read_text()
