@@ -7,7 +7,7 @@ from referencing import Registry, Resource
 
 from autotune.config import keys
 from autotune.config.search_settings import SearchSettings
-from autotune.config.search_space import shipped_spaces
+from autotune.config.shipped import shipped_spaces
 from autotune.config.yaml_files import read_yaml
 from docs import generate
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -31,7 +31,7 @@ _COMMAND_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".parquet")
 """An argument of another kind may well be a file that the trainer writes."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class InputChanges:
     """A folder's inputs as recorded, and as they are now."""
 
@@ -61,9 +61,6 @@ class InputChanges:
             if (now := self.now.get(key)) is None or now.digest != then.digest
         ]
         return found or list(self.unrecorded)
-
-    def with_unrecorded(self, lines: Sequence[str]) -> "InputChanges":
-        return replace(self, unrecorded=lines)
 
     def settings(self, old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
         """The other differences. A path whose content is known may be anywhere."""

@@ -152,14 +152,11 @@ def _plain(value: object) -> object:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _values(layer: Layer) -> dict[str, object]:
-    return {key: setting.value for key, setting in layer.items()}
-
-
 def translated_layer(written: Layer, below: Layer | None = None) -> tuple[Layer, list[str]]:
     """Under our keys; and the verl keys that mean nothing here."""
     below = below or {}
-    translated = translation.translate(_values(written), _values(below))
+    values = ({key: setting.value for key, setting in one.items()} for one in (written, below))
+    translated = translation.translate(*values)
     layer = {
         key: replace(written[key], problem=translated.refused.get(key, ""))
         for key in (*translated.ignored, *translated.refused)

@@ -65,9 +65,13 @@ def file_and_overrides(arguments: Sequence[str]) -> tuple[Path | None, Sequence[
     return (Path(arguments[0]), arguments[1:]) if is_file else (None, arguments)
 
 
-def read_layer(source: ConfigSource | None, overrides: Overrides, preset: str | None) -> Layer:
+def read_layer(
+    source: ConfigSource | None, overrides: Overrides, preset: str | None, folder: Path = Path()
+) -> Layer:
+    """The relative paths in a mapping start at `folder`."""
     if isinstance(source, Mapping):
-        layer = mapping_layer(YamlMapping.of(source, ""))
+        placed = source if isinstance(source, YamlMapping) else YamlMapping.of(source, "")
+        layer = mapping_layer(placed, folder)
     else:
         layer = file_layer(Path(source)) if source else {}
     return overridden(layer, overrides, preset)
@@ -231,9 +235,6 @@ def _coerced(key: str, setting: Setting) -> object:
 
 def _show(key: str, value: object) -> str:
     value = hide_settings({key: value})[key]
-    text = dump_yaml([value]).strip()[1:-1] if _is_plain(value) else repr(value)
+    plain = value is None or type(value) in (bool, int, float, str, list)
+    text = dump_yaml([value]).strip()[1:-1] if plain else repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
-
-
-def _is_plain(value: object) -> bool:
-    return value is None or type(value) in (bool, int, float, str, list)

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from autotune.config import keys
-from autotune.config.layers import Setting, mapping_layer, refuse_problems, unknown
+from autotune.config.layers import Layer, Setting, mapping_layer, refuse_problems, unknown
 from autotune.config.verl import translation
 from autotune.config.yaml_files import YamlMapping
 from autotune.store.ranges import Range
@@ -16,19 +16,20 @@ from autotune.store.run_records import Value
 _RANGE_WORDS = {"low", "high", "log", "step"}
 
 
-def read_parameters(block: YamlMapping, folder: Path) -> dict[str, tuple[Range, Setting]]:
+def read_parameters(block: YamlMapping, folder: Path) -> tuple[dict[str, Range], Layer]:
     """Each swept key under its own name, with its range and where it was written."""
-    found: dict[str, tuple[Range, Setting]] = {}
+    ranges: dict[str, Range] = {}
+    written: Layer = {}
     for setting in _entries(block, ""):
         key = translation.canonical(setting.spelling)
         if not keys.is_key(key):
             if setting.spelling in translation.known_keys():
                 raise setting.error("is a verl key that means nothing here, so it cannot be swept")
             raise setting.error(unknown(setting.spelling))
-        if key in found:
-            raise setting.error(f"is already swept at {found[key][1].place}")
-        found[key] = _parameter(key, setting, folder), setting
-    return found
+        if key in written:
+            raise setting.error(f"is already swept at {written[key].place}")
+        ranges[key], written[key] = _parameter(key, setting, folder), setting
+    return ranges, written
 
 
 def twins(spelling: str, value: Value) -> list[str]:

@@ -17,7 +17,8 @@ def absolute(key: str, value: object, folder: Path) -> object:
 
     def find(text: str) -> str:
         places = (os.path.abspath(base / os.path.expanduser(text)) for base in (folder, Path()))
-        return next(filter(_exists, places), text) if text else text
+        found = (path for path in places if os.path.exists(path) or any(glob.iglob(path)))
+        return next(found, text) if text else text
 
     return _each_path(key, value, find)
 
@@ -36,10 +37,6 @@ def last_part(key: str, value: object) -> object:
         return os.path.basename(text) if text.startswith(("/", "../")) else text
 
     return _each_path(key, value, name)
-
-
-def _exists(path: str) -> bool:
-    return os.path.exists(path) or any(glob.iglob(path))
 
 
 def _each_path(key: str, value: object, change: Callable[[str], str]) -> object:

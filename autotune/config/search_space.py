@@ -12,21 +12,14 @@ from pydantic import ValidationError
 
 from autotune.config import keys, paths
 from autotune.config.from_python import kept
-from autotune.config.layers import (
-    Layer,
-    Setting,
-    file_layer,
-    leaves,
-    mapping_layer,
-    parse_overrides,
-)
+from autotune.config.layers import Layer, Setting, leaves, parse_overrides
 from autotune.config.loading import (
     ConfigSource,
     ConflictError,
     Overrides,
     asks_for_ppo,
     explain,
-    overridden,
+    read_layer,
     resolve,
     stack,
 )
@@ -34,15 +27,12 @@ from autotune.config.parameters import read_parameters, twins
 from autotune.config.presets import PRESETS
 from autotune.config.run_config import RunConfig
 from autotune.config.search_settings import SearchSettings
-from autotune.config.shipped import shipped_spaces
 from autotune.config.suggestions import suggest
 from autotune.config.yaml_files import YamlMapping, read_yaml
 from autotune.store.ranges import Range
 from autotune.store.run_records import Value
 from trainer.errors import InputError
 from trainer.tasks.defaults import TASKS
-
-__all__ = ["SearchSpace", "load_search_space", "shipped_spaces"]
 
 _MAX_CORNERS = 256
 
@@ -189,34 +179,26 @@ def load_search_space(
             "key (`autotune init` writes an example, and `autotune train` runs a single config)"
         )
     given = parse_overrides(overrides)
-    for_search = {key: value for key, value in given.items() if _is_search_setting(key)}
+    named = (key for key in given if key.split(".")[0] in SearchSettings.model_fields)
+    for_search = {key: given[key] for key in named if not keys.is_key(key)}
     for_base = {key.removeprefix("base."): given[key] for key in given if key not in for_search}
     settings = _settings(document, for_search, path.parent)
-    parameters = read_parameters(swept, path.parent)
-    space = SearchSpace(
-        path,
-        {key: parameter for key, (parameter, _) in parameters.items()},
-        settings,
-        overridden(_base_layer(document, path.parent), for_base, preset),
-        {key: written for key, (_, written) in parameters.items()},
-    )
+    parameters, written = read_parameters(swept, path.parent)
+    base = read_layer(_base(document, path.parent), for_base, preset, path.parent)
+    space = SearchSpace(path, parameters, settings, base, written)
     _ = space.corners, space.base  # a bad value is reported now, not in the middle of a sweep
     return space
 
 
-def _is_search_setting(key: str) -> bool:
-    return key.split(".")[0] in SearchSettings.model_fields and not keys.is_key(key)
-
-
-def _base_layer(document: YamlMapping, folder: Path) -> Layer:
+def _base(document: YamlMapping, folder: Path) -> ConfigSource | None:
     base = document.get("base")
     if dotted := next((key for key in document if key.startswith(("base.", "parameters."))), None):
         raise InputError(f"{document.places[dotted]}: write `{dotted}` indented under its heading")
     if isinstance(base, str):
         beside = folder / Path(base).expanduser()
-        return file_layer(beside if beside.exists() or not Path(base).exists() else Path(base))
+        return beside if beside.exists() or not Path(base).exists() else Path(base)
     if base is None or isinstance(base, YamlMapping):
-        return mapping_layer(base or {}, folder)
+        return base
     raise InputError(f"{document.places['base']}: `base` must be a run config, or the path of one")
 
 

@@ -1,6 +1,6 @@
 """What the exports to other trainers share. Each is a pure function of a run config."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -28,6 +28,24 @@ class Export:
     warnings: list[str]
     """Where the other trainer will learn differently."""
 
+    @classmethod
+    def of(
+        cls, config: RunConfig, trainer: str, settings: dict[str, object], carried: Iterable[str]
+    ) -> "Export":
+        """Whatever is in effect, is not among `carried`, and has been changed, is missing."""
+        # These name a file of the user's, written against our trainer.
+        own_code = {key for key in ("algorithm", "actor.loss") if in_file(attrgetter(key)(config))}
+        defaults, carried = keys.flatten(RunConfig()), set(carried) - own_code
+        missing = [
+            f"{key}={value}"
+            for key, value in keys.flatten(config).items()
+            if value != defaults.get(key)
+            and in_effect(config, key)
+            and (keys.open_parent(key) or key) not in carried
+            and not keys.marked(key, Is.NOT_EXPORTED, Is.FREE_ON_RESUME)
+        ]
+        return cls(settings, missing, list(_shared_warnings(config, trainer)))
+
 
 def in_effect(config: RunConfig, key: str) -> bool:
     """Whether `key` changes anything, given the rest of the config."""
@@ -39,32 +57,14 @@ def in_effect(config: RunConfig, key: str) -> bool:
     return not any(inert.when(config) for inert in keys.inert_when(key) if not inert.only_here)
 
 
-def own_code(config: RunConfig) -> set[str]:
-    """The keys that name a file of the user's, written against our trainer."""
-    return {key for key in ("algorithm", "actor.loss") if in_file(attrgetter(key)(config))}
-
-
 def token_budget(config: RunConfig) -> tuple[int, int]:
     """Tokens in a micro-batch, which is never less than the longest sequence; and that length."""
     longest = config.data.max_prompt_tokens + config.rollout.max_response_tokens
     return max(config.model.max_tokens or _GPU_TOKENS, longest), longest
 
 
-def left_over(config: RunConfig, carried: Collection[str]) -> list[str]:
-    """The settings in effect that are not among `carried`, and that someone has changed."""
-    defaults = keys.flatten(RunConfig())
-    return [
-        f"{key}={value}"
-        for key, value in keys.flatten(config).items()
-        if value != defaults.get(key)
-        and in_effect(config, key)
-        and (keys.open_parent(key) or key) not in carried
-        and not keys.marked(key, Is.NOT_EXPORTED, Is.FREE_ON_RESUME)
-    ]
-
-
-def shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
-    """The differences that `left_over` would not make plain."""
+def _shared_warnings(config: RunConfig, trainer: str) -> Iterator[str]:
+    """The differences that the missing settings would not make plain."""
     if config.watchdog.mode in ("auto", "table") and not config.command:
         yield (
             f"{trainer} has no step guard and no rollback, so a step that autotune would have "

@@ -41,7 +41,7 @@ class Resumption:
         if result and not ended and not saved:
             return  # it starts again, so a mended bug mixes nothing
         if not ended:
-            self.inputs = inputs.with_unrecorded(changed_prompts(config, folder))
+            inputs.unrecorded = changed_prompts(config, folder)
         self.inputs.refuse(config.accept_changes, "folder")
         self.accept = config.accept_changes if self.inputs.lines else None
         if ended and self.accept == "new_scores":

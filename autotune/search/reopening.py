@@ -11,7 +11,7 @@ from autotune.config.keys import fields, flatten, marked
 from autotune.config.loading import load_run_config
 from autotune.config.presets import PRESETS
 from autotune.config.search_settings import SearchSettings
-from autotune.outside.command import discard_checkpoints
+from autotune.outside.command.restarts import discard_checkpoints
 from autotune.run.resuming import changed_prompts
 from autotune.search.plan import Plan
 from autotune.store.run_folder import RunFolder
@@ -65,7 +65,7 @@ def refuse_changes(folder: StudyFolder, plan: Plan) -> InputChanges:
             + "\n  ".join(changed)
         )
     for run in used:
-        inputs = inputs.with_unrecorded(changed_prompts(plan.space.base, run, folder.path))
+        inputs.unrecorded = changed_prompts(plan.space.base, run, folder.path)
     inputs.refuse(plan.space.base.accept_changes, "--study")
     return inputs
 

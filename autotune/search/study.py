@@ -6,7 +6,7 @@ from autotune.config.fingerprints import InputChanges, fingerprints
 from autotune.config.loading import dump_config
 from autotune.judge import ranking
 from autotune.judge.compare import Estimate
-from autotune.outside.command import discard_checkpoints
+from autotune.outside.command.restarts import discard_checkpoints
 from autotune.run.steering import Requests
 from autotune.search.journal import Journal
 from autotune.search.plan import Plan

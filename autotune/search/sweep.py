@@ -20,7 +20,7 @@ from autotune.config.loading import ConfigSource, Overrides, flatten
 from autotune.config.search_space import load_search_space
 from autotune.config.upgrades import same_defaults
 from autotune.judge.ranking import YOURS
-from autotune.outside.command import reaches
+from autotune.outside.command.placeholders import reaches
 from autotune.process.interrupts import Interrupted, deferred_signals
 from autotune.report import quiet
 from autotune.report.live import live_view

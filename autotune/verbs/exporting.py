@@ -14,7 +14,7 @@ from autotune.config.trl_names import ARGUMENTS
 from autotune.config.verl.key_table import ALIASES
 from autotune.config.verl.translation import is_verl_key
 from autotune.config.yaml_files import dump_yaml
-from autotune.outside.command import reaches
+from autotune.outside.command.placeholders import reaches
 from autotune.outside.export import Export
 from autotune.outside.trl.export import to_trl
 from autotune.outside.verl.export import overrides, to_verl

@@ -110,7 +110,7 @@ def _as_begun(layer: Layer, out: Path | None) -> RunConfig:
 def check(config: RunConfig) -> None:
     """Refuse a missing model, file or program before anything is written."""
     if config.command:
-        from autotune.outside.command import check_command
+        from autotune.outside.command.placeholders import check_command
 
         check_command(config)
     else:

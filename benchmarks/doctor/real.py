@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.outside.doctor.doctor import diagnose, examine
-from autotune.outside.doctor.replay import Replay
+from autotune.outside.doctor.doctor import diagnose
 from autotune.outside.logs.records import Recorder
+from autotune.outside.logs.sources import read_log
 from trainer.signals import Signals
 
 Alteration = Callable[[list[Signals]], list[Signals]]
@@ -67,10 +67,7 @@ def load(folder: Path) -> list[Case]:
 
 
 def replay(records: list[Signals]) -> Diagnosis:
-    examination = Replay()
-    for record in records:
-        examination.observe(record)
-    return Diagnosis(examination, Recorder())
+    return Diagnosis(records, Recorder())
 
 
 def cuts_that_change_findings(case: Case, cuts: int) -> int:
@@ -80,7 +77,8 @@ def cuts_that_change_findings(case: Case, cuts: int) -> int:
         for _ in range(cuts):
             path, steps = Path(folder) / case.path.name, [0]
             path.write_bytes(data[: rng.randrange(len(data) // 20, len(data))])
-            cut = examine(path, Recorder(), lambda record, steps=steps: steps.append(record.step))
+            log = Recorder()
+            cut = Diagnosis(read_log(path, log), log, lambda one, seen=steps: seen.append(one.step))
             early = [
                 [(f.step, f.rule, f.severity, f.seen) for f in findings if f.step < steps[-1]]
                 for findings in (cut.findings, case.diagnosis.findings)

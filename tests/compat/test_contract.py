@@ -1,7 +1,8 @@
 """A program that was written against a release keeps working."""
 
 from autotune.config.loading import flatten, load_run_config
-from autotune.config.search_space import load_search_space, shipped_spaces
+from autotune.config.search_space import load_search_space
+from autotune.config.shipped import shipped_spaces
 from autotune.config.upgrades import RETIRED
 from tests.compat import surface
 from tests.compat.releases import ROOT

@@ -7,7 +7,8 @@ import typer
 from typer.testing import CliRunner
 
 from autotune.cli import init
-from autotune.config.search_space import load_search_space, shipped_spaces
+from autotune.config.search_space import load_search_space
+from autotune.config.shipped import shipped_spaces
 from autotune.config.yaml_files import parse_yaml
 from autotune.outside.verl.launch_script import read_launch
 from autotune.outside.verl.shell_script import follow

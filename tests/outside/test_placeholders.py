@@ -5,8 +5,7 @@ import pytest
 
 from autotune.config.loading import load_run_config
 from autotune.config.search_space import load_search_space
-from autotune.outside.command import check_command, reaches
-from autotune.outside.command.placeholders import Filler
+from autotune.outside.command.placeholders import Filler, check_command, reaches
 from trainer.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from autotune.config.loading import dump_config, load_run_config
-from autotune.outside.command import discard_checkpoints
+from autotune.outside.command.restarts import discard_checkpoints
 from autotune.store.run_folder import RunFolder
 from autotune.verbs.opening import open_run
 

@@ -42,9 +42,8 @@ class Alias:
     stock: object = NOTHING
     """What verl's configs hold under each of the key's names. It yields to a changed one."""
 
-    @property
-    def spellings(self) -> tuple[str, ...]:
-        return (self.verl, *self.also) if self.verl else self.also
+    def verl_value(self, config: RunConfig) -> object:
+        return self.write(config) if self.write else keys.flatten(config)[self.key]
 
 
 def _choice(names: Mapping[str, object]) -> Callable[[object], object]:
@@ -74,10 +73,6 @@ def _count(value: object) -> int:
 def _trackers(value: object) -> object:
     names = value if isinstance(value, list | tuple) else [value]
     return [name for name in names if name in ("mlflow", "wandb")]
-
-
-def _range(value: object) -> object:
-    return [-abs(value), abs(value)] if isinstance(value, int | float) else value
 
 
 _VERL_ESTIMATORS = {"k1": "kl", "abs": "abs", "k2": "mse", "k3": "low_var_kl"}
@@ -216,7 +211,7 @@ ALIASES: Final = (
     Alias("reward.model", "reward.reward_model.model_path",
           ("reward_model.model.path", "reward_model.path"), combined=(join.reward_model, "path")),
     Alias("reward.clip", None, ("reward_manager.clip_range", "reward.reward_manager.clip_range"),
-          _range),
+          lambda value: [-abs(value), abs(value)] if isinstance(value, int | float) else value),
     Alias("reward.overlong_buffer_tokens", f"{OVERLONG}enable", _overlong("enable"), _flag,
           lambda c: c.reward.overlong_buffer_tokens > 0, combined=(join.overlong_buffer, "enable")),
     Alias("reward.overlong_buffer_tokens", f"{OVERLONG}len", _overlong("len"),

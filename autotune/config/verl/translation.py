@@ -14,7 +14,7 @@ from autotune.config.verl.unsupported import unsupported
 from trainer.algorithms.registry import ALGORITHMS
 from trainer.errors import InputError
 
-_BY_SPELLING = {spelling: alias for alias in ALIASES for spelling in alias.spellings}
+_BY_SPELLING = {name: alias for alias in ALIASES for name in (alias.verl, *alias.also) if name}
 _MAX_REFERENCES = 20
 
 
@@ -30,7 +30,7 @@ class Translation:
     """The verl keys that would change learning and cannot be honoured, each with the reason."""
 
     def put(self, name: str, value: object, origin: str, alias: Alias | None = None) -> None:
-        if name in self.values and not _same(self.values[name], value):
+        if name in self.values and self.values[name] != value:
             # A whole verl config holds a key's old and new names, and the user changed one.
             if alias and value == alias.stock:
                 return
@@ -183,9 +183,3 @@ def _combine(
         result.put(key, value, given.origins[source])
     if not combined:
         result.ignored.extend(given.origins.values())
-
-
-def _same(first: object, second: object) -> bool:
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return list(first) == list(second)
-    return first == second

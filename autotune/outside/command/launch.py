@@ -7,7 +7,7 @@ import signal
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from autotune.config.run_config import RunConfig
@@ -24,13 +24,6 @@ _CHUNK_BYTES = 1 << 16
 _POLL_S = 0.05
 _KILL_WAIT_S = 30
 """A process stuck in a driver call outlives SIGKILL, and must not hold us for ever."""
-
-
-@dataclass(frozen=True)
-class LaunchFailure:
-    cause: str
-    passing: bool = False
-    """Whether the same command may well work if it is tried again."""
 
 
 class TrainerLaunch:
@@ -95,21 +88,21 @@ class TrainerLaunch:
         self._reaper.stop()
         self._output.close()
 
-    def failure(self) -> LaunchFailure | None:
-        """Why the trainer ended, unless it finished its work."""
+    def failure(self) -> tuple[str | None, bool]:
+        """Why the trainer ended, unless it finished its work; and whether a retry may well work."""
         status, ending = self._status or 0, self._parser.recorder.ending
         where = f"its output is in {Path(*self._log.parts[-2:])}"
         if self._hung:
             silence = self._outside.silence_s
-            return LaunchFailure(f"the trainer printed nothing for {silence:g} s; {where}", True)
+            return f"the trainer printed nothing for {silence:g} s; {where}", True
         # A script that pipes into `tee` exits with 0 however the trainer ends.
         if not status and (ending.failure is None or self.policy_step >= self._length):
             if self._parser.recorder.records or self._start.path:
-                return None
-            return LaunchFailure(
+                return None, False
+            return (
                 "the trainer printed no metrics that could be read: print verl's or TRL's "
                 f'lines, or JSON such as {{"step": 1, "reward": 0.4}}; {where}'
-            )
+            ), False
         how = f"exited with status {status}" if status else "ended early"
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
@@ -117,7 +110,7 @@ class TrainerLaunch:
             how += ", as happens when memory runs out"
         quote = ending.failure.quote if ending.failure else ending.last_line[:_QUOTED_CHARACTERS]
         passing = ending.ended in ("communication", "preempted") or status == -signal.SIGTERM
-        return LaunchFailure(f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing)
+        return f"the trainer {how}{f': {quote}' if quote else ''}; {where}", passing
 
     def _read(self) -> None:
         if not self._hung and (data := self._output.read(_CHUNK_BYTES)):

@@ -17,7 +17,7 @@ from autotune.config.suggestions import suggest
 from autotune.config.verl import translation
 from autotune.config.verl.key_table import ALIASES, NOTHING
 from autotune.outside.trl.export import to_trl
-from autotune.outside.verl.export import hydra_value, overrides, to_verl, verl_value
+from autotune.outside.verl.export import hydra_value, overrides, to_verl
 from trainer.errors import InputError
 
 # `${name}` is Hydra's or a shell's, and `{{name}}` is a literal `{name}`.
@@ -88,7 +88,7 @@ class Filler:
             return self._names[name]
         if name == "port":
             return self._port
-        if name in _VERL and (value := verl_value(self.config, _VERL[name])) is not NOTHING:
+        if name in _VERL and (value := _VERL[name].verl_value(self.config)) is not NOTHING:
             return value
         if (key := translation.canonical(name)) in self._names:
             return self._names[key]

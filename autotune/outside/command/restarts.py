@@ -91,18 +91,14 @@ def _is_intact(checkpoint: Path) -> bool:
     """verl deletes an old checkpoint's `actor` or `critic`, and leaves the folder and `data.pt`."""
     if not checkpoint.is_dir():
         return checkpoint.exists()
-    held = _contents(checkpoint)
+    try:
+        held = {one.name for one in checkpoint.iterdir() if one.is_file() or any(one.iterdir())}
+    except OSError:
+        return False
     if "data.pt" not in held:
         return bool(held)
     has_critic = any(checkpoint.parent.glob("*/critic"))
     return "actor" in held and ("critic" in held or not has_critic)
-
-
-def _contents(folder: Path) -> set[str]:
-    """The names of its files, and of its folders that are not empty."""
-    with contextlib.suppress(OSError):
-        return {path.name for path in folder.iterdir() if path.is_file() or any(path.iterdir())}
-    return set()
 
 
 def is_marked_whole(checkpoint: Path, step: int) -> bool:

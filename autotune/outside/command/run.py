@@ -189,23 +189,21 @@ class CommandRun:
             self._prepare_restart()
 
     def _ended(self, launch: TrainerLaunch) -> None:
-        crash, outside = launch.failure(), self._config.outside
+        (crash, passing), outside = launch.failure(), self._config.outside
         self._log.flush()
         if crash is None:
             self._adopt(launch, whole_before=math.inf)
         self.close()
         points = self._restarts.restore_points if outside.resume_command else []
-        if crash and crash.passing and points and self._crashes < outside.max_restarts:
+        if passing and points and self._crashes < outside.max_restarts:
             self._crashes += 1
             again = f"restart {self._crashes} of {outside.max_restarts}"
-            self._supervisor.note(
-                "restart", f"{crash.cause}; went on from step {points[-1]}, {again}"
-            )
+            self._supervisor.note("restart", f"{crash}; went on from step {points[-1]}, {again}")
             self._go_back(points[-1])
             return
         self._over = True
         if crash:
-            self._supervisor.end("failed", crash.cause)
+            self._supervisor.end("failed", crash)
 
     def _prepare_restart(self) -> None:
         if self._launch:

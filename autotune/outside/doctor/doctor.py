@@ -1,14 +1,12 @@
 """Reads a log to its end, and diagnoses it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.outside.doctor.replay import Replay
+from autotune.outside.doctor.diagnosis import Diagnosis, OnRecord
 from autotune.outside.logs.records import Recorder
 from autotune.outside.logs.sources import FORMATS, read_log
 from trainer.errors import InputError
-from trainer.signals import Signals
 
 _KEYS_SHOWN = 40
 
@@ -18,28 +16,17 @@ def diagnose(
     *,
     columns: Mapping[str, str] | None = None,
     run: str | None = None,
-    on_record: Callable[[Signals], None] | None = None,
+    on_record: OnRecord = None,
 ) -> Diagnosis:
     recorder = Recorder(columns, run)
-    return conclude(path, recorder, examine(path, recorder, on_record))
+    return conclude(path, recorder, Diagnosis(read_log(path, recorder), recorder, on_record))
 
 
-def examine(
-    path: Path, recorder: Recorder, on_record: Callable[[Signals], None] | None = None
-) -> Replay:
-    replay = Replay()
-    for signals in read_log(path, recorder):
-        replay.observe(signals)
-        if on_record:
-            on_record(signals)
-    return replay
-
-
-def conclude(path: Path, recorder: Recorder, replay: Replay) -> Diagnosis:
+def conclude(path: Path, recorder: Recorder, diagnosis: Diagnosis) -> Diagnosis:
     """A log that shows no reward is refused, unless it shows a crash or a loss that is NaN."""
-    seen = sorted(filter(None, recorder.keys.seen))
+    keys, seen = recorder.keys, sorted(filter(None, recorder.keys.seen))
     listed = ", ".join(seen[:_KEYS_SHOWN]) + ", …" * (len(seen) > _KEYS_SHOWN)
-    if missing := recorder.keys.missing():
+    if missing := [key for signal, key in keys.columns.items() if signal not in keys.best]:
         raise InputError(
             f"{path}: no numbers under `{missing[0]}`. Its keys are: {listed or 'none'}."
         )
@@ -48,7 +35,6 @@ def conclude(path: Path, recorder: Recorder, replay: Replay) -> Diagnosis:
             f"{path}: its steps make no sense: {nonsense}. Write them as plain whole "
             "numbers in order, or name the right key with --column step=KEY."
         )
-    diagnosis = Diagnosis(replay, recorder)
     if diagnosis.history["reward"] or diagnosis.verdict != "healthy":
         if diagnosis.sound and recorder.lost_too_much():
             raise InputError(

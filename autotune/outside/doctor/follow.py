@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from autotune.outside.doctor.diagnosis import Diagnosis
-from autotune.outside.doctor.doctor import conclude, examine
+from autotune.outside.doctor.doctor import conclude
 from autotune.outside.logs.records import Recorder
-from autotune.outside.logs.sources import log_files
+from autotune.outside.logs.sources import log_files, read_log
 from autotune.watchdog.history import Track
 from autotune.watchdog.verdict import Verdict
 
@@ -32,9 +32,8 @@ def follow(
     `silence_s` is how long the job may go without a step. By default it follows the longest pause.
     """
     files, progress, longest_gap_s = None, None, 0.0
-    silent = (
-        True  # Neither the time before the first look nor a silence is one of the job's pauses.
-    )
+    # Neither the time before the first look nor a silence is one of the job's pauses.
+    silent = True
     told: set[tuple[str, int]] = set()
     silences: list[Verdict] = []
     moved_at = clock()
@@ -42,12 +41,12 @@ def follow(
         now, found = clock(), _stat(path, new_recorder())
         if files is None or (found and found != files):
             files, grew_at = found, now
-            replay = examine(path, recorder := new_recorder())
-            for finding in [one for one in replay.findings if (one.rule, one.step) not in told]:
+            diagnosis = Diagnosis(read_log(path, recorder := new_recorder()), recorder)
+            for finding in [one for one in diagnosis.findings if (one.rule, one.step) not in told]:
                 told.add((finding.rule, finding.step))
                 on_finding(finding)
         if (latest := (recorder.records, recorder.ending.advances)) != progress:
-            logged_s = _pause_s(replay.watchdog.history["step_seconds"])
+            logged_s = _pause_s(diagnosis.history["step_seconds"])
             longest_gap_s = max(longest_gap_s, logged_s, (now - moved_at) * (not silent))
             progress, moved_at, silent = latest, now, False
         usual_s = max(_LEAST_SILENCE_S, _SILENT_GAPS * longest_gap_s)
@@ -56,11 +55,10 @@ def follow(
         # A bare exception may be one that the run survives, which only silence can rule out.
         dead = quiet if ended == "error" else ended != "unknown"
         if stopped() or (dead and now - grew_at >= _SETTLE_S):
-            diagnosis = conclude(path, recorder, replay)
-            diagnosis.findings = sorted(replay.findings + silences, key=lambda one: one.step)
-            return diagnosis
+            diagnosis.findings = sorted(diagnosis.findings + silences, key=lambda one: one.step)
+            return conclude(path, recorder, diagnosis)
         if quiet and ended in ("unknown", "error") and not silent:
-            seconds, step, silent = now - moved_at, replay.last_step or 0, True
+            seconds, step, silent = now - moved_at, diagnosis.last_step or 0, True
             seen = f"the log has been silent for {seconds:.0f} s, so the job may have hung or died"
             silences.append(Verdict("silent", step, "alarm", seen, {"seconds": seconds}))
             on_finding(silences[-1])

@@ -96,9 +96,13 @@ class ConsoleParser:
         # A record that is still open would seem to have outlived the error.
         ends = line.startswith("Traceback") and "reward" in str(self._open.values).lower()
         records = self._end_record() if ends else []
-        self.recorder.other_text(
-            line, self._line_number, in_worker=bool(prefix and _WORKER.search(prefix))
-        )
+        recorder, in_worker = self.recorder, bool(prefix and _WORKER.search(prefix))
+        recorder.ending.feed(line, self._line_number, in_worker=in_worker)
+        recorder.checkpoints.feed(line)
+        if not recorder.records:
+            recorder.settings.feed(line)
+            mode = recorder.settings.get("loss_agg_mode")
+            recorder.keys.sums_losses |= mode == "seq-mean-token-sum"
         return records
 
     def _gather(self, line_format: LineFormat, row: LogRow) -> list[Signals]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.outside.logs.key_table import KEYS, key_words, meaning, named_signal
@@ -63,7 +63,8 @@ class KeyMap:
         """Whether verl sums its entropy and its KL loss over each response."""
         self.unreadable: dict[str, tuple[int, str]] = {}
         """For the step and the reward: how many values were no numbers, and one of them."""
-        self._keys: dict[str, str] = {}
+        self.best: dict[str, str] = {}
+        """The key that each signal is read from."""
         self._ranks: dict[str, float] = {}
         self._labels: set[str] = set()
         self._marked = ""
@@ -74,14 +75,15 @@ class KeyMap:
 
     def signals(self, values: Mapping[str, object], step: int) -> Signals | None:
         """One logged dict as a record; None if it holds no signal."""
-        return record(step, {k: v for k, v in self.read(values).items() if k not in PLACE})
+        found = {k: v for k, v in self.read(values).items() if k not in PLACE}
+        return Signals.of_row({"step": step, **found}) if found else None
 
     def read(self, values: Mapping[str, object]) -> dict[str, float]:
         """The signals in `values`, by name, with whatever of `PLACE` is logged."""
         if not self.seen.issuperset(values):
             self._learn(values)
         found: dict[str, float] = {}
-        for signal, key in self._keys.items():
+        for signal, key in self.best.items():
             if text := values.get(key, ""):
                 try:
                     found[signal] = float(text)  # type: ignore[arg-type]
@@ -96,26 +98,19 @@ class KeyMap:
             found = {k: v for k, v in found.items() if k.startswith((*PLACE, "score"))}
         if "score" in found:
             found |= {name: found["score"] for key, name in self._trl_sets.items() if key in values}
-        elif self._sets and "score" not in self._keys and all(name in found for name in self._sets):
+        elif self._sets and "score" not in self.best and all(name in found for name in self._sets):
             found["score"] = sum(found[name] for name in self._sets) / len(self._sets)
         return found
 
-    def adopt(self, names: Iterable[str]) -> None:
-        """Record keys that are already the signals' own names."""
-        self._keys.update((name, name) for name in names)
-
-    def key(self, signal: str) -> str | None:
-        return self._keys.get(signal)
-
     def used(self) -> list[KeyUse]:
         uses = []
-        if self._marked and "score" not in self._keys and "reward" in self._keys:
-            uses.append(KeyUse("score", self._keys["reward"], f"validation, where {self._marked}"))
-        for signal in ("step", *MEASURES, *sorted(name for name in self._keys if "/" in name)):
-            if key := self._keys.get(signal):
-                summed = signal in self._summed and "response_tokens" not in self._keys
+        if self._marked and "score" not in self.best and "reward" in self.best:
+            uses.append(KeyUse("score", self.best["reward"], f"validation, where {self._marked}"))
+        for signal in ("step", *MEASURES, *sorted(name for name in self.best if "/" in name)):
+            if key := self.best.get(signal):
+                summed = signal in self._summed and "response_tokens" not in self.best
                 name = f"summed_{signal}" if summed else signal
-                if self._sets == [signal] and "score" not in self._keys:
+                if self._sets == [signal] and "score" not in self.best:
                     name = "score"
                 uses.append(KeyUse(name, key, self._unit(name, key)))
         return uses
@@ -130,18 +125,14 @@ class KeyMap:
             f"`{key}` may be scaled by a coefficient, so it was not used. If it is in nats per "
             f"token, pass --column kl={key}."
             for key in sorted(self.seen)
-            if key_words(key) in ("kl_loss", "kl_penalty") and "kl" not in self._keys
+            if key_words(key) in ("kl_loss", "kl_penalty") and "kl" not in self.best
         ]
-
-    def missing(self) -> list[str]:
-        """The keys named by hand that never held a number."""
-        return [key for signal, key in self.columns.items() if signal not in self._keys]
 
     def _convert(self, found: dict[str, float]) -> None:
         for signal in self._scaled.intersection(found):
             found[signal] *= 1e-4 if signal == "lr" else found[signal]
         for signal in self._summed.intersection(found):
-            if "response_tokens" not in self._keys:
+            if "response_tokens" not in self.best:
                 found[f"summed_{signal}"] = found.pop(signal)
             elif length := found.get("response_tokens"):
                 found[signal] /= length
@@ -180,12 +171,12 @@ class KeyMap:
             if named := _TRL_SET.fullmatch(key):
                 self._trl_sets[key] = f"score/{named[1]}"
             for signal, rank in claims:
-                if rank < self._ranks.get(signal, math.inf) and len(self._keys) < _MOST_SIGNALS:
-                    self._keys[signal], self._ranks[signal] = key, rank
+                if rank < self._ranks.get(signal, math.inf) and len(self.best) < _MOST_SIGNALS:
+                    self.best[signal], self._ranks[signal] = key, rank
             if key.startswith("actor/entropy") and _MOST_ENTROPY < value < math.inf:
                 self.sums_losses = True
-        self._sets = [signal for signal in self._keys if signal.startswith("score/")]
-        words = {signal: key_words(key) for signal, key in self._keys.items()}
+        self._sets = [signal for signal in self.best if signal.startswith("score/")]
+        words = {signal: key_words(key) for signal, key in self.best.items()}
         self._scaled = {
             signal
             for signal, mark in (("lr", "1e_4"), ("reward_variance", "std"))
@@ -212,10 +203,3 @@ class KeyMap:
         if key_words(key) in ("critic_reward", "objective_rlhf_reward"):
             return "mean reward after the KL penalty"
         return _UNITS["score"] if signal.startswith("score/") else _UNITS.get(signal, "")
-
-
-def record(step: int, found: Mapping[str, float]) -> Signals | None:
-    plain = {name: value for name, value in found.items() if "/" not in name}
-    if len(plain) < len(found):
-        plain["named"] = {k: v for k, v in found.items() if "/" in k}  # type: ignore[assignment]
-    return Signals(step, **plain) if found else None  # type: ignore[arg-type]

@@ -8,7 +8,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
@@ -78,21 +77,20 @@ class Resume(NamedTuple):
     """On the new learning rate."""
 
 
-@dataclass(frozen=True)
-class TrainerLog:
+class TrainerLog(NamedTuple):
     """All that the doctor knows of one trainer."""
 
     name: str
     settings: Mapping[str, str]
     """For each remedy, the lines to paste. `{}` stands for the new value."""
     line_formats: tuple[LineFormat, ...] = ()
-    keys: Mapping[str, str] = field(default_factory=dict)
+    keys: Mapping[str, str] = {}
     """For each signal, its keys, best first. Those after `|` are a last resort."""
     known_by: tuple[str, ...] = ()
     """Sets of keys, any of which shows that this trainer wrote a table or an event file."""
-    settings_if: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    settings_if: Mapping[str, Mapping[str, str]] = {}
     """What takes the place of `settings` in a run that logs a key, or printed a `name=value`."""
-    resume: Resume = field(default_factory=Resume)
+    resume: Resume = Resume()
 
 
 def by_step(values: Iterable[tuple[float, str, object]]) -> Iterator[LogRow]:

@@ -26,7 +26,7 @@ def _records(text: LogText, recorder: Recorder) -> Iterator[Signals]:
     if len(kept) < len(steps):
         recorder.notice(f"Steps that were taken back are left out: {len(steps) - len(kept):,}.")
     for signals in [one for one in every if one.step == 0] + kept:
-        recorder.keys.adopt(signals.row().keys() & MEASURES)
+        recorder.keys.best.update((name, name) for name in signals.row().keys() & MEASURES)
         yield signals
     _read_result(text.path, recorder)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from autotune.outside.logs.checkpoints import LoggedCheckpoints
 from autotune.outside.logs.ending import Ending
-from autotune.outside.logs.keys import KeyMap, record
+from autotune.outside.logs.keys import KeyMap
 from autotune.outside.logs.log_format import LogRow, number
 from autotune.outside.logs.settings import PrintedSettings
 from autotune.process.redaction import hide
@@ -89,14 +89,6 @@ class Recorder:
         lost = self._dropped + self.keys.unreadable.get("reward", (0,))[0]
         return self._dropped_at_end > 1 or 4 * (lost - 1) > self.records
 
-    def other_text(self, line: str, number: int, *, in_worker: bool) -> None:
-        """A line of the console that holds no record."""
-        self.ending.feed(line, number, in_worker=in_worker)
-        self.checkpoints.feed(line)
-        if not self.records:
-            self.settings.feed(line)
-            self.keys.sums_losses |= self.settings.get("loss_agg_mode") == "seq-mean-token-sum"
-
     def choose_run(self, runs: list[str], holder: str) -> str | None:
         """The run that was asked for, or else the first."""
         if (wanted := self._run) is not None and wanted not in runs:
@@ -113,7 +105,7 @@ class Recorder:
         """Why the steps that were read cannot be those of one run."""
         if self._odd_step is not None:
             return f"a step is {self._odd_step:g}, and steps are whole numbers from 0"
-        if not self.keys.key("step") and self._counted and "step" in self.keys.unreadable:
+        if not self.keys.best.get("step") and self._counted and "step" in self.keys.unreadable:
             return f"a step is `{self.keys.unreadable['step'][1]}`, which is no number"
         # A console may hold many resumes of one job, but a table seldom does.
         shortest_stretch = 20 if self.format in ("csv", "json") else 4
@@ -146,7 +138,7 @@ class Recorder:
     def _place(self, logged: float | None, epoch: float, training: bool) -> int | None:
         last = self.step
         if logged is None:
-            if self.keys.key("step") and last is not None:
+            if self.keys.best.get("step") and last is not None:
                 return None if training else last
             if training:
                 self._counted = True
@@ -187,7 +179,7 @@ class Recorder:
             self.records += training
             self.step, self._given = step, set(found)
         self._reward = found.get("reward", self._reward)
-        return record(step, found)
+        return Signals.of_row({"step": step, **found}) if found else None
 
 
 def _trains(names: Collection[str]) -> bool:

@@ -28,7 +28,13 @@ def read_log(path: Path, recorder: Recorder) -> Iterator[Signals]:
     """Whatever else the log says goes to `recorder`."""
     try:
         files = log_files(path, recorder)
-        yield from (_events if files[0].match(_EVENT_FILES) else _text)(files, recorder)
+        if files[0].match(_EVENT_FILES):
+            from autotune.outside.logs.event_files import scalars  # Protobuf is slow to import.
+
+            recorder.format = "tensorboard"
+            yield from recorder.add_all(row for file in files for row in by_step(scalars(file)))
+        else:
+            yield from _text(files[0], recorder)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
 
@@ -58,15 +64,8 @@ def _choose_file(root: Path, recorder: Recorder) -> Path:
     return max(states, key=lambda path: (len(path.parent.name), path.parent.name))
 
 
-def _events(files: list[Path], recorder: Recorder) -> Iterator[Signals]:
-    from autotune.outside.logs.event_files import scalars  # Protobuf is slow to import.
-
-    recorder.format = "tensorboard"
-    return recorder.add_all(row for path in files for row in by_step(scalars(path)))
-
-
-def _text(files: list[Path], recorder: Recorder) -> Iterator[Signals]:
-    if (path := files[0]).exists() and not path.is_file():
+def _text(path: Path, recorder: Recorder) -> Iterator[Signals]:
+    if path.exists() and not path.is_file():
         raise InputError(f"{path} is a pipe or a device. Save the log to a file first.")
     with open_bytes(path) as binary:
         # Metrics are ASCII, so only the form of Unicode matters. Bars redraw with `\r`.

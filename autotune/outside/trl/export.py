@@ -6,14 +6,7 @@ from collections.abc import Iterator
 from autotune.config import keys
 from autotune.config.run_config import RunConfig
 from autotune.config.trl_names import ARGUMENTS
-from autotune.outside.export import (
-    Export,
-    in_effect,
-    left_over,
-    own_code,
-    shared_warnings,
-    token_budget,
-)
+from autotune.outside.export import Export, in_effect, token_budget
 from trainer.algorithms.registry import algorithm_named
 
 _LOSS_TYPES = {
@@ -53,11 +46,9 @@ def to_trl(config: RunConfig) -> Export:
     }
     settings |= _batches(config) | _loss(config) | _optimizer(config) | _engine(config)
     settings |= _inputs(config)
-    missing = left_over(config, {*ARGUMENTS, *_WORKED_OUT.split()} - own_code(config))
-    warnings = [*shared_warnings(config, "TRL"), *_warnings(config)]
-    if any(item.startswith(("model.", "data.", "reward.")) for item in missing):
-        warnings.append("Pass the model, its adapters, the data and the rewards to `GRPOTrainer`.")
-    return Export(settings, missing, warnings)
+    export = Export.of(config, "TRL", settings, [*ARGUMENTS, *_WORKED_OUT.split()])
+    export.warnings.extend(_warnings(config, export.missing))
+    return export
 
 
 def _inputs(config: RunConfig) -> dict[str, object]:
@@ -144,7 +135,7 @@ def _engine(config: RunConfig) -> dict[str, object]:
     return settings
 
 
-def _warnings(config: RunConfig) -> Iterator[str]:
+def _warnings(config: RunConfig, missing: list[str]) -> Iterator[str]:
     kl, actor = config.kl, config.actor
     if (algorithm := algorithm_named(config.algorithm)).needs_critic:
         used = f"This run used {algorithm.title}."
@@ -171,3 +162,5 @@ def _warnings(config: RunConfig) -> Iterator[str]:
         yield "TRL needs mini-batches that divide evenly, so the batch was rounded up."
     if config.workers > 1:
         yield f"The batch sizes are for {config.workers} processes."
+    if any(item.startswith(("model.", "data.", "reward.")) for item in missing):
+        yield "Pass the model, its adapters, the data and the rewards to `GRPOTrainer`."

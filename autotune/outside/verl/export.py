@@ -4,26 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
-from autotune.config import keys
 from autotune.config.run_config import RunConfig
-from autotune.config.verl.key_table import (
-    ALIASES,
-    NOTHING,
-    OVERLONG,
-    SUBTREES,
-    A,
-    Alias,
-    G,
-    R,
-)
-from autotune.outside.export import (
-    Export,
-    in_effect,
-    left_over,
-    own_code,
-    shared_warnings,
-    token_budget,
-)
+from autotune.config.verl.key_table import ALIASES, NOTHING, OVERLONG, SUBTREES, A, G, R
+from autotune.outside.export import Export, in_effect, token_budget
 from trainer.algorithms.registry import algorithm_named
 from trainer.data.sources import listed
 
@@ -38,27 +21,19 @@ def to_verl(config: RunConfig) -> Export:
     for alias in ALIASES:
         inert = alias.key in _REWARD_SIDE and config.kl.placement == "loss"
         if alias.verl and in_effect(config, alias.key) and not inert:
-            value = verl_value(config, alias)
+            value = alias.verl_value(config)
             # A null would erase what the user's own script sets, except where null is the point.
             if value is not NOTHING and (value is not None or alias.key == "steps"):
                 settings[alias.verl] = value
     settings |= dict(_switches(config))
-    carried = {alias.key for alias in ALIASES if alias.verl} | {
-        "epochs",
-        "model.reference",
-        *SUBTREES,
-    }
-    carried -= own_code(config)
+    carried = {"epochs", "model.reference", *SUBTREES} | {one.key for one in ALIASES if one.verl}
     if len(config.reward.functions) > 1:
         carried.remove("reward.function")
     if config.reward.grader == "auto":
         carried.add("reward.grader")
-    warnings = [*shared_warnings(config, "verl"), *_kl_warnings(config), *_input_warnings(config)]
-    return Export(settings, left_over(config, carried), warnings)
-
-
-def verl_value(config: RunConfig, alias: Alias) -> object:
-    return alias.write(config) if alias.write else keys.flatten(config)[alias.key]
+    export = Export.of(config, "verl", settings, carried)
+    export.warnings.extend([*_kl_warnings(config), *_input_warnings(config)])
+    return export
 
 
 def overrides(settings: Mapping[str, object]) -> list[str]:

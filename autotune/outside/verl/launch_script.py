@@ -16,6 +16,7 @@ from trainer.errors import InputError
 
 _OVERRIDE = re.compile(r"(?:\+{0,2}|~)([A-Za-z_][\w.@/-]*)(?:=|(?<=\w)\Z)")
 _DOTTED = re.compile(r"\+{0,2}[A-Za-z_]\w*(?:\.[\w-]+)+=")
+_MODULE = re.compile(r"verl\.trainer\.\w+")
 _PROGRAM = re.compile(r"(?:^|[./])main_(?:ppo|ppo_sync|dapo)(?:\.py)?$")
 _STOCK_CONFIG = re.compile(r"(?:_generated_)?(?:ppo|dapo)_(?:[a-z]+_)?trainer")
 
@@ -85,24 +86,18 @@ def _launches(commands: list[Command]) -> Iterator[Command]:
                 yield Command(words, command.sure and job.sure, command.deferred or job.deferred)
 
 
-def _is_module(text: str) -> bool:
-    return bool(re.fullmatch(r"verl\.trainer\.\w+", text))
-
-
 def _is_verls(text: str) -> bool:
     key = text.lstrip("+").partition("=")[0]
-    return _is_module(text) or (bool(_DOTTED.match(text)) and key in translation.known_keys())
+    is_override = bool(_DOTTED.match(text)) and key in translation.known_keys()
+    return is_override or bool(_MODULE.fullmatch(text))
 
 
 def _after_program(job: VerlJob, path: Path, words: list[Word]) -> list[Word]:
     end = next((i for i, word in enumerate(words) if _DOTTED.match(word.text)), len(words))
     for index in reversed(range(end)):
         name = words[index].text
-        if (
-            (index and words[index - 1].text == "-m")
-            or _is_module(name)
-            or re.fullmatch(r"[^=]*\.py", name)
-        ):
+        after_flag = index and words[index - 1].text == "-m"
+        if after_flag or _MODULE.fullmatch(name) or re.fullmatch(r"[^=]*\.py", name):
             if not _PROGRAM.search(name):
                 problem = "is not verl's `main_ppo`, so it may train in quite another way"
                 job.refuse(name, f"{path}:{words[index].line}", problem)
@@ -125,20 +120,15 @@ def _read_config_files(job: VerlJob, script: Path, arguments: list[Word]) -> Non
             for folder in (*folders, "")
             for file in (name, f"{stem}.yaml")
         ]
-        if file := next(filter(Path.is_file, places), None):
-            job.settings |= {setting.spelling: setting for setting in leaves(read_yaml(file))}
-            _check_defaults(job)
-        else:
-            job.refuse(
-                stem, str(script), "is a config file that was not found, and may set anything"
-            )
-
-
-def _check_defaults(job: VerlJob) -> None:
-    if defaults := job.settings.get("defaults"):
-        for name in defaults.value if isinstance(defaults.value, list) else ():
-            if name != "_self_" and not _STOCK_CONFIG.fullmatch(str(name)):
-                job.refuse(str(name), defaults.place, "is a further config, which was not read")
+        if not (file := next(filter(Path.is_file, places), None)):
+            problem = "is a config file that was not found, and may set anything"
+            job.refuse(stem, str(script), problem)
+            continue
+        job.settings |= {setting.spelling: setting for setting in leaves(read_yaml(file))}
+        if (defaults := job.settings.get("defaults")) and isinstance(defaults.value, list):
+            for other in map(str, defaults.value):
+                if other != "_self_" and not _STOCK_CONFIG.fullmatch(other):
+                    job.refuse(other, defaults.place, "is a further config, which was not read")
 
 
 def _read_argument(job: VerlJob, text: str, place: str) -> None:

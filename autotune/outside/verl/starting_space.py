@@ -18,9 +18,6 @@ from trainer.algorithms.registry import algorithm_named
 from trainer.errors import InputError
 
 _IN_REWARD = "algorithm.use_kl_in_reward"
-_VERL_DEFAULTS = {
-    alias.verl: alias.default for alias in ALIASES if alias.verl and alias.default is not NOTHING
-}
 
 
 def space_from_script(path: Path, ignore: Sequence[str] = ()) -> tuple[str, list[str]]:
@@ -110,9 +107,10 @@ def _left_open(job: VerlJob, config: RunConfig) -> Layer:
 def _defaults(written: dict[str, object], notes: list[str]) -> dict[str, object]:
     given = translation.translate(written).values
     defaults = {
-        key: value
-        for key, value in _VERL_DEFAULTS.items()
-        if translation.canonical(key) not in given
+        alias.verl: alias.default
+        for alias in ALIASES
+        if alias.verl and alias.default is not NOTHING
+        if translation.canonical(alias.verl) not in given
     }
     if not given.get("model.lora_rank"):
         defaults.pop("actor_rollout_ref.model.lora_alpha", None)
