@@ -61,7 +61,8 @@ def _scores(result: "EvalResult") -> Iterator[str]:
     yield f"  Sampled  {sampled}, at temperature {result.temperature:g}"
     yield f"  Greedy   {_figure(result.greedy_score, result.greedy_score_error)}"
     for name, value in result.named.items():
-        if (error := result.named.get(f"error/{name}")) is not None:
+        repeats = name.startswith("val_reward/") and value == result.score
+        if (error := result.named.get(f"error/{name}")) is not None and not repeats:
             label = name.replace("val_reward/", "Reward part ")
             yield f"  {label}, sampled: {_figure(value, error)}"
     if result.truncated:

@@ -1,5 +1,6 @@
 """Switches that stop libraries from contacting outside addresses on their own."""
 
+import logging
 import os
 
 _SWITCHES = {
@@ -17,3 +18,6 @@ _SWITCHES = {
 def switch_off_telemetry() -> None:
     """Call this before importing the libraries. Child processes inherit the switches."""
     os.environ.update(_SWITCHES)
+    # On import, bitsandbytes would fetch a kernel that we do not use, and warn if it cannot.
+    os.environ.setdefault("LOCAL_KERNELS", "kernels-community/quantization-bitsandbytes=/dev/null")
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

@@ -54,10 +54,10 @@ def log_to(path: Path) -> Iterator[None]:
     no_bars = variables({name: os.environ.get(name, "1") for name in _BAR_SWITCHES})
     with no_bars, path.open("ab") as log, ExitStack() as stack:
         if not _consoles:
-            stream = sys.stdout
+            stream: TextIO = sys.stdout
             # A notebook's stream does not go through the descriptors, so it keeps working.
             if stream is sys.__stdout__:
-                stream = os.fdopen(os.dup(1), "w", encoding=stream.encoding, errors="replace")
+                stream = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
                 stack.callback(_close, stream)
             _consoles.append(_console(stream))
             stack.callback(_consoles.pop)

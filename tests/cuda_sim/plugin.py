@@ -16,6 +16,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from autotune.process.telemetry import switch_off_telemetry
+
 _FACTORIES = (
     "arange.default",
     "arange.start",
@@ -59,6 +61,7 @@ def no_garbage_collection():
 
 
 def install():
+    switch_off_telemetry()
     ctypes.CDLL(_compiled_hooks())
     # These look for CUDA's libraries as they are imported, if they see a device.
     import bitsandbytes  # noqa: F401

@@ -50,10 +50,10 @@ def test_a_guide_works_when_shortened(tmp_path, guide):
     folder = shutil.copytree(ROOT / "examples" / guide, tmp_path / "examples" / guide)
     for block in blocks(page, "yaml"):
         assert any(block in path.read_text() for path in folder.glob("*.yaml"))
-    script = "".join(blocks(page, "sh")).replace("steps=30", "steps=3")
+    script = "".join(blocks(page, "sh")).replace("steps=20", "steps=3")
     small = "steps=2 data.batch_size=2 eval.prompts=4"
     script = re.sub(r"autotune (train|sweep) \S+\.yaml", rf"\g<0> {small}", script)
-    script = re.sub(r"autotune sweep .*", r"\g<0> trials=3", script)
+    script = re.sub(r"autotune sweep .*", r"\g<0> trials=4", script)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(
         ["bash", "-exc", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True

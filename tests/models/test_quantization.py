@@ -2,6 +2,8 @@
 
 import gc
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -156,3 +158,18 @@ def test_a_model_that_is_stored_quantized_is_refused(tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | stored))
     with pytest.raises(InputError, match="name its original"):
         policy_of(tmp_path, "nf4")
+
+
+def test_importing_bitsandbytes_contacts_nobody():
+    code = """
+import socket, sys
+from autotune.process.telemetry import switch_off_telemetry
+switch_off_telemetry()
+asked = []
+socket.getaddrinfo = lambda host, *_, **__: asked.append(host) or []
+import bitsandbytes
+sys.exit(str(asked) if asked else 0)
+"""
+    environment = {key: value for key, value in os.environ.items() if key != "LOCAL_KERNELS"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    assert (done.returncode, b"kernels" in done.stderr) == (0, False), done.stderr
