@@ -17,7 +17,7 @@ def tracked(items: Iterable[T], doing: str, unit: str, total: int | None = None)
     """Yields `items`, logging such lines as `Reading train.csv: 120,000 rows`."""
     due = time.monotonic() + _FIRST_S
     for done, item in enumerate(items):
-        if done and (now := time.monotonic()) >= due:
+        if (now := time.monotonic()) >= due and done:
             due = now + _EVERY_S
             logger.info(f"{doing}: {done:,}{f' of {total:,}' if total else ''} {unit}")
         yield item

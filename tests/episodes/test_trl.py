@@ -9,7 +9,8 @@ from trl import GRPOConfig, GRPOTrainer
 from tests.episodes import worlds
 from tests.episodes.support import END, call, learner_for
 from tests.learner.support import relative_gap, tensors
-from trainer.sequences import Sampled, from_tokens, unpadded
+from trainer.episodes.episode import Turn
+from trainer.sequences import from_tokens, unpadded
 
 SCRIPTS = [
     [call("increment", step=2), call("multiply", a=3, b=4), "It is 12."],
@@ -60,9 +61,10 @@ def test_ids_masks_loss_and_gradient_agree(chat_model, template, tmp_path, monke
     learner = learner_for(folder, tmp_path, values, [ROW | {"id": n} for n in range(9)])
     policy, say = learner.models.policy, speaker(tokenizer)
 
-    def sample(contexts, *_, **__):
-        said = from_tokens(contexts, say())
-        return Sampled(said, policy.logprobs(said, 1.0), None, torch.ones(len(said), dtype=bool))
+    def sample(request):
+        said = from_tokens(request.prompts, say())
+        rows = zip(unpadded(said), policy.logprobs(said, 1.0).tolist(), strict=True)
+        return [Turn(tokens, logprobs[: len(tokens)], None, True) for tokens, logprobs in rows]
 
     policy.sample = sample
     batch = learner.collect()

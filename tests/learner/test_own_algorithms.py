@@ -92,7 +92,8 @@ def test_an_estimator_from_a_file_trains_as_the_built_in_one(own, name, built_in
 
 @pytest.mark.parametrize(("name", "built_in"), [("clipped", "clip"), ("paper_gspo", "gspo")])
 def test_a_loss_from_a_file_has_the_gradient_of_the_built_in_one(own, name, built_in, monkeypatch):
-    theirs, expected = trained(OFF_POLICY | {"actor.loss": built_in})
+    every_group = {"advantage.skip_equal_groups": False}  # as under a loss from a file
+    theirs, expected = trained(OFF_POLICY | every_group | {"actor.loss": built_in})
     # Micro-batches of a few responses, and chunks of the output layer that end inside them.
     monkeypatch.setattr(
         "trainer.models.head.Head._chunks",
