@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 class RunResult(run_records.RunResult):
     """How a run ended, and where it is."""
 
-    path: Path
+    path: Path = Path()
 
     def metrics(self) -> "pandas.DataFrame":
         """A row for each step."""

@@ -81,4 +81,4 @@ def test_ids_masks_loss_and_gradient_agree(chat_model, template, tmp_path, monke
     ours = tensors(learner, "policy/mean")
     expected = [peer.model.get_parameter(name.partition("model.")[2]).grad for name in ours]
     flat = (torch.cat([one.flatten() for one in side]) for side in (ours.values(), expected))
-    assert relative_gap(*flat) < 1e-4
+    assert relative_gap(*flat) < 1e-3

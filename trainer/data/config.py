@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import BeforeValidator, JsonValue, PositiveInt
 
 from trainer.section import Is, Section
 
@@ -36,7 +36,7 @@ class DataConfig(Section):
     demonstration_column: Annotated[str | None, Is.BASIC, Is.PROBED] = None
     """The column that holds a good response, as text or messages; some rows may lack one. Where no
     sampled response scores as well, the model is taught that one."""
-    shuffle: bool = True
+    shuffle: Annotated[bool, BeforeValidator(lambda value: value is None or value)] = True
     """`false` keeps the order of the training rows, as for a curriculum."""
     bad_rows: Annotated[Literal["error", "skip"], Is.NOT_EXPORTED] = "error"
     """Stop at a row that cannot be used, or count it and go on."""
