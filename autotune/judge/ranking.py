@@ -18,6 +18,7 @@ class Contender(NamedTuple):
     number: int
     estimate: Estimate
     learned: bool | None = None
+    kl: float | None = None
 
 
 def contest(own: Contender, rival: Contender, step: int | None = None) -> Comparison:
@@ -31,6 +32,8 @@ def contest(own: Contender, rival: Contender, step: int | None = None) -> Compar
         rival_score=rival.estimate.value,
         error=found.error,
         paired=own.estimate.pairs_with(rival.estimate),
+        kl=own.kl,
+        rival_kl=rival.kl,
         decided_by="score" if clear else "learned" if idle else "noise",
     )
 

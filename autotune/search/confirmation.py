@@ -158,7 +158,7 @@ def _candidate(study: Study, trial: TrialRecord, *, settled: bool = False) -> Ca
     )
     gains = [r.learned if r.beats_start is None else r.beats_start for r in results]
     learned = 2 * gains.count(True) > len(gains) if {*gains} - {None} else None
-    return Candidate(trial, rerun, Contender(trial.number, overall, learned), tests)
+    return Candidate(trial, rerun, Contender(trial.number, overall, learned, rerun.kl), tests)
 
 
 def _mean(values: Scores) -> float | None:

@@ -130,7 +130,7 @@ class Study:
         """Record, with each trial that can win, how it stands to the top scorer."""
         able = ranking.ranked(self.trials)
         comparisons = ranking.contest_all(
-            [ranking.Contender(t.number, self._estimate(t), t.gained) for t in able]
+            [ranking.Contender(t.number, self._estimate(t), t.gained, t.kl) for t in able]
         )
         for trial in able:
             if (comparison := comparisons.get(trial.number)) != trial.comparison:

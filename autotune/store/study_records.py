@@ -59,6 +59,8 @@ class Comparison(Record):
     """The standard error of the difference."""
     paired: bool
     """Whether the error comes from comparing the two prompt by prompt."""
+    kl: float | None = None
+    rival_kl: float | None = None
     decided_by: Literal["score", "noise", "learned", "drift"] = "score"
     """A gap within `noise` is a tie, unless only the higher scorer `learned` anything. Release
     0.1.0 gave ties to the least `drift`."""

@@ -77,7 +77,7 @@ def _plot(report: dict, out: Path) -> None:
         point = tpe["one_run_seconds"], tpe["test"], tpe["error"]
         axes.errorbar(*point, fmt="C3D", label="TRL, told the best settings")
         axes.set(title=name, xscale="log", xlabel="CPU seconds", ylabel="Test score")
-    axes.legend(loc="lower right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(out, dpi=90)
 
 
