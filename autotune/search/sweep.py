@@ -112,7 +112,8 @@ class Sweep:
             stack.callback(folder.stop_path.unlink, missing_ok=True)
             stack.enter_context(quiet.log_to(folder.log_path))
             if (space := plan.space.kept_in(folder.from_python_path)) != plan.space:
-                plan = make_plan(space, confirm=self.confirm, tries=self.tries)
+                yours = YOURS in plan.baselines
+                plan = make_plan(space, confirm=self.confirm, tries=self.tries, yours=yours)
             scratch = None
             if placement is None:
                 stack.enter_context(ray_cluster(self.address, say=quiet.say))
