@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.kinds import gold, open_half, sealed_half
 from benchmarks.kinds.kind import Question, Task, size
+from benchmarks.kinds.pretrained import PYTHIA
 
 STEPS, PROMPTS, RESPONSES = 60, 8, 8
 TASKS = {
@@ -18,8 +19,10 @@ TASKS = {
 
 @cache
 def task_named(name: str) -> Task:
+    """On the model as it is published, with its whole vocabulary."""
     task = TASKS[name]()
-    return replace(task, values={**task.values, **size(STEPS, PROMPTS, RESPONSES)})
+    values = {**task.values, **size(STEPS, PROMPTS, RESPONSES), "model.path": PYTHIA}
+    return replace(task, values=values, model=PYTHIA)
 
 
 def questions(task: Task, split: str) -> list[Question]:
