@@ -114,8 +114,8 @@ class BlockedHead:
         words = _block_words(len(targets_n))
         starts = range(0, len(self._weight_VH), words)
         for start in reversed(starts):
-            exps_vn = softmax.exps.pop()
-            grad_nH.addmm_(exps_vn.t(), self._weight_VH[start : start + words])
+            exps_vn, weight_vH = softmax.exps.pop(), self._weight_VH[start : start + words]
+            grad_nH.add_(linear(exps_vn.t(), weight_vH.t(), calls=len(starts)))
             if grad_VH is not None:
                 grad_VH[start : start + words].add_(linear(exps_vn, factored_Hn, calls=len(starts)))
         softmax.logits.clear()

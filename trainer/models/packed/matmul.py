@@ -75,9 +75,9 @@ class _Linear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         grad_OI = None
         if for_weight:
-            # oneDNN would copy a transposed left side. The gradient takes its weight's layout.
-            by_rows = weight_OI.is_contiguous()
-            grad_OI = grad_MO.t() @ x_MI if by_rows else (x_MI.t() @ grad_MO).t()
+            # The gradient takes its weight's layout.
+            by_rows, grad_OM, x_IM = weight_OI.is_contiguous(), grad_MO.t(), x_MI.t()
+            grad_OI = _onednn(grad_OM, x_IM, None) if by_rows else _onednn(x_IM, grad_OM, None).t()
         grad_MI = _onednn(grad_MO, weight_OI.t(), None) if for_x else None
         return grad_MI, grad_OI, grad_MO.sum(0) if for_bias else None
 
