@@ -13,11 +13,12 @@ from transformers.utils import logging
 from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.end_to_end import peer
 from benchmarks.end_to_end.ours import ROOT, timed, train
-from benchmarks.end_to_end.tasks import STEPS, TASKS, task_named
+from benchmarks.end_to_end.tasks import TASKS, task_named
 from benchmarks.kinds.runs import remembered
 
 _FRESH_SEEDS = range(1000, 1004)
-_LENGTHS = (STEPS // 3, 2 * STEPS // 3, STEPS)
+_LENGTHS = (2 / 3, 1, 3 / 2)
+"""Of our runs, in lengths of the peer's trial."""
 
 
 def _ours(name: str, steps: int, seed: int) -> dict[str, float]:
@@ -54,7 +55,7 @@ def _measure(name: str) -> dict:
         "pruned": _searched(name, peer.pruned(trials), start_up),
         "ours": {},
     }
-    for steps in _LENGTHS:
+    for steps in (round(share * TASKS[name][1]) for share in _LENGTHS):
         runs = [_ours(name, steps, seed) for seed in _FRESH_SEEDS]
         own = _summary([one["test"] for one in runs], fmean(one["seconds"] for one in runs))
         ratios = {f"{k}_times": found[k]["seconds"] / own["seconds"] for k in ("tpe", "pruned")}

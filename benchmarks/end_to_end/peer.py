@@ -11,7 +11,7 @@ from peft import LoraConfig
 from transformers import AutoTokenizer, PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.end_to_end.tasks import PROMPTS, RESPONSES, STEPS, questions, task_named, tested
+from benchmarks.end_to_end.tasks import PROMPTS, RESPONSES, questions, task_named, tested
 from benchmarks.kinds.kind import Question, Task
 from benchmarks.kinds.runs import remembered
 
@@ -28,7 +28,7 @@ class _Validations(TrainerCallback):
         self.found: list[dict[str, float]] = []
 
     def on_step_end(self, args, state, control, model, **_) -> None:
-        if state.global_step % (STEPS // _VALIDATIONS):
+        if state.global_step % (state.max_steps // _VALIDATIONS):
             return
         began, prompts = time.process_time(), [one.prompt for one in self._asked]
         batch = self._tokenizer(prompts, padding=True, return_tensors="pt")
@@ -66,7 +66,7 @@ def _train(task: Task, params: dict[str, float], seed: int) -> dict:
             folder,
             **params,
             seed=seed,
-            max_steps=STEPS,
+            max_steps=task.values["steps"],
             per_device_train_batch_size=PROMPTS * RESPONSES,
             num_generations=RESPONSES,
             max_completion_length=task.response_tokens,

@@ -9,19 +9,21 @@ from benchmarks.kinds import gold, open_half, sealed_half
 from benchmarks.kinds.kind import Question, Task, size
 from benchmarks.kinds.pretrained import PYTHIA
 
-STEPS, PROMPTS, RESPONSES = 60, 8, 8
+PROMPTS, RESPONSES = 8, 8
 TASKS = {
-    "copy_opening": sealed_half.copy_opening,
-    "find_number": sealed_half.find_number,
-    "intent": open_half.intent,
+    "copy_opening": (sealed_half.copy_opening, 32),
+    "find_number": (sealed_half.find_number, 32),
+    "intent": (open_half.intent, 60),
 }
+"""With the steps of a trial."""
 
 
 @cache
 def task_named(name: str) -> Task:
     """On the model as it is published, with its whole vocabulary."""
-    task = TASKS[name]()
-    values = {**task.values, **size(STEPS, PROMPTS, RESPONSES), "model.path": PYTHIA}
+    make, steps = TASKS[name]
+    task = make()
+    values = {**task.values, **size(steps, PROMPTS, RESPONSES), "model.path": PYTHIA}
     return replace(task, values=values, model=PYTHIA)
 
 
