@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -11,10 +12,15 @@ from transformers.utils import logging
 
 from benchmarks.end_to_end.ours import ROOT, train
 from benchmarks.kinds import open_half, sealed_half
+from benchmarks.kinds.kind import size
+from benchmarks.kinds.pretrained import PYTHIA
 
 _RELEASE, _SEEDS = "6755941", range(3)
-_SETTINGS = {"algorithm": "grpo", "actor.lr": 3e-5}
-_TASKS = {"inflect": (open_half.inflect, 100), "copy_opening": (sealed_half.copy_opening, 32)}
+_WHOLE = {"model.path": PYTHIA, "actor.lr": 3e-5}
+_TASKS = {
+    "inflect": (open_half.inflect, _WHOLE | size(30, 32, 8)),
+    "long_copy": (sealed_half.long_copy, {"actor.lr": 1e-3}),
+}
 
 
 def main() -> None:
@@ -24,10 +30,11 @@ def main() -> None:
         files = subprocess.check_output(["git", "archive", _RELEASE], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", release], input=files, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", release], check=True)
-        for name, (task, steps) in _TASKS.items():
+        for name, (make, settings) in _TASKS.items():
+            task = replace(make(), model=settings.get("model.path", make().model))
             turns = [
-                [train(task(), values, source) for source in (Path(release), ROOT)]
-                for values in (_SETTINGS | {"steps": steps, "seed": seed} for seed in _SEEDS)
+                [train(task, values, source) for source in (Path(release), ROOT)]
+                for values in (settings | {"algorithm": "grpo", "seed": seed} for seed in _SEEDS)
             ]
             old, new = (
                 {key: round(fmean(run[key] for run in runs), 3) for key in runs[0]}
