@@ -49,16 +49,20 @@ def contest_all(contenders: Sequence[Contender]) -> dict[int, Comparison]:
     return found | {top.number: contest(top, rival).model_copy(update={"decided_by": decided_by})}
 
 
+def is_kept(trial: TrialRecord, comparison: Comparison | None) -> bool:
+    """`yours` wins unless another clearly beats it."""
+    return trial.baseline == YOURS and comparison is not None and comparison.tied
+
+
 def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The trials that can win, best first.
 
-    `yours` leads unless another clearly beats it. The rest follow by score, and equal ones go to
-    the trial that needed the least help. A model with one answer for every prompt cannot win
-    beside one that has learned to answer.
+    Equal scores go to the trial that needed the least help. A model with one answer for every
+    prompt cannot win beside one that has learned to answer.
     """
 
     def place(t: TrialRecord) -> tuple[float, ...]:
-        kept = t.baseline == YOURS and t.comparison is not None and t.comparison.tied
+        kept = is_kept(t, t.comparison)
         by_drift = t.comparison is not None and t.comparison.decided_by == "drift"
         drift = abs(t.kl) if by_drift and t.kl is not None else math.inf
         return drift, not kept, -(t.merit or 0.0), t.interventions, t.baseline != YOURS, t.number

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from autotune.config.loading import with_values
 from autotune.judge.compare import Estimate, mean_and_error
-from autotune.judge.ranking import YOURS, Contender, contest_all, leaders, ranked
+from autotune.judge.ranking import Contender, contest_all, is_kept, leaders, ranked
 from autotune.run.steering import in_force
 from autotune.search.jobs import Job
 from autotune.search.study import Study
@@ -60,15 +60,14 @@ def confirm(study: Study) -> list[Job]:
 def choose(candidates: Sequence[Candidate]) -> tuple[Candidate | None, dict[int, Comparison]]:
     """The most reliable, then the best on validation prompts, so that test scores choose nothing.
 
-    `yours` wins unless another clearly beats it. Equal scores go to one that needed no help.
+    Equal scores go to one that needed no help.
     """
     fewest = min(candidate.rerun.failure_rate for candidate in candidates)
     reliable = [c for c in candidates if c.rerun.failure_rate == fewest < 1]
     comparisons = contest_all([candidate.contender for candidate in reliable])
 
     def place(c: Candidate) -> tuple[float, ...]:
-        comparison = comparisons.get(c.trial.number)
-        kept = c.trial.baseline == YOURS and comparison is not None and comparison.tied
+        kept = is_kept(c.trial, comparisons.get(c.trial.number))
         return not kept, -c.contender.estimate.value, c.trial.interventions > 0
 
     return min(reliable, key=place, default=None), comparisons

@@ -17,7 +17,7 @@ from autotune.config import keys, paths
 from autotune.config.from_python import kept
 from autotune.config.layers import parse_overrides
 from autotune.config.loading import ConfigSource, Overrides, flatten
-from autotune.config.search_space import load_search_space
+from autotune.config.search_space import SearchSpace, load_search_space
 from autotune.config.upgrades import same_defaults
 from autotune.judge.ranking import YOURS
 from autotune.outside.command.placeholders import reaches
@@ -65,11 +65,20 @@ class Sweep:
             k: v for k, v in options.items() if v is not None
         }
         space = load_search_space(self.space, given, self.preset)
-        stored = self.folder.read_manifest().space if self.folder.exists() else {}
-        if stored and not same_defaults(stored, flatten(space.base)):
+        if (stored := self._stored) and not same_defaults(stored, flatten(space.base)):
             former = replace(space, former=True)
             space = former if same_defaults(stored, flatten(former.base)) else space
-        yours = YOURS in str(stored.get("baselines", YOURS))
+        return self._plan_for(space)
+
+    @cached_property
+    def _stored(self) -> Mapping[str, object]:
+        """The space of the study that is resumed, if there is one."""
+        folder = self.folder
+        return folder.read_manifest().space if folder.exists() and folder.has_work() else {}
+
+    def _plan_for(self, space: SearchSpace) -> Plan:
+        begun = self._stored.get("baselines")
+        yours = not isinstance(begun, list) or YOURS in begun
         return make_plan(space, confirm=self.confirm, tries=self.tries, yours=yours)
 
     def check(self) -> Placement | None:
@@ -112,8 +121,7 @@ class Sweep:
             stack.callback(folder.stop_path.unlink, missing_ok=True)
             stack.enter_context(quiet.log_to(folder.log_path))
             if (space := plan.space.kept_in(folder.from_python_path)) != plan.space:
-                yours = YOURS in plan.baselines
-                plan = make_plan(space, confirm=self.confirm, tries=self.tries, yours=yours)
+                plan = self._plan_for(space)
             scratch = None
             if placement is None:
                 stack.enter_context(ray_cluster(self.address, say=quiet.say))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from autotune.config.loading import load_run_config
-from autotune.judge import ranking
+from autotune.report.advice import winner
 from autotune.store import ownership
 from autotune.store.run_folder import RunFolder
 from autotune.store.study_folder import StudyFolder
@@ -18,11 +18,9 @@ _HOW = {"device", "dtype", "max_tokens", "fast_path"}
 
 def run_named(name: str) -> RunFolder | None:
     study, run = StudyFolder(Path(name)), RunFolder(Path(name))
-    if not study.exists():
-        return run if run.exists() else None
-    if (best := ranking.best_trial(study.read_trials(), study.read_confirmation())) is None:
-        raise InputError(f"{name} has no winner to score; `autotune status` says why")
-    return study.run(best.number)
+    if study.exists():
+        return study.run(winner(study, "score").number)
+    return run if run.exists() else None
 
 
 def model_named(name: str, run: RunFolder | None, asked: ModelConfig) -> ModelConfig:

@@ -10,12 +10,15 @@ import pytest
 
 from autotune.config.changes import parse_changes
 from autotune.config.loading import load_run_config
+from autotune.config.search_space import load_search_space
 from autotune.judge.ranking import best_trial, ranked
 from autotune.search import api, pb2, population
 from autotune.search.dispatcher import Dispatcher
 from autotune.search.jobs import Execution, Job, Order, Progress
 from autotune.search.placement import Placement
+from autotune.search.plan import make_plan
 from autotune.search.study import Study
+from autotune.search.sweep import Sweep
 from autotune.store import files
 from autotune.store.ranges import Range
 from autotune.store.run_folder import RunFolder
@@ -342,3 +345,13 @@ def test_an_objective_that_no_run_measures_is_refused_before_any_step(tmp_path, 
     with pytest.raises(InputError, match="is fluency, but a run measures score"):
         sweep(plan_of(tmp_path, objective="fluency"), folder)
     assert not folder.has_work()
+
+
+def test_a_study_that_began_without_yours_goes_on_without(tmp_path, folder):
+    path = write_space(tmp_path, base={"steps": 2}, trials=1, baselines=["conservative"])
+    Study(folder, begun := make_plan(load_search_space(path), yours=False))
+    assert list(Sweep(path, study=folder.path).plan.baselines) == ["yours", "conservative"]
+    sweep(begun, folder)
+    resumed = Sweep(path, study=folder.path)
+    resumed.run(resumed.check())
+    assert [trial.baseline for trial in folder.read_trials()] == ["conservative"]

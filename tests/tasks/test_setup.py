@@ -99,6 +99,7 @@ def test_many_prompts_are_kept_in_little_more_than_their_text(tmp_path):
 
 
 def test_slow_work_reports_progress_and_quick_work_does_not(monkeypatch, caplog):
+    monkeypatch.setattr(progress.logger, "handlers", [])  # as before any command has run
     monkeypatch.setattr(progress.logger, "propagate", True)
     caplog.set_level("INFO", progress.logger.name)
     assert list(progress.tracked(range(99), "Counting", "sheep")) == list(range(99))
