@@ -5,7 +5,9 @@ import pytest
 from hypothesis import settings
 
 from autotune.process.telemetry import switch_off_telemetry
+from trainer.child import collect_seldom
 
+collect_seldom()
 switch_off_telemetry()
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.pop("MLFLOW_TRACKING_URI", None)

@@ -1,5 +1,7 @@
 """Processes that can be ended at any time, and never outlive the one that started them."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import signal
@@ -68,6 +70,12 @@ def _end(process: Popen[bytes], call_off: Callable[[], None], owner: int) -> Non
         process.wait()
 
 
+def collect_seldom() -> None:
+    """For our own processes. Full collections over torch's imports take a quarter of a start."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+
+
 def outlast_stop_signals() -> None:
     """Slurm signals every process of a job. A handler, unlike SIG_IGN, is not passed on."""
     _handle(lambda *_: None)
@@ -79,6 +87,7 @@ def _handle(handler: Callable[..., None] | signal.Handlers) -> None:
 
 
 if __name__ == "__main__":
+    collect_seldom()
     outlast_stop_signals()
     os.register_at_fork(after_in_child=lambda: _handle(signal.SIG_DFL))
     os.set_inheritable(descriptor := int(sys.argv[2]), False)

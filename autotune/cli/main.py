@@ -1,7 +1,5 @@
 """The entry point: finds the subcommand, and turns errors and signals into exit codes."""
 
-import atexit
-import gc
 import importlib.util
 import os
 import sys
@@ -35,13 +33,12 @@ _GROUPS = {
 
 
 def main() -> None:
-    # Full collections over what torch and transformers import would take a quarter of a start.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     _check_trainer_is_ours()
+    from trainer.child import collect_seldom
     from trainer.errors import InputError
     from trainer.progress import show_on_stderr
 
+    collect_seldom()
     switch_off_telemetry()
     show_on_stderr()
     try:

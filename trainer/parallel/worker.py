@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ray
 
+from trainer.child import collect_seldom
 from trainer.config import TrainerConfig
 from trainer.errors import InputError
 from trainer.interface import Learner
@@ -27,6 +28,7 @@ class Key:
 
 class Worker:
     def __init__(self, rank: int, bundle: dict[str, float]) -> None:
+        collect_seldom()
         self._rank, self._bundle = rank, bundle
         self._kept: dict[Key, object] = {}
 

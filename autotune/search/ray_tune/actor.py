@@ -14,6 +14,7 @@ from autotune.config.run_config import RunConfig
 from autotune.process.telemetry import switch_off_telemetry
 from autotune.search.jobs import Execution, Job, Order, Progress, probe
 from autotune.store.run_folder import RunFolder
+from trainer.child import collect_seldom
 from trainer.models.config import GPU_SHARE_VARIABLE
 from trainer.parallel.shipping import Shipment, pack, unpack
 
@@ -53,6 +54,7 @@ class TrialActor(tune.Trainable):  # type: ignore[misc]
         return tune.PlacementGroupFactory(config["bundles"]) if "bundles" in config else None
 
     def setup(self, config: dict[str, Bundles]) -> None:
+        collect_seldom()
         switch_off_telemetry()
         self._bundles = config["bundles"]
         threads = str(int(self._bundles[-1]["CPU"]))
