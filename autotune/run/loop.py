@@ -121,6 +121,7 @@ class TrainingLoop:
             self.supervisor.go_back(point)
             self._pilot.forget_after(point)
         self.learner.set_knobs(knobs)
+        self._snapshots.drop_spares()
         self.checkpoint(snapshots=copies >= 1 + len(self._snapshots.restore_points))
 
     def take_over(self, step: int) -> None:

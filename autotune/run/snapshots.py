@@ -113,6 +113,9 @@ class Snapshots:
         self._trainer.restore(self._before_update) if undo else self.restore(step)
         self._held = {at: held for at, held in self._held.items() if at <= step}
 
+    def drop_spares(self) -> None:
+        self._held = {at: held for at, held in self._held.items() if at in (0, self.pinned)}
+
     def save(self) -> None:
         """Write the snapshots that are not on disk yet."""
         for step, held in self._held.items():

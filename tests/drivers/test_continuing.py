@@ -61,6 +61,12 @@ def test_twenty_steps_and_twenty_more_equal_forty(first, tmp_path):
     assert "with its optimizer's state" in said(tmp_path / "rest") and metrics(first) == before
 
 
+def test_a_finished_run_keeps_only_the_snapshots_of_its_start_and_its_best(first):
+    best = RunFolder(first).checkpoints.read().best.step
+    kept = {path.name for path in first.glob("checkpoint/snapshot-*")}
+    assert best and kept == {"snapshot-0", f"snapshot-{best}"}
+
+
 def test_the_terminal_tells_and_counts_only_the_new_runs_steps(first, tmp_path):
     printed = cli("train", "--from", first, "steps=22", "--out", tmp_path)
     assert printed.lower().count("went on from step 20") == 1
