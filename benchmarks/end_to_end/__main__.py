@@ -10,7 +10,6 @@ import torch
 from matplotlib.figure import Figure
 from transformers.utils import logging
 
-from autotune.process.telemetry import switch_off_telemetry
 from benchmarks.end_to_end import peer
 from benchmarks.end_to_end.ours import ROOT, timed, train
 from benchmarks.end_to_end.tasks import TASKS, task_named
@@ -83,7 +82,6 @@ def _plot(report: dict, out: Path) -> None:
 
 
 def main() -> None:
-    switch_off_telemetry()
     logging.disable_progress_bar()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_num_threads(1)
