@@ -16,7 +16,8 @@ from benchmarks.kinds.kind import size
 from benchmarks.kinds.pretrained import PYTHIA
 
 _RELEASE, _SEEDS = "6755941", range(3)
-_WHOLE = {"model.path": PYTHIA, "actor.lr": 3e-5}
+# The release would refuse a model that earns nothing in its first few hundred responses.
+_WHOLE = {"model.path": PYTHIA, "actor.lr": 3e-5, "reward.allow_constant": True}
 _TASKS = {
     "inflect": (open_half.inflect, _WHOLE | size(30, 32, 8)),
     "long_copy": (sealed_half.long_copy, {"actor.lr": 1e-3}),
