@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from autotune.outside.doctor.doctor import diagnose
 from autotune.outside.doctor.page import Curves, write_log_report
@@ -65,6 +65,11 @@ def visit(page):
     for event, listener in listeners.items():
         page.remove_listener(event, listener)
     assert faults == []
+
+
+def assert_address(page, ending):
+    """`page.url` hears of a change only some time after the click that made it."""
+    expect(page).to_have_url(re.compile(f"{re.escape(ending)}$"), timeout=120_000)
 
 
 def column(page, number):
@@ -138,7 +143,7 @@ def test_trials_overlay_and_the_address_restores_them(visit, explored):
     page.check("#trials tr[data-key='1'] input")
     assert lines(page) == [12, 20]
     page.click("nav a:has-text('Curves')")
-    assert page.url.endswith("#trial?trials=0,1")
+    assert_address(page, "#trial?trials=0,1")
     page.reload()
     assert lines(page) == [12, 20]
     page.click("[aria-label='Remove trial 0']")
@@ -190,7 +195,7 @@ def test_an_incident_leads_to_its_responses_and_back_returns(visit, explored):
     link.scroll_into_view_if_needed()
     was = page.evaluate("scrollY")
     link.click()
-    assert page.url.endswith("#responses?trials=0&step=6")
+    assert_address(page, "#responses?trials=0&step=6")
     heads = ["step 6, reward 6", "step 6, reward 0.5", "step 6, reward -6"]
     assert page.locator("#response-list b").all_inner_texts() == heads
     assert in_view(page, "#response-list li")
@@ -239,7 +244,7 @@ def click_at(page, chart, x, y):
 def test_a_line_is_clicked_between_its_points(visit, explored, chart, x, y, address):
     page = visit(explored)
     was = click_at(page, chart, x, y)
-    assert page.url.endswith(address)
+    assert_address(page, address)
     page.go_back()
     page.wait_for_function(f"() => Math.abs(scrollY - {was}) < 2")
     assert page.input_value("#picker") == "0"
@@ -401,7 +406,7 @@ def test_two_studies_of_one_task_with_different_ranges(visit, tmp_path):
     assert card.startswith("The movie was dull")
     assert "low, trial 1 at the end" in card and "high, trial 0 at the end" in card
     page.select_option("#picker", "2.0")
-    assert page.url.endswith("trials=2.0,1.1")
+    assert_address(page, "trials=2.0,1.1")
 
 
 def test_three_folders_fit_a_phone_with_every_number_whole(visit, page, tmp_path):
