@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from subprocess import DEVNULL, PIPE, Popen
@@ -70,6 +71,7 @@ def _end(process: Popen[bytes], call_off: Callable[[], None], owner: int) -> Non
         process.wait()
 
 
+@cache
 def collect_seldom() -> None:
     """For our own processes. Full collections over torch's imports take a quarter of a start."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)

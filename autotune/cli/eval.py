@@ -79,7 +79,7 @@ def _comparison(found: "Difference") -> Iterator[str]:
     yield f"  Greedy   {_figure(found.greedy_difference, found.greedy_difference_error, '+')}"
     for label, rows, most in (
         ("Fixed ", found.fixed, found.most_fixed),
-        ("Broke", found.broken, found.most_broken),
+        ("Broke ", found.broken, found.most_broken),
     ):
         line = f"  {label}   {count(rows, 'row')}, by the greedy response."
         if most:
